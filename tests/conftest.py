@@ -1,0 +1,41 @@
+"""Fixtures for every test, and the rule that CI skips nothing."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+pytest_plugins = ["pytester"]
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real sample files, which is kept beside the repository and not in it."""
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the sample files in ../shared/data are absent")
+    return SHARED_DATA
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a real GPU, and so may be skipped in CI")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    return report if item.get_closest_marker("gpu") else _fail_if_skipped_in_ci(report)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped_in_ci((yield))
+
+
+def _fail_if_skipped_in_ci(report):
+    """A missing package or file must not turn a test off unnoticed."""
+    if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"{report.longrepr[2]} (with CI=true only a test marked gpu may be skipped)"
+    return report
