@@ -1,0 +1,1 @@
+"""Files and terminals: atomic writes, image files, and text that is safe to show."""

@@ -1,0 +1,95 @@
+"""Image files, told by content and read with their exact pixels."""
+
+import io
+import re
+import warnings
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
+
+from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
+from tensorzip.io import png
+
+# Pillow opens more than these, but it rounds some of the others to 8 bits unasked, and hands EPS to an interpreter.
+_SIGNATURES = {
+    "PNG": rb"\x89PNG",
+    "JPEG": rb"\xff\xd8\xff",
+    "GIF": rb"GIF8[79]a",
+    "BMP": rb"BM.{12}[\x0c-\x7c]\0\0\0",
+    "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "WEBP": rb"RIFF....WEBP",
+    "PPM": rb"P[1-6f]\s",
+    "QOI": rb"qoif",
+}
+
+
+def matches(head: bytes) -> bool:
+    """Whether a file that starts with these 32 bytes is an image of a kind that `read` takes."""
+    return _format_of(head) is not None
+
+
+def read(file: BinaryIO) -> NDArray[Any]:
+    """The pixels of an image as an HW or HWC array, in the order stored and with no colour management.
+
+    A palette becomes its colours, a transparent colour becomes an alpha channel, and samples of under 8 bits are
+    scaled to 0..255. An image that cannot be read whole is refused.
+    """
+    data = file.read()
+    kind = _format_of(data)
+    if kind is None:
+        raise TensorzipError(f"not an image in a format that tensorzip reads ({', '.join(_SIGNATURES)})")
+    try:
+        # Pillow warns of large images and of odd metadata; neither changes the pixels.
+        with warnings.catch_warnings(action="ignore"):
+            if kind == "PNG":
+                Image.open(io.BytesIO(data), formats=[kind]).verify()  # loading alone skips the checksums
+            image = Image.open(io.BytesIO(data), formats=[kind])
+            _refuse_partial_reading(image)
+            pixels = _pixels(image, data)
+    except (TensorzipError, MemoryError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise LimitError(str(error)) from error
+    except UnidentifiedImageError as error:
+        raise CorruptDataError(f"the {kind} header is damaged, or of a kind that Pillow does not read") from error
+    except Exception as error:  # the decoders raise a dozen unrelated types
+        raise CorruptDataError(f"damaged {kind} image: {error}") from error
+    return np.require(pixels, pixels.dtype.newbyteorder("="), ["C", "W"])
+
+
+def _format_of(head: bytes) -> str | None:
+    return next((kind for kind, pattern in _SIGNATURES.items() if re.match(pattern, head, re.DOTALL)), None)
+
+
+def _refuse_partial_reading(image: ImageFile.ImageFile) -> None:
+    frames = getattr(image, "n_frames", 1)
+    if frames > 1 and image.format != "MPO":  # a camera's JPEG, whose other frames are previews
+        raise TensorzipError(f"this {image.format} holds {frames} frames, and only single images are read")
+    if len(image.getbands()) > 1 and _has_deep_samples(image):
+        raise TensorzipError(f"Pillow would cut this {image.format}'s colour to 8 bits; save it as PNG or .npy")
+
+
+def _has_deep_samples(image: ImageFile.ImageFile) -> bool:
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        return bool(np.max(image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, 1)) > 8)
+    arguments = image.tile[0].args if image.format == "PPM" else None
+    return isinstance(arguments, tuple) and arguments[-1] > 255  # the largest value, given if it is not 255
+
+
+def _pixels(image: ImageFile.ImageFile, data: bytes) -> NDArray[Any]:
+    if image.mode in ("P", "PA"):
+        return np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
+    depth = png.bit_depth(data) if image.format == "PNG" else 8
+    samples = png.decode(data) if depth == 16 else np.asarray(image.convert("L") if image.mode == "1" else image)
+    if image.format == "PPM" and image.mode == "I":  # Pillow widens 16-bit grey
+        samples = samples.astype(np.uint16)
+    clear = image.info.get("transparency")
+    if clear is None:
+        return samples
+    if depth < 8:  # Pillow scales the samples but not always the transparent one
+        largest = 2**depth - 1
+        clear = (clear & largest) * (255 // largest)
+    opaque = (np.atleast_3d(samples) != clear).any(axis=2)
+    return np.dstack([samples, opaque * samples.dtype.type(np.iinfo(samples.dtype).max)])

@@ -1,0 +1,70 @@
+"""PNG bytes to samples and back, with all 16 bits.
+
+Pillow drops the low byte of 16-bit colour, so that case goes to imagecodecs (libpng) if it is installed, and
+otherwise to pypng, which is small but is pure Python and writes without filters.
+"""
+
+import io
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import png
+from numpy.typing import NDArray
+from PIL import Image
+
+_BIT_DEPTH_AT, _COLOUR_TYPE_AT = 24, 25  # in IHDR, which always comes first
+_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
+
+
+def can_hold(pixels: NDArray[Any]) -> bool:
+    """Whether PNG has a form for this HW or HWC array."""
+    shaped = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (2, 3, 4))
+    return shaped and pixels.size > 0 and pixels.dtype in (np.uint8, np.uint16)
+
+
+def needs_pypng(pixels: NDArray[Any]) -> bool:
+    """Whether these pixels take the slow, unfiltered route."""
+    return _is_deep_colour(pixels) and not _has_libpng()
+
+
+def bit_depth(data: bytes) -> int:
+    """The bits in each stored sample."""
+    return data[_BIT_DEPTH_AT]
+
+
+def encode(pixels: NDArray[Any]) -> bytes:
+    """A lossless PNG of an array that `can_hold` accepts, at the library's default settings."""
+    file = io.BytesIO()
+    if not _is_deep_colour(pixels):
+        Image.fromarray(pixels).save(file, "PNG")
+    elif _has_libpng():
+        import imagecodecs
+
+        return bytes(imagecodecs.png_encode(np.ascontiguousarray(pixels)))
+    else:
+        height, width, channels = pixels.shape
+        writer = png.Writer(width, height, greyscale=channels == 2, alpha=channels != 3, bitdepth=16)
+        writer.write_packed(file, (row.tobytes() for row in pixels.astype(">u2")))
+    return file.getvalue()
+
+
+def decode(data: bytes) -> NDArray[Any]:
+    """The samples of a PNG of 8 or 16 bits as they are stored: neither a palette nor tRNS is applied."""
+    channels = _CHANNELS[data[_COLOUR_TYPE_AT]]
+    if bit_depth(data) < 16 or channels == 1:
+        return np.asarray(Image.open(io.BytesIO(data), formats=["PNG"]))
+    if _has_libpng():
+        import imagecodecs
+
+        return np.asarray(imagecodecs.png_decode(data))[..., :channels]  # libpng turns tRNS into a channel
+    width, height, rows, _ = png.Reader(bytes=data).read()
+    return np.array([np.asarray(row, np.uint16) for row in rows]).reshape(height, width, channels)
+
+
+def _is_deep_colour(pixels: NDArray[Any]) -> bool:
+    return pixels.ndim == 3 and pixels.dtype == np.uint16
+
+
+def _has_libpng() -> bool:
+    return find_spec("imagecodecs") is not None
