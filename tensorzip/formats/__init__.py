@@ -1,0 +1,1 @@
+"""Other people's tensor files, one module a format. Each tells its own files by their first bytes."""
