@@ -1,0 +1,74 @@
+"""Finding codecs: built-in ones are stored by number, and plug-ins by name."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from tensorzip.codecs.bins import BinsCompressor
+from tensorzip.codecs.planes import PlanesCompressor
+from tensorzip.codecs.protocol import Compressor
+from tensorzip.codecs.stored import StoredCompressor
+from tensorzip.codecs.zlib import ZlibCompressor
+from tensorzip.codecs.zstd import ZstdCompressor
+from tensorzip.errors import CorruptDataError
+
+Registered = TypeVar("Registered", bound=Compressor | type[Compressor])
+
+# Each entry makes the codec for a quality. The numbers are part of the stored format.
+_BUILT_IN: dict[int, Callable[[int], Compressor]] = {
+    1: lambda quality: StoredCompressor(),
+    2: ZlibCompressor,
+    3: ZstdCompressor,
+    4: lambda quality: PlanesCompressor(),
+    5: lambda quality: BinsCompressor(),
+}
+_DECODERS = {number: make(1) for number, make in _BUILT_IN.items()}
+_NUMBERS = {codec.name: number for number, codec in _DECODERS.items()}
+_plug_ins: dict[str, Compressor] = {}
+
+
+def register(codec: Registered) -> Registered:
+    """Make a codec known by its name, for `codec=name` and for reading what it wrote.
+
+    Pass an instance, or a class that needs no arguments; it is returned, so this works as a class decorator.
+    """
+    instance = codec() if isinstance(codec, type) else codec
+    _check_plug_in(instance)
+    _plug_ins[instance.name] = instance
+    return codec
+
+
+def _check_plug_in(codec: Any) -> None:
+    if isinstance(codec, type) or not isinstance(codec, Compressor) or not isinstance(codec.name, str):
+        raise TypeError(f"codec must be a name, or an object with a name, compress() and decompress(), not {codec!r}")
+    if codec.name in _NUMBERS or codec.name in ("", "auto"):
+        raise ValueError(f"a codec cannot be named {codec.name!r}: that name is taken")
+
+
+def for_argument(codec: Any, quality: int) -> Compressor:
+    """The codec that a `codec=` argument other than "auto" stands for."""
+    if isinstance(codec, str):
+        if codec in _NUMBERS:
+            return _BUILT_IN[_NUMBERS[codec]](quality)
+        if codec not in _plug_ins:
+            known = ", ".join(map(repr, ["auto", *_NUMBERS, *_plug_ins]))
+            raise ValueError(f"codec must be one of {known} or a Compressor, not {codec!r}")
+        return _plug_ins[codec]
+    if not any(type(codec) is type(built_in) for built_in in _DECODERS.values()):
+        _check_plug_in(codec)
+        _plug_ins.setdefault(codec.name, codec)  # What this process writes, it can read.
+    checked: Compressor = codec
+    return checked
+
+
+def stored_id(codec: Compressor) -> int | str:
+    return _NUMBERS.get(codec.name, codec.name)
+
+
+def for_stored_id(stored: int | str) -> Compressor:
+    if isinstance(stored, int):
+        if stored not in _DECODERS:
+            raise CorruptDataError(f"the data uses codec number {stored}, which needs a newer tensorzip")
+        return _DECODERS[stored]
+    if stored not in _plug_ins:
+        raise CorruptDataError(f"the data needs the codec plug-in {stored!r}; pass it to tensorzip.codecs.register")
+    return _plug_ins[stored]

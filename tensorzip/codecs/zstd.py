@@ -1,0 +1,46 @@
+"""One Zstandard frame (RFC 8878) for each chunk, for data that repeats itself."""
+
+import threading
+
+import zstandard
+
+from tensorzip import dtypes
+from tensorzip.codecs.protocol import CompressionResult
+from tensorzip.dtypes import Array
+from tensorzip.errors import CorruptDataError
+
+LEVELS = (1, 3, 9)
+
+
+class _Contexts(threading.local):
+    """Zstandard's objects are slow to make and unsafe to share. A forked child keeps only its own thread's."""
+
+    def __init__(self) -> None:
+        self.compressors: dict[int, zstandard.ZstdCompressor] = {}
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_contexts = _Contexts()
+
+
+class ZstdCompressor:
+    name = "zstd"
+
+    def __init__(self, quality: int = 1) -> None:
+        self._level = LEVELS[quality]
+
+    def compress(self, array: Array) -> CompressionResult:
+        compressors = _contexts.compressors
+        if self._level not in compressors:
+            compressors[self._level] = zstandard.ZstdCompressor(self._level)
+        return CompressionResult(compressors[self._level].compress(dtypes.as_bytes(array).data))
+
+    def decompress(self, result: CompressionResult, out: Array) -> None:
+        try:
+            if zstandard.frame_content_size(result.encoded_data) == out.nbytes:
+                stream = _contexts.decompressor.stream_reader(result.encoded_data)
+                if stream.readinto(dtypes.as_bytes(out).data) == out.nbytes:
+                    return
+        except zstandard.ZstdError as error:
+            raise CorruptDataError(f"a zstd frame is malformed: {error}") from error
+        raise CorruptDataError(f"a zstd frame does not hold exactly {out.nbytes:,} bytes")

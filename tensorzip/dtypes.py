@@ -1,0 +1,132 @@
+"""Element types: their stored names, and the unsigned words that kernels see them as."""
+
+import functools
+import json
+import math
+import re
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorzip.errors import CorruptDataError
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+UNSIGNED: dict[int, DType] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+_EXTENDED: dict[str, DType] = {
+    name: np.dtype(kind)
+    for name, kind in vars(ml_dtypes).items()
+    if isinstance(kind, type) and issubclass(kind, np.generic)
+}
+_PLAIN_NAME = re.compile(r"[<>|][biufcSUV]\d+|[<>][mM]8(\[\w+\])?", re.ASCII)
+
+
+def by_name(name: str) -> DType | None:
+    """The type that NumPy or ml_dtypes calls `name`, such as "float32" or "bfloat16"."""
+    return np.dtype(name) if name in np.sctypeDict else _EXTENDED.get(name)
+
+
+def to_text(dtype: DType) -> str:
+    return _plain_text(dtype) if dtype.names is None else json.dumps(_describe(dtype), separators=(",", ":"))
+
+
+@functools.lru_cache(maxsize=256)
+def _plain_text(dtype: DType) -> str:
+    if dtype.type.__name__ in _EXTENDED:
+        return (">" if is_big_endian(dtype) else "") + dtype.type.__name__
+    if dtype.isbuiltin == 2 or not _PLAIN_NAME.fullmatch(dtype.str):
+        raise TypeError(f"tensor has dtype {dtype}, which cannot be stored; pass a view of it as unsigned integers")
+    return dtype.str
+
+
+def _describe(dtype: DType) -> Any:
+    if dtype.subdtype:
+        return [_describe(dtype.base), dtype.shape]
+    if dtype.names is None or dtype.fields is None:
+        return _plain_text(dtype)
+    fields = [(name, _describe(dtype[name]), *dtype.fields[name][1:]) for name in dtype.names]
+    return {"fields": fields, "itemsize": dtype.itemsize, "aligned": dtype.isalignedstruct}
+
+
+def from_text(text: str) -> DType:
+    try:
+        return _build(json.loads(text)) if text.startswith("{") else _build_plain(text)
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+        raise CorruptDataError(f"unknown dtype {text[:80]!r}") from error
+
+
+@functools.lru_cache(maxsize=256)
+def _build_plain(text: str) -> DType:
+    if _PLAIN_NAME.fullmatch(text):
+        return np.dtype(text)
+    return _EXTENDED[text[1:]].newbyteorder(">") if text.startswith(">") else _EXTENDED[text]
+
+
+def _build(description: Any) -> DType:
+    if isinstance(description, str):
+        return _build_plain(description)
+    if isinstance(description, list):
+        return np.dtype((_build(description[0]), tuple(description[1])))
+    fields = description["fields"]
+    layout: Any = {
+        "names": [field[0] for field in fields],
+        "formats": [_build(field[1]) for field in fields],
+        "offsets": [field[2] for field in fields],
+        "titles": [field[3] if len(field) > 3 else None for field in fields],
+        "itemsize": description["itemsize"],
+    }
+    dtype: DType = np.dtype(layout, align=bool(description["aligned"]))
+    return dtype
+
+
+def is_big_endian(dtype: DType) -> bool:
+    return dtype.byteorder == ">"
+
+
+def word_size(dtype: DType) -> int:
+    """The bytes in each of the numbers that an element is made of: 1, 2, 4 or 8."""
+    if dtype.kind in "SU":
+        return 1 if dtype.kind == "S" else 4
+    return math.gcd(dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize, 8)
+
+
+@functools.lru_cache(maxsize=256)
+def exponent_bits(dtype: DType) -> int:
+    """The width of the exponent in each word, or 0 if the words are not floats."""
+    try:
+        floats = ml_dtypes.finfo(dtype)
+    except (ValueError, TypeError):
+        return 0
+    return int(floats.nexp) if floats.bits <= 64 else 0
+
+
+def as_bytes(array: Array) -> Array:
+    """A flat view of a C-contiguous array."""
+    return array.ravel().view(np.uint8)
+
+
+def as_words(array: Array) -> Array:
+    """A flat view of a C-contiguous array."""
+    return array.ravel().view(UNSIGNED[word_size(array.dtype)])
+
+
+def opaque(array: Array) -> Array:
+    """A view that NumPy copies bit for bit; otherwise it skips a record's padding and may tidy up booleans."""
+    return array.view(UNSIGNED.get(array.itemsize) or f"V{array.itemsize}") if array.itemsize else array
+
+
+def contiguous(array: Array) -> Array:
+    """The array itself if it is C-contiguous and aligned, or else an exact copy that is."""
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else opaque(array).copy().view(array.dtype)
+
+
+def little_endian(array: Array) -> Array:
+    """The same values, C-contiguous and in the byte order that kernels compute in."""
+    array = contiguous(array)
+    if not is_big_endian(array.dtype):
+        return array
+    return as_words(array).byteswap().view(array.dtype.newbyteorder()).reshape(array.shape)

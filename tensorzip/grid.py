@@ -1,0 +1,38 @@
+"""How a tensor is cut into chunks: a regular grid of boxes, numbered in C order."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from types import EllipsisType
+from typing import TypeAlias
+
+Shape: TypeAlias = tuple[int, ...]
+Region: TypeAlias = tuple[slice, ...] | EllipsisType
+
+
+def fit(shape: Shape, elements: int, at_least: dict[int, int] | None = None) -> Shape:
+    """A chunk shape of up to about `elements`, with the last axes whole so that chunks are contiguous.
+
+    `at_least` maps an axis to the length that a chunk should have along it, where the tensor is that long.
+    """
+    chunk = [1] * len(shape)
+    for axis, length in (at_least or {}).items():
+        chunk[axis] = max(1, min(length, shape[axis]))
+    for axis in reversed(range(len(shape))):
+        room = max(chunk[axis], elements * chunk[axis] // math.prod(chunk))
+        pieces = -(-shape[axis] // room)
+        chunk[axis] = -(-shape[axis] // pieces) if pieces else 1  # Equal pieces leave no small chunk at the end.
+    return tuple(chunk)
+
+
+def counts(shape: Shape, chunk_shape: Shape) -> Shape:
+    """The number of chunks along each axis."""
+    return tuple(-(-size // step) for size, step in zip(shape, chunk_shape, strict=True))
+
+
+def regions(shape: Shape, chunk_shape: Shape) -> Iterator[Region]:
+    """The index of each chunk in the tensor."""
+    if shape == chunk_shape:
+        return iter((...,))
+    cuts = ([slice(i, i + step) for i in range(0, size, step)] for size, step in zip(shape, chunk_shape, strict=True))
+    return itertools.product(*cuts)

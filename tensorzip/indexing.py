@@ -1,0 +1,126 @@
+"""NumPy's indexing on a chunked tensor, decoding only the chunks that the index touches.
+
+First the positions that are wanted on each axis are gathered into a small array; then what is left of the index
+(its order, repeats and new axes) is applied to that array by NumPy itself.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorzip import chunks, dtypes, grid
+from tensorzip import threads as pool
+from tensorzip.dtypes import Array
+from tensorzip.frame import Chunk, Header
+from tensorzip.grid import Shape
+
+
+class _Overlap(NamedTuple):
+    """What one chunk gives along one axis."""
+
+    number: int
+    length: int
+    in_chunk: slice | Array
+    in_gathered: slice
+
+
+def select(
+    header: Header, read_chunk: Callable[[int], Chunk], index: Any, kernels: ModuleType, threads: int | None
+) -> Any:
+    """`tensor[index]`."""
+    if _names_fields(index) or not header.nbytes or not header.shape:
+        whole = np.ndarray(header.shape, header.dtype)
+        chunks.decode_all(header, read_chunk, whole, kernels, threads)
+        return whole[index]
+
+    wanted, points, remainder = _split_index(index, header.shape)
+    gathered = np.empty([len(positions) for positions in wanted], header.dtype)
+    counts = grid.counts(header.shape, header.chunk_shape)
+
+    def gather(overlaps: tuple[_Overlap, ...]) -> None:
+        number = 0
+        for overlap, count in zip(overlaps, counts, strict=True):
+            number = number * count + overlap.number
+        target = gathered[tuple(overlap.in_gathered for overlap in overlaps)]
+        shape = tuple(overlap.length for overlap in overlaps)
+        values = target if target.shape == shape else np.empty(shape, header.dtype)
+        chunks.decode(header, read_chunk(number), values, kernels)
+        if values is not target:
+            values = dtypes.opaque(values)
+            for axis, overlap in enumerate(overlaps):
+                values = values[(slice(None),) * axis + (overlap.in_chunk,)]
+            dtypes.opaque(target)[...] = values
+
+    if gathered.size:
+        tasks = list(itertools.product(*map(_overlaps, wanted, header.shape, header.chunk_shape)))
+        if len(points) > 1:  # Several index arrays name points, not the box around them.
+            numbers = np.broadcast_arrays(*(at // header.chunk_shape[axis] for axis, at in points.items()))
+            hit = set(map(tuple, np.unique(np.reshape(numbers, (len(points), -1)), axis=1).T.tolist()))
+            tasks = [task for task in tasks if tuple(task[axis].number for axis in points) in hit]
+        pool.run(gather, tasks, len(tasks), threads)
+    return gathered[remainder]
+
+
+def _names_fields(index: Any) -> bool:
+    return isinstance(index, str) or (isinstance(index, list) and bool(index) and isinstance(index[0], str))
+
+
+def _split_index(index: Any, shape: Shape) -> tuple[list[range | Array], dict[int, Array], tuple[Any, ...]]:
+    """The ascending positions wanted on each axis, the index arrays by axis, and the index into what is gathered."""
+    np.broadcast_to(np.empty((), []), shape)[index]  # Elements of no size: NumPy checks the index at no cost.
+    entries = [part for entry in (index if isinstance(index, tuple) else (index,)) for part in _normalise(entry)]
+    unnamed = len(shape) - sum(isinstance(entry, slice | int | np.ndarray) for entry in entries)
+    wanted: list[range | Array] = []
+    points: dict[int, Array] = {}
+    remainder = []
+    for entry in entries:
+        axis = len(wanted)
+        if entry is ...:
+            wanted += map(range, shape[axis : axis + unnamed])
+        elif isinstance(entry, slice):
+            positions = range(shape[axis])[entry]
+            entry = slice(None, None, 1 if positions.step > 0 else -1)
+            wanted.append(positions[entry])
+        elif isinstance(entry, int):
+            wanted.append(range(entry % shape[axis], entry % shape[axis] + 1))
+            entry = 0
+        elif isinstance(entry, np.ndarray):
+            points[axis] = entry % shape[axis]
+            distinct, entry = np.unique(points[axis], return_inverse=True)
+            wanted.append(distinct)
+            entry = entry.reshape(points[axis].shape)
+        remainder.append(entry)
+    return [*wanted, *map(range, shape[len(wanted) :])], points, tuple(remainder)
+
+
+def _normalise(entry: Any) -> tuple[Any, ...]:
+    """One entry of an index as ints, arrays of positions, slices, and things that use up no axis."""
+    if entry is None or entry is ... or isinstance(entry, slice) or type(entry) is int:
+        return (entry,)
+    array = np.asarray(entry)
+    if array.dtype == bool:
+        return array.nonzero() if array.ndim else (np.bool_(array),)
+    return (array.astype(np.intp) if array.ndim else int(entry),)
+
+
+def _overlaps(positions: range | Array, size: int, step: int) -> list[_Overlap]:
+    """The chunks along one axis that hold any of the ascending positions."""
+    found = []
+    first = 0
+    while first < len(positions):
+        number = int(positions[first]) // step
+        start = number * step
+        in_chunk: slice | Array
+        if isinstance(positions, range):
+            last = min(len(positions), first + math.ceil((start + step - positions[first]) / positions.step))
+            in_chunk = slice(positions[first] - start, positions[last - 1] - start + 1, positions.step)
+        else:
+            last = int(positions.searchsorted(start + step))
+            in_chunk = positions[first:last] - start
+        found.append(_Overlap(number, min(step, size - start), in_chunk, slice(first, last)))
+        first = last
+    return found

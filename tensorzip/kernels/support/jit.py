@@ -1,0 +1,74 @@
+"""The three ways in which a CPU function is compiled.
+
+All run without Numba's runtime, so they cannot allocate and pay for no reference counts.
+"""
+
+import inspect
+import os
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from numba.core import types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
+
+from tensorzip.kernels.support.cache import KernelCache
+from tensorzip.kernels.support.pointer import PointerType
+
+# A parameter of an `inline` or `routine` function that is compiled anew for each value.
+Constant = Annotated[int, "known when compiling"]
+
+_OPTIONS = {"nopython": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "no_rewrites": True}
+
+if hasattr(os, "register_at_fork"):
+    # A child forked while another thread compiles would inherit a lock that nobody releases.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+class _Kernel(CPUDispatcher):  # type: ignore[misc]
+    def _compile_for_args(self, *args: Any) -> Any:
+        given = [self.typeof_pyval(arg) for arg in args]
+        entry_point = self.compile(tuple(map(_as_parameter, given)))
+        # Arrays that differ only in rank or writability share the same machine code.
+        self._insert([kind._code for kind in given], entry_point, False)
+        return entry_point
+
+
+def _as_parameter(kind: Any) -> Any:
+    if isinstance(kind, types.Array):
+        if kind.layout != "C":
+            raise TypeError("a kernel needs C-contiguous arrays")
+        return PointerType(kind.dtype)
+    return types.int64 if isinstance(kind, types.Integer) else kind
+
+
+class _Helper(CPUDispatcher):  # type: ignore[misc]
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        # Left alone, Numba compiles a copy for every literal that it meets, such as a counter's first value.
+        parameters = inspect.signature(self.py_func).parameters.values()
+        args = [
+            kind if parameter.annotation == Constant else types.unliteral(kind)
+            for kind, parameter in zip(args, parameters, strict=True)
+        ]
+        return super().get_call_template(args, kws)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Called from Python, without the GIL, and cached on disk. C-contiguous arrays arrive as pointers."""
+    dispatcher = _Kernel(function, targetoptions={**_OPTIONS, "nogil": True})
+    dispatcher._cache = KernelCache(f"{function.__module__.rpartition('.')[2]}.{function.__name__}")
+    return dispatcher
+
+
+def routine(function: Callable[..., Any]) -> Any:
+    """Called from compiled code."""
+    return _Helper(function, targetoptions={**_OPTIONS, "no_cpython_wrapper": True})
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """Called from compiled code, and always merged into its caller."""
+    return _Helper(function, targetoptions={**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True})

@@ -1,0 +1,89 @@
+"""Compressing one tensor."""
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from tensorzip import arrays, chunks, memory
+from tensorzip import backend as backends
+from tensorzip import threads as pool
+from tensorzip.arrays import Kind
+from tensorzip.codecs import Compressor
+from tensorzip.dtypes import Array
+from tensorzip.frame import Frame
+from tensorzip.wire import Bytes
+
+_FRAMING_BYTES = 64  # A generous guess for the header and for each chunk.
+
+
+def compress(
+    tensor: Any,
+    quality: int = 1,
+    apply_sub_filter: bool = False,
+    *,
+    axis: int = -1,
+    codec: str | Compressor = "auto",
+    backend: str = "auto",
+    threads: int | None = None,
+) -> bytes:
+    """Compress an array, bit for bit.
+
+    Args:
+        tensor: A NumPy array of any fixed-size dtype, a torch tensor or a Pillow image. It is not changed.
+        quality: 0 is fastest, 1 balanced and 2 smallest. All three are lossless.
+        apply_sub_filter: Put the PNG Sub filter, along `axis`, in front of the codec.
+        codec: "auto" picks for each chunk. Otherwise a codec's name, such as "zlib", or a `Compressor`.
+        backend: "auto", "cpu" or "cuda".
+        threads: By default, one for each core. The result does not depend on it.
+
+    >>> decompress(compress(np.arange(5)))
+    array([0, 1, 2, 3, 4])
+    """
+    array, kind = arrays.to_numpy(tensor)
+    encoder = chunks.Encoder.from_arguments(array.ndim, quality, apply_sub_filter, axis, codec, backend, threads)
+    return encode(array, kind, encoder)
+
+
+def encode(array: Array, kind: Kind, encoder: chunks.Encoder) -> bytes:
+    header = encoder.plan(array.dtype, array.shape, kind.attributes)
+    if header.chunk_count <= 1:
+        pieces: list[Bytes] = []
+        encoder.write(header, array, pieces.append)
+        return b"".join(pieces)
+    result = memory.BytesBuilder(array.nbytes + _FRAMING_BYTES * (header.chunk_count + 1))
+    encoder.write(header, array, result.write)
+    return result.finish()
+
+
+def decompress(
+    data: Any,
+    *,
+    out: Any = None,
+    framework: str = "numpy",
+    max_bytes: int | None = None,
+    backend: str = "auto",
+    threads: int | None = None,
+) -> Any:
+    """Give back the tensor that `compress` was given.
+
+    Args:
+        data: The compressed bytes, in any buffer.
+        out: An array or a tensor of the same shape and dtype, to fill and return. After an error it may be part full.
+        framework: "numpy", "torch" or "pillow": the kind of result, when there is no `out`.
+        max_bytes: The largest result to allow. By default, the size of this machine's memory.
+
+    Raises:
+        CorruptDataError: The data is damaged, cut short or followed by other bytes.
+        LimitError: The data claims more than `max_bytes`. Nothing has been allocated.
+    """
+    kernels, threads = backends.choose(backend), pool.check(threads)
+    frame = Frame(arrays.byte_view(data), max_bytes)
+    return decode(frame, arrays.kind_for(framework, frame.header.attributes), out, kernels, threads)
+
+
+def decode(frame: Frame, kind: Kind, out: Any, kernels: ModuleType, threads: int | None) -> Any:
+    dtype, shape = frame.header.dtype, frame.header.shape
+    array = np.ndarray(shape, dtype) if out is None else arrays.writable_view(out, dtype, shape)
+    chunks.decode_all(frame.header, frame.chunk, array, kernels, threads)
+    return kind.restore(array) if out is None else out

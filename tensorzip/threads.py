@@ -1,0 +1,134 @@
+"""A fork-safe thread pool for kernels that release the GIL."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Generic, TypeVar
+
+from tensorzip import arguments
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MAX_THREADS = 256
+_LEAD_PER_THREAD = 2  # How many finished results may wait for an earlier one; this bounds the memory in flight.
+
+
+def _new_pool() -> None:
+    global _pool
+    _pool = ThreadPoolExecutor(MAX_THREADS, "tensorzip")  # It starts threads only as they are needed.
+
+
+_pool: ThreadPoolExecutor
+_new_pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_pool)  # A child has none of its parent's threads.
+
+
+def check(threads: Any) -> int | None:
+    return None if threads is None else min(arguments.integer("threads", threads, 1), MAX_THREADS)
+
+
+def default_count() -> int:
+    """TENSORZIP_NUM_THREADS; or else the cores that we may run on, capped by OMP_NUM_THREADS as Dask sets it."""
+    if chosen := os.environ.get("TENSORZIP_NUM_THREADS", "").strip():
+        if not chosen.isdecimal() or int(chosen) < 1:
+            raise ValueError(f"TENSORZIP_NUM_THREADS must be a whole number above 0, not {chosen!r}")
+        return min(int(chosen), MAX_THREADS)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cap = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cores, (cap.isdecimal() and int(cap)) or MAX_THREADS)
+
+
+def run(
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    count: int,
+    threads: int | None,
+    consume: Callable[[Result], object] | None = None,
+) -> None:
+    """Call `work` on about `count` items in parallel, and `consume` on the results, one at a time and in order."""
+    threads = min(threads or default_count(), count) if count > 1 else 1
+    if threads == 1:
+        for item in items:
+            result = work(item)
+            if consume:
+                consume(result)
+        return
+
+    job = _Job(work, items, consume, _LEAD_PER_THREAD * threads)
+    helpers: list[Future[None]] = []
+    try:
+        with contextlib.suppress(RuntimeError):  # No new threads, as at exit: the caller does it all.
+            for _ in range(threads - 1):
+                helpers.append(_pool.submit(job.take_part))
+        job.take_part()
+        _join(helpers)
+    except BaseException as interruption:
+        job.fail(interruption)
+        _join(helpers)
+        raise
+    job.raise_any_error()
+
+
+def _join(helpers: list[Future[None]]) -> None:
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+
+
+class _Job(Generic[Item, Result]):
+    """Items that any number of threads work through. Whoever finishes the next result in line consumes it."""
+
+    def __init__(
+        self,
+        work: Callable[[Item], Result],
+        items: Iterable[Item],
+        consume: Callable[[Result], object] | None,
+        lead: int,
+    ) -> None:
+        self._work, self._items, self._consume, self._lead = work, enumerate(items), consume, lead
+        self._taking = threading.Lock()
+        self._progress = threading.Condition(threading.Lock())
+        self._waiting: dict[int, Result] = {}
+        self._next_in_line = 0
+        self._error: BaseException | None = None
+
+    def take_part(self) -> None:
+        try:
+            while self._error is None:
+                with self._taking:
+                    taken = next(self._items, None)
+                if taken is None:
+                    return
+                result = self._work(taken[1])
+                if self._consume:
+                    self._deliver(taken[0], result, self._consume)
+        except BaseException as error:
+            self.fail(error)
+
+    def _deliver(self, number: int, result: Result, consume: Callable[[Result], object]) -> None:
+        with self._progress:
+            if number != self._next_in_line:
+                self._waiting[number] = result
+                self._progress.wait_for(lambda: number < self._next_in_line + self._lead or self._error)
+                return
+        while self._error is None:
+            consume(result)
+            with self._progress:
+                self._next_in_line += 1
+                self._progress.notify_all()
+                if self._next_in_line not in self._waiting:
+                    return
+                result = self._waiting.pop(self._next_in_line)
+
+    def fail(self, error: BaseException) -> None:
+        with self._progress:
+            self._error = self._error or error
+            self._progress.notify_all()
+
+    def raise_any_error(self) -> None:
+        if self._error:
+            raise self._error
