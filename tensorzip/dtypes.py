@@ -6,7 +6,6 @@ import math
 import re
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,17 +15,25 @@ Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
 UNSIGNED: dict[int, DType] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
-_EXTENDED: dict[str, DType] = {
-    name: np.dtype(kind)
-    for name, kind in vars(ml_dtypes).items()
-    if isinstance(kind, type) and issubclass(kind, np.generic)
-}
 _PLAIN_NAME = re.compile(r"[<>|][biufcSUV]\d+|[<>][mM]8(\[\w+\])?", re.ASCII)
+
+
+@functools.cache
+def _extended() -> dict[str, DType]:
+    """bfloat16, the float8 types and their kin."""
+    import ml_dtypes  # Only when one is met: the import takes longer than Numba's.
+
+    found = vars(ml_dtypes).items()
+    return {name: np.dtype(kind) for name, kind in found if isinstance(kind, type) and issubclass(kind, np.generic)}
+
+
+def _is_extended(dtype: DType) -> bool:
+    return dtype.type.__module__ == "ml_dtypes"
 
 
 def by_name(name: str) -> DType | None:
     """The type that NumPy or ml_dtypes calls `name`, such as "float32" or "bfloat16"."""
-    return np.dtype(name) if name in np.sctypeDict else _EXTENDED.get(name)
+    return np.dtype(name) if name in np.sctypeDict else _extended().get(name)
 
 
 def to_text(dtype: DType) -> str:
@@ -35,7 +42,7 @@ def to_text(dtype: DType) -> str:
 
 @functools.lru_cache(maxsize=256)
 def _plain_text(dtype: DType) -> str:
-    if dtype.type.__name__ in _EXTENDED:
+    if _is_extended(dtype):
         return (">" if is_big_endian(dtype) else "") + dtype.type.__name__
     if dtype.isbuiltin == 2 or not _PLAIN_NAME.fullmatch(dtype.str):
         raise TypeError(f"tensor has dtype {dtype}, which cannot be stored; pass a view of it as unsigned integers")
@@ -62,7 +69,7 @@ def from_text(text: str) -> DType:
 def _build_plain(text: str) -> DType:
     if _PLAIN_NAME.fullmatch(text):
         return np.dtype(text)
-    return _EXTENDED[text[1:]].newbyteorder(">") if text.startswith(">") else _EXTENDED[text]
+    return _extended()[text[1:]].newbyteorder(">") if text.startswith(">") else _extended()[text]
 
 
 def _build(description: Any) -> DType:
@@ -95,12 +102,10 @@ def word_size(dtype: DType) -> int:
 
 @functools.lru_cache(maxsize=256)
 def exponent_bits(dtype: DType) -> int:
-    """The width of the exponent in each word, or 0 if the words are not floats."""
-    try:
-        floats = ml_dtypes.finfo(dtype)
-    except (ValueError, TypeError):
-        return 0
-    return int(floats.nexp) if floats.bits <= 64 else 0
+    """The width of the exponent in each word, or 0 unless the words are floats of 16 to 64 bits."""
+    if _is_extended(dtype):
+        return {"bfloat16": 8, "bcomplex32": 8, "complex32": 5}.get(dtype.type.__name__, 0)
+    return {2: 5, 4: 8, 8: 11}[word_size(dtype)] if dtype.char in "efdFD" else 0
 
 
 def as_bytes(array: Array) -> Array:

@@ -30,11 +30,20 @@ if hasattr(os, "register_at_fork"):
 
 
 class _Kernel(CPUDispatcher):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function, targetoptions={**_OPTIONS, "nogil": True})
+        self._cache = KernelCache(f"{function.__module__.rpartition('.')[2]}.{function.__name__}")
+        self._known_calls: set[tuple[Any, ...]] = set()
+
     def _compile_for_args(self, *args: Any) -> Any:
-        given = [self.typeof_pyval(arg) for arg in args]
-        entry_point = self.compile(tuple(map(_as_parameter, given)))
-        # Arrays that differ only in rank or writability share the same machine code.
-        self._insert([kind._code for kind in given], entry_point, False)
+        """Arrays that differ only in rank or writability share the same machine code."""
+        with global_compiler_lock:
+            given = tuple(map(self.typeof_pyval, args))
+            parameters = tuple(map(_as_parameter, given))
+            entry_point = self.compile(parameters)
+            if given != parameters and given not in self._known_calls:  # Listed twice, a call takes the slow path.
+                self._known_calls.add(given)
+                self._insert([kind._code for kind in given], entry_point, False)
         return entry_point
 
 
@@ -59,9 +68,7 @@ class _Helper(CPUDispatcher):  # type: ignore[misc]
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Called from Python, without the GIL, and cached on disk. C-contiguous arrays arrive as pointers."""
-    dispatcher = _Kernel(function, targetoptions={**_OPTIONS, "nogil": True})
-    dispatcher._cache = KernelCache(f"{function.__module__.rpartition('.')[2]}.{function.__name__}")
-    return dispatcher
+    return _Kernel(function)
 
 
 def routine(function: Callable[..., Any]) -> Any:
