@@ -1,0 +1,6 @@
+"""`python -m tensorzip`."""
+
+from tensorzip.cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,44 @@
+"""What the commands say on stderr: always one line, whatever a file name or a library's message holds."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tensorzip import kernels
+from tensorzip.errors import TensorzipError
+from tensorzip.io.text import printable
+
+
+def say(message: str) -> None:
+    print(f"tensorzip: {printable(message)}", file=sys.stderr, flush=True)
+
+
+def describe(error: Exception, subject: object = None) -> str:
+    """The cause of an error in a user's terms, after the name of the file that it concerns."""
+    if isinstance(error, OSError) and error.strerror:
+        subject, cause = error.filename or subject, error.strerror
+    elif isinstance(error, MemoryError):
+        cause = "out of memory"
+    elif isinstance(error, TensorzipError):
+        cause = str(error)
+    else:
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+    return cause if subject is None else f"{subject}: {cause}"
+
+
+@contextmanager
+def explaining_compilation() -> Iterator[None]:
+    """Say once why the run is slow, if a kernel has to be compiled."""
+    said = False
+
+    def explain(_kernel: str) -> None:
+        nonlocal said
+        if not said:
+            say("compiling kernels for this machine, so this run is slow; they are cached for the next")
+        said = True
+
+    kernels.compile_listeners.append(explain)
+    try:
+        yield
+    finally:
+        kernels.compile_listeners.remove(explain)

@@ -1,0 +1,4 @@
+"""Size and speed of tensorzip beside gzip, zlib and PNG, on the user's own files.
+
+`inputs` reads the files, `methods` lists the contenders, `measure` times them, and `table` and `plot` show the result.
+"""

@@ -1,0 +1,124 @@
+"""Timing each method on a file, and checking that it gives back the same bits."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tensorzip.compare.inputs import Source
+from tensorzip.compare.methods import Method, methods_for
+from tensorzip.errors import CompressionError, TensorzipError
+from tensorzip.io import png
+
+T = TypeVar("T")
+
+_ROUNDS = 5
+_PATIENCE = 0.25  # seconds that one cell of a file's table may take before its rounds are cut short
+_PYPNG_NOTE = "16-bit colour PNG was written by pypng, slowly and unfiltered; install imagecodecs to measure libpng"
+
+
+@dataclass(frozen=True)
+class Row:
+    """What one method made of some data. Speeds are megabytes (10**6) of raw data a second."""
+
+    method: str
+    raw_bytes: int
+    compressed_bytes: int
+    compress_seconds: float
+    decompress_seconds: float
+
+    @property
+    def ratio(self) -> float:
+        return self.raw_bytes / self.compressed_bytes
+
+    @property
+    def compress_speed(self) -> float:
+        return self.raw_bytes / self.compress_seconds / 1e6
+
+    @property
+    def decompress_speed(self) -> float:
+        return self.raw_bytes / self.decompress_seconds / 1e6
+
+
+@dataclass(frozen=True)
+class Report:
+    """The rows for a file or for the total of several, and whatever a reader needs to judge them."""
+
+    name: str
+    description: str
+    threads: int
+    rows: list[Row]
+    notes: list[str]
+
+
+def measure(name: str, source: Source, *, threads: int = 1) -> Report:
+    """Run every method on each tensor of a file, and add up the results."""
+    count = len(source.tensors)
+    rows, notes, dtypes = [], [], set()
+    for tensor in source.tensors.values():
+        dtypes.add(str(tensor.dtype))
+        description = f"{tensor.dtype} {tensor.shape}"
+        if tensor.nbytes == 0:
+            continue
+        array = np.asarray(tensor, order="C")
+        for method in methods_for(array, is_image=source.is_image, threads=threads):
+            rows.append(_run(method, array, _PATIENCE / count))
+        if source.is_image and png.needs_pypng(array):
+            notes.append(_PYPNG_NOTE)
+    if not rows:
+        raise TensorzipError("the file holds no data to compress")
+    if count > 1:
+        description = f"{count:,} tensors of {', '.join(sorted(dtypes))}"
+    return Report(name, description, threads, _add_up(rows), notes)
+
+
+def total(reports: Sequence[Report]) -> Report:
+    """The sum of several reports, over the methods that ran on all of them."""
+    names = [{row.method for row in report.rows} for report in reports]
+    common = set.intersection(*names)
+    rows = _add_up(row for report in reports for row in report.rows if row.method in common)
+    notes = sorted({note for report in reports for note in report.notes})
+    notes += [f"{name} is left out, as it does not apply to every file" for name in sorted(set.union(*names) - common)]
+    return Report("total", f"{len(reports):,} files", reports[0].threads, rows, notes)
+
+
+def _run(method: Method, array: NDArray[Any], patience: float) -> Row:
+    data, compress_seconds = _best_time(method.compress, method.warm_up, patience)
+    result, decompress_seconds = _best_time(partial(method.decompress, data), method.warm_up, patience)
+    if (result.dtype, result.shape) != (array.dtype, array.shape) or result.tobytes() != array.tobytes():
+        raise CompressionError(f"{method.name} did not give back the data that it was given")
+    return Row(method.name, array.nbytes, len(data), compress_seconds, decompress_seconds)
+
+
+def _best_time(job: Callable[[], T], warm_up: bool, patience: float) -> tuple[T, float]:
+    if warm_up:
+        job()
+    seconds: list[float] = []
+    while True:
+        start = time.perf_counter()
+        result = job()
+        seconds.append(max(time.perf_counter() - start, 1e-9))  # a coarse clock may not have moved
+        if len(seconds) == _ROUNDS or sum(seconds) > patience:
+            return result, min(seconds)
+        del result  # so that freeing it is not timed, and two are never held
+
+
+def _add_up(rows: Iterable[Row]) -> list[Row]:
+    by_method = defaultdict(list)
+    for row in rows:
+        by_method[row.method].append(row)
+    return [
+        Row(
+            method,
+            sum(row.raw_bytes for row in parts),
+            sum(row.compressed_bytes for row in parts),
+            sum(row.compress_seconds for row in parts),
+            sum(row.decompress_seconds for row in parts),
+        )
+        for method, parts in by_method.items()
+    ]

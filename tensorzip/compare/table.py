@@ -1,0 +1,49 @@
+"""A report as text for people, and as JSON for programs."""
+
+from typing import Any
+
+from tensorzip.compare.measure import Report
+from tensorzip.io.text import printable
+
+_COLUMNS = ("method", "bytes", "ratio", "compress MB/s", "decompress MB/s")
+
+
+def heading(report: Report) -> str:
+    """One line that says what was measured."""
+    threads = "1 thread" if report.threads == 1 else f"{report.threads} threads (gzip and PNG use 1)"
+    return printable(f"{report.name}: {report.description}, {threads}")
+
+
+def as_text(report: Report) -> str:
+    """The heading, an aligned table and the notes."""
+    cells = [_COLUMNS] + [
+        (r.method, f"{r.compressed_bytes:,}", f"{r.ratio:.3f}", _speed(r.compress_speed), _speed(r.decompress_speed))
+        for r in report.rows
+    ]
+    first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))
+    lines = ["  ".join([name.ljust(first), *map(str.rjust, numbers, others)]) for name, *numbers in cells]
+    return "\n".join([heading(report), *lines, *(f"note: {note}" for note in report.notes)])
+
+
+def as_json(report: Report) -> dict[str, Any]:
+    """The same figures, unrounded."""
+    return {
+        "name": report.name,
+        "description": report.description,
+        "raw_bytes": report.rows[0].raw_bytes,
+        "rows": [
+            {
+                "method": row.method,
+                "bytes": row.compressed_bytes,
+                "ratio": row.ratio,
+                "compress_mb_per_s": row.compress_speed,
+                "decompress_mb_per_s": row.decompress_speed,
+            }
+            for row in report.rows
+        ],
+        "notes": report.notes,
+    }
+
+
+def _speed(speed: float) -> str:
+    return f"{speed:,.0f}" if speed >= 10 else f"{speed:.2f}"
