@@ -1,0 +1,9 @@
+"""Benchmarks for asv: `make bench`, or `asv continuous A B` between two commits. All run on one thread."""
+
+import numpy as np
+
+import tensorzip as tz
+
+# asv forks each benchmark from a process that has imported this package. Starting Numba here, once, saves
+# half a second on each, and puts it in the baseline of every peak-memory figure alike.
+tz.sub_filter(np.zeros(64, np.uint8), threads=1)
