@@ -4,6 +4,6 @@ import numpy as np
 
 import tensorzip as tz
 
-# asv forks each benchmark from a process that has imported this package. Starting Numba here, once, saves
-# half a second on each, and puts it in the baseline of every peak-memory figure alike.
+# asv forks each benchmark from a process that has imported this package. Loading a first kernel here, once,
+# saves that wait in each, and puts the loader in the baseline of every peak-memory figure alike.
 tz.sub_filter(np.zeros(64, np.uint8), threads=1)

@@ -33,6 +33,9 @@ class SubFilter:
 class SubFilterMemory:
     """On 64 MiB, so that a stray copy stands out from the interpreter."""
 
+    def setup_cache(self) -> None:
+        tz.inverse_sub_filter(tz.sub_filter(np.ones(64, np.float32)))  # compiles in another process
+
     def setup(self) -> None:
         self.array = np.ones((4096, 4096), np.float32)
 
