@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 from tensorzip import arguments
@@ -59,24 +59,16 @@ def run(
         return
 
     job = _Job(work, items, consume, _LEAD_PER_THREAD * threads)
-    helpers: list[Future[None]] = []
     try:
         with contextlib.suppress(RuntimeError):  # No new threads, as at exit: the caller does it all.
             for _ in range(threads - 1):
-                helpers.append(_pool.submit(job.take_part))
+                _pool.submit(job.help)
         job.take_part()
-        _join(helpers)
+        job.wait_for_helpers()
     except BaseException as interruption:
         job.fail(interruption)
-        _join(helpers)
-        raise
-    job.raise_any_error()
-
-
-def _join(helpers: list[Future[None]]) -> None:
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+        job.wait_for_helpers()
+    job.finish()
 
 
 class _Job(Generic[Item, Result]):
@@ -94,7 +86,19 @@ class _Job(Generic[Item, Result]):
         self._progress = threading.Condition(threading.Lock())
         self._waiting: dict[int, Result] = {}
         self._next_in_line = 0
+        self._helpers = 0
+        self._open = True
         self._error: BaseException | None = None
+
+    def help(self) -> None:
+        with self._progress:
+            if not self._open:
+                return
+            self._helpers += 1
+        self.take_part()
+        with self._progress:
+            self._helpers -= 1
+            self._progress.notify_all()
 
     def take_part(self) -> None:
         try:
@@ -129,6 +133,17 @@ class _Job(Generic[Item, Result]):
             self._error = self._error or error
             self._progress.notify_all()
 
-    def raise_any_error(self) -> None:
-        if self._error:
-            raise self._error
+    def wait_for_helpers(self) -> None:
+        """Wait for those at work, and turn away any that have yet to start."""
+        with self._progress:
+            self._open = False
+            self._progress.wait_for(lambda: not self._helpers)
+
+    def finish(self) -> None:
+        # The pool may hold this job a little longer, and the caller's buffers must be free to close before then.
+        del self._work, self._items, self._consume, self._waiting
+        try:
+            if self._error is not None:
+                raise self._error
+        finally:
+            self._error = None  # Its traceback leads back here, and such a cycle would keep them too.
