@@ -8,9 +8,12 @@ import numpy as np
 
 
 def integer(name: str, value: Any, lowest: int, highest: int | None = None) -> int:
-    if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
+    try:
+        number = None if isinstance(value, bool | np.bool_) else operator.index(value)
+    except TypeError:
+        number = None
+    if number is None:
         raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
-    number = operator.index(value)
     if number < lowest or (highest is not None and number > highest):
         allowed = f"at least {lowest}" if highest is None else f"from {lowest} to {highest}"
         raise ValueError(f"{name} must be {allowed}, not {number}")

@@ -60,8 +60,9 @@ def to_numpy(tensor: Any, name: str = "tensor") -> tuple[Array, Kind]:
     else:
         try:
             array = np.asarray(tensor)
-        except ValueError as error:
-            raise ValueError(f"{name} is not an array: {error}") from error
+        except (TypeError, ValueError) as error:
+            refusal = TypeError if isinstance(error, TypeError) else ValueError
+            raise refusal(f"{name} is not an array: {error}") from error
     if array.dtype.hasobject or array.dtype.kind == "T":
         what = f"has dtype {array.dtype}" if isinstance(tensor, np.ndarray) else f"is a {type(tensor).__name__}"
         raise TypeError(

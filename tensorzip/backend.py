@@ -13,9 +13,9 @@ BACKENDS = ("auto", "cpu", "cuda")
 
 def choose(backend: Any) -> ModuleType:
     """The package of kernels for a `backend=` argument. Both hold the same modules under the same names."""
-    if backend == "auto" and (default := os.environ.get("TENSORZIP_BACKEND")):
+    if arguments.choice("backend", backend, BACKENDS) == "auto" and (default := os.environ.get("TENSORZIP_BACKEND")):
         backend = arguments.choice("TENSORZIP_BACKEND", default, BACKENDS)
-    if arguments.choice("backend", backend, BACKENDS) != "cuda":
+    if backend != "cuda":
         return cpu  # No kernel with a CUDA twin does enough work on a byte to repay sending it over the bus.
     if problem := _cuda_problem():
         raise BackendError(f"backend='cuda' cannot run here: {problem}")
