@@ -41,6 +41,8 @@ def _filter(tensor: Any, axis: int, backend: str, threads: int | None, undo: boo
         (add_up if undo else subtract)(dtypes.little_endian(array), out, axis, kernels, threads)
         if dtypes.is_big_endian(out.dtype):
             dtypes.as_words(out).byteswap(inplace=True)
+        if kind.framework == "pillow" and out.dtype == bool:  # A 1-bit image wraps at 2.
+            dtypes.as_words(out)[...] &= 1
     return kind.restore(out)
 
 

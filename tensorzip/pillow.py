@@ -47,11 +47,13 @@ def to_image(pixels: Array, attributes: dict[str, Any]) -> Any:
 
 
 def _to_json(value: Any) -> Any:
-    if isinstance(value, bytes):
+    if isinstance(value, bytes | bytearray):
         return {"base64": b64encode(value).decode()}
     if isinstance(value, tuple | list):
         return [_to_json(item) for item in value]
-    return value if isinstance(value, int | str) else float(value)
+    if isinstance(value, int | np.integer):
+        return int(value)
+    return value if isinstance(value, str) else float(value)
 
 
 def _from_json(value: Any) -> Any:
