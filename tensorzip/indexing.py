@@ -37,6 +37,11 @@ def select(
         chunks.decode_all(header, read_chunk, whole, kernels, threads)
         return whole[index]
 
+    # Elements of no size: NumPy checks the index and finds the result's shape at no cost in memory.
+    outline = np.broadcast_to(np.empty((), []), header.shape)[index]
+    if not outline.size:
+        return np.empty(outline.shape, header.dtype)
+
     wanted, points, remainder = _split_index(index, header.shape)
     gathered = np.empty([len(positions) for positions in wanted], header.dtype)
     counts = grid.counts(header.shape, header.chunk_shape)
@@ -55,13 +60,12 @@ def select(
                 values = values[(slice(None),) * axis + (overlap.in_chunk,)]
             dtypes.opaque(target)[...] = values
 
-    if gathered.size:
-        tasks = list(itertools.product(*map(_overlaps, wanted, header.shape, header.chunk_shape)))
-        if len(points) > 1:  # Several index arrays name points, not the box around them.
-            numbers = np.broadcast_arrays(*(at // header.chunk_shape[axis] for axis, at in points.items()))
-            hit = set(map(tuple, np.unique(np.reshape(numbers, (len(points), -1)), axis=1).T.tolist()))
-            tasks = [task for task in tasks if tuple(task[axis].number for axis in points) in hit]
-        pool.run(gather, tasks, len(tasks), threads)
+    tasks = list(itertools.product(*map(_overlaps, wanted, header.shape, header.chunk_shape)))
+    if len(points) > 1:  # Several index arrays name points, not the box around them.
+        hit = np.zeros([counts[axis] for axis in points], bool)
+        hit[tuple(at // header.chunk_shape[axis] for axis, at in points.items())] = True
+        tasks = [task for task in tasks if hit[tuple(task[axis].number for axis in points)]]
+    pool.run(gather, tasks, len(tasks), threads)
     return gathered[remainder]
 
 
@@ -71,7 +75,6 @@ def _names_fields(index: Any) -> bool:
 
 def _split_index(index: Any, shape: Shape) -> tuple[list[range | Array], dict[int, Array], tuple[Any, ...]]:
     """The ascending positions wanted on each axis, the index arrays by axis, and the index into what is gathered."""
-    np.broadcast_to(np.empty((), []), shape)[index]  # Elements of no size: NumPy checks the index at no cost.
     entries = [part for entry in (index if isinstance(index, tuple) else (index,)) for part in _normalise(entry)]
     unnamed = len(shape) - sum(isinstance(entry, slice | int | np.ndarray) for entry in entries)
     wanted: list[range | Array] = []
