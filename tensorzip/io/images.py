@@ -44,7 +44,7 @@ def read(file: BinaryIO) -> NDArray[Any]:
         # Pillow warns of large images and of odd metadata; neither changes the pixels.
         with warnings.catch_warnings(action="ignore"):
             if kind == "PNG":
-                Image.open(io.BytesIO(data), formats=[kind]).verify()  # loading alone skips the checksums
+                _verify_png(data)
             image = Image.open(io.BytesIO(data), formats=[kind])
             _refuse_partial_reading(image)
             pixels = _pixels(image, data)
@@ -61,6 +61,14 @@ def read(file: BinaryIO) -> NDArray[Any]:
 
 def _format_of(head: bytes) -> str | None:
     return next((kind for kind, pattern in _SIGNATURES.items() if re.match(pattern, head, re.DOTALL)), None)
+
+
+def _verify_png(data: bytes) -> None:
+    """Check the checksums, which loading alone skips."""
+    image = Image.open(io.BytesIO(data), formats=["PNG"])
+    if not image.tile:
+        raise CorruptDataError("damaged PNG image: it has no pixel data")
+    image.verify()
 
 
 def _refuse_partial_reading(image: ImageFile.ImageFile) -> None:
