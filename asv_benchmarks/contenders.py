@@ -71,9 +71,9 @@ def _skip_unless(applies: bool) -> None:
 
 _OURS = {
     f"{codec} {quality}": partial(_tensorzip, codec=codec, quality=quality)
-    for codec in ("auto", "zlib", "zstd")
+    for codec in ("auto", "planes", "zlib", "zstd")
     for quality in (0, 1, 2)
-} | {codec: partial(_tensorzip, codec=codec) for codec in ("stored", "planes", "bins")}
+} | {"stored": partial(_tensorzip, codec="stored")}
 
 _PEERS = [
     ("zlib", "zlib", _zlib),

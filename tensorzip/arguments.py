@@ -8,6 +8,8 @@ import numpy as np
 
 
 def integer(name: str, value: Any, lowest: int, highest: int | None = None) -> int:
+    if type(value) is int and lowest <= value and (highest is None or value <= highest):
+        return value
     try:
         number = None if isinstance(value, bool | np.bool_) else operator.index(value)
     except TypeError:

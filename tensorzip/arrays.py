@@ -31,7 +31,9 @@ NUMPY = Kind()
 
 
 def kind_for(framework: Any, attributes: dict[str, Any], device: str = "cpu") -> Kind:
-    return Kind(arguments.choice("framework", framework, FRAMEWORKS), device, attributes)
+    if arguments.choice("framework", framework, FRAMEWORKS) == "numpy":
+        return NUMPY
+    return Kind(framework, device, attributes)
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:
@@ -133,6 +135,8 @@ def writable_view(out: Any, dtype: DType, shape: tuple[int, ...]) -> Array:
 
 def byte_view(data: Any) -> memoryview:
     """Compressed data, from anything that holds bytes."""
+    if type(data) is bytes:
+        return memoryview(data)
     if _is_instance(data, "torch", "Tensor"):
         data = _from_torch(data, "data")
     try:

@@ -1,6 +1,8 @@
 """The path of one chunk between an array and a frame: byte order, the Sub filter, the codec."""
 
-from collections.abc import Callable
+import functools
+import sys
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -45,28 +47,19 @@ class Encoder:
         )
 
     def plan(self, dtype: DType, shape: Shape, attributes: dict[str, Any]) -> Header:
-        header = Header(dtype, shape, shape, self.sub_filter_axis, attributes)
-        if not header.nbytes:
-            header.chunk_shape = (1,) * len(shape)
-        elif header.nbytes > CHUNK_BYTES and not getattr(self.codec, "needs_whole_tensor", False):
-            at_least = {} if self.sub_filter_axis is None else {self.sub_filter_axis: _FILTERED_RUN}
-            header.chunk_shape = grid.fit(shape, CHUNK_BYTES // dtype.itemsize, at_least)
-        return header
+        chunk_bytes = sys.maxsize if getattr(self.codec, "needs_whole_tensor", False) else CHUNK_BYTES
+        if attributes or dtype.names is not None:  # Records that compare equal can still differ in alignment.
+            return _plan(dtype, shape, chunk_bytes, self.sub_filter_axis, attributes)
+        return _plan_plain(dtype, shape, chunk_bytes, self.sub_filter_axis)
 
-    def write(self, header: Header, array: Array, write: Callable[[Bytes], object]) -> None:
-        """Write a whole frame, piece by piece."""
+    def write(self, header: Header, array: Array, write: Callable[[Iterable[Bytes]], object]) -> None:
+        """Write a whole frame, a few pieces at a time."""
 
         def encode(task: tuple[int, Region]) -> tuple[Bytes, ...]:
             return frame.pack_chunk(header, task[0], self.encode(array[task[1]]))
 
-        def write_pieces(pieces: tuple[Bytes, ...]) -> None:
-            for piece in pieces:
-                write(piece)
-
-        write(frame.pack_header(header))
-        if count := header.chunk_count:
-            tasks = enumerate(grid.regions(header.shape, header.chunk_shape))
-            pool.run(encode, tasks, count, self.threads, write_pieces)
+        write((header.packed,))
+        pool.run(encode, header.regions(), header.chunk_count, self.threads, write)
 
     def encode(self, values: Array) -> Chunk:
         values = dtypes.little_endian(values)
@@ -83,8 +76,21 @@ class Encoder:
         return Chunk(registry.stored_id(codec), _flat(result.encoded_data), _flat(result.ancillary_data))
 
 
+def _plan(
+    dtype: DType, shape: Shape, chunk_bytes: int, axis: int | None, attributes: dict[str, Any] | None = None
+) -> Header:
+    at_least = {} if axis is None else {axis: _FILTERED_RUN}
+    return Header(dtype, shape, grid.fit(shape, chunk_bytes // (dtype.itemsize or 1), at_least), axis, attributes)
+
+
+_plan_plain = functools.lru_cache(maxsize=256)(_plan)
+
+
 def _flat(buffer: Any) -> Bytes:
-    return buffer if type(buffer) is bytes else np.frombuffer(buffer, np.uint8).data
+    if type(buffer) is bytes:
+        return buffer
+    view = memoryview(buffer)
+    return view.cast("B") if view.nbytes else b""
 
 
 def decode(header: Header, chunk: Chunk, out: Array, kernels: ModuleType) -> None:
@@ -104,6 +110,11 @@ def decode(header: Header, chunk: Chunk, out: Array, kernels: ModuleType) -> Non
 def decode_all(
     header: Header, read_chunk: Callable[[int], Chunk], out: Array, kernels: ModuleType, threads: int | None
 ) -> None:
-    if count := header.chunk_count:
-        tasks = enumerate(grid.regions(header.shape, header.chunk_shape))
-        pool.run(lambda task: decode(header, read_chunk(task[0]), out[task[1]], kernels), tasks, count, threads)
+    if header.chunk_count == 1:
+        decode(header, read_chunk(0), out, kernels)
+        return
+
+    def fill(task: tuple[int, Region]) -> None:
+        decode(header, read_chunk(task[0]), out[task[1]], kernels)
+
+    pool.run(fill, header.regions(), header.chunk_count, threads)

@@ -1,44 +1,64 @@
 """The bytes around one tensor's chunks, as docs/format.md describes them. Codecs are only numbers or names here."""
 
+import functools
 import json
 import math
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from zlib_ng.zlib_ng import crc32
-
-from tensorzip import dtypes, grid, memory, wire
+from tensorzip import checksum, dtypes, grid, memory, wire
+from tensorzip.checksum import crc32
 from tensorzip.dtypes import DType
 from tensorzip.errors import CorruptDataError, LimitError
-from tensorzip.grid import Shape
-from tensorzip.wire import Bytes, Reader
+from tensorzip.grid import Region, Shape
+from tensorzip.wire import Bytes, Reader, read_varint
 
 MAGIC = b"\x89TZF"
 VERSION = 1
 MAX_DIMENSIONS = 64
-CHECKSUM_BYTES = 4
 _NAMED_CODEC = 0
+_LEAD = MAGIC + bytes([VERSION])
+_SMALL_HEADER = 64
+_FEW_CHUNKS = 64
 
 
-@dataclass(slots=True)
 class Header:
-    dtype: DType
-    shape: Shape
-    chunk_shape: Shape
-    sub_filter_axis: int | None = None
-    attributes: dict[str, Any] = field(default_factory=dict)
-    checksum: int = 0  # Set by `pack_header` and `read_header`. Every chunk's checksum starts from it.
+    """What a frame says about its tensor. Equal headers are shared, so it is never changed."""
 
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+    def __init__(
+        self,
+        dtype: DType,
+        shape: Shape,
+        chunk_shape: Shape,
+        sub_filter_axis: int | None = None,
+        attributes: dict[str, Any] | None = None,
+        packed: bytes | None = None,
+    ) -> None:
+        self.dtype, self.shape, self.chunk_shape = dtype, shape, chunk_shape
+        self.sub_filter_axis, self.attributes = sub_filter_axis, attributes or {}
+        self.nbytes = math.prod(shape) * dtype.itemsize
+        self.chunk_count = math.prod(grid.counts(shape, chunk_shape)) if self.nbytes else 0
+        self.packed = packed or self._pack()
+        self.checksum = int.from_bytes(self.packed[-checksum.SIZE :], "little")
+        self._regions = list(self._walk()) if self.chunk_count <= _FEW_CHUNKS else None
 
-    @property
-    def chunk_count(self) -> int:
-        if self.shape == self.chunk_shape:
-            return 1 if self.dtype.itemsize else 0
-        return math.prod(grid.counts(self.shape, self.chunk_shape)) if self.nbytes else 0
+    def regions(self) -> Iterable[tuple[int, Region]]:
+        """Each chunk's number and its index in the tensor."""
+        return self._walk() if self._regions is None else self._regions
+
+    def _walk(self) -> Iterable[tuple[int, Region]]:
+        return enumerate(grid.regions(self.shape, self.chunk_shape)) if self.chunk_count else ()
+
+    def _pack(self) -> bytes:
+        axis = 0 if self.sub_filter_axis is None else self.sub_filter_axis + 1
+        fields = (
+            wire.text(dtypes.to_text(self.dtype))
+            + wire.varints(len(self.shape), *self.shape, *self.chunk_shape, axis)
+            + (json.dumps(self.attributes, separators=(",", ":")).encode() if self.attributes else b"")
+        )
+        packed = _LEAD + wire.varints(len(fields)) + fields
+        return packed + crc32(packed).to_bytes(checksum.SIZE, "little")
 
 
 class Chunk(NamedTuple):
@@ -47,30 +67,36 @@ class Chunk(NamedTuple):
     ancillary_data: Bytes
 
 
-def pack_header(header: Header) -> bytes:
-    axis = 0 if header.sub_filter_axis is None else header.sub_filter_axis + 1
-    fields = (
-        wire.text(dtypes.to_text(header.dtype))
-        + wire.varints(len(header.shape), *header.shape, *header.chunk_shape, axis)
-        + (json.dumps(header.attributes, separators=(",", ":")).encode() if header.attributes else b"")
-    )
-    packed = MAGIC + wire.varints(VERSION, len(fields)) + fields
-    header.checksum = crc32(packed)
-    return packed + header.checksum.to_bytes(CHECKSUM_BYTES, "little")
+def read_header(data: Bytes) -> Header:
+    """The header at the start of `data`."""
+    if data[: len(_LEAD)] != _LEAD:
+        raise _not_a_frame(bytes(data[:8]))
+    try:
+        size, position = read_varint(data, len(_LEAD))
+    except IndexError:
+        raise wire.cut_short("the data", data) from None
+    end = position + size + checksum.SIZE
+    if end > len(data):
+        raise wire.cut_short("the data", data)
+    # Parsing costs more than decoding a small tensor, and the tensors of a model or a data set share a few shapes.
+    return (_parse_small_header if size <= _SMALL_HEADER else _parse_header)(bytes(data[:end]), position)
 
 
-def read_header(reader: Reader) -> Header:
-    start = reader.position
-    if reader.take(len(MAGIC)) != MAGIC:
-        found = bytes(reader.data[start : start + 8])
-        raise CorruptDataError(f"this is not tensorzip data, or its start is damaged: it begins with {found!r}")
-    if (version := reader.varint()) != VERSION:
-        raise CorruptDataError(f"the data is damaged, or is in format version {version}, which needs a newer tensorzip")
-    fields = Reader(reader.take(reader.varint()), "the header")
-    checksum = crc32(reader.data[start : reader.position])
-    if checksum != int.from_bytes(reader.take(CHECKSUM_BYTES), "little"):
+def _not_a_frame(start: bytes) -> CorruptDataError:
+    if MAGIC.startswith(start):
+        return wire.cut_short("the data", start)
+    if start.startswith(MAGIC):
+        version = start[len(MAGIC)]
+        return CorruptDataError(
+            f"the data is damaged, or is in format version {version}, which needs a newer tensorzip"
+        )
+    return CorruptDataError(f"this is not tensorzip data, or its start is damaged: it begins with {start!r}")
+
+
+def _parse_header(packed: bytes, position: int) -> Header:
+    if crc32(packed) != checksum.RESIDUE:
         raise CorruptDataError("the header is damaged: its checksum does not match")
-
+    fields = Reader(packed[position : -checksum.SIZE], "the header")
     dtype, ndim = dtypes.from_text(fields.text()), fields.varint()
     if ndim > MAX_DIMENSIONS:
         raise LimitError(f"the tensor has {ndim} dimensions, over the limit of {MAX_DIMENSIONS}")
@@ -81,7 +107,10 @@ def read_header(reader: Reader) -> Header:
     if axis > ndim or not all(0 < step <= (size or 1) for size, step in zip(shape, chunk_shape, strict=True)):
         raise CorruptDataError(f"the header's chunk shape {chunk_shape} or filter axis does not fit the shape {shape}")
     attributes = _parse_attributes(fields.data[fields.position :])
-    return Header(dtype, shape, chunk_shape, axis - 1 if axis else None, attributes, checksum)
+    return Header(dtype, shape, chunk_shape, axis - 1 if axis else None, attributes, packed)
+
+
+_parse_small_header = functools.lru_cache(maxsize=256)(_parse_header)
 
 
 def _parse_attributes(text: Bytes) -> dict[str, Any]:
@@ -94,56 +123,60 @@ def _parse_attributes(text: Bytes) -> dict[str, Any]:
     return attributes
 
 
-def _checksum_seed(header: Header, number: int) -> int:
-    """Ties a chunk to its header and its place, so that one that has moved is noticed."""
-    return (header.checksum + number) & 0xFFFF_FFFF
-
-
 def pack_chunk(header: Header, number: int, chunk: Chunk) -> tuple[Bytes, Bytes, Bytes]:
     """The chunk's bytes in three pieces, of which the large one is not copied."""
     codec, encoded, ancillary = chunk
-    sizes = len(ancillary), len(encoded)
-    if isinstance(codec, int):
-        lead = wire.varints(codec, *sizes) + ancillary
-    else:
-        lead = wire.varints(_NAMED_CODEC) + wire.text(codec) + wire.varints(*sizes) + ancillary
-    checksum = crc32(encoded, crc32(lead, _checksum_seed(header, number)))
-    return lead, encoded, checksum.to_bytes(CHECKSUM_BYTES, "little")
-
-
-def _read_chunk(reader: Reader) -> Chunk:
-    codec = reader.varint() or reader.text()
-    ancillary_size, encoded_size = reader.varint(), reader.varint()
-    ancillary = reader.take(ancillary_size)
-    return Chunk(codec, reader.take(encoded_size), ancillary)
+    name = b"" if isinstance(codec, int) else wire.text(codec)
+    lead = wire.varints(_NAMED_CODEC if name else int(codec), len(ancillary)) + name + ancillary
+    lead = wire.varints(len(lead) + len(encoded)) + lead
+    # The starting value ties a chunk to its header and its place, so that one that has moved is noticed.
+    crc = crc32(encoded, crc32(lead, (header.checksum + number) & 0xFFFF_FFFF))
+    return lead, encoded, crc.to_bytes(checksum.SIZE, "little")
 
 
 def open_chunk(header: Header, number: int, stored: Bytes) -> Chunk:
     """Check one chunk's bytes and take them apart."""
-    body, checksum = stored[:-CHECKSUM_BYTES], stored[-CHECKSUM_BYTES:]
-    if crc32(body, _checksum_seed(header, number)) != int.from_bytes(checksum, "little"):
+    if crc32(stored, (header.checksum + number) & 0xFFFF_FFFF) != checksum.RESIDUE:
         raise CorruptDataError(f"chunk {number} is damaged: its checksum does not match")
-    reader = Reader(body, "a chunk")
-    chunk = _read_chunk(reader)
-    reader.expect_end()
-    return chunk
+    end = len(stored) - checksum.SIZE
+    codec: int | str
+    try:
+        size, position = read_varint(stored, 0)
+        is_whole = position + size == end
+        codec, position = read_varint(stored, position)
+        ancillary_size, position = read_varint(stored, position)
+    except IndexError:
+        raise wire.cut_short(f"chunk {number}", stored) from None
+    if codec == _NAMED_CODEC:
+        reader = Reader(stored, f"chunk {number}", position)
+        codec, position = reader.text(), reader.position
+    split = position + ancillary_size
+    if not is_whole or split > end:
+        raise wire.cut_short(f"chunk {number}", stored)
+    return Chunk(codec, stored[split:end], stored[position:split])
 
 
 class Frame:
     """A frame in memory. Opening it checks the header and finds the chunks; each is checked when it is read."""
 
-    __slots__ = ("_bounds", "data", "header")
+    __slots__ = ("bounds", "data", "header")
 
     def __init__(self, data: memoryview, max_bytes: int | None = sys.maxsize) -> None:
-        reader = Reader(data, "the data")
-        self.data, self.header = data, read_header(reader)
+        self.data, self.header = data, read_header(data)
         memory.check_claim(self.header.nbytes, max_bytes)
-        self._bounds = [reader.position]
-        for _ in range(self.header.chunk_count):
-            _read_chunk(reader)
-            reader.take(CHECKSUM_BYTES)
-            self._bounds.append(reader.position)
-        reader.expect_end()
+        position = len(self.header.packed)
+        self.bounds = [position]
+        try:
+            for _ in range(self.header.chunk_count):
+                size, position = read_varint(data, position)
+                position += size + checksum.SIZE
+                self.bounds.append(position)
+        except IndexError:
+            raise wire.cut_short("the data", data) from None
+        if position > len(data):
+            raise wire.cut_short("the data", data)
+        if position < len(data):
+            raise CorruptDataError(f"the data is damaged or has {len(data) - position:,} extra bytes at its end")
 
     def chunk(self, number: int) -> Chunk:
-        return open_chunk(self.header, number, self.data[self._bounds[number] : self._bounds[number + 1]])
+        return open_chunk(self.header, number, self.data[self.bounds[number] : self.bounds[number + 1]])

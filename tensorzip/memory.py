@@ -7,6 +7,8 @@ import mmap
 import os
 import sys
 import threading
+import traceback
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -15,19 +17,52 @@ from tensorzip import arguments
 from tensorzip.dtypes import Array
 from tensorzip.errors import LimitError
 
-_MAX_KEPT_SCRATCH = 16 << 20
 _HUGE_PAGE = 2 << 20
-_per_thread = threading.local()
+_WORTH_DROPPING_THE_GIL = 64 << 10
+_LARGEST_HEAP_BLOCK = 31 << 20
+_KEPT_SIZES = range(64 << 10, 8 << 20)  # Smaller blocks come quickly from malloc; larger ones are not worth holding.
+_KEPT_PER_THREAD = 8
 
 
-def scratch(nbytes: int) -> Array:
-    """Bytes that are this thread's until its next call. Reusing them keeps them in cache."""
-    kept: Array | None = getattr(_per_thread, "scratch", None)
-    if kept is None or len(kept) < nbytes:
-        kept = np.empty(nbytes, np.uint8)
-        if nbytes <= _MAX_KEPT_SCRATCH:
-            _per_thread.scratch = kept
-    return kept[:nbytes]
+class _Blocks(threading.local):
+    def __init__(self) -> None:
+        self.kept: list[Array] = []
+
+
+_blocks = _Blocks()
+
+
+def _users(blocks: list[Any], index: int) -> int:
+    return sys.getrefcount(blocks[index])
+
+
+_UNUSED = _users([object()], 0)
+
+
+def buffer(nbytes: int) -> Array:
+    """Uninitialised bytes, in a block that this thread reuses once every view of it is gone.
+
+    malloc tends to hand blocks of this size back to the system, and the page faults then cost more than a codec.
+    """
+    if nbytes not in _KEPT_SIZES:
+        return np.empty(nbytes, np.uint8)
+    kept = _blocks.kept
+    for index in range(len(kept)):
+        if len(kept[index]) >= nbytes and _users(kept, index) == _UNUSED:
+            return kept[index][:nbytes]
+    block = np.empty(1 << (nbytes - 1).bit_length(), np.uint8)
+    if len(kept) == _KEPT_PER_THREAD:
+        del kept[0]
+    kept.append(block)
+    kept.sort(key=len)
+    return block[:nbytes]
+
+
+def drop_views_held_by(error: BaseException | None) -> None:
+    """Empty the finished frames of a traceback. Their views would stop the caller from closing an mmap."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 def check_claim(nbytes: int, max_bytes: int | None) -> None:
@@ -68,25 +103,28 @@ class BytesBuilder:
 
     def __init__(self, capacity: int) -> None:
         self._object = ctypes.c_void_p()
+        # glibc maps fresh pages for any block larger than it has seen freed, and ours shrinks before it is freed.
+        np.empty(min(capacity + mmap.PAGESIZE, _LARGEST_HEAP_BLOCK), np.uint8)
         self._object.value = _new_bytes(None, max(capacity, 2))  # Shorter ones are shared by the interpreter.
         self._size = 0
         self._map(max(capacity, 2))
 
     def _map(self, capacity: int) -> None:
         address = _contents(self._object)
-        self._room = np.frombuffer(_writable(address, capacity, _PYBUF_WRITE), np.uint8)
+        self._room = _writable(address, capacity, _PYBUF_WRITE)
         if capacity >= 2 * _HUGE_PAGE:
             _ask_for_huge_pages(address, capacity)
 
-    def write(self, piece: Any) -> None:
-        source = np.frombuffer(piece, np.uint8)
-        end = self._size + len(source)
-        if end > len(self._room):
-            capacity = end + end // 8
-            _resize(self._object, capacity)
-            self._map(capacity)
-        self._room[self._size : end] = source  # NumPy copies without the GIL.
-        self._size = end
+    def write(self, pieces: Iterable[Any]) -> None:
+        for piece in pieces:
+            start, self._size = self._size, self._size + len(piece)
+            if self._size > len(self._room):
+                _resize(self._object, capacity := self._size + self._size // 8)
+                self._map(capacity)
+            if len(piece) < _WORTH_DROPPING_THE_GIL:
+                self._room[start : self._size] = piece
+            else:
+                np.frombuffer(self._room, np.uint8, len(piece), start)[:] = np.frombuffer(piece, np.uint8)
 
     def finish(self) -> bytes:
         del self._room

@@ -49,7 +49,7 @@ def encode(array: Array, kind: Kind, encoder: chunks.Encoder) -> bytes:
     header = encoder.plan(array.dtype, array.shape, kind.attributes)
     if header.chunk_count <= 1:
         pieces: list[Bytes] = []
-        encoder.write(header, array, pieces.append)
+        encoder.write(header, array, pieces.extend)
         return b"".join(pieces)
     result = memory.BytesBuilder(array.nbytes + _FRAMING_BYTES * (header.chunk_count + 1))
     encoder.write(header, array, result.write)
@@ -78,6 +78,16 @@ def decompress(
         LimitError: The data claims more than `max_bytes`. Nothing has been allocated.
     """
     kernels, threads = backends.choose(backend), pool.check(threads)
+    try:
+        return _decompress(data, out, framework, max_bytes, kernels, threads)
+    except Exception as error:
+        memory.drop_views_held_by(error)
+        raise
+
+
+def _decompress(
+    data: Any, out: Any, framework: str, max_bytes: int | None, kernels: ModuleType, threads: int | None
+) -> Any:
     frame = Frame(arrays.byte_view(data), max_bytes)
     return decode(frame, arrays.kind_for(framework, frame.header.attributes), out, kernels, threads)
 

@@ -23,6 +23,25 @@ def text(string: str) -> bytes:
     return varints(len(encoded)) + encoded
 
 
+def read_varint(data: Bytes, position: int) -> tuple[int, int]:
+    """The number and the position after it. Raises IndexError if there is no whole number of up to 64 bits."""
+    number = data[position]
+    if number < 0x80:
+        return number, position + 1
+    number &= 0x7F
+    for shift in (7, 14, 21, 28, 35, 42, 49, 56, 63):
+        position += 1
+        byte = data[position]
+        number |= (byte & 0x7F) << shift
+        if byte < 0x80 and number < 1 << 64:
+            return number, position + 1
+    raise IndexError
+
+
+def cut_short(subject: str, data: Bytes) -> CorruptDataError:
+    return CorruptDataError(f"{subject} is cut short or damaged: it ends after {len(data):,} bytes")
+
+
 class Reader:
     """Reads fields in order, and refuses to go past the end."""
 
@@ -31,26 +50,17 @@ class Reader:
     def __init__(self, data: Bytes, subject: str, position: int = 0) -> None:
         self.data, self.subject, self.position = data, subject, position
 
-    def cut_short(self) -> CorruptDataError:
-        return CorruptDataError(f"{self.subject} is cut short or damaged: it ends after {len(self.data):,} bytes")
-
     def varint(self) -> int:
-        number = shift = 0
         try:
-            while (byte := self.data[self.position]) > 0x7F and shift < 63:
-                number |= (byte & 0x7F) << shift
-                self.position, shift = self.position + 1, shift + 7
+            number, self.position = read_varint(self.data, self.position)
         except IndexError:
-            raise self.cut_short() from None
-        self.position += 1
-        if shift == 63 and byte > 1:
-            raise CorruptDataError(f"{self.subject} is damaged: it has a number of more than 64 bits")
-        return number | byte << shift
+            raise cut_short(self.subject, self.data) from None
+        return number
 
     def take(self, size: int) -> Bytes:
         start, self.position = self.position, self.position + size
         if self.position > len(self.data):
-            raise self.cut_short()
+            raise cut_short(self.subject, self.data)
         return self.data[start : self.position]
 
     def text(self) -> str:

@@ -10,9 +10,9 @@ import ml_dtypes  # noqa: F401 (it teaches NumPy names such as "bfloat16")
 import numpy as np
 
 import tensorzip as tz
-from tensorzip.frame import Frame, pack_chunk, pack_header
+from tensorzip.frame import Frame, pack_chunk
 
-CODECS = ("auto", "stored", "zlib", "zstd", "planes", "bins")
+CODECS = ("auto", "stored", "zlib", "zstd", "planes")
 PACKAGE = Path(tz.__file__).parent
 
 
@@ -47,8 +47,7 @@ def take_apart(data):
 
 def put_together(header, chunks):
     """A frame whose checksums are right, whatever it holds."""
-    packed = pack_header(header)
-    return packed + b"".join(b"".join(pack_chunk(header, *numbered)) for numbered in enumerate(chunks))
+    return header.packed + b"".join(b"".join(pack_chunk(header, *numbered)) for numbered in enumerate(chunks))
 
 
 def sub_filter_oracle(array, axis):

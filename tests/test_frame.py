@@ -104,7 +104,7 @@ def test_decoders_stay_inside_their_buffers_when_checksums_lie():
                 yield header, body[:size]
             yield header, body + bytes(40)
             for size in (1, header.shape[0] - 1, header.shape[0] + 1, 3 * header.shape[0]):
-                yield dataclasses.replace(header, shape=(size,), chunk_shape=(size,)), body
+                yield Header(header.dtype, (size,), (size,), header.sub_filter_axis), body
 
         rng, refused = random.Random(0), 0
         arrays = [weights(20_001, "bfloat16"), weights(700), weights(300, "f8"), noise(99) & 0x11, noise(50, "u2")]
@@ -112,7 +112,7 @@ def test_decoders_stay_inside_their_buffers_when_checksums_lie():
         for codec in CODECS[1:]:
             for size in range(1, 67):  # Encoders too: on tiny inputs, their own overhead is what overflows.
                 assert_round_trip(noise(size, "u8") & 0x7F7F_7F7F_7F7F_7F7F, codec=codec)
-            for array in arrays if codec in ("planes", "bins") else arrays[1:4]:
+            for array in arrays if codec == "planes" else arrays[1:4]:
                 header, [chunk] = take_apart(assert_round_trip(array, codec=codec))
                 for claimed, body in mutants(header, bytes(chunk.encoded_data)):
                     try:

@@ -1,7 +1,6 @@
 """The choice of a codec for each chunk."""
 
 from tensorzip import dtypes
-from tensorzip.codecs.bins import BinsCompressor
 from tensorzip.codecs.planes import PlanesCompressor
 from tensorzip.codecs.protocol import CompressionResult, Compressor
 from tensorzip.codecs.stored import StoredCompressor
@@ -11,7 +10,7 @@ from tensorzip.kernels import cpu
 
 _TOO_SMALL_TO_SHRINK = 24
 _ENOUGH_REPEATS = 3
-_STORED, _PLANES, _BINS = StoredCompressor(), PlanesCompressor(), BinsCompressor()
+_STORED = StoredCompressor()
 
 
 def compress(array: Array, quality: int) -> tuple[Compressor, CompressionResult]:
@@ -26,9 +25,7 @@ def compress(array: Array, quality: int) -> tuple[Compressor, CompressionResult]
         if len(result.encoded_data) < len(best[1].encoded_data):
             best = codec, result
 
-    consider(_PLANES)
-    if quality == 2:
-        consider(_BINS)
+    consider(PlanesCompressor(quality))
     if cpu.repeats.count(dtypes.as_bytes(array), dtypes.word_size(array.dtype)) >= _ENOUGH_REPEATS:
         consider(ZstdCompressor(quality))
     return best

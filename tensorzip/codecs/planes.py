@@ -1,28 +1,43 @@
-"""The fast codec for numbers: byte planes, each stored as it is, as its varying bits, or Huffman-coded."""
+"""The fast codec for numbers: byte planes, each entropy-coded where that pays."""
+
+import functools
 
 import numpy as np
 
 from tensorzip import dtypes, memory
 from tensorzip.codecs.protocol import CompressionResult
-from tensorzip.dtypes import Array
+from tensorzip.dtypes import Array, DType
 from tensorzip.errors import CorruptDataError
 from tensorzip.kernels import cpu
-
-_SLACK = 32
 
 
 class PlanesCompressor:
     name = "planes"
 
+    def __init__(self, quality: int = 1) -> None:
+        self._quality = quality
+
     def compress(self, array: Array) -> CompressionResult:
-        data, width = dtypes.as_bytes(array), dtypes.word_size(array.dtype)
-        # A float's exponent holds nearly all the gain, so turn the word until its low eight bits fill the top plane.
-        rotation = max(0, dtypes.exponent_bits(array.dtype) - 7) if width > 1 else 0
-        out = np.empty(len(data) + _SLACK, np.uint8)
-        size = cpu.planes.encode(data, width, rotation, out, memory.scratch(len(data) // width + _SLACK))
-        return CompressionResult(out[:size])
+        data = dtypes.as_bytes(array)
+        width, bias, rotation = _arrangement(array.dtype, self._quality)
+        out = memory.buffer(len(data) + cpu.planes.MAX_HEADER_BYTES)
+        work = memory.buffer(len(data) // width + cpu.entropy.WORK_BYTES)
+        return CompressionResult(out[: cpu.planes.encode(data, width, bias, rotation, self._quality, out, work)])
 
     def decompress(self, result: CompressionResult, out: Array) -> None:
         source = np.frombuffer(result.encoded_data, np.uint8)
-        if not cpu.planes.decode(source, dtypes.as_bytes(out), memory.scratch(out.nbytes)):
+        if not cpu.planes.decode(source, dtypes.as_bytes(out), memory.buffer(out.nbytes)):
             raise CorruptDataError("a chunk of the planes codec is malformed")
+
+
+@functools.lru_cache(maxsize=64)
+def _arrangement(dtype: DType, quality: int) -> tuple[int, int, int]:
+    """The word size, and the bias and rotation that bring a float's most predictable bits into the top plane."""
+    width, exponent_bits = dtypes.word_size(dtype), dtypes.exponent_bits(dtype)
+    if exponent_bits < 8:
+        return width, 0, 0
+    if quality < 2:
+        return width, 0, exponent_bits - 7  # Eight bits of exponent: few symbols, so Huffman is at its fastest.
+    # Six bits of exponent and two of mantissa. Exponents are lowered by 16, so that from 2**-47 up to 2**17 the
+    # bits above those six never vary.
+    return width, -16 >> exponent_bits - 7 & 0xFF, exponent_bits - 5

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tensorzip.codecs.bins import BinsCompressor
 from tensorzip.codecs.planes import PlanesCompressor
 from tensorzip.codecs.protocol import Compressor
 from tensorzip.codecs.stored import StoredCompressor
@@ -18,8 +17,7 @@ _BUILT_IN: dict[int, Callable[[int], Compressor]] = {
     1: lambda quality: StoredCompressor(),
     2: ZlibCompressor,
     3: ZstdCompressor,
-    4: lambda quality: PlanesCompressor(),
-    5: lambda quality: BinsCompressor(),
+    4: PlanesCompressor,
 }
 _DECODERS = {number: make(1) for number, make in _BUILT_IN.items()}
 _NUMBERS = {codec.name: number for number, codec in _DECODERS.items()}

@@ -24,7 +24,7 @@ class ZlibCompressor:
         stream = zlib_ng.decompressobj()
         try:
             inflated = stream.decompress(result.encoded_data, out.nbytes + 1)
-        except zlib_ng.error as error:
+        except zlib_ng.error as error:  # type: ignore[misc]
             raise CorruptDataError(f"a zlib stream is malformed: {error}") from error
         if len(inflated) != out.nbytes or not stream.eof or stream.unused_data:
             raise CorruptDataError(f"a zlib stream does not hold exactly {out.nbytes:,} bytes")

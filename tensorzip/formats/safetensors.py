@@ -11,28 +11,28 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorzip import dtypes
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
 
 _LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000  # as in the reference implementation
 _MAX_DIMENSIONS = 64  # as in NumPy
 
-_DTYPES: dict[str, Any] = {
-    "BOOL": "?",
+_DTYPES = {
+    "BOOL": "|b1",
     **{f"U{8 * size}": f"<u{size}" for size in (1, 2, 4, 8)},
     **{f"I{8 * size}": f"<i{size}" for size in (1, 2, 4, 8)},
     **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
     "C64": "<c8",
-    "BF16": ml_dtypes.bfloat16,
-    "F8_E4M3": ml_dtypes.float8_e4m3fn,
-    "F8_E4M3FNUZ": ml_dtypes.float8_e4m3fnuz,
-    "F8_E5M2": ml_dtypes.float8_e5m2,
-    "F8_E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
-    "F8_E8M0": ml_dtypes.float8_e8m0fnu,
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
 }
 
 
@@ -149,7 +149,7 @@ def _parse_entry(name: str, fields: object, data_start: int) -> Entry:
             raise CorruptDataError(f"tensor {name!r} needs a dtype, a shape and two data_offsets")
     if code not in _DTYPES:
         raise TensorzipError(f"tensor {name!r} has the unsupported dtype {code!r}")
-    dtype = np.dtype(_DTYPES[code])
+    dtype = dtypes.from_text(_DTYPES[code])
     # NumPy holds even an empty array to the product of its other sizes.
     if len(shape) > _MAX_DIMENSIONS or math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize:
         raise LimitError(f"tensor {name!r} has a shape too large for an array")

@@ -4,12 +4,17 @@ import math
 
 import numpy as np
 
+from tensorzip.kernels.support.bits import trailing_zeros
 from tensorzip.kernels.support.jit import routine
 from tensorzip.kernels.support.pointer import Pointer, cast, fill, stack
+from tensorzip.kernels.support.vector import load, mask_to_bits
 
 _TABLES = 8
 _TABLE_STRIDE = 264  # Not 256: counters 4 KiB apart look alike to the processor's store buffer.
 _ALL_TABLES = _TABLES * _TABLE_STRIDE
+_SAMPLES_FOR_A_CODE = 8192
+_SAMPLES_FOR_ENTROPY = 1024
+_X_LOG2_X = np.array([x * math.log2(x or 1) for x in range(_SAMPLES_FOR_ENTROPY + 1)], np.float32)
 
 
 @routine
@@ -32,23 +37,66 @@ def count_bytes(symbols: Pointer, counts: Pointer) -> None:
 
 
 @routine
-def sampled_entropy(symbols: Pointer, samples: int) -> float:
-    """Estimate the bits a byte from about `samples` bytes, spread over the input."""
-    counts = stack(256, np.uint32)
-    fill(counts, 0)
-    step = max(8, len(symbols) // (samples // 8)) | 1
-    seen = 0
-    for start in range(0, len(symbols) - 7, step):
-        word = cast(symbols + start, np.int64)[0]
-        for byte in range(8):
-            counts[(word >> 8 * byte) & 0xFF] += 1
-        seen += 8
+def estimate_counts(symbols: Pointer, counts: Pointer) -> None:
+    """Set the 256 counts to about their true values, and to zero exactly where those are zero.
+
+    Where the common symbols form one range, as exponents do, only the few outside it are counted one by one.
+    """
+    if len(symbols) < 4 * _SAMPLES_FOR_A_CODE:
+        count_bytes(symbols, counts)
+        return
+    seen = _count_sample(symbols, _SAMPLES_FOR_A_CODE, counts)
+    low = 0
+    for symbol in range(256):
+        low = symbol if counts[symbol] > counts[low] else low
+    high, inside = low, counts[low]
+    while low > 0 and counts[low - 1]:
+        low -= 1
+        inside += counts[low]
+    while high < 255 and counts[high + 1]:
+        high += 1
+        inside += counts[high]
+    if seen - inside > seen // 256:
+        count_bytes(symbols, counts)
+        return
+
+    for symbol in range(256):
+        counts[symbol] = counts[symbol] * len(symbols) // seen if low <= symbol <= high else 0
+    whole = len(symbols) // 64 * 64
+    for i in range(0, whole, 64):
+        outside = mask_to_bits(load(symbols + i, 64) - low > high - low)
+        while outside:
+            counts[symbols[i + trailing_zeros(outside)]] += 1
+            outside &= outside - 1
+    for i in range(whole, len(symbols)):
+        counts[symbols[i]] += 1
+
+
+@routine
+def estimate_coded_size(symbols: Pointer) -> float:
+    """About how many bytes an entropy coder would need, with its table."""
+    counts = stack(256, np.int64)
+    seen = _count_sample(symbols, _SAMPLES_FOR_ENTROPY, counts)
     if seen == 0:
-        return 8.0
+        return float(len(symbols))
     weighted, distinct = 0.0, 0
     for symbol in range(256):
-        if counts[symbol] > 1:
-            weighted += counts[symbol] * math.log2(counts[symbol])
+        weighted += _X_LOG2_X[counts[symbol]]
         distinct += counts[symbol] > 0
     # A sample looks more skewed than its source: the last term is the Miller-Madow correction.
-    return math.log2(seen) - weighted / seen + (distinct - 1) * 0.7213 / seen
+    entropy = math.log2(seen) - weighted / seen + (distinct - 1) * 0.7213 / seen
+    return entropy * len(symbols) / 8 + distinct / 2 + 16
+
+
+@routine
+def _count_sample(symbols: Pointer, samples: int, counts: Pointer) -> int:
+    """Count up to `samples` bytes, in runs of eight that are spread over the input, and return their number."""
+    fill(counts, 0)
+    runs = min(samples, len(symbols)) // 8
+    step = (len(symbols) << 16) // max(runs, 1)
+    for run in range(runs):
+        jitter = (run * 40503 & 0xFFFF) * ((step >> 16) - 8)  # Even steps could keep landing on the same columns.
+        word = cast(symbols + ((run * step + jitter) >> 16), np.int64)[0]
+        for byte in range(8):
+            counts[(word >> 8 * byte) & 0xFF] += 1
+    return 8 * runs

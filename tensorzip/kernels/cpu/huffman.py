@@ -1,17 +1,18 @@
-"""The fast entropy coder: one prefix code, and many short bit streams that are decoded four at a time."""
+"""The fast entropy coder: one prefix code, and many short bit streams that are decoded six at a time."""
 
 import numpy as np
 
 from tensorzip.kernels.cpu import prefix_code
-from tensorzip.kernels.cpu.histogram import count_bytes
-from tensorzip.kernels.cpu.prefix_code import MAX_LENGTH, MAX_STORED_BYTES
+from tensorzip.kernels.cpu.prefix_code import MAX_LENGTH
 from tensorzip.kernels.support.bits import shift_left, shift_right, swap_bytes, trailing_zeros
 from tensorzip.kernels.support.jit import inline, routine
 from tensorzip.kernels.support.pointer import Pointer, cast, copy, stack
+from tensorzip.kernels.support.vector import load, splat, store
 
 STREAM_SYMBOLS = 4096
-WRITE_SLACK = 16  # `encode` may scribble this far past the size that it returns.
-_LANES = 4
+_PAIR_TABLE_BYTES = 8 << 16
+WORK_BYTES = 2 * STREAM_SYMBOLS + _PAIR_TABLE_BYTES
+_LANES = 6
 _MIN_BYTES = 8
 _CODES_PER_WORD = 5  # A word read at any bit offset holds 56 good bits.
 
@@ -25,61 +26,78 @@ _ALL_LANE_BYTES = _LANES * _LANE_BYTES
 
 @inline
 def stream_layout(symbol_count: int) -> tuple[int, int]:
-    """The number of streams, a multiple of four, and the symbols in each but the last few."""
+    """The number of streams, a multiple of six, and the symbols in each but the last few."""
     streams = -(-symbol_count // (_LANES * STREAM_SYMBOLS)) * _LANES
     return streams, -(-symbol_count // (8 * streams)) * 8
 
 
 @routine
-def encode(symbols: Pointer, out: Pointer, limit: int) -> int:
-    """Return the bytes written, or -1 if they might exceed `limit`. At least two symbols must differ."""
-    counts, lengths, codes = stack(256, np.int64), stack(256, np.uint8), stack(256, np.int64)
-    count_bytes(symbols, counts)
-    prefix_code.choose_lengths(counts, lengths)
+def encode(symbols: Pointer, lengths: Pointer, out: Pointer, limit: int) -> int:
+    """Return the bytes written, or -1 if they would exceed `limit`. `out` needs WORK_BYTES beyond that."""
+    codes = stack(256, np.int64)
     prefix_code.assign_codes(lengths, codes)
-    description = stack(MAX_STORED_BYTES, np.uint8)
-    described = prefix_code.write_lengths(lengths, description)
+    pairs = cast(out + ((limit + WORK_BYTES - _PAIR_TABLE_BYTES) & -64), np.int64)
+    _build_pair_table(codes, lengths, pairs)
 
     streams, per_stream = stream_layout(len(symbols))
-    bits = 0
-    for symbol in range(256):
-        bits += counts[symbol] * lengths[symbol]
-    if described + 3 * streams + bits // 8 + 1 > limit:
-        return -1
-
-    copy(description, out, described)
-    sizes, written = cast(out + described, np.uint16), described + 2 * streams
+    written = prefix_code.write_lengths(lengths, out)
+    sizes = cast(out + written, np.uint16)
+    written += 2 * streams
     for stream in range(streams):
+        if written >= limit:
+            return -1
         start = min(stream * per_stream, len(symbols))
         stop = min(start + per_stream, len(symbols))
-        sizes[stream] = _write_stream(symbols[start:stop], codes, lengths, out + written)
+        sizes[stream] = _write_stream(symbols[start:stop], pairs, codes, out + written)
         written += sizes[stream]
     out[written] = 0  # The decoder marks the lowest bit of each word that it reads; this byte takes the last mark.
-    return written + 1
+    return written + 1 if written < limit else -1
 
 
 @inline
-def _write_stream(symbols: Pointer, codes: Pointer, lengths: Pointer, out: Pointer) -> int:
-    pending = position = 0
-    whole = len(symbols) // _CODES_PER_WORD * _CODES_PER_WORD
-    for i in range(0, whole, _CODES_PER_WORD):
-        group = group_length = 0
-        for j in range(_CODES_PER_WORD):
-            symbol = symbols[i + j]
-            group = shift_left(group, lengths[symbol]) | codes[symbol]
-            group_length += lengths[symbol]
-        pending, position = _append(out, pending, position, group, group_length)
+def _build_pair_table(codes: Pointer, lengths: Pointer, pairs: Pointer) -> None:
+    """For each two symbols read as one uint16: their codes in the top bits, and their length in the low byte."""
+    low, high = 256, 0
+    for symbol in range(256):
+        codes[symbol] = shift_left(codes[symbol], -lengths[symbol]) | lengths[symbol]
+        if lengths[symbol]:
+            low, high = min(low, symbol), symbol
+    for second in range(low, high + 1):
+        if lengths[second]:
+            tail = splat(codes[second] & ~0xFF, np.uint64, 4)
+            for first in range(low & -4, high + 1, 4):
+                heads = load(cast(codes, np.uint64) + first, 4)
+                store(pairs + (second << 8 | first), heads + lengths[second] + (tail >> (heads & 0xFF)))
+
+
+@routine
+def _write_stream(symbols: Pointer, pairs: Pointer, codes: Pointer, out: Pointer) -> int:
+    pending = used = written = 0
+    whole = len(symbols) // 8 * 8
+    for i in range(0, whole, 8):
+        two = cast(symbols + i, np.uint16)
+        a, b, c, d = pairs[two[0]], pairs[two[1]], pairs[two[2]], pairs[two[3]]
+        # An entry serves as its own shift count, and the lengths that it drags along stay in the low byte.
+        back, length = c | shift_right(d, c), (a + b + c + d) & 0xFF
+        if length <= 56:
+            group = a | shift_right(b | shift_right(back, b), a)
+            pending, used, written = _append(out, pending, used, written, group, length)
+        else:
+            pending, used, written = _append(out, pending, used, written, a | shift_right(b, a), (a + b) & 0xFF)
+            pending, used, written = _append(out, pending, used, written, back, (c + d) & 0xFF)
     for i in range(whole, len(symbols)):
-        pending, position = _append(out, pending, position, codes[symbols[i]], lengths[symbols[i]])
-    return (position + 7) >> 3
+        code = codes[symbols[i]]
+        pending, used, written = _append(out, pending, used, written, code, code & 0xFF)
+    return written + (used > 0)
 
 
 @inline
-def _append(out: Pointer, pending: int, position: int, code: int, length: int) -> tuple[int, int]:
-    """Write 1 to 56 bits at a bit position. `pending` ends with the bits already in that position's byte."""
-    pending = shift_left(pending, length) | code
-    cast(out + (position >> 3), np.int64)[0] = swap_bytes(shift_left(pending, -((position & 7) + length)))
-    return pending, position + length
+def _append(out: Pointer, pending: int, used: int, written: int, bits: int, length: int) -> tuple[int, int, int]:
+    """Add up to 56 bits to the `used` top bits of `pending`, and write out the whole bytes."""
+    pending |= shift_right(bits & ~0xFF, used)
+    cast(out + written, np.int64)[0] = swap_bytes(pending)
+    used += length
+    return shift_left(pending, used & 56), used & 7, written + (used >> 3)
 
 
 @routine
@@ -103,7 +121,7 @@ def decode(source: Pointer, symbols: Pointer) -> int:
         for lane in range(_LANES):
             starts[lane] = 8 * position
             position += sizes[first + lane]
-        _read_four_streams(source[:end], starts, table, lanes, per_stream)
+        _read_streams(source[:end], starts, table, lanes, per_stream)
         for lane in range(_LANES):
             start = min((first + lane) * per_stream, len(symbols))
             copy(lanes + lane * _LANE_BYTES, symbols + start, min(per_stream, len(symbols) - start))
@@ -115,58 +133,66 @@ def _build_table(lengths: Pointer, table: Pointer) -> None:
     """For every MAX_LENGTH bits, the whole codes that they start with."""
     codes, used = stack(256, np.int64), stack(256, np.uint8)
     prefix_code.assign_codes(lengths, codes)
-    used_count = 0
+    used_count, can_overflow = 0, False
     for symbol in range(256):
         used[used_count] = symbol
         used_count += lengths[symbol] > 0
+        can_overflow |= lengths[symbol] == 1  # Otherwise at most five codes fit.
 
     # A table for `width` bits is one code followed by the table for the bits left, so build up from width zero.
     narrower = stack(_TABLE_ENTRIES, np.int64)
     for width in range(MAX_LENGTH + 1):
         target = table if width == MAX_LENGTH else narrower + (1 << width)
-        for i in range(min(1 << width, 256)):  # Only the first entries can be the start of a longer code.
+        for i in range(min(1 << width, used_count)):  # Only the first entries can be the start of a longer code.
             target[i] = 0
         for i in range(used_count):
             symbol = used[i]
             left = width - lengths[symbol]
             if left >= 0:
-                _prepend(symbol, lengths, narrower[1 << left : 2 << left], target + (codes[symbol] << left))
+                rests, entries = narrower[1 << left : 2 << left], target + (codes[symbol] << left)
+                _prepend(symbol, lengths, rests, entries, can_overflow)
 
 
 @inline
-def _prepend(symbol: int, lengths: Pointer, rests: Pointer, entries: Pointer) -> None:
+def _prepend(symbol: int, lengths: Pointer, rests: Pointer, entries: Pointer, can_overflow: bool) -> None:
     head = symbol | 1 << 8 * _COUNT_BYTE | lengths[symbol] << 8 * _LENGTH_BYTE
     for i in range(len(rests)):
         entries[i] = head + ((rests[i] & 0xFF_FFFF_FFFF) << 8) + (rests[i] >> 48 << 48)
-    if len(rests) >= 1 << _ENTRY_SYMBOLS:
+    if can_overflow:
         for i in range(len(rests)):
             if (rests[i] >> 8 * _COUNT_BYTE) & 0xFF == _ENTRY_SYMBOLS:  # Its last symbol fell off the end.
                 entries[i] -= 1 << 8 * _COUNT_BYTE | lengths[(rests[i] >> 40) & 0xFF] << 8 * _LENGTH_BYTE
 
 
-@routine
-def _read_four_streams(source: Pointer, starts: Pointer, table: Pointer, lanes: Pointer, count: int) -> None:
+@inline
+def _read_streams(source: Pointer, positions: Pointer, table: Pointer, out: Pointer, count: int) -> None:
     """Decode `count` symbols into each lane.
 
-    Each look-up waits for the one before, so four independent chains keep the processor busy. A stream that finishes
-    early runs on into its lane's spare bytes, which leaves no special case for the end.
+    Each look-up waits for the one before, so the processor needs several streams to stay busy; six fit its registers.
+    A stream that finishes early runs on into its lane's spare bytes, which leaves no special case for the end.
     """
     last_word = len(source) - _MIN_BYTES
-    a, b, c, d = 0, _LANE_BYTES, 2 * _LANE_BYTES, 3 * _LANE_BYTES
-    a_end, b_end, c_end, d_end = a + count, b + count, c + count, d + count
-    while a < a_end or b < b_end or c < c_end or d < d_end:
-        a, b, c, d = min(a, a_end), min(b, b_end), min(c, c_end), min(d, d_end)
-        a_bits, b_bits = _refill(source, starts + 0, last_word), _refill(source, starts + 1, last_word)
-        c_bits, d_bits = _refill(source, starts + 2, last_word), _refill(source, starts + 3, last_word)
+    a = b = c = d = e = f = 0
+    while min(a, b, c, d, e, f) < count:
+        a, a_bits = min(a, count), _refill(source, positions + 0, last_word)
+        b, b_bits = min(b, count), _refill(source, positions + 1, last_word)
+        c, c_bits = min(c, count), _refill(source, positions + 2, last_word)
+        d, d_bits = min(d, count), _refill(source, positions + 3, last_word)
+        e, e_bits = min(e, count), _refill(source, positions + 4, last_word)
+        f, f_bits = min(f, count), _refill(source, positions + 5, last_word)
         for _ in range(_CODES_PER_WORD):
-            a, a_bits = _look_up(table, lanes, a, a_bits)
-            b, b_bits = _look_up(table, lanes, b, b_bits)
-            c, c_bits = _look_up(table, lanes, c, c_bits)
-            d, d_bits = _look_up(table, lanes, d, d_bits)
-        starts[0] += trailing_zeros(a_bits)
-        starts[1] += trailing_zeros(b_bits)
-        starts[2] += trailing_zeros(c_bits)
-        starts[3] += trailing_zeros(d_bits)
+            a, a_bits = _look_up(table, out + 0 * _LANE_BYTES, a, a_bits)
+            b, b_bits = _look_up(table, out + 1 * _LANE_BYTES, b, b_bits)
+            c, c_bits = _look_up(table, out + 2 * _LANE_BYTES, c, c_bits)
+            d, d_bits = _look_up(table, out + 3 * _LANE_BYTES, d, d_bits)
+            e, e_bits = _look_up(table, out + 4 * _LANE_BYTES, e, e_bits)
+            f, f_bits = _look_up(table, out + 5 * _LANE_BYTES, f, f_bits)
+        positions[0] += trailing_zeros(a_bits)
+        positions[1] += trailing_zeros(b_bits)
+        positions[2] += trailing_zeros(c_bits)
+        positions[3] += trailing_zeros(d_bits)
+        positions[4] += trailing_zeros(e_bits)
+        positions[5] += trailing_zeros(f_bits)
 
 
 @inline

@@ -7,7 +7,6 @@ from tensorzip.kernels.support.jit import routine
 from tensorzip.kernels.support.pointer import Pointer, fill, stack
 
 MAX_LENGTH = 11  # The decoder's table then takes half of a 32 KiB first-level cache.
-MAX_STORED_BYTES = 128
 _FIRST_SKIP = 12  # Nibbles from here up stand for 2, 8, 32 or 128 unused symbols.
 _ROW = 512
 _ALL_ROWS = MAX_LENGTH * _ROW
@@ -72,13 +71,16 @@ def assign_codes(lengths: Pointer, codes: Pointer) -> None:
     next_code = stack(16, np.int64)
     fill(next_code, 0)
     for symbol in range(256):
-        next_code[lengths[symbol]] += 1
+        if lengths[symbol]:
+            next_code[lengths[symbol]] += 1
     code = 0
     for length in range(MAX_LENGTH, 0, -1):
         next_code[length], code = code, (code + next_code[length]) >> 1
     for symbol in range(256):
-        codes[symbol] = next_code[lengths[symbol]] if lengths[symbol] else 0
-        next_code[lengths[symbol]] += 1
+        codes[symbol] = 0
+        if lengths[symbol]:
+            codes[symbol] = next_code[lengths[symbol]]
+            next_code[lengths[symbol]] += 1
 
 
 @routine

@@ -1,13 +1,14 @@
-"""The exact entropy coder: rANS (Duda, 2013), which spends fractions of a bit, at a third of Huffman's speed.
+"""The exact entropy coder: rANS (Duda, 2013), which spends fractions of a bit, at a fifth of Huffman's speed.
 
-Symbols are coded in blocks of known size. In each, four states take turns and share one stream of 16-bit words.
+Symbols are coded in blocks of known size. In each, four states take turns and share one stream of 32-bit words.
+A state takes two symbols between one word and the next, which halves the cost of looking after the stream.
 """
 
 import numpy as np
 
 from tensorzip.kernels.cpu import varint
-from tensorzip.kernels.cpu.histogram import count_bytes
-from tensorzip.kernels.support.bits import multiply_high, pick
+from tensorzip.kernels.cpu.frequencies import normalise, read_frequencies, write_frequencies
+from tensorzip.kernels.support.bits import bit_length, multiply_high, pick, shift_right
 from tensorzip.kernels.support.jit import inline, routine
 from tensorzip.kernels.support.pointer import Pointer, cast, copy, fill, stack
 
@@ -15,137 +16,130 @@ PRECISION = 14
 BLOCK_SYMBOLS = 1 << 16
 _TOTAL = 1 << PRECISION
 _STATES = 4
-_STATE_BYTES = 5
-_LOWEST_STATE = 1 << 24  # A state stays below this times 2**16.
-_BLOCK_OVERHEAD = 3 + _STATES * _STATE_BYTES
-
-
-def max_size(count: int) -> int:
-    """The room that `encode` needs."""
-    return 2 * count + 3 * 256 + (count // BLOCK_SYMBOLS + 2) * _BLOCK_OVERHEAD
+_ROUND = 2 * _STATES
+_LOWEST_STATE = 1 << 31  # A state stays below this times 2**32.
+_BLOCK_OVERHEAD = 3 + 8 * _STATES
+WORK_BYTES = 2 * BLOCK_SYMBOLS + 1024
+# The columns of the table.
+_FREQUENCY, _START, _REST, _RECIPROCAL, _SHIFT = 0, 256, 512, 768, 1024
+_TABLE = 1280
 
 
 @routine
-def encode(symbols: Pointer, alphabet: int, out: Pointer) -> int:
-    """Write symbols below `alphabet`, and return the size."""
-    frequencies, starts, reciprocals = stack(256, np.int64), stack(256, np.int64), stack(256, np.int64)
-    count_bytes(symbols, frequencies)
-    _normalise(frequencies[:alphabet], len(symbols))
-    written = total = 0
-    for symbol in range(alphabet):
-        written = varint.write(out, written, frequencies[symbol])
-        starts[symbol], reciprocals[symbol] = total, ((1 << 62) - 1) // max(frequencies[symbol], 1) + 1
-        total += frequencies[symbol]
+def encode(symbols: Pointer, counts: Pointer, out: Pointer, limit: int) -> int:
+    """Return the bytes written, or -1 if they would exceed `limit`. `out` needs WORK_BYTES beyond that.
+
+    The counts need not be exact, but must be above zero for every symbol that occurs.
+    """
+    table = stack(_TABLE, np.int64)
+    copy(counts, table + _FREQUENCY, 256)
+    normalise(table[_FREQUENCY : _FREQUENCY + 256], _TOTAL)
+    written = write_frequencies(table[_FREQUENCY : _FREQUENCY + 256], out)
+    start = 0
+    for symbol in range(256):
+        frequency = table[_FREQUENCY + symbol]
+        if frequency:
+            table[_START + symbol], table[_REST + symbol] = start, _TOTAL - frequency
+            table[_RECIPROCAL + symbol], table[_SHIFT + symbol] = _reciprocal(frequency)
+            start += frequency
 
     for first in range(0, len(symbols), BLOCK_SYMBOLS):
         block = symbols[first : min(first + BLOCK_SYMBOLS, len(symbols))]
+        whole = len(block) // _ROUND * _ROUND
+        if written > limit:
+            return -1
         # The decoder undoes the steps in reverse, so the block is coded backwards, from the far end of its room.
-        words = cast(out + (written + _BLOCK_OVERHEAD + 2), np.uint16)
-        states, at = stack(_STATES, np.int64), len(block)
-        states[0] = states[1] = states[2] = states[3] = _LOWEST_STATE
-        whole = len(block) // _STATES * _STATES
-        for i in range(len(block) - 1, whole - 1, -1):
-            states[i - whole], at = _push(states[i - whole], block[i], frequencies, starts, reciprocals, words, at)
-        a, b, c, d = states[0], states[1], states[2], states[3]
-        for i in range(whole - _STATES, -1, -_STATES):
-            d, at = _push(d, block[i + 3], frequencies, starts, reciprocals, words, at)
-            c, at = _push(c, block[i + 2], frequencies, starts, reciprocals, words, at)
-            b, at = _push(b, block[i + 1], frequencies, starts, reciprocals, words, at)
-            a, at = _push(a, block[i], frequencies, starts, reciprocals, words, at)
+        words, end = cast(out + (written + _BLOCK_OVERHEAD), np.uint32), whole // 2 + 1
+        a = b = c = d = _LOWEST_STATE
+        at = end
+        for i in range(whole - _ROUND, -1, -_ROUND):
+            d, at = _push_two(d, block + (i + 6), table, words, at)
+            c, at = _push_two(c, block + (i + 4), table, words, at)
+            b, at = _push_two(b, block + (i + 2), table, words, at)
+            a, at = _push_two(a, block + i, table, words, at)
+        written = varint.write(out, written, end - at)
+        states = cast(out + written, np.int64)
         states[0], states[1], states[2], states[3] = a, b, c, d
-
-        written = varint.write(out, written, len(block) - at)
-        for byte in range(_STATES * _STATE_BYTES):
-            out[written + byte] = states[byte // _STATE_BYTES] >> 8 * (byte % _STATE_BYTES)
-        written += _STATES * _STATE_BYTES
-        copy(words + at, out + written, len(block) - at)
-        written += 2 * (len(block) - at)
-    return written
-
-
-@routine
-def _normalise(counts: Pointer, total: int) -> None:
-    """Scale the counts to a sum of 2**PRECISION, keeping each one that is above zero so."""
-    excess, largest = -_TOTAL, 0
-    for symbol in range(len(counts)):
-        if counts[symbol]:
-            counts[symbol] = max(1, (counts[symbol] * _TOTAL + total // 2) // total)
-            excess += counts[symbol]
-            largest = symbol if counts[symbol] > counts[largest] else largest
-    if excess < 0:
-        counts[largest] -= excess
-    while excess > 0:  # Take from each symbol in proportion.
-        share = max(1, _TOTAL // excess)
-        for symbol in range(len(counts)):
-            taken = min(excess, max((counts[symbol] - 1) // share, symbol == largest and counts[symbol] > 1, 0))
-            counts[symbol] -= taken
-            excess -= taken
-            largest = symbol if counts[symbol] > counts[largest] else largest
+        written += 8 * _STATES
+        copy(words + at, out + written, end - at)
+        written += 4 * (end - at)
+        copy(block + whole, out + written, len(block) - whole)  # Less than a round is left, and goes as it is.
+        written += len(block) - whole
+    return written if written <= limit else -1
 
 
 @inline
-def _push(
-    state: int, symbol: int, frequencies: Pointer, starts: Pointer, reciprocals: Pointer, words: Pointer, at: int
-) -> tuple[int, int]:
-    frequency = frequencies[symbol]
-    is_full = state >= frequency * (_LOWEST_STATE >> PRECISION << 16)
+def _reciprocal(divisor: int) -> tuple[int, int]:
+    """The multiplier and shift with which `multiply_high(2 * x, multiplier) >> shift` is x // divisor, for 63-bit x."""
+    shift = bit_length(divisor - 1)
+    high, rest = divmod(1 << shift + 31, divisor)
+    return (high << 32) + ((rest << 32) + divisor - 1) // divisor, shift
+
+
+@inline
+def _push_two(state: int, symbols: Pointer, table: Pointer, words: Pointer, at: int) -> tuple[int, int]:
+    first, second = table + symbols[0], table + symbols[1]
+    is_full = state >> 63 - 2 * PRECISION >= first[_FREQUENCY] * second[_FREQUENCY]
     words[at - 1] = state
-    state = pick(is_full, state >> 16, state)
-    quotient = multiply_high(state << 2, reciprocals[symbol])  # state // frequency, exactly.
-    return state + starts[symbol] + quotient * (_TOTAL - frequency), at - is_full
+    return _push(_push(pick(is_full, state >> 32, state), second), first), at - is_full
+
+
+@inline
+def _push(state: int, row: Pointer) -> int:
+    return state + row[_START] + shift_right(multiply_high(2 * state, row[_RECIPROCAL]), row[_SHIFT]) * row[_REST]
 
 
 @routine
-def decode(source: Pointer, alphabet: int, symbols: Pointer) -> int:
+def decode(source: Pointer, symbols: Pointer) -> int:
     """Fill `symbols`. Return the bytes read, or -1 if the source is malformed."""
-    frequencies, starts, owners = stack(256, np.int64), stack(256, np.int64), stack(_TOTAL, np.uint8)
-    read = total = 0
-    for symbol in range(alphabet):
-        frequency, read = varint.read(source, read)
-        if not 0 <= frequency <= _TOTAL - total:
-            return -1
-        frequencies[symbol], starts[symbol] = frequency, total
-        fill(owners[total : total + frequency], symbol)
-        total += frequency
-    if total != _TOTAL:
+    table, owners = stack(_REST, np.int64), stack(_TOTAL, np.uint8)
+    read = read_frequencies(source, _TOTAL, table[_FREQUENCY : _FREQUENCY + 256])
+    if read < 0:
         return -1
+    start = 0
+    for symbol in range(256):
+        table[_START + symbol] = start
+        fill(owners[start : start + table[_FREQUENCY + symbol]], symbol)
+        start += table[_FREQUENCY + symbol]
 
     for first in range(0, len(symbols), BLOCK_SYMBOLS):
         block = symbols[first : min(first + BLOCK_SYMBOLS, len(symbols))]
+        whole = len(block) // _ROUND * _ROUND
         count, read = varint.read(source, read)
-        if not 0 <= count <= len(block) or read + _STATES * _STATE_BYTES + 2 * count > len(source):
+        if not 0 <= count <= whole or read + 8 * _STATES + 4 * count + len(block) - whole > len(source):
             return -1
-        states = stack(_STATES, np.int64)
-        fill(states, 0)
-        for byte in range(_STATES * _STATE_BYTES):
-            states[byte // _STATE_BYTES] |= source[read + byte] << 8 * (byte % _STATE_BYTES)
-        read += _STATES * _STATE_BYTES
-        words = cast(source + read, np.uint16)
-
-        a, b, c, d = states[0], states[1], states[2], states[3]
-        done = at = 0
-        while done + _STATES <= len(block) and at + _STATES <= len(words):
-            a, block[done], at = _pop(a, owners, frequencies, starts, words[at], at)
-            b, block[done + 1], at = _pop(b, owners, frequencies, starts, words[at], at)
-            c, block[done + 2], at = _pop(c, owners, frequencies, starts, words[at], at)
-            d, block[done + 3], at = _pop(d, owners, frequencies, starts, words[at], at)
-            done += _STATES
-        states[0], states[1], states[2], states[3] = a, b, c, d
-        for i in range(done, len(block)):
-            word = words[at] if at < count else 0
-            states[i % _STATES], block[i], at = _pop(states[i % _STATES], owners, frequencies, starts, word, at)
-        if at != count:
+        if not _read_rounds(cast(source + read, np.uint32), count, table, owners, block[:whole]):
             return -1
-        read += 2 * count
+        read += 8 * _STATES + 4 * count
+        copy(source + read, block + whole, len(block) - whole)
+        read += len(block) - whole
     return read
 
 
 @inline
-def _pop(
-    state: int, owners: Pointer, frequencies: Pointer, starts: Pointer, word: int, at: int
-) -> tuple[int, int, int]:
-    slot = state & (_TOTAL - 1)
-    symbol = owners[slot]
-    state = frequencies[symbol] * (state >> PRECISION) + slot - starts[symbol]
+def _read_rounds(source: Pointer, count: int, table: Pointer, owners: Pointer, symbols: Pointer) -> bool:
+    states, spare = cast(source, np.int64), stack(_ROUND, np.uint32)
+    a, b, c, d = states[0], states[1], states[2], states[3]
+    words, at = source + 2 * _STATES, 0
+    for i in range(0, len(symbols), _ROUND):
+        if at + _STATES > count:  # Words are read before we know that they are needed, so the last ones need padding.
+            if at > count:
+                return False
+            copy(words + at, spare, count - at)
+            words, at, count = spare, 0, count - at
+        a, at = _pop_two(a, table, owners, words, at, symbols + i)
+        b, at = _pop_two(b, table, owners, words, at, symbols + (i + 2))
+        c, at = _pop_two(c, table, owners, words, at, symbols + (i + 4))
+        d, at = _pop_two(d, table, owners, words, at, symbols + (i + 6))
+    return at == count
+
+
+@inline
+def _pop_two(state: int, table: Pointer, owners: Pointer, words: Pointer, at: int, out: Pointer) -> tuple[int, int]:
+    for i in range(2):
+        slot = state & (_TOTAL - 1)
+        symbol = owners[slot]
+        state = table[_FREQUENCY + symbol] * shift_right(state, PRECISION) + slot - table[_START + symbol]
+        out[i] = symbol
     is_low = state < _LOWEST_STATE
-    return pick(is_low, state << 16 | word, state), symbol, at + is_low
+    return pick(is_low, state << 32 | words[at], state), at + is_low

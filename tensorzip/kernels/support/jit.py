@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from numba.core import types
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher
+from numba.core.registry import CPUDispatcher, cpu_target
 
 from tensorzip.kernels.support.cache import KernelCache
 from tensorzip.kernels.support.pointer import PointerType
@@ -79,3 +79,8 @@ def routine(function: Callable[..., Any]) -> Any:
 def inline(function: Callable[..., Any]) -> Any:
     """Called from compiled code, and always merged into its caller."""
     return _Helper(function, targetoptions={**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True})
+
+
+def processor_has(feature: str) -> bool:
+    """Whether the processor that Numba compiles for has a feature, by LLVM's name for it."""
+    return f"+{feature}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")

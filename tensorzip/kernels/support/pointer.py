@@ -202,3 +202,17 @@ def fill(typing: Any, target: Any, byte: Any) -> Any:
         cgutils.memset(builder, at, nbytes, builder.trunc(args[1], _BYTE))
 
     return types.void(target, types.int64), generate
+
+
+@intrinsic
+def prefetch(typing: Any, pointer: Any) -> Any:
+    """Start to fetch a cache line. Any address will do, as nothing is read."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        int32 = ir.IntType(32)
+        prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
+        function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
+        to_read, every_level, data = int32(0), int32(3), int32(1)
+        builder.call(function, [_parts(builder, args[0])[0], to_read, every_level, data])
+
+    return types.void(pointer), generate
