@@ -2,6 +2,7 @@
 
 from tensorzip import codecs
 from tensorzip.compressed_tensor import CompressedTensor
+from tensorzip.description import info
 from tensorzip.errors import BackendError, CompressionError, CorruptDataError, LimitError, TensorzipError
 from tensorzip.filters import inverse_sub_filter, sub_filter
 from tensorzip.tensor import compress, decompress
@@ -18,6 +19,7 @@ __all__ = [
     "codecs",
     "compress",
     "decompress",
+    "info",
     "inverse_sub_filter",
     "sub_filter",
 ]

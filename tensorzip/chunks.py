@@ -9,78 +9,96 @@ from typing import Any
 
 import numpy as np
 
-from tensorzip import arguments, dtypes, filters, frame, grid
+from tensorzip import arguments, dtypes, filters, frame, grid, memory
+from tensorzip import layout as layouts
 from tensorzip import backend as backends
 from tensorzip import threads as pool
 from tensorzip.codecs import CompressionResult, Compressor, auto, registry
 from tensorzip.dtypes import Array, DType
 from tensorzip.frame import Chunk, Header
 from tensorzip.grid import Region, Shape
+from tensorzip.transforms.search import Search
 from tensorzip.wire import Bytes
 
 # Small enough for a codec's passes to stay in cache and for slices to be cheap; large enough to hide Python's share.
 CHUNK_BYTES = 1 << 20
+_IMAGE_FACTOR = 2  # Images have more tables to pay for, and one of a usual size then stays whole.
 _FILTERED_RUN = 32  # The Sub filter restarts in each chunk, so a chunk is at least this long on the filtered axis.
 
 
-@dataclass(slots=True)
 class Encoder:
-    """The checked options of one call to `compress`."""
+    """The checked options of one call to `compress`, and the header that follows from them."""
 
-    quality: int
-    sub_filter_axis: int | None
-    codec: Compressor | None  # None for the automatic choice.
-    kernels: ModuleType
-    threads: int | None
-
-    @classmethod
-    def from_arguments(
-        cls, ndim: int, quality: Any, apply_sub_filter: Any, axis: Any, codec: Any, backend: Any, threads: Any
-    ) -> "Encoder":
-        quality, axis = arguments.integer("quality", quality, 0, 2), arguments.axis(axis, ndim)
-        return cls(
-            quality,
-            axis if arguments.flag("apply_sub_filter", apply_sub_filter) and ndim else None,
-            None if isinstance(codec, str) and codec == "auto" else registry.for_argument(codec, quality),
-            backends.choose(backend),
-            pool.check(threads),
+    def __init__(
+        self,
+        dtype: DType,
+        shape: Shape,
+        quality: Any = 1,
+        apply_sub_filter: Any = False,
+        axis: Any = -1,
+        codec: Any = "auto",
+        layout: Any = None,
+        backend: Any = "auto",
+        threads: Any = None,
+        *,
+        attributes: dict[str, Any] | None = None,
+        images_alone: bool = False,
+    ) -> None:
+        quality, axis = arguments.integer("quality", quality, 0, 2), arguments.axis(axis, len(shape))
+        filtered = axis if arguments.flag("apply_sub_filter", apply_sub_filter) and shape else None
+        self._codec = None if isinstance(codec, str) and codec == "auto" else registry.for_argument(codec, quality)
+        self._kernels, self._threads = backends.choose(backend), pool.check(threads)
+        layout = None if layout is None else layouts.check(layout, shape)
+        chunk_bytes = sys.maxsize if getattr(self._codec, "needs_whole_tensor", False) else CHUNK_BYTES
+        plan = _plan if attributes or dtype.names else _plan_plain  # Equal records can still differ in alignment.
+        self.header, self._search = plan(
+            dtype, shape, quality, filtered, layout, chunk_bytes, images_alone, attributes or None
         )
 
-    def plan(self, dtype: DType, shape: Shape, attributes: dict[str, Any]) -> Header:
-        chunk_bytes = sys.maxsize if getattr(self.codec, "needs_whole_tensor", False) else CHUNK_BYTES
-        if attributes or dtype.names is not None:  # Records that compare equal can still differ in alignment.
-            return _plan(dtype, shape, chunk_bytes, self.sub_filter_axis, attributes)
-        return _plan_plain(dtype, shape, chunk_bytes, self.sub_filter_axis)
-
-    def write(self, header: Header, array: Array, write: Callable[[Iterable[Bytes]], object]) -> None:
+    def write(self, array: Array, write: Callable[[Iterable[Bytes]], object]) -> None:
         """Write a whole frame, a few pieces at a time."""
 
         def encode(task: tuple[int, Region]) -> tuple[Bytes, ...]:
-            return frame.pack_chunk(header, task[0], self.encode(array[task[1]]))
+            return frame.pack_chunk(self.header, task[0], self.encode(array[task[1]]))
 
-        write((header.packed,))
-        pool.run(encode, header.regions(), header.chunk_count, self.threads, write)
+        write((self.header.packed,))
+        pool.run(encode, self.header.regions(), self.header.chunk_count, self._threads, write)
 
     def encode(self, values: Array) -> Chunk:
         values = dtypes.little_endian(values)
-        if self.sub_filter_axis is not None:
-            differences = np.empty_like(values)
-            filters.subtract(values, differences, self.sub_filter_axis, self.kernels)
+        if self.header.sub_filter_axis is not None:
+            differences = memory.array(values.shape, values.dtype)
+            filters.subtract(values, differences, self.header.sub_filter_axis, self._kernels)
             values = differences
-        if self.codec is None:
-            codec, result = auto.compress(values, self.quality)
+        if self._codec is None:
+            codec, result = auto.compress(values, self._search)
         else:
             values = values.view()
             values.flags.writeable = False
-            codec, result = self.codec, self.codec.compress(values)
+            codec, result = self._codec, self._codec.compress(values)
         return Chunk(registry.stored_id(codec), _flat(result.encoded_data), _flat(result.ancillary_data))
 
 
 def _plan(
-    dtype: DType, shape: Shape, chunk_bytes: int, axis: int | None, attributes: dict[str, Any] | None = None
-) -> Header:
-    at_least = {} if axis is None else {axis: _FILTERED_RUN}
-    return Header(dtype, shape, grid.fit(shape, chunk_bytes // (dtype.itemsize or 1), at_least), axis, attributes)
+    dtype: DType,
+    shape: Shape,
+    quality: int,
+    filtered: int | None,
+    layout: str | None,
+    chunk_bytes: int,
+    images_alone: bool,
+    attributes: dict[str, Any] | None,
+) -> tuple[Header, Search]:
+    layout = layout or layouts.detect(dtype, shape)
+    elements, at_least = chunk_bytes // (dtype.itemsize or 1), {} if filtered is None else {filtered: _FILTERED_RUN}
+    if layout is None or chunk_bytes == sys.maxsize:
+        chunk_shape = grid.fit(shape, elements, at_least)
+    else:
+        chunk_shape = layouts.chunk_shape(
+            layout, shape, dtype.itemsize, _IMAGE_FACTOR * elements, at_least, images_alone
+        )
+    search = Search(quality, layouts.channel_axis(layout, shape), may_predict=filtered is None)
+    return Header(dtype, shape, chunk_shape, filtered, attributes), search
 
 
 _plan_plain = functools.lru_cache(maxsize=256)(_plan)
@@ -96,7 +114,7 @@ def _flat(buffer: Any) -> Bytes:
 def decode(header: Header, chunk: Chunk, out: Array, kernels: ModuleType) -> None:
     """Fill `out`, the chunk's region of a tensor."""
     flags, swapped = out.flags, dtypes.is_big_endian(out.dtype)
-    target = out if flags.c_contiguous and flags.aligned else np.empty(out.shape, out.dtype)
+    target = out if flags.c_contiguous and flags.aligned else memory.array(out.shape, out.dtype)
     values = target.view(out.dtype.newbyteorder()) if swapped else target
     registry.for_stored_id(chunk.codec).decompress(CompressionResult(chunk.encoded_data, chunk.ancillary_data), values)
     if header.sub_filter_axis is not None:

@@ -20,6 +20,8 @@ from tensorzip.tensor import decode, encode
 class CompressedTensor:
     """A compressed tensor that can be indexed like the original. The arguments are those of `compress`.
 
+    Each image of a batch is compressed alone, so that it can be decoded alone.
+
     >>> stored = CompressedTensor(np.arange(12).reshape(3, 4))
     >>> stored[1, ::2]
     array([4, 6])
@@ -33,12 +35,14 @@ class CompressedTensor:
         *,
         axis: int = -1,
         codec: str | Compressor = "auto",
+        layout: str | None = None,
         backend: str = "auto",
         threads: int | None = None,
     ) -> None:
         array, kind = arrays.to_numpy(tensor)
-        encoder = chunks.Encoder.from_arguments(array.ndim, quality, apply_sub_filter, axis, codec, backend, threads)
-        self.__setstate__((encode(array, kind, encoder), kind.framework, kind.device, backend, threads))
+        options = quality, apply_sub_filter, axis, codec, layout, backend, threads
+        encoder = chunks.Encoder(array.dtype, array.shape, *options, attributes=kind.attributes, images_alone=True)
+        self.__setstate__((encode(array, encoder), kind.framework, kind.device, backend, threads))
 
     @classmethod
     def from_bytes(

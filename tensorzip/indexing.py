@@ -32,6 +32,10 @@ def select(
     header: Header, read_chunk: Callable[[int], Chunk], index: Any, kernels: ModuleType, threads: int | None
 ) -> Any:
     """`tensor[index]`."""
+    if type(index) is int and header.chunk_shape == (1, *header.shape[1:]) and 0 <= index < header.chunk_count:
+        item = np.empty(header.chunk_shape, header.dtype)  # One image of a batch: worth a short cut.
+        chunks.decode(header, read_chunk(index), item, kernels)
+        return item[0]
     if _names_fields(index) or not header.nbytes or not header.shape:
         whole = np.ndarray(header.shape, header.dtype)
         chunks.decode_all(header, read_chunk, whole, kernels, threads)

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import math
 import mmap
 import os
 import sys
@@ -14,14 +15,14 @@ from typing import Any
 import numpy as np
 
 from tensorzip import arguments
-from tensorzip.dtypes import Array
+from tensorzip.dtypes import Array, DType
 from tensorzip.errors import LimitError
 
 _HUGE_PAGE = 2 << 20
 _WORTH_DROPPING_THE_GIL = 64 << 10
 _LARGEST_HEAP_BLOCK = 31 << 20
 _KEPT_SIZES = range(64 << 10, 8 << 20)  # Smaller blocks come quickly from malloc; larger ones are not worth holding.
-_KEPT_PER_THREAD = 8
+_KEPT_PER_THREAD = 12
 
 
 class _Blocks(threading.local):
@@ -58,11 +59,25 @@ def buffer(nbytes: int) -> Array:
     return block[:nbytes]
 
 
-def drop_views_held_by(error: BaseException | None) -> None:
-    """Empty the finished frames of a traceback. Their views would stop the caller from closing an mmap."""
+def array(shape: tuple[int, ...], dtype: DType) -> Array:
+    """An uninitialised array in a `buffer`."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    return np.ndarray(shape, dtype, buffer(nbytes)) if nbytes in _KEPT_SIZES else np.empty(shape, dtype)
+
+
+def copy(source: Array) -> Array:
+    result = array(source.shape, source.dtype)
+    result[...] = source
+    return result
+
+
+def let_go(view: memoryview, error: BaseException | None) -> None:
+    """Release a view, and the slices of it that a traceback holds: they would stop the caller closing an mmap."""
     while error is not None:
         traceback.clear_frames(error.__traceback__)
         error = error.__context__
+    with contextlib.suppress(BufferError):
+        view.release()
 
 
 def check_claim(nbytes: int, max_bytes: int | None) -> None:

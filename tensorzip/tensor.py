@@ -14,7 +14,7 @@ from tensorzip.dtypes import Array
 from tensorzip.frame import Frame
 from tensorzip.wire import Bytes
 
-_FRAMING_BYTES = 64  # A generous guess for the header and for each chunk.
+_FRAMING_BYTES = 64  # A generous guess for each chunk.
 
 
 def compress(
@@ -24,6 +24,7 @@ def compress(
     *,
     axis: int = -1,
     codec: str | Compressor = "auto",
+    layout: str | None = None,
     backend: str = "auto",
     threads: int | None = None,
 ) -> bytes:
@@ -34,6 +35,7 @@ def compress(
         quality: 0 is fastest, 1 balanced and 2 smallest. All three are lossless.
         apply_sub_filter: Put the PNG Sub filter, along `axis`, in front of the codec.
         codec: "auto" picks for each chunk. Otherwise a codec's name, such as "zlib", or a `Compressor`.
+        layout: "HW", "HWC" or "CHW", with "N" in front for a batch of images. By default it is told from the shape.
         backend: "auto", "cpu" or "cuda".
         threads: By default, one for each core. The result does not depend on it.
 
@@ -41,18 +43,18 @@ def compress(
     array([0, 1, 2, 3, 4])
     """
     array, kind = arrays.to_numpy(tensor)
-    encoder = chunks.Encoder.from_arguments(array.ndim, quality, apply_sub_filter, axis, codec, backend, threads)
-    return encode(array, kind, encoder)
+    options = quality, apply_sub_filter, axis, codec, layout, backend, threads
+    return encode(array, chunks.Encoder(array.dtype, array.shape, *options, attributes=kind.attributes))
 
 
-def encode(array: Array, kind: Kind, encoder: chunks.Encoder) -> bytes:
-    header = encoder.plan(array.dtype, array.shape, kind.attributes)
+def encode(array: Array, encoder: chunks.Encoder) -> bytes:
+    header = encoder.header
     if header.chunk_count <= 1:
         pieces: list[Bytes] = []
-        encoder.write(header, array, pieces.extend)
+        encoder.write(array, pieces.extend)
         return b"".join(pieces)
-    result = memory.BytesBuilder(array.nbytes + _FRAMING_BYTES * (header.chunk_count + 1))
-    encoder.write(header, array, result.write)
+    result = memory.BytesBuilder(len(header.packed) + array.nbytes + _FRAMING_BYTES * header.chunk_count)
+    encoder.write(array, result.write)
     return result.finish()
 
 
@@ -78,18 +80,13 @@ def decompress(
         LimitError: The data claims more than `max_bytes`. Nothing has been allocated.
     """
     kernels, threads = backends.choose(backend), pool.check(threads)
+    view = arrays.byte_view(data)
     try:
-        return _decompress(data, out, framework, max_bytes, kernels, threads)
+        frame = Frame(view, max_bytes)
+        return decode(frame, arrays.kind_for(framework, frame.header.attributes), out, kernels, threads)
     except Exception as error:
-        memory.drop_views_held_by(error)
+        memory.let_go(view, error)
         raise
-
-
-def _decompress(
-    data: Any, out: Any, framework: str, max_bytes: int | None, kernels: ModuleType, threads: int | None
-) -> Any:
-    frame = Frame(arrays.byte_view(data), max_bytes)
-    return decode(frame, arrays.kind_for(framework, frame.header.attributes), out, kernels, threads)
 
 
 def decode(frame: Frame, kind: Kind, out: Any, kernels: ModuleType, threads: int | None) -> Any:

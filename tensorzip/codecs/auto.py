@@ -1,31 +1,17 @@
 """The choice of a codec for each chunk."""
 
-from tensorzip import dtypes
-from tensorzip.codecs.planes import PlanesCompressor
+from tensorzip.codecs import registry, transforms
 from tensorzip.codecs.protocol import CompressionResult, Compressor
-from tensorzip.codecs.stored import StoredCompressor
-from tensorzip.codecs.zstd import ZstdCompressor
 from tensorzip.dtypes import Array
-from tensorzip.kernels import cpu
+from tensorzip.transforms.search import Search
+from tensorzip.transforms.tree import Step
 
-_TOO_SMALL_TO_SHRINK = 24
-_ENOUGH_REPEATS = 3
-_STORED = StoredCompressor()
+_TRANSFORMS = transforms.TransformsCompressor()
 
 
-def compress(array: Array, quality: int) -> tuple[Compressor, CompressionResult]:
-    """Try the codecs that may suit this chunk, and keep the smallest result."""
-    best: tuple[Compressor, CompressionResult] = _STORED, _STORED.compress(array)
-    if array.nbytes <= _TOO_SMALL_TO_SHRINK:
-        return best
-
-    def consider(codec: Compressor) -> None:
-        nonlocal best
-        result = codec.compress(array)
-        if len(result.encoded_data) < len(best[1].encoded_data):
-            best = codec, result
-
-    consider(PlanesCompressor(quality))
-    if cpu.repeats.count(dtypes.as_bytes(array), dtypes.word_size(array.dtype)) >= _ENOUGH_REPEATS:
-        consider(ZstdCompressor(quality))
-    return best
+def compress(array: Array, search: Search) -> tuple[Compressor, CompressionResult]:
+    """The best tree of transforms; or, where that is a lone leaf, as it is for weights, that leaf's own codec."""
+    tree = search.encode(array)
+    if tree.step in (Step.PLANES, Step.ZSTD, Step.STORED):
+        return registry.for_stored_id(tree.step), CompressionResult(tree.parameters)
+    return _TRANSFORMS, transforms.pack(tree)

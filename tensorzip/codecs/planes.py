@@ -18,16 +18,20 @@ class PlanesCompressor:
         self._quality = quality
 
     def compress(self, array: Array) -> CompressionResult:
-        data = dtypes.as_bytes(array)
-        width, bias, rotation = _arrangement(array.dtype, self._quality)
-        out = memory.buffer(len(data) + cpu.planes.MAX_HEADER_BYTES)
-        work = memory.buffer(len(data) // width + cpu.entropy.WORK_BYTES)
-        return CompressionResult(out[: cpu.planes.encode(data, width, bias, rotation, self._quality, out, work)])
+        return CompressionResult(encode(array, self._quality))
 
     def decompress(self, result: CompressionResult, out: Array) -> None:
         source = np.frombuffer(result.encoded_data, np.uint8)
         if not cpu.planes.decode(source, dtypes.as_bytes(out), memory.buffer(out.nbytes)):
             raise CorruptDataError("a chunk of the planes codec is malformed")
+
+
+def encode(array: Array, quality: int) -> Array:
+    data = dtypes.as_bytes(array)
+    width, bias, rotation = _arrangement(array.dtype, quality)
+    out = memory.buffer(len(data) + cpu.planes.MAX_HEADER_BYTES)
+    work = memory.buffer(len(data) // width + cpu.entropy.WORK_BYTES)
+    return out[: cpu.planes.encode(data, width, bias, rotation, quality, out, work)]
 
 
 @functools.lru_cache(maxsize=64)

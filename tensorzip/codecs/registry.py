@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from tensorzip.codecs.transforms import TransformsCompressor
 from tensorzip.codecs.planes import PlanesCompressor
 from tensorzip.codecs.protocol import Compressor
 from tensorzip.codecs.stored import StoredCompressor
@@ -18,6 +19,7 @@ _BUILT_IN: dict[int, Callable[[int], Compressor]] = {
     2: ZlibCompressor,
     3: ZstdCompressor,
     4: PlanesCompressor,
+    5: TransformsCompressor,
 }
 _DECODERS = {number: make(1) for number, make in _BUILT_IN.items()}
 _NUMBERS = {codec.name: number for number, codec in _DECODERS.items()}

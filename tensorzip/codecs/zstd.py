@@ -9,7 +9,7 @@ from tensorzip.codecs.protocol import CompressionResult
 from tensorzip.dtypes import Array
 from tensorzip.errors import CorruptDataError
 
-LEVELS = (1, 3, 9)
+LEVELS = (1, 7, 13)
 
 
 class _Contexts(threading.local):
@@ -27,13 +27,10 @@ class ZstdCompressor:
     name = "zstd"
 
     def __init__(self, quality: int = 1) -> None:
-        self._level = LEVELS[quality]
+        self._quality = quality
 
     def compress(self, array: Array) -> CompressionResult:
-        compressors = _contexts.compressors
-        if self._level not in compressors:
-            compressors[self._level] = zstandard.ZstdCompressor(self._level)
-        return CompressionResult(compressors[self._level].compress(dtypes.as_bytes(array).data))
+        return CompressionResult(encode(array, self._quality))
 
     def decompress(self, result: CompressionResult, out: Array) -> None:
         try:
@@ -44,3 +41,9 @@ class ZstdCompressor:
         except zstandard.ZstdError as error:
             raise CorruptDataError(f"a zstd frame is malformed: {error}") from error
         raise CorruptDataError(f"a zstd frame does not hold exactly {out.nbytes:,} bytes")
+
+
+def encode(array: Array, quality: int) -> bytes:
+    if quality not in _contexts.compressors:
+        _contexts.compressors[quality] = zstandard.ZstdCompressor(LEVELS[quality])
+    return _contexts.compressors[quality].compress(dtypes.as_bytes(array).data)

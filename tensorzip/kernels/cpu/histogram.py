@@ -14,7 +14,7 @@ _TABLE_STRIDE = 264  # Not 256: counters 4 KiB apart look alike to the processor
 _ALL_TABLES = _TABLES * _TABLE_STRIDE
 _SAMPLES_FOR_A_CODE = 8192
 _SAMPLES_FOR_ENTROPY = 1024
-_X_LOG2_X = np.array([x * math.log2(x or 1) for x in range(_SAMPLES_FOR_ENTROPY + 1)], np.float32)
+X_LOG2_X = np.array([x * math.log2(x or 1) for x in range(_SAMPLES_FOR_ENTROPY + 1)], np.float32)
 
 
 @routine
@@ -81,7 +81,7 @@ def estimate_coded_size(symbols: Pointer) -> float:
         return float(len(symbols))
     weighted, distinct = 0.0, 0
     for symbol in range(256):
-        weighted += _X_LOG2_X[counts[symbol]]
+        weighted += X_LOG2_X[counts[symbol]]
         distinct += counts[symbol] > 0
     # A sample looks more skewed than its source: the last term is the Miller-Madow correction.
     entropy = math.log2(seen) - weighted / seen + (distinct - 1) * 0.7213 / seen

@@ -2,7 +2,8 @@
 
 from tensorzip.kernels.support.jit import Constant, inline, kernel
 from tensorzip.kernels.support.pointer import Pointer, copy
-from tensorzip.kernels.support.vector import load, running_sum, splat, store
+from tensorzip.kernels.support.shuffles import running_sum
+from tensorzip.kernels.support.vector import load, splat, store
 
 _LANES = 16
 

@@ -13,6 +13,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
 
 from tensorzip.kernels.support.cache import KernelCache
+from tensorzip.kernels.support.pipelines import HelperCompiler, KernelCompiler
 from tensorzip.kernels.support.pointer import PointerType
 
 # A parameter of an `inline` or `routine` function that is compiled anew for each value.
@@ -31,7 +32,7 @@ if hasattr(os, "register_at_fork"):
 
 class _Kernel(CPUDispatcher):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function, targetoptions={**_OPTIONS, "nogil": True})
+        super().__init__(function, targetoptions={**_OPTIONS, "nogil": True}, pipeline_class=KernelCompiler)
         self._cache = KernelCache(f"{function.__module__.rpartition('.')[2]}.{function.__name__}")
         self._known_calls: set[tuple[Any, ...]] = set()
 
@@ -56,6 +57,16 @@ def _as_parameter(kind: Any) -> Any:
 
 
 class _Helper(CPUDispatcher):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any], is_inlined: bool) -> None:
+        options = {**_OPTIONS, "no_cpython_wrapper": True, "forceinline": is_inlined}
+        super().__init__(function, targetoptions=options, pipeline_class=HelperCompiler)
+
+    def add_overload(self, result: Any) -> None:
+        self.overloads[tuple(result.signature.args)] = result
+
+    def _compile_for_args(self, *args: Any) -> Any:
+        raise TypeError(f"{self.__name__} can only be called from a kernel")
+
     def get_call_template(self, args: Any, kws: Any) -> Any:
         # Left alone, Numba compiles a copy for every literal that it meets, such as a counter's first value.
         parameters = inspect.signature(self.py_func).parameters.values()
@@ -73,12 +84,12 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def routine(function: Callable[..., Any]) -> Any:
     """Called from compiled code."""
-    return _Helper(function, targetoptions={**_OPTIONS, "no_cpython_wrapper": True})
+    return _Helper(function, is_inlined=False)
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """Called from compiled code, and always merged into its caller."""
-    return _Helper(function, targetoptions={**_OPTIONS, "no_cpython_wrapper": True, "forceinline": True})
+    return _Helper(function, is_inlined=True)
 
 
 def processor_has(feature: str) -> bool:

@@ -153,7 +153,7 @@ def _len(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 @intrinsic
 def cast(typing: Any, pointer: Any, dtype: Any) -> Any:
-    """The same memory as elements of another type."""
+    """The same memory as elements of another type. `dtype` may be a pointer, for the type of its elements."""
     return PointerType(dtype.dtype)(pointer, dtype), lambda context, builder, signature, args: args[0]
 
 

@@ -191,43 +191,6 @@ def where(typing: Any, mask: Any, if_true: Any, if_false: Any) -> Any:
 
 
 @intrinsic
-def interleave(typing: Any, first: Any, second: Any) -> Any:
-    """Two vectors of lanes taken from each in turn: of the low half of every 16 bytes, and of the high half.
-
-    It keeps within 16 bytes because that is what processors do in one instruction.
-    """
-    run = min(128 // first.bits, first.lanes)
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        low = [i // run * run + i % run // 2 + i % 2 * first.lanes for i in range(first.lanes)]
-        halves = [shuffle(builder, args[0], args[1], (lane + start for lane in low)) for start in (0, run // 2)]
-        return context.make_tuple(builder, signature.return_type, halves)
-
-    return types.UniTuple(first, 2)(first, first), generate
-
-
-@intrinsic
-def halves(typing: Any, vector: Any) -> Any:
-    kind = VectorType(vector.dtype, vector.lanes // 2)
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        parts = [shuffle(builder, args[0], args[0], range(start, start + kind.lanes)) for start in (0, kind.lanes)]
-        return context.make_tuple(builder, signature.return_type, parts)
-
-    return types.UniTuple(kind, 2)(vector), generate
-
-
-@intrinsic(prefer_literal=True)
-def every(typing: Any, vector: Any, step: Any, start: Any) -> Any:
-    """`vector[start::step]`, for constants."""
-    if not isinstance(step, types.IntegerLiteral) or not isinstance(start, types.IntegerLiteral):
-        return None
-    pattern = range(start.literal_value, vector.lanes, step.literal_value)
-    kind = VectorType(vector.dtype, len(pattern))
-    return kind(vector, step, start), lambda context, builder, _, args: shuffle(builder, args[0], args[0], pattern)
-
-
-@intrinsic
 def mask_to_bits(typing: Any, mask: Any) -> Any:
     """Bit i is lane i."""
 
@@ -266,20 +229,3 @@ reduce_or = _reduction("or", "or", "")
 reduce_add = _reduction("add", "add", "")
 reduce_min = _reduction("smin", "umin", "fmin")
 reduce_max = _reduction("smax", "umax", "fmax")
-
-
-@intrinsic(prefer_literal=True)
-def running_sum(typing: Any, vector: Any, previous: Any, stride: Any) -> Any:
-    """Lane i plus every `stride`-th lane before it, carrying on from `previous`, the sums of the vector before."""
-    if not isinstance(stride, types.IntegerLiteral):
-        return None
-    lanes, step = vector.lanes, stride.literal_value
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        total, distance = args[0], step
-        while distance < lanes:
-            shifted = shuffle(builder, vector.llvm(None), total, range(lanes - distance, 2 * lanes - distance))
-            total, distance = builder.add(total, shifted), 2 * distance
-        return builder.add(total, shuffle(builder, args[1], args[1], (lanes - step + i % step for i in range(lanes))))
-
-    return vector(vector, vector, stride), generate

@@ -1,0 +1,102 @@
+"""Wide words as a one-byte token, which names a bin and is left for the entropy coder, and a plain offset in that bin."""
+
+import numpy as np
+
+from tensorzip.kernels.cpu import binning, varint
+from tensorzip.kernels.cpu.binning import MAX_BINS, MAX_KEYS, key_of
+from tensorzip.kernels.support.bits import shift_left, shift_right
+from tensorzip.kernels.support.jit import inline, kernel, routine
+from tensorzip.kernels.support.pointer import Pointer, cast, fill, itemsize, stack
+
+WORK_BYTES = (8 + 8 + 1 + 1) * MAX_KEYS
+MAX_TABLE_BYTES = 32 + 11 * MAX_BINS
+_BITS_PER_BYTE = 7  # At most; so the offsets of eight bytes' worth of words come with one load.
+_GAP_FOLLOWS = 0x80
+_PADDING = 8
+# The columns of the decoder's table.
+_START, _BITS, _MASK, _TABLE = 0, MAX_BINS, 2 * MAX_BINS, 3 * MAX_BINS
+
+
+@kernel
+def encode(words: Pointer, tokens: Pointer, out: Pointer, work: Pointer) -> int:
+    """Fill `tokens`, write the bins and the offsets, and return their size. `out` needs MAX_TABLE_BYTES extra."""
+    counts = cast(work, np.int64)[: key_of(shift_right(-1, -8 * itemsize(words))) + 1]
+    starts, widths, token_of_key = cast(work, np.int64) + MAX_KEYS, work + 16 * MAX_KEYS, work + 17 * MAX_KEYS
+    fill(counts, 0)
+    for i in range(len(words)):
+        counts[key_of(words[i])] += 1
+    bin_count = binning.choose(counts, len(words), _BITS_PER_BYTE * itemsize(words), starts, widths)
+
+    out[0], written, end = bin_count - 1, 1, 0
+    for token in range(bin_count):
+        start, bits = starts[token], widths[token]
+        fill(token_of_key[key_of(start) : key_of(start + (1 << bits) - 1) + 1], token)
+        gap = shift_right(start, bits) - _round_up(end, bits)
+        out[written] = bits | _GAP_FOLLOWS if gap else bits
+        written = varint.write(out, written + 1, gap) if gap else written + 1
+        end = start + (1 << bits)
+
+    pending = used = 0
+    group = 8 // itemsize(words)
+    for first in range(0, len(words), group):
+        for i in range(first, first + group):
+            if i < len(words):
+                token = token_of_key[key_of(words[i])]
+                pending |= shift_left(words[i] - starts[token], used)
+                used += widths[token]
+                tokens[i] = token
+        cast(out + written, np.int64)[0] = pending
+        pending, used, written = shift_right(pending, used & 56), used & 7, written + (used >> 3)
+    written += used > 0
+    fill(out[written : written + _PADDING], 0)
+    return written + _PADDING
+
+
+@kernel
+def decode(source: Pointer, tokens: Pointer, words: Pointer) -> bool:
+    """Fill `words`, or return False if the source is malformed."""
+    table = stack(_TABLE, np.int64)
+    offsets = source + _read_bins(source, _BITS_PER_BYTE * itemsize(words), table)
+    last_bit, position, group = 8 * (len(offsets) - _PADDING), 0, 8 // itemsize(words)
+    whole = len(words) // group * group
+    for first in range(0, whole, group):
+        if position > last_bit:
+            return False
+        position = _read_group(offsets, position, tokens + first, table, words + first, group)
+    if position > last_bit:
+        return False
+    position = _read_group(offsets, position, tokens + whole, table, words + whole, len(words) - whole)
+    return (position + 7) & -8 == last_bit
+
+
+@routine
+def _read_bins(source: Pointer, max_bits: int, table: Pointer) -> int:
+    """Return the position after the bins, which leaves no room for offsets if they are malformed."""
+    fill(table, 0)
+    read, end = 1, 0
+    for token in range(source[0] + 1 if len(source) else 0):
+        if read >= len(source) or source[read] & ~_GAP_FOLLOWS > max_bits:
+            return len(source)
+        bits = source[read] & ~_GAP_FOLLOWS
+        gap, read = varint.read(source, read + 1) if source[read] & _GAP_FOLLOWS else (0, read + 1)
+        table[_START + token], table[_BITS + token] = (_round_up(end, bits) + gap) << bits, bits
+        table[_MASK + token] = (1 << bits) - 1
+        end = table[_START + token] + (1 << bits)
+    return read
+
+
+@inline
+def _round_up(value: int, bits: int) -> int:
+    """`value` divided by 2**bits, rounded up."""
+    return shift_right(value + (1 << bits) - 1, bits)
+
+
+@inline
+def _read_group(source: Pointer, position: int, tokens: Pointer, table: Pointer, words: Pointer, count: int) -> int:
+    bits = shift_right(cast(source + (position >> 3), np.int64)[0], position & 7)
+    for i in range(count):
+        row = table + tokens[i]
+        length = row[_BITS]
+        words[i] = row[_START] | bits & row[_MASK]
+        bits, position = shift_right(bits, length), position + length
+    return position

@@ -1,0 +1,163 @@
+"""Entropy coding that adapts to the place: 8 x 8 blocks are put in classes by loudness, and each class is one run."""
+
+import numpy as np
+
+from tensorzip.kernels.cpu import entropy
+from tensorzip.kernels.support.bits import bit_length
+from tensorzip.kernels.support.jit import inline, kernel, routine
+from tensorzip.kernels.support.pointer import Pointer, cast, copy, fill, stack
+from tensorzip.kernels.support.vector import convert, load, reduce_add, splat
+
+SIDE = 8
+MAX_CLASSES = 32
+_BOUNDS = MAX_CLASSES + 1
+_SMALLEST_CLASS = 2048  # Symbols. Fewer do not repay a table.
+
+
+def block_count(symbols: int, columns: int) -> int:
+    return -(-symbols // (SIDE * columns)) * -(-columns // SIDE)
+
+
+@kernel
+def encode(symbols: Pointer, columns: int, quality: int, classes: Pointer, out: Pointer, work: Pointer) -> int:
+    """Encode rows of `columns` symbols, the last of which may be short, and return the size.
+
+    `classes` has a byte for each block. `out` needs room for both inputs and MAX_CLASSES + 1 modes.
+    `work` needs twice the symbols' room and entropy.WORK_BYTES.
+    """
+    _classify(symbols, columns, classes)
+    bounds, runs = stack(_BOUNDS, np.int64), work[: len(symbols)]
+    _find_bounds(classes, len(symbols), columns, bounds)
+    _move_blocks(symbols, columns, classes, bounds, runs, True)
+    for block in range(len(classes) - 1, 0, -1):
+        classes[block] -= classes[block - 1]
+
+    written = _write_run(classes, quality, out, work + len(runs))
+    for number in range(MAX_CLASSES):
+        if bounds[number + 1] > bounds[number]:
+            written += _write_run(runs[bounds[number] : bounds[number + 1]], quality, out + written, work + len(runs))
+    return written
+
+
+@kernel
+def decode(source: Pointer, columns: int, classes: Pointer, symbols: Pointer, runs: Pointer) -> bool:
+    """Fill `symbols`, or return False if the source is malformed. `runs` is as long as they are."""
+    read = _read_run(source, 0, classes)
+    total = 0
+    for block in range(len(classes)):
+        total += classes[block]
+        classes[block] = total % MAX_CLASSES
+    bounds = stack(_BOUNDS, np.int64)
+    _find_bounds(classes, len(symbols), columns, bounds)
+    for number in range(MAX_CLASSES):
+        if bounds[number + 1] > bounds[number]:
+            read = _read_run(source, read, runs[bounds[number] : bounds[number + 1]])
+    _move_blocks(symbols, columns, classes, bounds, runs, False)
+    return read == len(source)
+
+
+@routine
+def _write_run(symbols: Pointer, quality: int, out: Pointer, work: Pointer) -> int:
+    out[0], size = entropy.encode(symbols, quality, 1, work)
+    copy(symbols if out[0] == entropy.RAW else work, out + 1, size)
+    return 1 + size
+
+
+@routine
+def _read_run(source: Pointer, read: int, symbols: Pointer) -> int:
+    """Return the position after the run. A fault is any position past the end."""
+    size = entropy.decode(source[read], source + (read + 1), symbols) if read < len(source) else -1
+    return read + 1 + size if size >= 0 else len(source) + 1
+
+
+@inline
+def _is_whole(corner: int, left: int, count: int, columns: int) -> bool:
+    return left + SIDE <= columns and corner + (SIDE - 1) * columns + SIDE <= count
+
+
+@inline
+def _row_length(start: int, left: int, count: int, columns: int) -> int:
+    return max(0, min(SIDE, columns - left, count - start))
+
+
+@routine
+def _classify(symbols: Pointer, columns: int, classes: Pointer) -> None:
+    """Two levels for each doubling of a block's sum; then rare levels are joined to their neighbours."""
+    merged = stack(MAX_CLASSES, np.int64)
+    fill(merged, 0)
+    block = 0
+    for top in range(0, len(symbols), SIDE * columns):
+        for left in range(0, columns, SIDE):
+            total = 0
+            if _is_whole(top + left, left, len(symbols), columns):
+                sums = splat(0, np.uint16, SIDE)
+                for row in range(SIDE):
+                    sums += convert(load(symbols + (top + left + row * columns), SIDE), np.uint16)
+                total = reduce_add(sums)
+            else:
+                area = 0
+                for start in range(top + left, top + left + SIDE * columns, columns):
+                    for i in range(start, start + _row_length(start, left, len(symbols), columns)):
+                        total, area = total + symbols[i], area + 1
+                total = total * SIDE * SIDE // max(area, 1)
+            classes[block] = bit_length(total * total)
+            merged[classes[block]] += SIDE * SIDE
+            block += 1
+
+    number = size = 0
+    left_over = SIDE * SIDE * len(classes)
+    for level in range(MAX_CLASSES):
+        size, left_over = size + merged[level], left_over - merged[level]
+        merged[level] = number
+        if (size >= _SMALLEST_CLASS or (level == 0 and size)) and left_over >= _SMALLEST_CLASS // 2:
+            number, size = number + 1, 0
+    for block in range(len(classes)):
+        classes[block] = merged[classes[block]]
+
+
+@routine
+def _find_bounds(classes: Pointer, count: int, columns: int, bounds: Pointer) -> None:
+    """Where each class starts, once the blocks are sorted by class."""
+    fill(bounds, 0)
+    block = 0
+    for top in range(0, count, SIDE * columns):
+        for left in range(0, columns, SIDE):
+            area = SIDE * SIDE
+            if not _is_whole(top + left, left, count, columns):
+                area = 0
+                for row in range(SIDE):
+                    area += _row_length(top + left + row * columns, left, count, columns)
+            bounds[classes[block] + 1] += area
+            block += 1
+    for number in range(MAX_CLASSES):
+        bounds[number + 1] += bounds[number]
+
+
+@inline
+def _move_blocks(
+    symbols: Pointer, columns: int, classes: Pointer, bounds: Pointer, runs: Pointer, into_runs: bool
+) -> None:
+    ends = stack(MAX_CLASSES, np.int64)
+    copy(bounds, ends, MAX_CLASSES)
+    block = 0
+    for top in range(0, len(symbols), SIDE * columns):
+        for left in range(0, columns, SIDE):
+            end = ends[classes[block]]
+            if _is_whole(top + left, left, len(symbols), columns):
+                for row in range(SIDE):
+                    placed, queued = cast(symbols + (top + left + row * columns), np.int64), cast(runs + end, np.int64)
+                    if into_runs:
+                        queued[0] = placed[0]
+                    else:
+                        placed[0] = queued[0]
+                    end += SIDE
+            else:
+                for start in range(top + left, top + left + SIDE * columns, columns):
+                    for i in range(start, start + _row_length(start, left, len(symbols), columns)):
+                        if into_runs:
+                            runs[end] = symbols[i]
+                        else:
+                            symbols[i] = runs[end]
+                        end += 1
+            ends[classes[block]] = end
+            block += 1

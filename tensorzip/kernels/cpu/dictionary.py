@@ -1,0 +1,37 @@
+"""Items as indices into the list of those that occur."""
+
+from tensorzip.kernels.cpu import records
+from tensorzip.kernels.support.bits import bit_length
+from tensorzip.kernels.support.jit import kernel
+from tensorzip.kernels.support.pointer import Pointer, fill
+
+
+@kernel
+def build(data: Pointer, width: int, indices: Pointer, values: Pointer, slots: Pointer) -> int:
+    """Number the items as they first appear. Return how many differ, or -1 if they do not fit in `values`.
+
+    `slots` is a hash table: its length is a power of two, and over twice that of `values`.
+    """
+    fill(slots, 0xFF)
+    count = probes = 0
+    for i in range(len(indices)):
+        value = records.read(data, i, width)
+        slot = records.slot_of(value, bit_length(len(slots) - 1))
+        while slots[slot] >= 0 and values[slots[slot]] != value:
+            slot, probes = (slot + 1) & (len(slots) - 1), probes + 1
+        if slots[slot] < 0:
+            if count == len(values):
+                return -1
+            slots[slot], values[count] = count, value
+            count += 1
+        if probes > 8 * len(indices):  # Values that all collide would take quadratic time.
+            return -1
+        indices[i] = slots[slot]
+    return count
+
+
+@kernel
+def look_up(indices: Pointer, values: Pointer, width: int, out: Pointer) -> None:
+    """Every index must be within `values`."""
+    for i in range(len(indices)):
+        records.write(out, i, width, values[indices[i]])

@@ -1,0 +1,36 @@
+"""Items of 1 to 8 bytes, with the width known only at run time: one compiled loop serves every dtype and pixel."""
+
+import numpy as np
+
+from tensorzip.kernels.support.bits import shift_right
+from tensorzip.kernels.support.jit import inline
+from tensorzip.kernels.support.pointer import Pointer, cast
+
+GOLDEN = -0x61C8_8646_80B5_83EB  # 2**64 over the golden ratio. The top bits of a product with it are a good hash.
+
+
+@inline
+def read(data: Pointer, index: int, width: int) -> int:
+    at = data + index * width
+    if len(at) >= 8:
+        return cast(at, np.int64)[0] & shift_right(-1, -8 * width)
+    value = 0
+    for byte in range(width):
+        value |= at[byte] << 8 * byte
+    return value
+
+
+@inline
+def write(data: Pointer, index: int, width: int, value: int) -> None:
+    """The items after this one may be overwritten, so write in order."""
+    at = data + index * width
+    if len(at) >= 8:
+        cast(at, np.int64)[0] = value
+    else:
+        for byte in range(width):
+            at[byte] = value >> 8 * byte
+
+
+@inline
+def slot_of(value: int, bits: int) -> int:
+    return shift_right((value ^ shift_right(value, 32)) * GOLDEN, -bits)

@@ -1,0 +1,128 @@
+"""What a few hundred samples say about an array. It must cost next to nothing, for on weights it finds nothing."""
+
+import math
+
+import numpy as np
+
+from tensorzip.kernels.cpu import records
+from tensorzip.kernels.cpu.histogram import X_LOG2_X
+from tensorzip.kernels.cpu.records import GOLDEN
+from tensorzip.kernels.cpu.signs import ordered, zigzag
+from tensorzip.kernels.support.bits import bit_length, count_ones, shift_right, trailing_zeros
+from tensorzip.kernels.support.jit import inline, kernel, routine
+from tensorzip.kernels.support.pointer import Pointer, cast, fill, stack
+
+_MAX_SAMPLES = 512
+_SLOT_BITS = 11
+_SLOTS = 1 << _SLOT_BITS
+_PREDICTORS, _LENGTHS = 6, 65
+_ALL_LENGTHS = _PREDICTORS * _LENGTHS
+_WINDOW, _WINDOW_SLOTS = 16, 2 * _SLOTS
+_MIN_VARIETY = 20  # Bits that change from item to item. Duller windows repeat by chance, and are cheap to code anyway.
+
+
+@inline
+def _scattered(sample: int, step: int) -> int:
+    """A place within the sample's own stretch. Evenly spaced samples would miss most periods, or see only one."""
+    return sample * step + (shift_right((sample * sample + 1) * GOLDEN, 32) * step >> 32)
+
+
+@kernel
+def neighbours(data: Pointer, width: int, is_float: bool, west: int, north: int, other: int) -> tuple[float, ...]:
+    """The bits a word that are left after each of six predictions. The last three arguments are strides, or 0.
+
+    In order: an unrelated word; the word one stride back, for each stride; the median predictor; and the gradient.
+    """
+    count, bits, reach = len(data) // width, 8 * width, max(west + north, other)
+    samples = min(_MAX_SAMPLES, max((count - reach) // 8, 32), count - reach)
+    lengths = stack(_ALL_LENGTHS, np.int16)
+    fill(lengths, 0)
+    values, differing = stack(_MAX_SAMPLES, np.int64), 0
+    for sample in range(samples):
+        i = reach + _scattered(sample, (count - reach) // samples)
+        here, w = _number(data, i, width, is_float), _number(data, i - west, width, is_float)
+        n, nw = _number(data, i - north, width, is_float), _number(data, i - north - west, width, is_float)
+        median = w + n - min(max(nw, min(w, n)), max(w, n))
+        predictions = (w, n, _number(data, i - other, width, is_float), median, w + n - nw)
+        for predictor in range(1, _PREDICTORS):
+            lengths[predictor * _LENGTHS + bit_length(zigzag(here - predictions[predictor - 1], bits))] += 1
+        values[sample] = here
+        differing |= here ^ values[0]
+    for sample in range(samples):
+        far = sample + samples // 3 + 1
+        lengths[bit_length(zigzag(values[sample] - values[far - samples * (far >= samples)], bits))] += 1
+
+    dead, unusable = trailing_zeros(differing) & 63, 2.0 * bits
+    return (
+        _bits_a_word(lengths, samples, dead),
+        _bits_a_word(lengths + _LENGTHS, samples, dead) if west else unusable,
+        _bits_a_word(lengths + 2 * _LENGTHS, samples, dead) if north else unusable,
+        _bits_a_word(lengths + 3 * _LENGTHS, samples, dead) if other else unusable,
+        _bits_a_word(lengths + 4 * _LENGTHS, samples, dead) if north else unusable,
+        _bits_a_word(lengths + 5 * _LENGTHS, samples, dead) if north else unusable,
+    )
+
+
+@inline
+def _number(data: Pointer, index: int, width: int, is_float: bool) -> int:
+    word = records.read(data, index, width)
+    return ordered(word, 8 * width) if is_float else word
+
+
+@routine
+def _bits_a_word(lengths: Pointer, samples: int, dead: int) -> float:
+    """The entropy of the residuals' bit lengths, plus their lower bits but for the `dead` ones that never vary."""
+    total = X_LOG2_X[samples] + 0.0
+    for length in range(_LENGTHS):
+        total += lengths[length] * max(length - 1 - dead, 0) - X_LOG2_X[lengths[length]]
+    return total / max(samples, 1)
+
+
+@kernel
+def values(data: Pointer, width: int) -> tuple[int, float, float, float]:
+    """The commonest item, its share, the share of items that are new, and the collision entropy of the others."""
+    count = len(data) // width
+    samples = min(_MAX_SAMPLES, max(count // 4, 64), count)
+    items, tallies = stack(_SLOTS, np.int64), stack(_SLOTS, np.int16)
+    fill(tallies, 0)
+    common = most = distinct = pairs = 0
+    for sample in range(samples):
+        item = records.read(data, _scattered(sample, count // samples), width)
+        slot = records.slot_of(item, _SLOT_BITS)
+        while tallies[slot] and items[slot] != item:
+            slot = (slot + 1) % _SLOTS
+        distinct, pairs = distinct + (tallies[slot] == 0), pairs + tallies[slot]
+        items[slot], tallies[slot] = item, tallies[slot] + 1
+        if tallies[slot] > most:
+            common, most = item, tallies[slot]
+    others, pairs = samples - most, pairs - most * (most - 1) // 2
+    entropy = math.log2(others * (others - 1) / (2 * pairs)) if pairs > 2 else 8.0 * width
+    return common, (most - 1) / samples, distinct / samples, entropy
+
+
+@kernel
+def repeats(data: Pointer, width: int) -> tuple[int, float]:
+    """How many of a sample of 16-byte windows equal an earlier one, and the share that are only one item over and over.
+
+    By the birthday effect, 4 * sqrt(n) windows find about eight pairs if everything occurs twice, at any distance.
+    """
+    places = (len(data) - _WINDOW - width) // width + 1
+    if places <= 0:
+        return 0, 0.0
+    step = max(4, int(math.sqrt(places)) // 4)
+    seen = stack(_WINDOW_SLOTS, np.uint32)
+    fill(seen, 0)
+    repeated = flat = 0
+    for sample in range(places // step):
+        at = data + _scattered(sample, step) * width
+        window, shifted = cast(at, np.int64), cast(at + width, np.int64)
+        variety = count_ones(window[0] ^ shifted[0]) + count_ones(window[1] ^ shifted[1])
+        flat += variety == 0
+        if variety < _MIN_VARIETY:
+            continue
+        mixed = (window[0] ^ shift_right(window[0], 29)) * GOLDEN + window[1]
+        mixed = (mixed ^ shift_right(mixed, 32)) * GOLDEN
+        slot, fingerprint = shift_right(mixed, 63 - _SLOT_BITS), (mixed >> 20) & 0xFFFF_FFFF | 1
+        repeated += seen[slot] == fingerprint
+        seen[slot] = fingerprint
+    return repeated, flat / max(places // step, 1)

@@ -1,0 +1,121 @@
+"""Moving values between the lanes of vectors."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import types
+from numba.extending import intrinsic
+
+from tensorzip.kernels.support.pointer import address
+from tensorzip.kernels.support.vector import VectorType, shuffle
+
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+
+
+def _interleave(builder: Any, kind: VectorType, first: Any, second: Any) -> list[Any]:
+    run = min(128 // kind.bits, kind.lanes)
+    low = [i // run * run + i % run // 2 + i % 2 * kind.lanes for i in range(kind.lanes)]
+    return [shuffle(builder, first, second, (lane + start for lane in low)) for start in (0, run // 2)]
+
+
+@intrinsic
+def interleave(typing: Any, first: Any, second: Any) -> Any:
+    """Two vectors of lanes taken from each in turn: of the low half of every 16 bytes, and of the high half.
+
+    It keeps within 16 bytes because that is what processors do in one instruction.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_tuple(builder, signature.return_type, _interleave(builder, first, *args))
+
+    return types.UniTuple(first, 2)(first, first), generate
+
+
+@intrinsic
+def halves(typing: Any, vector: Any) -> Any:
+    kind = VectorType(vector.dtype, vector.lanes // 2)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = [shuffle(builder, args[0], args[0], range(start, start + kind.lanes)) for start in (0, kind.lanes)]
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.UniTuple(kind, 2)(vector), generate
+
+
+@intrinsic(prefer_literal=True)
+def every(typing: Any, vector: Any, step: Any, start: Any) -> Any:
+    """`vector[start::step]`, for constants."""
+    if not isinstance(step, types.IntegerLiteral) or not isinstance(start, types.IntegerLiteral):
+        return None
+    pattern = range(start.literal_value, vector.lanes, step.literal_value)
+    kind = VectorType(vector.dtype, len(pattern))
+    return kind(vector, step, start), lambda context, builder, _, args: shuffle(builder, args[0], args[0], pattern)
+
+
+@intrinsic(prefer_literal=True)
+def running_sum(typing: Any, vector: Any, previous: Any, stride: Any) -> Any:
+    """Lane i plus every `stride`-th lane before it, carrying on from `previous`, the sums of the vector before."""
+    if not isinstance(stride, types.IntegerLiteral):
+        return None
+    lanes, step = vector.lanes, stride.literal_value
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        total, distance = args[0], step
+        while distance < lanes:
+            shifted = shuffle(builder, vector.llvm(None), total, range(lanes - distance, 2 * lanes - distance))
+            total, distance = builder.add(total, shifted), 2 * distance
+        return builder.add(total, shuffle(builder, args[1], args[1], (lanes - step + i % step for i in range(lanes))))
+
+    return vector(vector, vector, stride), generate
+
+
+@intrinsic
+def shift_in(typing: Any, vector: Any, first: Any) -> Any:
+    """Every lane moved up by one, with a new first lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        moved = shuffle(builder, vector.llvm(None), args[0], range(vector.lanes - 1, 2 * vector.lanes - 1))
+        value = context.cast(builder, args[1], first, vector.dtype)
+        return builder.or_(moved, builder.insert_element(vector.llvm(None), value, _INT32(0)))
+
+    return vector(vector, first), generate
+
+
+@intrinsic
+def lanes_in_16_bytes(typing: Any, pointer: Any) -> Any:
+    """A constant."""
+    lanes = 16 // pointer.itemsize
+    return types.literal(lanes)(pointer), lambda *_: _INT64(lanes)
+
+
+@intrinsic
+def transpose_square(typing: Any, source: Any, source_step: Any, target: Any, target_step: Any) -> Any:
+    """Copy a square whose rows are 16 bytes long and a step of elements apart, with rows and columns exchanged."""
+    kind = VectorType(source.dtype, 16 // source.itemsize)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def row(pointer: Any, step: Any, number: int) -> Any:
+            at = address(context, builder, pointer, builder.mul(step, _INT64(number * source.itemsize)), _INT64(16))
+            return builder.bitcast(at, kind.llvm.as_pointer())
+
+        rows = [builder.load(row(args[0], args[1], number), align=1) for number in range(kind.lanes)]
+        for _ in range(kind.lanes.bit_length() - 1):  # Each perfect shuffle moves one bit from row number to column.
+            pairs = zip(rows[: kind.lanes // 2], rows[kind.lanes // 2 :], strict=True)
+            rows = [half for pair in pairs for half in _interleave(builder, kind, *pair)]
+        for number, vector in enumerate(rows):
+            builder.store(vector, row(args[2], args[3], number), align=1)
+
+    return types.void(source, types.int64, source, types.int64), generate
+
+
+@intrinsic
+def weave(typing: Any, vectors: Any) -> Any:
+    """One vector of lanes taken in turn from each of a tuple of two to four."""
+    count, lanes = len(vectors), vectors.dtype.lanes
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = [builder.extract_value(args[0], min(part, count - 1)) for part in range(4)]
+        front, back = (shuffle(builder, *pair, range(2 * lanes)) for pair in (parts[:2], parts[2:]))
+        return shuffle(builder, front, back, (part * lanes + lane for lane in range(lanes) for part in range(count)))
+
+    return VectorType(vectors.dtype.dtype, count * lanes)(vectors), generate

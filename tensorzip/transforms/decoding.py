@@ -1,0 +1,87 @@
+"""Reading a tree of transforms."""
+
+from collections.abc import Callable, Iterator
+
+from tensorzip.codecs.planes import PlanesCompressor
+from tensorzip.codecs.protocol import CompressionResult, Compressor
+from tensorzip.codecs.stored import StoredCompressor
+from tensorzip.codecs.zstd import ZstdCompressor
+from tensorzip.dtypes import Array
+from tensorzip.errors import CorruptDataError
+from tensorzip.transforms import spatial, values
+from tensorzip.transforms.tree import Fill, Step
+from tensorzip.wire import Bytes, cut_short, read_varint
+
+MAX_NODES = 32
+Undo = Callable[[Bytes, Array, Fill], None]
+
+
+def _leaf(codec: Compressor) -> Undo:
+    return lambda parameters, out, fill: codec.decompress(CompressionResult(parameters), out)
+
+
+# For each step, how to undo it and how many children it has.
+_STEPS: dict[int, tuple[Undo, int]] = {
+    Step.STORED: (_leaf(StoredCompressor()), 0),
+    Step.ZSTD: (_leaf(ZstdCompressor()), 0),
+    Step.PLANES: (_leaf(PlanesCompressor()), 0),
+    Step.BLOCKS: (spatial.undo_blocks, 0),
+    Step.LINEAR: (spatial.undo_linear, 0),
+    Step.RANGE: (values.undo_narrow, 1),
+    Step.DICTIONARY: (values.undo_dictionary, 2),
+    Step.SPARSE: (values.undo_sparse, 2),
+    Step.BITS: (values.undo_bits, 1),
+    Step.ORDER: (values.undo_order, 1),
+    Step.FOLD: (values.undo_fold, 1),
+    Step.DIFFERENCE: (spatial.undo_difference, 1),
+    Step.BINS: (values.undo_bins, 1),
+    Step.CHANNELS: (spatial.undo_channels, 1),
+    Step.COLOUR: (spatial.undo_colour, 1),
+    Step.MEDIAN: (spatial.undo_median, 1),
+}
+
+
+def _read_nodes(data: Bytes) -> list[tuple[int, Bytes]]:
+    """Each node's step and parameters, parents first."""
+    nodes: list[tuple[int, Bytes]] = []
+    position, missing = 0, 1
+    while missing:
+        try:
+            step = data[position]
+            size, start = read_varint(data, position + 1)
+        except IndexError:
+            raise cut_short("a chunk", data) from None
+        if step not in _STEPS:
+            raise CorruptDataError(f"the data uses transform number {step}, which needs a newer tensorzip")
+        if len(nodes) == MAX_NODES:
+            raise CorruptDataError(f"a chunk has over {MAX_NODES} transforms")
+        position, missing = start + size, missing + _STEPS[step][1] - 1
+        nodes.append((step, data[start:position]))
+    if position != len(data):
+        raise CorruptDataError("a chunk's transforms do not end where the chunk does")
+    return nodes
+
+
+class _Decoder:
+    def __init__(self, data: Bytes) -> None:
+        self._nodes = iter(_read_nodes(data))
+
+    def fill(self, out: Array) -> None:
+        step, parameters = next(self._nodes)
+        _STEPS[step][0](parameters, out, self.fill)
+
+
+def decode(data: Bytes, out: Array) -> None:
+    """Fill a flat array of unsigned words."""
+    _Decoder(data).fill(out)
+
+
+def describe(data: Bytes) -> str:
+    """Such as "dictionary(planes, median > blocks)"."""
+    return _describe(iter(_read_nodes(data)))
+
+
+def _describe(nodes: Iterator[tuple[int, Bytes]]) -> str:
+    step, _ = next(nodes)
+    name, children = Step(step).name.lower(), [_describe(nodes) for _ in range(_STEPS[step][1])]
+    return f"{name}({', '.join(children)})" if len(children) > 1 else " > ".join([name, *children])
