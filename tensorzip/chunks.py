@@ -3,17 +3,14 @@
 import functools
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
 from tensorzip import arguments, dtypes, filters, frame, grid, memory
-from tensorzip import layout as layouts
 from tensorzip import backend as backends
+from tensorzip import layout as layouts
 from tensorzip import threads as pool
-from tensorzip.codecs import CompressionResult, Compressor, auto, registry
+from tensorzip.codecs import CompressionResult, auto, registry
 from tensorzip.dtypes import Array, DType
 from tensorzip.frame import Chunk, Header
 from tensorzip.grid import Region, Shape
@@ -50,10 +47,9 @@ class Encoder:
         self._kernels, self._threads = backends.choose(backend), pool.check(threads)
         layout = None if layout is None else layouts.check(layout, shape)
         chunk_bytes = sys.maxsize if getattr(self._codec, "needs_whole_tensor", False) else CHUNK_BYTES
-        plan = _plan if attributes or dtype.names else _plan_plain  # Equal records can still differ in alignment.
-        self.header, self._search = plan(
-            dtype, shape, quality, filtered, layout, chunk_bytes, images_alone, attributes or None
-        )
+        plan = dtype, shape, quality, filtered, layout, chunk_bytes, images_alone
+        is_plain = not attributes and dtype.names is None  # Records that are equal can still differ in alignment.
+        self.header, self._search = _plan_plain(*plan) if is_plain else _plan(*plan, attributes)
 
     def write(self, array: Array, write: Callable[[Iterable[Bytes]], object]) -> None:
         """Write a whole frame, a few pieces at a time."""
@@ -87,7 +83,7 @@ def _plan(
     layout: str | None,
     chunk_bytes: int,
     images_alone: bool,
-    attributes: dict[str, Any] | None,
+    attributes: dict[str, Any] | None = None,
 ) -> tuple[Header, Search]:
     layout = layout or layouts.detect(dtype, shape)
     elements, at_least = chunk_bytes // (dtype.itemsize or 1), {} if filtered is None else {filtered: _FILTERED_RUN}

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tensorzip.codecs.transforms import TransformsCompressor
 from tensorzip.codecs.planes import PlanesCompressor
 from tensorzip.codecs.protocol import Compressor
 from tensorzip.codecs.stored import StoredCompressor
+from tensorzip.codecs.transforms import TransformsCompressor
 from tensorzip.codecs.zlib import ZlibCompressor
 from tensorzip.codecs.zstd import ZstdCompressor
 from tensorzip.errors import CorruptDataError

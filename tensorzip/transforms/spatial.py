@@ -10,6 +10,7 @@ from tensorzip.wire import Bytes
 
 # Smaller planes would be mostly margin, which a forged chunk could use to claim far more memory than its size.
 MIN_LINEAR_SIDE = 8
+_ROW_SLACK = 32  # The linear coder's sums go on to the end of a vector.
 _INT32 = np.dtype(np.int32)
 
 
@@ -100,18 +101,18 @@ def _volumes(planes: int, height: int, width: int) -> Array:
 def linear(images: Array) -> Node:
     """A leaf: 8- or 16-bit planes of shape (images, channels, height, width), by fitted prediction and contexts."""
     count, channels, height, width = images.shape
-    out = memory.buffer(cpu.linear_encoder.max_size(count * channels, images.size))
-    work = memory.array((images.size + width + 32,), _INT32)
-    size = cpu.linear_encoder.encode(
-        images, channels, height, width, *_volumes(count * channels, height, width), work, out
-    )
+    volumes = _volumes(count * channels, height, width)
+    samples = memory.array((cpu.linear_encoder.SAMPLE_FLOATS,), np.dtype(np.float32))
+    work = memory.array(((height + 1) * width + _ROW_SLACK,), _INT32)
+    out = memory.buffer(cpu.linear_encoder.max_size(count * channels, height * width))
+    size = cpu.linear_encoder.encode(images, channels, height, width, volumes, samples, work, out)
     return Node(Step.LINEAR, wire.varints(channels, height, width) + out[:size].data)
 
 
 def undo_linear(parameters: Bytes, out: Array, fill: Fill) -> None:
-    (channels, height, width), source = read_numbers(parameters, 3, Step.LINEAR)
+    (channels, height, width), rest = read_numbers(parameters, 3, Step.LINEAR)
     require(channels and min(height, width) >= MIN_LINEAR_SIDE and out.itemsize <= 2, Step.LINEAR)
     require(out.size % (channels * height * width) == 0, Step.LINEAR)
-    volumes, sums = _volumes(out.size // (height * width), height, width), np.empty(2 * (width + 32), _INT32)
-    owners, source_bytes = memory.buffer(cpu.linear_decoder.OWNER_BYTES), np.frombuffer(source, np.uint8)
-    require(cpu.linear_decoder.decode(source_bytes, channels, height, width, *volumes, sums, owners, out), Step.LINEAR)
+    volumes, sums = _volumes(out.size // (height * width), height, width), np.empty(2 * (width + _ROW_SLACK), _INT32)
+    source, tables = np.frombuffer(rest, np.uint8), memory.buffer(cpu.linear_decoder.TABLE_BYTES)
+    require(cpu.linear_decoder.decode(source, channels, height, width, volumes, sums, tables, out), Step.LINEAR)

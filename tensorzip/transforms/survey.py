@@ -9,6 +9,8 @@ from tensorzip import dtypes
 from tensorzip.dtypes import Array
 from tensorzip.kernels import cpu
 
+_SAMPLES_FOR_LEVELS = 4096
+
 
 class Strides(NamedTuple):
     """How far back, in words, the neighbours lie along up to three axes; 0 where there is none."""
@@ -44,7 +46,7 @@ class Neighbours(NamedTuple):
 
     @property
     def saving(self) -> float:
-        """What the best prediction saves. Subtracting an unrelated word adds about half a bit to no prediction at all."""
+        """What the best prediction saves. Subtracting an unrelated word costs about half a bit more than none."""
         return self.unrelated - min(0.55, 0.4 * self.unrelated) - self.best
 
 
@@ -83,3 +85,11 @@ def common_step(words: Array, lowest: int) -> int:
         # Dividing by a scalar is vectorised, where gcd and remainder are not.
         distances = distances - distances // step * step
     return math.gcd(step, int(np.gcd.reduce(distances[distances != 0]))) or 1
+
+
+def skips_levels(symbols: Array) -> bool:
+    """Whether most of the byte values in use have an unused one next to them, as after a contrast stretch."""
+    if symbols.size < 4 * _SAMPLES_FOR_LEVELS:
+        return False
+    levels = np.bincount(sample(symbols, _SAMPLES_FOR_LEVELS)).nonzero()[0]
+    return bool(2 * np.count_nonzero(np.diff(levels) > 1) > len(levels))

@@ -1,5 +1,7 @@
 """Transforms that use what values occur, wherever they stand."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tensorzip import dtypes, memory, wire
@@ -50,22 +52,20 @@ def find_dictionary(words: Array, group: int, limit: int) -> tuple[Array, Array]
 
 
 def dictionary(
-    words: Array,
-    group: int,
-    entries: Array,
-    indices: Array,
-    keys: Array,
-    encode_entries: Encode,
-    encode_indices: Encode,
-) -> Node:
-    """Items as indices into a table that is sorted by `keys`, so that near values get near indices."""
+    words: Array, group: int, entries: Array, indices: Array, keys: Array
+) -> Callable[[Encode, Encode], Node]:
+    """Items as indices into a table that is sorted by `keys`, so that near values get near indices.
+
+    The result takes the functions that encode the table and the indices, so that several can be tried.
+    """
     order = np.argsort(keys, kind="stable")
     ranks = np.empty_like(entries)
     ranks[order] = np.arange(len(order))
     ranked = memory.array(words.shape if group == 1 else words.shape[:-1], UNSIGNED[width_for(len(entries) - 1)])
     cpu.dictionary.look_up(indices, ranks, ranked.itemsize, dtypes.as_bytes(ranked))
     table = entries[order].view(words.dtype).reshape(len(entries), -1)[:, :group].ravel()
-    return Node(Step.DICTIONARY, wire.varints(group, len(entries)), encode_entries(table), encode_indices(ranked))
+    parameters = wire.varints(group, len(entries))
+    return lambda encode_table, encode: Node(Step.DICTIONARY, parameters, encode_table(table), encode(ranked))
 
 
 def undo_dictionary(parameters: Bytes, out: Array, fill: Fill) -> None:

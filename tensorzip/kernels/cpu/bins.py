@@ -1,4 +1,4 @@
-"""Wide words as a one-byte token, which names a bin and is left for the entropy coder, and a plain offset in that bin."""
+"""Wide words as a one-byte token, which names a bin and is left for the entropy coder, and a plain offset."""
 
 import numpy as np
 

@@ -1,7 +1,7 @@
 """Pixels to planes and back, and a reversible colour transform."""
 
-from tensorzip.kernels.support.bits import bit_length
 from tensorzip.kernels.cpu.signs import zigzag
+from tensorzip.kernels.support.bits import bit_length
 from tensorzip.kernels.support.jit import kernel
 from tensorzip.kernels.support.pointer import Pointer, itemsize
 from tensorzip.kernels.support.shuffles import every, weave

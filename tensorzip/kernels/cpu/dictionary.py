@@ -1,9 +1,11 @@
 """Items as indices into the list of those that occur."""
 
+import numpy as np
+
 from tensorzip.kernels.cpu import records
 from tensorzip.kernels.support.bits import bit_length
 from tensorzip.kernels.support.jit import kernel
-from tensorzip.kernels.support.pointer import Pointer, fill
+from tensorzip.kernels.support.pointer import Pointer, cast, fill
 
 
 @kernel
@@ -13,10 +15,10 @@ def build(data: Pointer, width: int, indices: Pointer, values: Pointer, slots: P
     `slots` is a hash table: its length is a power of two, and over twice that of `values`.
     """
     fill(slots, 0xFF)
-    count = probes = 0
+    count, probes, bits = 0, 0, bit_length(len(slots) - 1)
     for i in range(len(indices)):
         value = records.read(data, i, width)
-        slot = records.slot_of(value, bit_length(len(slots) - 1))
+        slot = records.slot_of(value, bits)
         while slots[slot] >= 0 and values[slots[slot]] != value:
             slot, probes = (slot + 1) & (len(slots) - 1), probes + 1
         if slots[slot] < 0:
@@ -33,5 +35,9 @@ def build(data: Pointer, width: int, indices: Pointer, values: Pointer, slots: P
 @kernel
 def look_up(indices: Pointer, values: Pointer, width: int, out: Pointer) -> None:
     """Every index must be within `values`."""
-    for i in range(len(indices)):
-        records.write(out, i, width, values[indices[i]])
+    whole = max(0, len(indices) - 8)  # Before these, eight bytes always fit; the next item overwrites the excess.
+    for i in range(whole):
+        cast(out + i * width, np.int64)[0] = values[indices[i]]
+    for i in range(whole, len(indices)):
+        for byte in range(width):
+            out[i * width + byte] = values[indices[i]] >> 8 * byte

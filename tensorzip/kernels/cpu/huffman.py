@@ -133,15 +133,17 @@ def _build_table(lengths: Pointer, table: Pointer) -> None:
     """For every MAX_LENGTH bits, the whole codes that they start with."""
     codes, used = stack(256, np.int64), stack(256, np.uint8)
     prefix_code.assign_codes(lengths, codes)
-    used_count, can_overflow = 0, False
+    used_count, shortest = 0, MAX_LENGTH
     for symbol in range(256):
         used[used_count] = symbol
         used_count += lengths[symbol] > 0
-        can_overflow |= lengths[symbol] == 1  # Otherwise at most five codes fit.
+        shortest = min(shortest, lengths[symbol] or MAX_LENGTH)
 
     # A table for `width` bits is one code followed by the table for the bits left, so build up from width zero.
     narrower = stack(_TABLE_ENTRIES, np.int64)
     for width in range(MAX_LENGTH + 1):
+        if MAX_LENGTH - shortest < width < MAX_LENGTH:  # No code leaves this many bits.
+            continue
         target = table if width == MAX_LENGTH else narrower + (1 << width)
         for i in range(min(1 << width, used_count)):  # Only the first entries can be the start of a longer code.
             target[i] = 0
@@ -150,7 +152,7 @@ def _build_table(lengths: Pointer, table: Pointer) -> None:
             left = width - lengths[symbol]
             if left >= 0:
                 rests, entries = narrower[1 << left : 2 << left], target + (codes[symbol] << left)
-                _prepend(symbol, lengths, rests, entries, can_overflow)
+                _prepend(symbol, lengths, rests, entries, shortest == 1)  # Otherwise at most five codes fit.
 
 
 @inline

@@ -1,25 +1,63 @@
-"""Weighted least squares for a few dozen unknowns."""
+"""A robust linear fit for a few dozen unknowns."""
 
-from tensorzip.kernels.support.jit import routine
-from tensorzip.kernels.support.pointer import Pointer
-from tensorzip.kernels.support.vector import load, store
+import numpy as np
 
-SIZE = 32  # The most unknowns, plus one. The system is a SIZE x SIZE matrix of float64 that starts as zeros.
+from tensorzip.kernels.support.jit import inline, routine
+from tensorzip.kernels.support.pointer import Pointer, fill, stack
+from tensorzip.kernels.support.vector import load, maximum, splat, store
+
+BATCH = 256  # Samples come in batches. Each is SIZE rows of this many float32: the features, and then the target.
+SIZE = 32
+_SYSTEM = SIZE * SIZE
+_LANES = 16
 _RIDGE = 1e-5
 
 
 @routine
-def add_sample(system: Pointer, sample: Pointer, unknowns: int, weight: float) -> None:
-    """`sample` is SIZE numbers: the features, and after them the target."""
+def fit(samples: Pointer, unknowns: int, rounds: int, solution: Pointer) -> None:
+    """Least squares, reweighted each round by the errors of the round before, which starts from `solution`.
+
+    A sample counts by the inverse square of its error, roughly. That minimises the errors' logarithms, as bits do.
+    """
+    system, weights = stack(_SYSTEM, np.float64), stack(BATCH, np.float32)
+    for _ in range(rounds):
+        fill(system, 0)
+        for start in range(0, len(samples), SIZE * BATCH):
+            _weigh(samples + start, unknowns, solution, weights)
+            _add_products(samples + start, unknowns, weights, system)
+        _solve(system, unknowns, solution)
+
+
+@inline
+def _weigh(batch: Pointer, unknowns: int, solution: Pointer, weights: Pointer) -> None:
+    for i in range(0, BATCH, _LANES):
+        error, loudness = load(batch + (unknowns * BATCH + i), _LANES), splat(0, np.float32, _LANES)
+        for row in range(unknowns):
+            feature = load(batch + (row * BATCH + i), _LANES)
+            error, loudness = error - feature * solution[row], loudness + maximum(feature, 0 - feature)
+        error = maximum(error, 0 - error) + 0.5
+        store(weights + i, error * (error + loudness * (0.25 / unknowns)))
+    for i in range(BATCH):
+        weights[i] = 1 / weights[i]
+
+
+@inline
+def _add_products(batch: Pointer, unknowns: int, weights: Pointer, system: Pointer) -> None:
+    scaled, lanes = stack(BATCH, np.float32), stack(_LANES, np.float32)
     for row in range(unknowns):
-        scaled = sample[row] * weight
-        for column in range(row & -4, unknowns + 1, 4):  # The lower half follows by symmetry.
-            entry = system + (row * SIZE + column)
-            store(entry, load(entry, 4) + load(sample + column, 4) * scaled)
+        for i in range(0, BATCH, _LANES):
+            store(scaled + i, load(batch + (row * BATCH + i), _LANES) * load(weights + i, _LANES))
+        for column in range(row, unknowns + 1):  # The lower half follows by symmetry.
+            total = splat(0, np.float32, _LANES)
+            for i in range(0, BATCH, _LANES):
+                total += load(scaled + i, _LANES) * load(batch + (column * BATCH + i), _LANES)
+            store(lanes, total)
+            store(lanes, load(lanes, 4) + load(lanes + 4, 4) + (load(lanes + 8, 4) + load(lanes + 12, 4)))
+            system[row * SIZE + column] += lanes[0] + lanes[1] + (lanes[2] + lanes[3])
 
 
 @routine
-def solve(system: Pointer, unknowns: int, solution: Pointer) -> None:
+def _solve(system: Pointer, unknowns: int, solution: Pointer) -> None:
     """Gaussian elimination on the upper half. A small ridge settles features that are constant or the same."""
     trace = 0.0
     for row in range(unknowns):

@@ -2,22 +2,24 @@
 
 import numpy as np
 
-from tensorzip.kernels.cpu import least_squares
+from tensorzip.kernels.cpu import least_squares, rans
 from tensorzip.kernels.cpu import linear_model as model
 from tensorzip.kernels.cpu.frequencies import normalise, write_frequencies
-from tensorzip.kernels.cpu.least_squares import SIZE
+from tensorzip.kernels.cpu.least_squares import BATCH, SIZE
 from tensorzip.kernels.cpu.linear_model import CONTEXTS, MAX_TAPS, NORTH, PRECISION, TAPS_PER_PLANE, TOKENS, WEIGHT_BITS
 from tensorzip.kernels.cpu.signs import zigzag
+from tensorzip.kernels.support.bits import multiply_high, pick, shift_right
 from tensorzip.kernels.support.jit import inline, kernel, routine
 from tensorzip.kernels.support.pointer import Pointer, cast, copy, fill, itemsize, stack
 
-_SAMPLES_FOR_VALUES, _SAMPLES_FOR_ERRORS = 10_000, 3000
-_SYSTEM = SIZE * SIZE
-_COUNTS = CONTEXTS * TOKENS
+_BATCHES_FOR_VALUES, _BATCHES_FOR_ERRORS = 24, 8
+_ROUNDS_FOR_VALUES, _ROUNDS_FOR_ERRORS = 6, 1
+SAMPLE_FLOATS = _BATCHES_FOR_VALUES * SIZE * BATCH
+_ENTRIES = CONTEXTS * TOKENS
 
 
-def max_size(planes: int, samples: int) -> int:
-    return 4 * MAX_TAPS * planes + 3 * _COUNTS + 4 * samples + 64
+def max_size(planes: int, area: int) -> int:
+    return planes * (4 * MAX_TAPS + 3 * _ENTRIES + 4 * area + 64)
 
 
 @kernel
@@ -26,70 +28,107 @@ def encode(
     channels: int,
     height: int,
     width: int,
-    values: Pointer,
-    errors: Pointer,
+    volumes: Pointer,
+    samples: Pointer,
     work: Pointer,
     out: Pointer,
 ) -> int:
-    """Return the size. `values` and `errors` are uint16 volumes; `work` is an int32 for each sample and for a padded row."""
-    coded, sums = work[: len(planes)], work + len(planes)
+    """Return the size. `volumes` is two of uint16; `work` is an int32 for each sample of a plane and a padded row."""
+    coded, sums = work[: height * width], work + height * width
     offsets, written = stack(MAX_TAPS, np.int64), 0
     for plane in range(len(planes) // (height * width)):
         taps = model.find_offsets(plane % channels, height, width, offsets)
-        weights, spreads = cast(out + written, np.int16)[:taps], cast(out + (written + 2 * taps), np.int16)[:taps]
-        written += 4 * taps
-        value, error = (
-            model.first_sample(values, plane, height, width),
-            model.first_sample(errors, plane, height, width),
-        )
-        start = plane * height * width
-        _copy_in(planes + start, height, width, value)
-        _fit(value, height, width, offsets, True, weights)
-        _find_residuals(value, height, width, 8 * itemsize(planes), offsets, weights, sums, error, coded + start)
-        _fit(error, height, width, offsets, False, spreads)
-        _find_contexts(error, height, width, offsets, spreads, sums, coded + start)
-    return written + _write(coded, out + written)
+        weights = cast(out + written, np.int16)
+        weights, spreads = weights[: taps + 1], weights[taps + 1 : 2 * taps + 1]
+        value = model.first_sample(volumes, plane, height, width)
+        error = value + len(volumes) // 2
+        _copy_in(planes + plane * height * width, height, width, value)
+        _fit_values(value, height, width, offsets, samples, weights)
+        _find_residuals(value, height, width, 8 * itemsize(planes), offsets, weights, sums, error, coded)
+        _fit_errors(error, height, width, offsets, samples, spreads)
+        _find_contexts(error, height, width, offsets, spreads, sums, coded)
+        written += 4 * taps + 2
+        written += _write(coded, out + written)
+    return written
 
 
 @inline
 def _copy_in(plane: Pointer, height: int, width: int, value: Pointer) -> None:
     for y in range(height):
-        row = value + y * model.padded_shape(height, width)[0]
+        row = value + y * model.pitch_of(width)
         for x in range(width):
             row[x] = plane[y * width + x]
         model.pad_row(row, y, height, width)
 
 
+@inline
+def _place(number: int, count: int, height: int, width: int) -> int:
+    """The offset of one of `count` samples that are scattered over all but the first row."""
+    y, x = divmod((number * 65536 + (number * number * 40503 & 0xFFFF)) * ((height - 1) * width) // count >> 16, width)
+    return (y + 1) * model.pitch_of(width) + x
+
+
+@inline
+def _column(samples: Pointer, number: int) -> Pointer:
+    return samples + (number // BATCH * SIZE * BATCH + number % BATCH)
+
+
+@inline
+def _quantise(weight: float) -> int:
+    return round((min(max(weight, -3.0), 3.0) if weight == weight else 0.0) * (1 << WEIGHT_BITS))
+
+
 @routine
-def _fit(plane: Pointer, height: int, width: int, offsets: Pointer, is_levelled: bool, weights: Pointer) -> None:
-    """Fit the weights on a sample, trusting quiet places most, as a bit costs the same everywhere.
-
-    If `is_levelled`, taps count relative to their plane's level, so that a flat area is predicted exactly.
-    """
-    system, sample, solution = stack(_SYSTEM, np.float64), stack(SIZE, np.float64), stack(SIZE, np.float64)
-    fill(system, 0)
-    fill(sample, 0)
-    taps, pitch = len(weights), model.padded_shape(height, width)[0]
-    step = height * width // (_SAMPLES_FOR_VALUES if is_levelled else _SAMPLES_FOR_ERRORS) + 1
-    for number, start in enumerate(range(width, height * width - step + 1, step)):
-        y, x = divmod(start + number * number % step, width)
-        at, loudness = plane + (y * pitch + x), 0.0
+def _fit_values(plane: Pointer, height: int, width: int, offsets: Pointer, samples: Pointer, weights: Pointer) -> None:
+    """Taps count relative to their plane's level, so that a flat area is predicted exactly."""
+    taps, batches = len(weights) - 1, min(_BATCHES_FOR_VALUES, height * width // BATCH + 1)
+    for number in range(batches * BATCH):
+        at, column = plane + _place(number, batches * BATCH, height, width), _column(samples, number)
         for first in range(0, taps, TAPS_PER_PLANE):
-            level = at[offsets[first or NORTH]] if is_levelled else 0
             for tap in range(first, first + TAPS_PER_PLANE):
-                sample[tap] = at[offsets[tap]] - level
-                loudness += abs(sample[tap])
-        sample[taps] = at[0] - at[offsets[NORTH]] * is_levelled
-        least_squares.add_sample(system, sample, taps, 1 / (loudness / taps + abs(sample[taps]) / 4 + 1) ** 2)
-    least_squares.solve(system, taps, solution)
+                column[tap * BATCH] = at[offsets[tap]] - at[offsets[first or NORTH]]
+        column[taps * BATCH] = model.median_step(at, at[-1], offsets[NORTH], model.earlier_offset(offsets, taps))
+        column[(taps + 1) * BATCH] = at[0] - at[offsets[NORTH]]
+    solution = stack(SIZE, np.float64)
+    fill(solution, 0)
+    solution[taps] = 1.0
+    least_squares.fit(samples[: batches * SIZE * BATCH], taps + 1, _ROUNDS_FOR_VALUES, solution)
 
+    weights[taps] = _quantise(solution[taps])
     for first in range(0, taps, TAPS_PER_PLANE):
         total = 0
         for tap in range(first, first + TAPS_PER_PLANE):
-            weights[tap] = round(min(max(solution[tap], -3.0), 3.0) * (1 << WEIGHT_BITS))
+            weights[tap] = _quantise(solution[tap])
             total += weights[tap]
-        if is_levelled:
-            weights[first or NORTH] += ((first == 0) << WEIGHT_BITS) - total
+        weights[first or NORTH] += ((first == 0) << WEIGHT_BITS) - total
+
+
+@routine
+def _fit_errors(plane: Pointer, height: int, width: int, offsets: Pointer, samples: Pointer, spreads: Pointer) -> None:
+    taps, batches = len(spreads), min(_BATCHES_FOR_ERRORS, height * width // BATCH + 1)
+    for number in range(batches * BATCH):
+        at, column = plane + _place(number, batches * BATCH, height, width), _column(samples, number)
+        total = 0
+        for tap in range(taps):
+            total += at[offsets[tap]]
+        scale = 1e-3 / (total / taps + 1)  # Loud places count less, and no error is large enough to be reweighted.
+        for tap in range(taps):
+            column[tap * BATCH] = at[offsets[tap]] * scale
+        column[taps * BATCH] = at[0] * scale
+    solution = stack(SIZE, np.float64)
+    fill(solution, 0)
+    least_squares.fit(samples[: batches * SIZE * BATCH], taps, _ROUNDS_FOR_ERRORS, solution)
+    for tap in range(taps):
+        spreads[tap] = _quantise(max(solution[tap], 0.0))
+
+
+@inline
+def _sum_row(row: Pointer, y: int, width: int, offsets: Pointer, weights: Pointer, sums: Pointer) -> None:
+    if y:
+        model.sum_taps(row, width, offsets, weights, sums)
+    else:  # With nothing above it, the first row is predicted from the west.
+        for x in range(width):
+            sums[x] = row[x - 1] << WEIGHT_BITS if x else 0
 
 
 @routine
@@ -104,14 +143,13 @@ def _find_residuals(
     error: Pointer,
     coded: Pointer,
 ) -> None:
-    pitch = model.padded_shape(height, width)[0]
+    taps = len(weights) - 1
     for y in range(height):
-        row, errors, residuals = value + y * pitch, error + y * pitch, coded + y * width
-        if y:
-            model.sum_taps(row, width, offsets, weights, sums)
-        else:  # With nothing above it, the first row is predicted from the west.
-            for x in range(width):
-                sums[x] = row[x - 1] << WEIGHT_BITS if x else 0
+        row, errors, residuals = value + y * model.pitch_of(width), error + y * model.pitch_of(width), coded + y * width
+        _sum_row(row, y, width, offsets, weights[:taps], sums)
+        median_weight, north, earlier = weights[taps] if y else 0, offsets[NORTH], model.earlier_offset(offsets, taps)
+        for x in range(width):
+            sums[x] += median_weight * model.median_step(row + x, row[x - 1], north, earlier)
         for x in range(width):
             predicted, mirror = model.predict(sums[x], (1 << bits) - 1)
             residuals[x] = zigzag((row[x] - predicted ^ mirror) - mirror, bits)
@@ -124,49 +162,43 @@ def _find_residuals(
 def _find_contexts(
     error: Pointer, height: int, width: int, offsets: Pointer, spreads: Pointer, sums: Pointer, coded: Pointer
 ) -> None:
-    """Put each residual's context above its 16 bits."""
+    """Put each residual's entry in the tables above its 16 bits."""
     for y in range(height):
-        row = error + y * model.padded_shape(height, width)[0]
-        if y:
-            model.sum_taps(row, width, offsets, spreads, sums)
-        else:
-            for x in range(width):
-                sums[x] = row[x - 1] << WEIGHT_BITS if x else 0
+        _sum_row(error + y * model.pitch_of(width), y, width, offsets, spreads, sums)
+        row = coded + y * width
         for x in range(width):
-            coded[y * width + x] |= model.context_of(sums[x]) << 16
+            row[x] |= model.context_of(sums[x]) * TOKENS + model.token_of(row[x]) << 16
 
 
 @routine
 def _write(coded: Pointer, out: Pointer) -> int:
-    frequencies, starts = stack(_COUNTS, np.int32), stack(_COUNTS, np.int32)
+    frequencies, starts = stack(_ENTRIES, np.int32), stack(_ENTRIES, np.int16)
+    reciprocals, shifts = stack(_ENTRIES, np.int64), stack(_ENTRIES, np.uint8)
     fill(frequencies, 0)
-    used = 0
     for i in range(len(coded)):
-        frequencies[(coded[i] >> 16) * TOKENS + model.split_residual(coded[i] & 0xFFFF)[0]] += 1
-        used |= 1 << (coded[i] >> 16)
-    cast(out, np.int64)[0], written = used, 8
+        frequencies[coded[i] >> 16] += 1
+    used, written = 0, 8
     for context in range(CONTEXTS):
-        if used >> context & 1:
-            table, start = frequencies[context * TOKENS : (context + 1) * TOKENS], 0
+        table, start = frequencies[context * TOKENS : (context + 1) * TOKENS], 0
+        for token in range(TOKENS):
+            used |= (table[token] > 0) << context
+        if used >> context:
             normalise(table, 1 << PRECISION)
             written += write_frequencies(table, out + written)
-            for token in range(TOKENS):
-                starts[context * TOKENS + token] = start
-                start += table[token]
+            for entry in range(context * TOKENS, (context + 1) * TOKENS):
+                starts[entry], start = start, start + frequencies[entry]
+                reciprocals[entry], shifts[entry] = rans.reciprocal(max(frequencies[entry], 1))
+    cast(out, np.int64)[0] = used
 
     # rANS gives back the last thing first, so code backwards, from the far end of the room.
     words, at, state = cast(out + (written + 8), np.uint32), len(coded) + 1, model.LOWEST_STATE
     for i in range(len(coded) - 1, -1, -1):
-        token, bits = model.split_residual(coded[i] & 0xFFFF)
-        entry = (coded[i] >> 16) * TOKENS + token
-        frequency = frequencies[entry]
-        if state >> 63 - PRECISION - bits >= frequency:
-            at -= 1
-            words[at] = state
-            state >>= 32
-        state = state << bits | coded[i] & (1 << bits) - 1
-        quotient = np.int64(np.uint64(state) // np.uint64(frequency))
-        state += starts[entry] + quotient * ((1 << PRECISION) - frequency)
+        entry, bits = coded[i] >> 16, model.plain_bits(coded[i] & 0xFFFF)
+        is_full = state >= frequencies[entry] << 62 - PRECISION - bits
+        words[at - 1] = state
+        state, at = pick(is_full, state >> 32, state) << bits | coded[i] & (1 << bits) - 1, at - is_full
+        quotient = shift_right(multiply_high(2 * state, reciprocals[entry]), shifts[entry])
+        state += starts[entry] + quotient * ((1 << PRECISION) - frequencies[entry])
     cast(out + written, np.int64)[0] = state
     copy(words + at, words, len(coded) + 1 - at)
     return written + 8 + 4 * (len(coded) + 1 - at)

@@ -18,17 +18,17 @@ _EARLIER = [(0, 0), (0, -1), (-1, 0), (-1, -1), (-1, 1), (0, 1), (1, 0), (0, -2)
 TAPS = np.array([(0, *tap) for tap in _OWN] + [(back, *tap) for back in (1, 2) for tap in _EARLIER], np.int64)
 TAPS_PER_PLANE, MAX_TAPS, SERIAL_TAPS, NORTH = 10, 30, 2, 2
 WEIGHT_BITS = 10
-CONTEXTS, TOKENS, PRECISION = 64, 76, 12
+CONTEXTS, TOKENS, PRECISION = 40, 76, 12
 DIRECT_TOKENS = 32
-LOWEST_STATE = 1 << 31
+LOWEST_STATE = 1 << 30
 MARGIN = 2
 _LANES = 32
 
 
 @inline
-def padded_shape(height: int, width: int) -> tuple[int, int]:
-    """The steps between the rows and between the planes of a padded volume."""
-    return width + 2 * MARGIN, (height + MARGIN + 1) * (width + 2 * MARGIN)
+def pitch_of(width: int) -> int:
+    """The step between the rows of a volume: planes with a margin to the left, the right and above, and a row below."""
+    return width + 2 * MARGIN
 
 
 def volume_size(planes: int, height: int, width: int) -> int:
@@ -37,23 +37,39 @@ def volume_size(planes: int, height: int, width: int) -> int:
 
 @inline
 def first_sample(volume: Pointer, plane: int, height: int, width: int) -> Pointer:
-    pitch, depth = padded_shape(height, width)
-    return volume + (plane * depth + MARGIN * pitch + MARGIN)
+    return volume + ((plane * (height + MARGIN + 1) + MARGIN) * pitch_of(width) + MARGIN)
 
 
 @routine
 def find_offsets(channel: int, height: int, width: int, offsets: Pointer) -> int:
-    """Set where each tap lies in a padded volume, and return the number of taps that this channel has."""
-    pitch, depth = padded_shape(height, width)
+    """Set where each tap lies in a volume, and return the number of taps that this channel has."""
     for tap in range(MAX_TAPS):
-        offsets[tap] = TAPS[tap, 1] * pitch + TAPS[tap, 2] - TAPS[tap, 0] * depth
+        offsets[tap] = (TAPS[tap, 1] - TAPS[tap, 0] * (height + MARGIN + 1)) * pitch_of(width) + TAPS[tap, 2]
     return TAPS_PER_PLANE * (1 + min(channel, 2))
+
+
+@inline
+def earlier_offset(offsets: Pointer, taps: int) -> int:
+    """Where the same sample of the channel before lies, or 0 for the first channel."""
+    return offsets[TAPS_PER_PLANE] if taps > TAPS_PER_PLANE else 0
+
+
+@inline
+def median_step(at: Pointer, west: int, north: int, earlier: int) -> int:
+    """The median predictor on the difference from the channel before, less north. It follows edges, as no sum can."""
+    keep, before = -(earlier != 0), at + earlier
+    w, n, nw = (
+        west - (before[-1] & keep),
+        at[north] - (before[north] & keep),
+        at[north - 1] - (before[north - 1] & keep),
+    )
+    return min(max(w + n - nw, min(w, n)), max(w, n)) + (before[0] & keep) - at[north]
 
 
 @routine
 def pad_row(row: Pointer, y: int, height: int, width: int) -> None:
     """Fill the margins that follow from a finished row: its right, the next row's left, and above or below it."""
-    pitch = width + 2 * MARGIN
+    pitch = pitch_of(width)
     row[width] = row[width + 1] = row[width - 1]
     row[pitch - 1] = row[pitch - 2] = row[0]
     if y == 0:
@@ -83,15 +99,18 @@ def predict(total: int, top: int) -> tuple[int, int]:
 
 @inline
 def context_of(total: int) -> int:
-    """Three contexts, nearly, for each doubling of the expected residual."""
+    """Two contexts for each doubling of the expected residual."""
     level = min(max(total << 32 >> 37, 0), (1 << 21) - 3) + 2
-    return bit_length(level * level * level) - 4
+    return bit_length(level * level) - 3
 
 
 @inline
-def split_residual(residual: int) -> tuple[int, int]:
-    """The token, and the number of low bits that follow it plainly."""
-    if residual < DIRECT_TOKENS:
-        return residual, 0
-    bits = bit_length(residual) - 3
-    return DIRECT_TOKENS - 16 + 4 * bits + (residual >> bits), bits
+def plain_bits(residual: int) -> int:
+    """How many of the residual's low bits follow its token."""
+    return (bit_length(residual | 1) - 3) * (residual >= DIRECT_TOKENS)
+
+
+@inline
+def token_of(residual: int) -> int:
+    bits = plain_bits(residual)
+    return (residual >> bits) + (4 * bits + DIRECT_TOKENS - 16) * (bits > 0)

@@ -5,6 +5,7 @@ Residuals wrap, and are zigzagged.
 
 import numpy as np
 
+from tensorzip.kernels.cpu.signs import unzigzag_lanes, zigzag_lanes
 from tensorzip.kernels.support.jit import Constant, inline, kernel
 from tensorzip.kernels.support.pointer import Pointer, cast, copy, fill, itemsize, stack
 from tensorzip.kernels.support.shuffles import lanes_in_16_bytes, shift_in, transpose_square
@@ -19,11 +20,6 @@ def _predict(west: Vector, north: Vector, northwest: Vector) -> Vector:
     return low + high - minimum(maximum(northwest, low), high)
 
 
-@inline
-def _zigzag(differences: Vector, bits: int) -> Vector:
-    return differences << 1 ^ 0 - (differences >> bits - 1)
-
-
 @kernel
 def forward(planes: Pointer, height: int, width: int, out: Pointer) -> None:
     bits = 8 * itemsize(planes)
@@ -36,18 +32,18 @@ def forward(planes: Pointer, height: int, width: int, out: Pointer) -> None:
         else:
             for i in range(width + 1, len(plane)):
                 _forward_lanes(plane, i, width, residuals, 1)
-        store(residuals, _zigzag(load(plane, 1), bits))
+        store(residuals, zigzag_lanes(load(plane, 1), bits))
         for i in range(1, width):
-            store(residuals + i, _zigzag(load(plane + i, 1) - plane[i - 1], bits))
+            store(residuals + i, zigzag_lanes(load(plane + i, 1) - plane[i - 1], bits))
         for i in range(width, len(plane), width):
-            store(residuals + i, _zigzag(load(plane + i, 1) - plane[i - width], bits))
+            store(residuals + i, zigzag_lanes(load(plane + i, 1) - plane[i - width], bits))
 
 
 @inline
 def _forward_lanes(plane: Pointer, i: int, width: int, residuals: Pointer, lanes: Constant) -> None:
     above = plane + (i - width)
     predicted = _predict(load(plane + (i - 1), lanes), load(above, lanes), load(above + -1, lanes))
-    store(residuals + i, _zigzag(load(plane + i, lanes) - predicted, 8 * itemsize(plane)))
+    store(residuals + i, zigzag_lanes(load(plane + i, lanes) - predicted, 8 * itemsize(plane)))
 
 
 def work_size(width: int, itemsize: int) -> int:
@@ -80,7 +76,7 @@ def inverse(planes: Pointer, height: int, width: int, work: Pointer) -> None:
                 transpose_square(strip + left, pitch, square, lanes)
                 for step in range(lanes):
                     folded, north = load(square + step * lanes, lanes), shift_in(west, above[left + step])
-                    west = _predict(west, north, northwest) + (folded >> 1 ^ 0 - (folded & 1))
+                    west = _predict(west, north, northwest) + unzigzag_lanes(folded)
                     northwest = north
                     store(square + step * lanes, west)
                 transpose_square(square, lanes, strip + left, pitch)

@@ -40,7 +40,7 @@ def encode(symbols: Pointer, counts: Pointer, out: Pointer, limit: int) -> int:
         frequency = table[_FREQUENCY + symbol]
         if frequency:
             table[_START + symbol], table[_REST + symbol] = start, _TOTAL - frequency
-            table[_RECIPROCAL + symbol], table[_SHIFT + symbol] = _reciprocal(frequency)
+            table[_RECIPROCAL + symbol], table[_SHIFT + symbol] = reciprocal(frequency)
             start += frequency
 
     for first in range(0, len(symbols), BLOCK_SYMBOLS):
@@ -69,7 +69,7 @@ def encode(symbols: Pointer, counts: Pointer, out: Pointer, limit: int) -> int:
 
 
 @inline
-def _reciprocal(divisor: int) -> tuple[int, int]:
+def reciprocal(divisor: int) -> tuple[int, int]:
     """The multiplier and shift with which `multiply_high(2 * x, multiplier) >> shift` is x // divisor, for 63-bit x."""
     shift = bit_length(divisor - 1)
     high, rest = divmod(1 << shift + 31, divisor)

@@ -21,16 +21,5 @@ def read(data: Pointer, index: int, width: int) -> int:
 
 
 @inline
-def write(data: Pointer, index: int, width: int, value: int) -> None:
-    """The items after this one may be overwritten, so write in order."""
-    at = data + index * width
-    if len(at) >= 8:
-        cast(at, np.int64)[0] = value
-    else:
-        for byte in range(width):
-            at[byte] = value >> 8 * byte
-
-
-@inline
 def slot_of(value: int, bits: int) -> int:
     return shift_right((value ^ shift_right(value, 32)) * GOLDEN, -bits)

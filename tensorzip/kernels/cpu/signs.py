@@ -3,6 +3,9 @@
 from tensorzip.kernels.support.bits import shift_right
 from tensorzip.kernels.support.jit import inline, kernel
 from tensorzip.kernels.support.pointer import Pointer, itemsize
+from tensorzip.kernels.support.vector import Vector, load, store, where
+
+_LANES = 32
 
 
 @inline
@@ -23,19 +26,39 @@ def ordered(word: int, bits: int) -> int:
     return -word | sign if word & sign else word
 
 
+@inline
+def zigzag_lanes(words: Vector, bits: int) -> Vector:
+    return words << 1 ^ 0 - (words >> bits - 1)
+
+
+@inline
+def unzigzag_lanes(words: Vector) -> Vector:
+    return words >> 1 ^ 0 - (words & 1)
+
+
 @kernel
 def fold(words: Pointer, centre: int, out: Pointer) -> None:
-    for i in range(len(words)):
-        out[i] = zigzag(words[i] - centre, 8 * itemsize(words))
+    whole, bits = len(words) // _LANES * _LANES, 8 * itemsize(words)
+    for i in range(0, whole, _LANES):
+        store(out + i, zigzag_lanes(load(words + i, _LANES) - centre, bits))
+    for i in range(whole, len(words)):
+        out[i] = zigzag(words[i] - centre, bits)
 
 
 @kernel
 def unfold(words: Pointer, centre: int) -> None:
-    for i in range(len(words)):
+    whole = len(words) // _LANES * _LANES
+    for i in range(0, whole, _LANES):
+        store(words + i, unzigzag_lanes(load(words + i, _LANES)) + centre)
+    for i in range(whole, len(words)):
         words[i] = unzigzag(words[i]) + centre
 
 
 @kernel
 def order(words: Pointer) -> None:
-    for i in range(len(words)):
-        words[i] = ordered(words[i], 8 * itemsize(words))
+    whole, bits = len(words) // _LANES * _LANES, 8 * itemsize(words)
+    for i in range(0, whole, _LANES):
+        vector = load(words + i, _LANES)
+        store(words + i, where(vector >> bits - 1 != 0, 0 - vector | 1 << bits - 1, vector))
+    for i in range(whole, len(words)):
+        words[i] = ordered(words[i], bits)

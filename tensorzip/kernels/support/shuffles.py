@@ -115,7 +115,7 @@ def weave(typing: Any, vectors: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         parts = [builder.extract_value(args[0], min(part, count - 1)) for part in range(4)]
-        front, back = (shuffle(builder, *pair, range(2 * lanes)) for pair in (parts[:2], parts[2:]))
+        front, back = (shuffle(builder, parts[i], parts[i + 1], range(2 * lanes)) for i in (0, 2))
         return shuffle(builder, front, back, (part * lanes + lane for lane in range(lanes) for part in range(count)))
 
     return VectorType(vectors.dtype.dtype, count * lanes)(vectors), generate
