@@ -1,5 +1,6 @@
 """Buffers that save a copy or a page fault, and the limit on how much a frame may claim."""
 
+import bisect
 import contextlib
 import ctypes
 import functools
@@ -48,8 +49,8 @@ def buffer(nbytes: int) -> Array:
     if nbytes not in _KEPT_SIZES:
         return np.empty(nbytes, np.uint8)
     kept = _blocks.kept
-    for index in range(len(kept)):
-        if len(kept[index]) >= nbytes and _users(kept, index) == _UNUSED:
+    for index in range(bisect.bisect_left(kept, nbytes, key=len), len(kept)):
+        if _users(kept, index) == _UNUSED:
             return kept[index][:nbytes]
     block = np.empty(1 << (nbytes - 1).bit_length(), np.uint8)
     if len(kept) == _KEPT_PER_THREAD:

@@ -45,5 +45,9 @@ class ZstdCompressor:
 
 def encode(array: Array, quality: int) -> bytes:
     if quality not in _contexts.compressors:
-        _contexts.compressors[quality] = zstandard.ZstdCompressor(LEVELS[quality])
+        # From quality 1 a single float32 may be a match, as it may in zlib.
+        parameters = zstandard.ZstdCompressionParameters.from_level(
+            LEVELS[quality], **({"min_match": 4} if quality else {})
+        )
+        _contexts.compressors[quality] = zstandard.ZstdCompressor(compression_params=parameters)
     return _contexts.compressors[quality].compress(dtypes.as_bytes(array).data)

@@ -12,7 +12,8 @@ from tensorzip.transforms import spatial, values
 from tensorzip.transforms.tree import Fill, Step
 from tensorzip.wire import Bytes, cut_short, read_varint
 
-MAX_NODES = 32
+MAX_NODES = 512
+MAX_DEPTH = 32  # Each level may hold an array as large as the chunk.
 Undo = Callable[[Bytes, Array, Fill], None]
 
 
@@ -21,7 +22,7 @@ def _leaf(codec: Compressor) -> Undo:
 
 
 # For each step, how to undo it and how many children it has.
-_STEPS: dict[int, tuple[Undo, int]] = {
+_STEPS: dict[int, tuple[Undo, int | None]] = {
     Step.STORED: (_leaf(StoredCompressor()), 0),
     Step.ZSTD: (_leaf(ZstdCompressor()), 0),
     Step.PLANES: (_leaf(PlanesCompressor()), 0),
@@ -38,14 +39,21 @@ _STEPS: dict[int, tuple[Undo, int]] = {
     Step.CHANNELS: (spatial.undo_channels, 1),
     Step.COLOUR: (spatial.undo_colour, 1),
     Step.MEDIAN: (spatial.undo_median, 1),
+    Step.DECIMAL: (values.undo_decimal, 2),
+    Step.SPLIT: (spatial.undo_split, None),  # Its parameter says how many.
 }
+
+
+def _count_children(step: int, parameters: Bytes) -> int:
+    count = _STEPS[step][1]
+    return spatial.count_parts(parameters) if count is None else count
 
 
 def _read_nodes(data: Bytes) -> list[tuple[int, Bytes]]:
     """Each node's step and parameters, parents first."""
     nodes: list[tuple[int, Bytes]] = []
-    position, missing = 0, 1
-    while missing:
+    position, depths = 0, [1]  # Of the nodes that are still to come.
+    while depths:
         try:
             step = data[position]
             size, start = read_varint(data, position + 1)
@@ -53,10 +61,11 @@ def _read_nodes(data: Bytes) -> list[tuple[int, Bytes]]:
             raise cut_short("a chunk", data) from None
         if step not in _STEPS:
             raise CorruptDataError(f"the data uses transform number {step}, which needs a newer tensorzip")
-        if len(nodes) == MAX_NODES:
-            raise CorruptDataError(f"a chunk has over {MAX_NODES} transforms")
-        position, missing = start + size, missing + _STEPS[step][1] - 1
-        nodes.append((step, data[start:position]))
+        if (depth := depths.pop()) > MAX_DEPTH or len(nodes) == MAX_NODES:
+            raise CorruptDataError(f"a chunk has over {MAX_NODES} transforms, or nests them over {MAX_DEPTH} deep")
+        position = start + size
+        nodes.append((step, parameters := data[start:position]))
+        depths += [depth + 1] * _count_children(step, parameters)
     if position != len(data):
         raise CorruptDataError("a chunk's transforms do not end where the chunk does")
     return nodes
@@ -82,6 +91,6 @@ def describe(data: Bytes) -> str:
 
 
 def _describe(nodes: Iterator[tuple[int, Bytes]]) -> str:
-    step, _ = next(nodes)
-    name, children = Step(step).name.lower(), [_describe(nodes) for _ in range(_STEPS[step][1])]
+    step, parameters = next(nodes)
+    name, children = Step(step).name.lower(), [_describe(nodes) for _ in range(_count_children(step, parameters))]
     return f"{name}({', '.join(children)})" if len(children) > 1 else " > ".join([name, *children])

@@ -30,7 +30,8 @@ def has_phrases(words: Array, rival: Node) -> bool:
     data = dtypes.as_bytes(words)
     start = max(0, len(data) - _TRIAL_BYTES) // 16 * 8
     trial = data[start : start + _TRIAL_BYTES]
-    return leaf(trial).size / len(trial) < 0.97 * rival.size / len(data)
+    # On bytes, zstd ties with our entropy coder without a single match. On wider words it needs many to come close.
+    return leaf(trial).size / len(trial) < (0.97 if words.itemsize == 1 else 1.2) * rival.size / len(data)
 
 
 def challenge(words: Array, group: int, quality: int, rival: Node, encode_palette: Encode) -> Node:

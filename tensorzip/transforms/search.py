@@ -16,7 +16,9 @@ from tensorzip.transforms.tree import Node, Step
 
 _TINY = 24  # Bytes. Nothing shrinks these.
 _SMALL = 64  # Words. Too few to sample.
-_MAX_DIFFERENCES = 4
+_MAX_DIFFERENCES = 6
+_MAX_OFFSET = 16  # Bins tell values apart to one part in 256, so an offset of this many ranges does them no harm.
+_MIN_TABLE_ROWS = 256
 _MIN_PICTURE_SIDE = 4
 _MIN_LINEAR_AREA = 8192  # Below this, a plane's weights and tables cost more than they save.
 # For each quality, in bits a word: the saving at which prediction gets a try; the saving at which nothing else does;
@@ -59,6 +61,8 @@ class Search:
             best = self._floats(array)
         else:
             best = self._integers(array.view(f"i{width}") if array.dtype.kind in "imM" else words)
+        if self.may_predict and array.ndim > 1 and (node := self._columns(array)):
+            best = min(best, node)
         # The floats of a model never have phrases, and must not pay for the look.
         return min(stored, self._or_lz(words, best, may_have_phrases=not is_float or best.step != Step.PLANES))
 
@@ -74,6 +78,8 @@ class Search:
             return best
         if self.may_index:
             found = Values.of(words)
+            if found.new_share >= 0.25 and found.common_share < 0.75 and (node := self._decimal(array)):
+                best = min(best, node)
             has_few_values = found.new_share < 0.25 or found.entropy + 2 < _bits_a_word(best, words)
             if has_few_values and found.common_share < 0.75 and (node := self._dictionary(array)):
                 return min(best, node)
@@ -91,7 +97,7 @@ class Search:
         largest = (highest - lowest) // step
         if values.width_for(largest) < words.itemsize:
             return values.narrow(words, lowest, step, largest, self._naturals_or_lz)
-        if step > 1 or not 0 <= lowest <= largest:
+        if step > 1 or not 0 <= lowest <= _MAX_OFFSET * largest:
             return values.narrow(words, lowest, step, largest, self._naturals)
         return self._naturals(words)
 
@@ -127,6 +133,28 @@ class Search:
             is_photograph = near.saving > 0 and found.common_share < 0.3
             has_gaps = self.quality > 0 and is_photograph and survey.skips_levels(words)
         return self._dictionary(words) if has_gaps else None
+
+    def _decimal(self, array: Array) -> Node | None:
+        places = cpu.survey.decimal_places(array, values.MAX_DECIMAL_PLACES) if array.itemsize >= 4 else -1
+        return values.decimal(array, places, self._integers, self._exceptions) if places >= 0 else None
+
+    def _exceptions(self, integers: Array) -> Node:
+        """Nearly all zero, or nearly all small."""
+        words, flat = _unsigned(integers).ravel(), self._without_channels()
+        if np.count_nonzero(words) < words.size // 8:
+            return values.sparse(words, 0, self._bitmap, flat._naturals) or self._planes(words)
+        return values.fold(words, 0, flat._magnitudes)
+
+    def _columns(self, array: Array) -> Node | None:
+        """A table whose columns are unlike each other: records, points, or sound in stereo."""
+        is_table = 1 < array.shape[-1] <= spatial.MAX_PARTS and array.size >= _MIN_TABLE_ROWS * array.shape[-1]
+        if not is_table or self.channel_axis or not self.quality:
+            return None
+        words = _unsigned(array).reshape(-1, array.shape[-1])
+        near = Neighbours.of(words, self._strides(words), dtypes.exponent_bits(array.dtype) > 0)
+        if near.north + 2 > near.west:
+            return None
+        return spatial.channels(words, lambda parts: spatial.split(parts.view(array.dtype), self.encode))
 
     def _dictionary(self, array: Array) -> Node | None:
         words = _unsigned(array)

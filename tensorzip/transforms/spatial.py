@@ -10,6 +10,7 @@ from tensorzip.wire import Bytes
 
 # Smaller planes would be mostly margin, which a forged chunk could use to claim far more memory than its size.
 MIN_LINEAR_SIDE = 8
+MAX_PARTS = 16
 _ROW_SLACK = 32  # The linear coder's sums go on to the end of a vector.
 _INT32 = np.dtype(np.int32)
 
@@ -40,6 +41,23 @@ def undo_channels(parameters: Bytes, out: Array, fill: Fill) -> None:
     require(count and out.size % count == 0, Step.CHANNELS)
     fill(planes := memory.array(out.shape, out.dtype))
     cpu.channels.combine(planes, count, out)
+
+
+def split(parts: Array, encode: Encode) -> Node:
+    """Each slice along the first axis in a way of its own."""
+    return Node(Step.SPLIT, wire.varints(len(parts)), *map(encode, parts))
+
+
+def count_parts(parameters: Bytes) -> int:
+    (count,), _ = read_numbers(parameters, 1, Step.SPLIT)
+    require(0 < count <= MAX_PARTS, Step.SPLIT)
+    return count
+
+
+def undo_split(parameters: Bytes, out: Array, fill: Fill) -> None:
+    require(out.size % (count := count_parts(parameters)) == 0, Step.SPLIT)
+    for part in out.reshape(count, -1):
+        fill(part)
 
 
 def colour(images: Array, encode: Encode) -> Node:

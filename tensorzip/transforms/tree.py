@@ -28,6 +28,8 @@ class Step(IntEnum):
     CHANNELS = 26
     COLOUR = 27
     MEDIAN = 28
+    DECIMAL = 29
+    SPLIT = 30
 
 
 class Node:

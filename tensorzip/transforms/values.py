@@ -11,6 +11,7 @@ from tensorzip.transforms.tree import Encode, Fill, Node, Step, read_numbers, re
 from tensorzip.wire import Bytes
 
 MAX_DICTIONARY = 1 << 16
+MAX_DECIMAL_PLACES = 9
 
 
 def width_for(largest: int) -> int:
@@ -32,11 +33,11 @@ def narrow(words: Array, lowest: int, step: int, largest: int, encode: Encode) -
 def undo_narrow(parameters: Bytes, out: Array, fill: Fill) -> None:
     (width, lowest, step), _ = read_numbers(parameters, 3, Step.RANGE)
     require(width in UNSIGNED and width <= out.itemsize, Step.RANGE)
-    if width == out.itemsize:
-        fill(out)
-    else:
+    if width < out.itemsize:
         fill(numbers := memory.array(out.shape, UNSIGNED[width]))
-        out[...] = numbers
+        cpu.widen.scale_and_shift(numbers, _as_int64(step), _as_int64(lowest), out)
+        return
+    fill(out)
     if step != 1:
         out *= _wrapped(step, out)
     if lowest:
@@ -105,8 +106,7 @@ def undo_sparse(parameters: Bytes, out: Array, fill: Fill) -> None:
     rest = memory.array((int(np.bitwise_count(groups).sum()),), out.dtype)
     require(len(rest) and int(bitmap[-1]) >> (out.size % 8 or 8) == 0, Step.SPARSE)
     fill(rest)
-    out.fill(_wrapped(common, out))
-    cpu.sparse.scatter(rest, groups.view(np.int64), out)
+    cpu.sparse.scatter(rest, groups.view(np.int64), _as_int64(common), out)
 
 
 def bits(words: Array, encode: Encode) -> Node:
@@ -129,6 +129,32 @@ def order(words: Array, encode: Encode) -> Node:
 def undo_order(parameters: Bytes, out: Array, fill: Fill) -> None:
     fill(out)
     cpu.signs.order(out)
+
+
+def _quotients(numerators: Array, places: int, width: int) -> Array:
+    """The bits of the floats nearest to numerator / 10**places. IEEE 754 makes them the same on every machine."""
+    quotients = np.divide(numerators.view(f"i{width}"), 10.0**places, dtype=np.float64)
+    return quotients.astype(f"f{width}", copy=False).view(UNSIGNED[width])
+
+
+def decimal(floats: Array, places: int, encode_numerators: Encode, encode_errors: Encode) -> Node:
+    """Floats that were rounded to some decimal places, as whole numbers and the few steps by which those miss."""
+    with np.errstate(all="ignore"):
+        scaled = np.rint(np.multiply(floats, 10.0**places, dtype=np.float64))
+        numerators = np.where(abs(scaled) < 2.0 ** (8 * floats.itemsize - 2), scaled, 0).astype(f"i{floats.itemsize}")
+    errors = floats.view(UNSIGNED[floats.itemsize]) - _quotients(numerators, places, floats.itemsize)
+    return Node(
+        Step.DECIMAL, wire.varints(places), encode_numerators(numerators), encode_errors(errors.view(numerators.dtype))
+    )
+
+
+def undo_decimal(parameters: Bytes, out: Array, fill: Fill) -> None:
+    (places,), _ = read_numbers(parameters, 1, Step.DECIMAL)
+    require(places <= MAX_DECIMAL_PLACES and out.itemsize >= 4, Step.DECIMAL)
+    fill(out)
+    quotients = _quotients(out, places, out.itemsize)
+    fill(out)
+    out += quotients
 
 
 def _as_int64(number: int) -> int:

@@ -3,6 +3,7 @@
 from tensorzip.kernels.support.bits import trailing_zeros
 from tensorzip.kernels.support.jit import kernel
 from tensorzip.kernels.support.pointer import Pointer
+from tensorzip.kernels.support.vector import load, splat, store
 
 
 @kernel
@@ -17,11 +18,20 @@ def gather(words: Pointer, bitmap: Pointer, values: Pointer) -> None:
 
 
 @kernel
-def scatter(values: Pointer, bitmap: Pointer, words: Pointer) -> None:
+def scatter(values: Pointer, bitmap: Pointer, common: int, words: Pointer) -> None:
     """The bitmap must have a bit for each value, and none past the last word."""
     count = 0
     for group in range(len(bitmap)):
-        bits = bitmap[group]
+        bits, target = bitmap[group], words + 64 * group
+        if bits == -1:
+            store(target, load(values + count, 64))
+            count += 64
+            continue
+        if len(target) >= 64:
+            store(target, splat(common, words, 64))
+        else:
+            for i in range(len(target)):
+                target[i] = common
         while bits:
-            words[64 * group + trailing_zeros(bits)] = values[count]
+            target[trailing_zeros(bits)] = values[count]
             bits, count = bits & bits - 1, count + 1

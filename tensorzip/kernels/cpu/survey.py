@@ -10,9 +10,10 @@ from tensorzip.kernels.cpu.records import GOLDEN
 from tensorzip.kernels.cpu.signs import ordered, zigzag
 from tensorzip.kernels.support.bits import bit_length, count_ones, shift_right, trailing_zeros
 from tensorzip.kernels.support.jit import inline, kernel, routine
-from tensorzip.kernels.support.pointer import Pointer, cast, fill, stack
+from tensorzip.kernels.support.pointer import Pointer, cast, fill, itemsize, stack
 
 _MAX_SAMPLES = 512
+_DECIMAL_SAMPLES = 64
 _SLOT_BITS = 11
 _SLOTS = 1 << _SLOT_BITS
 _PREDICTORS, _LENGTHS = 6, 65
@@ -126,3 +127,21 @@ def repeats(data: Pointer, width: int) -> tuple[int, float]:
         repeated += seen[slot] == fingerprint
         seen[slot] = fingerprint
     return repeated, flat / max(places // step, 1)
+
+
+@kernel
+def decimal_places(floats: Pointer, most: int) -> int:
+    """The fewest decimal places that nearly all of a sample has, or -1. Zeros, which have any number, do not count."""
+    samples, precision = min(_DECIMAL_SAMPLES, len(floats)), 2.0 ** (-22 if itemsize(floats) == 4 else -51)
+    for places in range(most + 1):
+        hits = misses = 0
+        for sample in range(samples):
+            scaled = abs(floats[_scattered(sample, len(floats) // samples)] * 10.0**places)
+            if scaled > 0 and scaled < math.inf:
+                is_whole = abs(scaled - np.rint(scaled)) <= scaled * precision < 1 / 32
+                hits, misses = hits + is_whole, misses + 1 - is_whole
+            if misses > 1:
+                break
+        if misses <= 1 and hits >= samples // 4:
+            return places
+    return -1

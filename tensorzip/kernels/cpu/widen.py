@@ -1,0 +1,14 @@
+"""Narrow numbers back into wide words, in one pass where NumPy would take three."""
+
+from tensorzip.kernels.support.jit import kernel
+from tensorzip.kernels.support.pointer import Pointer
+
+
+@kernel
+def scale_and_shift(numbers: Pointer, step: int, lowest: int, out: Pointer) -> None:
+    if step == 1:
+        for i in range(len(numbers)):
+            out[i] = numbers[i] + lowest
+    else:
+        for i in range(len(numbers)):
+            out[i] = numbers[i] * step + lowest
