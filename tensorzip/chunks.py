@@ -11,6 +11,7 @@ from tensorzip import backend as backends
 from tensorzip import layout as layouts
 from tensorzip import threads as pool
 from tensorzip.codecs import CompressionResult, auto, registry
+from tensorzip.codecs.transforms import TransformsCompressor
 from tensorzip.dtypes import Array, DType
 from tensorzip.frame import Chunk, Header
 from tensorzip.grid import Region, Shape
@@ -50,6 +51,8 @@ class Encoder:
         plan = dtype, shape, quality, filtered, layout, chunk_bytes, images_alone
         is_plain = not attributes and dtype.names is None  # Records that are equal can still differ in alignment.
         self.header, self._search = _plan_plain(*plan) if is_plain else _plan(*plan, attributes)
+        if type(self._codec) is TransformsCompressor:  # Like "auto", it must know of the layout and the Sub filter.
+            self._codec = TransformsCompressor(quality, self._search)
 
     def write(self, array: Array, write: Callable[[Iterable[Bytes]], object]) -> None:
         """Write a whole frame, a few pieces at a time."""

@@ -14,4 +14,4 @@ def compress(array: Array, search: Search) -> tuple[Compressor, CompressionResul
     tree = search.encode(array)
     if tree.step in (Step.PLANES, Step.ZSTD, Step.STORED):
         return registry.for_stored_id(tree.step), CompressionResult(tree.parameters)
-    return _TRANSFORMS, transforms.pack(tree)
+    return _TRANSFORMS, transforms.pack(tree, array)

@@ -1,25 +1,35 @@
 """The codec for data with structure: a tree of reversible transforms in front of the entropy coder."""
 
 from tensorzip import dtypes
+from tensorzip.codecs import planes
 from tensorzip.codecs.protocol import CompressionResult
 from tensorzip.dtypes import Array
 from tensorzip.transforms import decoding
 from tensorzip.transforms.search import Search
-from tensorzip.transforms.tree import Node
+from tensorzip.transforms.tree import Node, Step
 
 
 class TransformsCompressor:
     name = "transforms"
 
-    def __init__(self, quality: int = 1) -> None:
-        self._search = Search(quality)
+    def __init__(self, quality: int = 1, search: Search | None = None) -> None:
+        self._search = search or Search(quality)
 
     def compress(self, array: Array) -> CompressionResult:
-        return pack(self._search.encode(array))
+        return pack(self._search.encode(array), array)
 
     def decompress(self, result: CompressionResult, out: Array) -> None:
         decoding.decode(result.encoded_data, dtypes.as_words(out))
 
 
-def pack(tree: Node) -> CompressionResult:
-    return CompressionResult(b"".join(tree.pieces()))
+def pack(tree: Node, array: Array) -> CompressionResult:
+    """The bytes of the array's tree, or of a plain one if that is beyond what a decoder accepts."""
+    pieces = tree.pieces()
+    nodes = len(pieces) // 2
+    if nodes > decoding.MAX_DEPTH and (nodes > decoding.MAX_NODES or _depth(tree) > decoding.MAX_DEPTH):
+        pieces = Node(Step.PLANES, planes.encode(array, 1)).pieces()
+    return CompressionResult(b"".join(pieces))
+
+
+def _depth(tree: Node) -> int:
+    return 1 + max(map(_depth, tree.children), default=0)
