@@ -19,6 +19,7 @@ _SMALL = 64  # Words. Too few to sample.
 _MAX_DIFFERENCES = 6
 _MAX_OFFSET = 16  # Bins tell values apart to one part in 256, so an offset of this many ranges does them no harm.
 _MIN_TABLE_ROWS = 256
+_DECIMALS = (np.dtype(np.float32), np.dtype(np.float64))
 _MIN_PICTURE_SIDE = 4
 _MIN_LINEAR_AREA = 8192  # Below this, a plane's weights and tables cost more than they save.
 # For each quality, in bits a word: the saving at which prediction gets a try; the saving at which nothing else does;
@@ -135,7 +136,7 @@ class Search:
         return self._dictionary(words) if has_gaps else None
 
     def _decimal(self, array: Array) -> Node | None:
-        places = cpu.survey.decimal_places(array, values.MAX_DECIMAL_PLACES) if array.itemsize >= 4 else -1
+        places = cpu.survey.decimal_places(array, values.MAX_DECIMAL_PLACES) if array.dtype in _DECIMALS else -1
         return values.decimal(array, places, self._integers, self._exceptions) if places >= 0 else None
 
     def _exceptions(self, integers: Array) -> Node:

@@ -9,7 +9,7 @@ from tensorzip.transforms.tree import Encode, Fill, Node, Step, read_numbers, re
 from tensorzip.wire import Bytes
 
 # Smaller planes would be mostly margin, which a forged chunk could use to claim far more memory than its size.
-MIN_LINEAR_SIDE = 8
+MIN_LINEAR_SIDE, _MIN_MEDIAN_HEIGHT = 8, 4
 MAX_PARTS = 16
 _ROW_SLACK = 32  # The linear coder's sums go on to the end of a vector.
 _INT32 = np.dtype(np.int32)
@@ -85,7 +85,7 @@ def median(planes: Array, encode: Encode) -> Node:
 
 def undo_median(parameters: Bytes, out: Array, fill: Fill) -> None:
     (height, width), _ = read_numbers(parameters, 2, Step.MEDIAN)
-    require(height and width and out.size % (height * width) == 0, Step.MEDIAN)
+    require(height >= _MIN_MEDIAN_HEIGHT and width and out.size % (height * width) == 0, Step.MEDIAN)
     fill(out)
     cpu.median.inverse(out, height, width, memory.array((cpu.median.work_size(width, out.itemsize),), out.dtype))
 

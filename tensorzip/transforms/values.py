@@ -133,7 +133,7 @@ def undo_order(parameters: Bytes, out: Array, fill: Fill) -> None:
 
 def _quotients(numerators: Array, places: int, width: int) -> Array:
     """The bits of the floats nearest to numerator / 10**places. IEEE 754 makes them the same on every machine."""
-    quotients = np.divide(numerators.view(f"i{width}"), 10.0**places, dtype=np.float64)
+    quotients: Array = np.divide(numerators.view(f"i{width}"), 10.0**places, dtype=np.float64)
     return quotients.astype(f"f{width}", copy=False).view(UNSIGNED[width])
 
 
