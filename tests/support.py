@@ -12,7 +12,7 @@ import numpy as np
 import tensorzip as tz
 from tensorzip.frame import Frame, pack_chunk
 
-CODECS = ("auto", "stored", "zlib", "zstd", "planes")
+CODECS = ("auto", "stored", "zlib", "zstd", "planes", "transforms")
 PACKAGE = Path(tz.__file__).parent
 
 

@@ -1,0 +1,298 @@
+"""A slow decoder of whole frames that follows docs/format.md and shares no code with tensorzip."""
+
+import itertools
+import json
+import math
+import zlib
+
+import ml_dtypes  # noqa: F401 (it teaches NumPy names such as "bfloat16")
+import numpy as np
+import zstandard
+
+
+class Reader:
+    def __init__(self, data):
+        self.data, self.at = bytes(data), 0
+
+    def take(self, size):
+        self.at += size
+        assert self.at <= len(self.data)
+        return self.data[self.at - size : self.at]
+
+    def rest(self):
+        return self.take(len(self.data) - self.at)
+
+    def number(self, size=1, signed=False):
+        return int.from_bytes(self.take(size), "little", signed=signed)
+
+    def varint(self):
+        byte = self.number()
+        return byte if byte < 128 else byte - 128 + (self.varint() << 7)
+
+    def varints(self, count):
+        return [self.varint() for _ in range(count)]
+
+    def checked_fields(self, start, crc):
+        """A size, that many bytes, and the CRC of all from `start`."""
+        fields = Reader(self.take(self.varint()))
+        crc = zlib.crc32(self.data[start : self.at], crc % 2**32)
+        assert crc == self.number(4)
+        return fields, crc
+
+
+def decode(data, seen=None):
+    """The tensor in a frame. The set `seen` gets the numbers of the codecs, steps and run modes that it used."""
+    seen, frame = set() if seen is None else seen, Reader(data)
+    assert frame.take(5) == b"\x89TZF\x01"
+    header, crc = frame.checked_fields(0, 0)
+    text, ndim = header.take(header.varint()).decode(), header.varint()
+    shape, chunk_shape, sub_axis = header.varints(ndim), header.varints(ndim), header.varint()
+    dtype = to_dtype(json.loads(text) if text.startswith("{") else text)
+    width = {"S": 1, "U": 4, "c": math.gcd(8, dtype.itemsize // 2)}.get(dtype.kind, math.gcd(8, dtype.itemsize))
+    words = np.zeros([*shape, dtype.itemsize // width], f"<u{width}")
+    cuts = [[slice(i, i + step) for i in range(0, size, step)] for size, step in zip(shape, chunk_shape, strict=True)]
+    for number, box in enumerate(itertools.product(*cuts) if words.size else ()):
+        chunk, _ = frame.checked_fields(frame.at, crc + number)
+        codec, _, n = chunk.varint(), chunk.take(chunk.varint()), words[box].size
+        seen.add(("codec", codec))
+        found = tree(chunk, n, width, seen) if codec == 5 else np.frombuffer(plain(codec, chunk, n * width, seen), "u1")
+        assert not chunk.rest()
+        found = found.view(words.dtype).reshape(words[box].shape)
+        words[box] = found.cumsum(sub_axis - 1, words.dtype) if sub_axis else found
+    assert not frame.rest()
+    return np.ndarray(shape, dtype, words.byteswap() if text.startswith(">") else words)
+
+
+def to_dtype(described):
+    if isinstance(described, str):
+        return np.dtype(described[1:]).newbyteorder(">") if described[0] == ">" else np.dtype(described)
+    if isinstance(described, list):
+        return np.dtype((to_dtype(described[0]), tuple(described[1])))
+    names, formats, offsets, titles = zip(*([*field, None][:4] for field in described["fields"]), strict=True)
+    fields = {"names": names, "formats": [*map(to_dtype, formats)], "offsets": offsets, "titles": titles}
+    return np.dtype(fields | {"itemsize": described["itemsize"]}, align=described["aligned"])
+
+
+def plain(codec, source, size, seen):
+    if codec != 4:
+        return {1: bytes, 2: zlib.decompress, 3: zstandard.decompress}[codec](source.rest())
+    width, bias, rotation = source.take(3)
+    planes = np.stack([run(mode, source, size // width, seen) for mode in source.take(width)], axis=1)
+    words = planes.view(f"<u{width}")
+    return ((words >> rotation | words << -rotation % (8 * width)) - (bias << 8 * width - 8)).tobytes()
+
+
+def unpack(data, n):
+    return np.unpackbits(np.frombuffer(data, "u1"), count=n, bitorder="little")
+
+
+def run(mode, source, n, seen):
+    seen.add(("mode", mode))
+    return np.array([lambda source, n: list(source.take(n)), bitmaps, huffman, rans][mode](source, n), "u1")
+
+
+def bitmaps(source, n):
+    mask, symbols = source.number(), np.full(n, source.number(), "u1")
+    for bit in range(8):
+        if mask >> bit & 1:
+            symbols |= unpack(source.take(-(-n // 8)), n) << bit
+    return symbols
+
+
+def huffman(source, n):
+    lengths, nibbles = [], []
+    while sum(2.0**-length for length in lengths if length) < 1:
+        nibbles = nibbles or list(divmod(source.number(), 16))
+        nibble = nibbles.pop()
+        lengths += [nibble] if nibble < 12 else [0] * (2, 8, 32, 128)[nibble - 12]
+    codes, counter = {}, 0
+    for length in range(11, 0, -1):
+        for symbol in np.flatnonzero(np.array(lengths) == length):
+            codes[f"{counter:0{length}b}"], counter = symbol, counter + 1
+        counter //= 2
+    streams, symbols = 6 * -(-n // 24576), []
+    for j, size in enumerate([source.number(2) for _ in range(streams)]):
+        code, end = "", min(n, (j + 1) * 8 * -(-n // (8 * streams)))
+        for bit in "".join(f"{byte:08b}" for byte in source.take(size)):
+            if (code := code + bit) in codes and len(symbols) < end:
+                symbols.append(codes[code])
+                code = ""
+        assert len(symbols) == end
+    assert source.number() == 0
+    return symbols
+
+
+def frequencies(source, total):
+    """For each slot, its symbol, that symbol's frequency, and the slot less the symbol's start."""
+    slots, symbol = [], 0
+    while len(slots) < total:
+        frequency = source.varint()
+        slots += [(symbol, frequency, offset) for offset in range(frequency)]
+        symbol += 1 if frequency else 1 + source.number()
+    return slots
+
+
+def pop(state, slots):
+    symbol, frequency, offset = slots[state % len(slots)]
+    return symbol, frequency * (state // len(slots)) + offset
+
+
+def rans(source, n):
+    slots, symbols = frequencies(source, 2**14), []
+    for first in range(0, n, 65536):
+        length, count = min(65536, n - first), source.varint()
+        states, words = [source.number(8) for _ in range(4)], Reader(source.take(4 * count))
+        for pair in range(length // 8 * 4):
+            one, state = pop(states[pair % 4], slots)
+            two, state = pop(state, slots)
+            symbols += [one, two]
+            states[pair % 4] = state if state >= 2**31 else state << 32 | words.number(4)
+        assert not words.rest()
+        symbols += source.take(length % 8)
+    return symbols
+
+
+def unfold(number):
+    return -(number + 1) // 2 if number % 2 else number // 2
+
+
+def median(west, north, northwest):
+    return sorted([west, north, west + north - northwest])[1]
+
+
+def tree(source, n, width, seen):
+    """A node and all below it, as n words. Sums are taken in Python's integers, and wrapped at the end."""
+    step, fields, half = source.number(), Reader(source.take(source.varint())), 1 << 8 * width - 1
+    seen.add(("step", step))
+
+    def child(n=n, width=width):
+        return tree(source, n, width, seen).astype(object)
+
+    match step:
+        case 1 | 3 | 4:
+            words = np.frombuffer(plain(step, fields, n * width, seen), f"<u{width}")
+        case 16:
+            words = blocks(fields, n, seen)
+        case 17:
+            words = linear(fields, n, 2 * half)
+        case 18:
+            narrow, lowest, scale = fields.varints(3)
+            words = lowest + scale * child(width=narrow)
+        case 19:
+            group, count = fields.varints(2)
+            table = child(count * group).reshape(count, group)
+            words = table[child(n // group, 1 if count <= 256 else 2).astype(int)]
+        case 20:
+            words = np.full(n, fields.varint(), object)
+            marked = unpack(child(-(-n // 8), 1).astype("u1"), n) == 1
+            words[marked] = child(int(marked.sum()))
+        case 21:
+            words = unpack(child(-(-n // 8), 1).astype("u1"), n)
+        case 22:
+            words = [3 * half - word if word > half else word for word in child()]
+        case 23:
+            centre = fields.varint()
+            words = [centre + unfold(word) for word in child()]
+        case 24:
+            stride, words = fields.varint(), child()
+            for i in range(stride, n):
+                words[i] += words[i - stride]
+        case 25:
+            words = bins(fields, child(width=1))
+        case 26:
+            words = child().reshape(fields.varint(), -1).T
+        case 27:
+            words = child().reshape(-1, *fields.varints(2))
+            words[:, 0] = (words[:, 0] + words[:, 1] + half) % (2 * half)
+            words[:, 2] += (words[:, 0] + words[:, 1]) // 2 + half
+        case 28:
+            residuals = child().reshape(-1, *fields.varints(2))
+            words = np.zeros(np.add(residuals.shape, (0, 1, 1)), object)  # Index -1 finds the zeros outside.
+            for p, y, x in np.ndindex(residuals.shape):
+                predicted = median(words[p, y, x - 1], words[p, y - 1, x], words[p, y - 1, x - 1])
+                words[p, y, x] = (predicted + unfold(residuals[p, y, x])) % (2 * half)
+            words = words[:, :-1, :-1]
+        case 29:
+            divisor = float(10 ** fields.varint())
+            quotients = [float((word + half) % (2 * half) - half) / divisor for word in child()]
+            words = np.array(quotients, f"<f{width}").view(f"<u{width}").astype(object) + child()
+        case 30:
+            count = fields.varint()
+            words = np.concatenate([child(n // count) for _ in range(count)])
+    assert not fields.rest()
+    return (np.array(words, object).reshape(n) % (2 * half)).astype(f"<u{width}")
+
+
+def blocks(source, n, seen):
+    columns, places = source.varint(), np.arange(n)
+    across = -(-columns // 8)
+    block = places // (8 * columns) * across + places % columns // 8
+    classes = run(source.number(), source, -(-n // (8 * columns)) * across, seen).cumsum() % 32
+    in_order, symbols = np.argsort(block, kind="stable"), np.zeros(n, "u1")
+    for number in np.unique(classes[block]):
+        members = in_order[classes[block[in_order]] == number]
+        symbols[members] = run(source.number(), source, len(members), seen)
+    return symbols
+
+
+def bins(source, tokens):
+    table, end = [], 0
+    for _ in range(source.number() + 1):
+        has_gap, bits = divmod(source.number(), 128)
+        start = (-(-end // 2**bits) + (source.varint() if has_gap else 0)) << bits
+        table.append((start, bits))
+        end = start + 2**bits
+    offsets, words = source.number(-(-sum(table[token][1] for token in tokens) // 8)), []
+    for start, bits in (table[token] for token in tokens):
+        words.append(start + (offsets & 2**bits - 1))
+        offsets >>= bits
+    source.take(8)
+    return words
+
+
+OWN_TAPS = [(0, -1), (0, -2), (-1, 0), (-1, -1), (-1, 1), (-2, 0), (-2, 1), (-1, -2), (-1, 2), (-2, -1)]
+EARLIER_TAPS = [(0, 0), (0, -1), (-1, 0), (-1, -1), (-1, 1), (0, 1), (1, 0), (0, -2), (-2, 0), (1, -1)]
+TAPS = [(0, *tap) for tap in OWN_TAPS] + [(back, *tap) for back in (1, 2) for tap in EARLIER_TAPS]
+
+
+def linear(source, n, modulus):
+    channels, height, width = source.varints(3)
+    values, residuals = np.zeros((2, n // (height * width), height, width), int).tolist()
+
+    def at(planes, p, y, x):
+        y = min(max(y, 0), height - 1)
+        return planes[p][y][min(x, width - 1)] if x >= 0 else planes[p][max(y - 1, 0)][0]
+
+    def weigh(planes, weights, p, y, x):
+        if y == 0:
+            return 1024 * planes[p][0][x - 1] if x else 0
+        taps = zip(weights, TAPS, strict=False)
+        return sum(weight * at(planes, p - back, y + down, x + right) for weight, (back, down, right) in taps)
+
+    def edge(p, y, x):
+        around = [(y, x - 1), (y - 1, x), (y - 1, x - 1), (y, x)]
+        base = [at(values, p - 1, *place) if p % channels else 0 for place in around]
+        return median(*(at(values, p, *around[i]) - base[i] for i in range(3))) + base[3] - values[p][y - 1][x]
+
+    def wrapped(total):
+        return (total + 2**31) % 2**32 - 2**31
+
+    for p in range(len(values)):
+        taps = 10 * (1 + min(p % channels, 2))
+        *weights, edge_weight = [source.number(2, signed=True) for _ in range(taps + 1)]
+        spreads, used = [source.number(2, signed=True) for _ in range(taps)], source.number(8)
+        tables = {context: frequencies(source, 2**12) for context in range(40) if used >> context & 1}
+        state = source.number(8)
+        for y, x in np.ndindex(height, width):
+            level = min(max(wrapped(weigh(residuals, spreads, p, y, x)) // 32, 0), 2**21 - 3) + 2
+            residual, state = pop(state, tables[(level * level).bit_length() - 3])
+            if residual >= 32:
+                bits = residual // 4 - 5
+                residual, state = ((4 + residual % 4) << bits) + state % 2**bits, state >> bits
+            state = state if state >= 2**30 else state << 32 | source.number(4)
+            total = wrapped(weigh(values, weights, p, y, x) + (edge_weight * edge(p, y, x) if y else 0)) + 512
+            error = -unfold(residual) if total % 1024 >= 512 else unfold(residual)
+            values[p][y][x] = (min(max(total // 1024, 0), modulus - 1) + error) % modulus
+            residuals[p][y][x] = residual
+        assert state == 2**30
+    return values

@@ -1,0 +1,107 @@
+"""docs/format.md is enough to write a decoder, and ours refuses what breaks its rules."""
+
+import numpy as np
+import pytest
+import reference_decoder
+from samples import DTYPES, STRUCTURES, drawing, every_step, photo, structured
+from support import CODECS, assert_round_trip, assert_same, noise, put_together, weights
+
+import tensorzip as tz
+from tensorzip import chunks, wire
+from tensorzip.codecs import transforms
+from tensorzip.frame import Chunk, Header
+from tensorzip.transforms import decoding
+from tensorzip.transforms.tree import Node, Step
+
+
+def test_every_codec_step_and_mode(monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 1000)
+    array, seen = weights((30, 21), ">f4"), set()
+    cases = [(array, tz.compress(array, 2, True, axis=0, codec=codec)) for codec in CODECS]
+    for array, data in [*cases, *every_step()]:
+        assert_same(reference_decoder.decode(data, seen), array)
+        assert_same(tz.decompress(data), array)
+    wanted = {"codec": range(1, len(CODECS)), "step": Step, "mode": range(4)}
+    assert seen == {(kind, number) for kind, numbers in wanted.items() for number in numbers}
+
+
+@pytest.mark.parametrize("quality", [0, 1, 2])
+def test_what_the_automatic_choice_writes(quality):
+    rng = np.random.default_rng(quality)
+    arrays = [photo(91, 93), drawing(), np.array(2.5), np.ones((0, 3))]
+    arrays += [
+        structured(rng, name, (19, 23), DTYPES[i]) for name in STRUCTURES for i in rng.choice(len(DTYPES), size=4)
+    ]
+    for array in arrays:
+        assert_same(reference_decoder.decode(tz.compress(array, quality)), array)
+
+
+def node(step, *numbers):
+    return wire.varints(step, len(wire.varints(*numbers)), *numbers)
+
+
+def stored(*symbols):
+    return wire.varints(Step.STORED, len(symbols)) + bytes(symbols)
+
+
+def forged(tree, size=4):
+    return put_together(Header(np.dtype("u1"), (size,), (size,)), [Chunk(5, tree, b"")])
+
+
+FOUR = stored(0, 1, 2, 3)
+MALFORMED = {
+    "no nodes": b"",
+    "a child too few": node(Step.ORDER),
+    "a child too many": FOUR + FOUR,
+    "too deep": node(Step.ORDER) * decoding.MAX_DEPTH + FOUR,
+    "a parameter too few": node(Step.RANGE, 1, 0) + FOUR,
+    "a range that widens": node(Step.RANGE, 2, 0, 1) + stored(*range(8)),
+    "an index past the table": node(Step.DICTIONARY, 1, 3) + stored(7, 8, 9) + FOUR,
+    "a bit past the end": node(Step.SPARSE, 0) + stored(0x10) + stored(1),
+    "no stride": node(Step.DIFFERENCE, 0) + FOUR,
+    "a stride past the end": node(Step.DIFFERENCE, 5) + FOUR,
+    "unequal channels": node(Step.CHANNELS, 3) + FOUR,
+    "colour in two channels": node(Step.COLOUR, 2, 2) + FOUR,
+    "an area that wraps": node(Step.MEDIAN, 2**63 + 1, 4) + FOUR,
+    "a plane that is mostly margin": node(Step.MEDIAN, 1, 4) + FOUR,
+    "decimal bytes": node(Step.DECIMAL, 1) + FOUR + FOUR,
+    "unequal parts": node(Step.SPLIT, 3) + stored(1) * 3,
+}
+
+
+@pytest.mark.parametrize("name", MALFORMED)
+def test_a_malformed_tree(name):
+    with pytest.raises(tz.CorruptDataError):
+        tz.decompress(forged(MALFORMED[name]))
+
+
+@pytest.mark.parametrize("read", [tz.decompress, tz.info])
+def test_an_unknown_step_is_refused_by_name(read):
+    with pytest.raises(tz.CorruptDataError, match="transform number 99"):
+        read(forged(node(99)))
+
+
+@pytest.mark.parametrize("codec", ["auto", "transforms"])
+def test_a_tree_too_deep_to_read_is_never_written(codec):
+    """Each of many common values among noise is worth a sparse step of its own."""
+    rng, size = np.random.default_rng(0), 256 * 512 * 4
+    ranks = rng.geometric(0.055, size)
+    words = np.where(ranks < 36, noise(36, "u4")[ranks % 36], noise(size, "u4", seed=1))
+    assert len(assert_round_trip(words.view("f4").reshape(256, 512, 4), codec=codec)) < words.nbytes + 200
+
+
+def test_the_writer_and_the_reader_agree_on_the_limits():
+    array = np.zeros(4096, "u1")
+
+    def chain(depth, size=4096):
+        return Node(Step.ORDER, b"", chain(depth - 1, size)) if depth > 1 else Node(Step.STORED, bytes(size))
+
+    def wide_and_shallow(extra):
+        parts = [Node(Step.SPLIT, wire.varints(16), *[chain(2, 16)] * 16)] * 15
+        return Node(Step.SPLIT, wire.varints(16), *parts, chain(decoding.MAX_NODES - 1 - 15 * 33 + extra, 256))
+
+    for extra in (0, 1):
+        for tree in (chain(decoding.MAX_DEPTH + extra), wide_and_shallow(extra)):
+            data = transforms.pack(tree, array).encoded_data
+            assert (data == b"".join(tree.pieces())) == (not extra)
+            assert_same(tz.decompress(forged(data, array.size)), array)
