@@ -50,8 +50,12 @@ def test_what_is_unknown_is_refused_by_name():
     "fields", [((4,), (0,)), ((4,), (5,)), ((4,), (4,), 1), ((4,), (4,), None, [1]), ((2**20,), (1,))], ids=str
 )
 def test_a_header_that_makes_no_sense(fields):
+    shape, chunk_shape, *rest = fields
+    draft = Header(np.dtype("u1"), shape, shape, *rest)
+    draft.chunk_shape = chunk_shape  # The constructor would divide by it.
+    header = Header(draft.dtype, shape, shape, packed=draft._pack())
     with pytest.raises(tz.CorruptDataError):
-        tz.decompress(put_together(Header(np.dtype("u1"), *fields), [Chunk(1, bytes(4), b"")]))
+        tz.decompress(put_together(header, [Chunk(1, bytes(4), b"")]))
 
 
 @pytest.mark.parametrize("shape", [(2**60,), (2**63, 2**63), (0, 2**63), (1,) * 65], ids=lambda shape: str(shape[:2]))
@@ -80,17 +84,20 @@ def test_varints_hold_64_bits_and_no_more():
     numbers = [0, 127, 128, 2**32, 2**63, 2**64 - 1]
     reader = wire.Reader(wire.varints(*numbers, 2**64), "it")
     assert [reader.varint() for _ in numbers] == numbers
-    with pytest.raises(tz.CorruptDataError, match="64 bits"):
+    with pytest.raises(tz.CorruptDataError, match="damaged"):
         reader.varint()
 
 
-def test_decoders_stay_inside_their_buffers_when_checksums_lie():
+def test_kernels_stay_inside_their_buffers_even_when_checksums_lie():
     """With TENSORZIP_CHECKED, a kernel that leaves a buffer raises IndexError."""
     code = """
-        import dataclasses, random
+        import random, tracemalloc
         import numpy as np
         import tensorzip as tz
+        from samples import STRUCTURES, every_step, photo, sweep
         from support import CODECS, assert_round_trip, noise, put_together, take_apart, weights
+        from tensorzip.frame import Header
+        from tensorzip.kernels import compile_listeners
 
         def mutants(header, body):
             for _ in range(150):
@@ -106,19 +113,32 @@ def test_decoders_stay_inside_their_buffers_when_checksums_lie():
             for size in (1, header.shape[0] - 1, header.shape[0] + 1, 3 * header.shape[0]):
                 yield Header(header.dtype, (size,), (size,), header.sub_filter_axis), body
 
-        rng, refused = random.Random(0), 0
+        compiled = []
+        compile_listeners.append(compiled.append)
+        rng, refused, frames = random.Random(0), 0, [data for _, data in every_step()]
         arrays = [weights(20_001, "bfloat16"), weights(700), weights(300, "f8"), noise(99) & 0x11, noise(50, "u2")]
         arrays += [np.zeros(40, "u4"), (noise(70_001) // 100) ** 3, noise(999, "u8") >> noise(999) % 64]
         for codec in CODECS[1:]:
             for size in range(1, 67):  # Encoders too: on tiny inputs, their own overhead is what overflows.
                 assert_round_trip(noise(size, "u8") & 0x7F7F_7F7F_7F7F_7F7F, codec=codec)
-            for array in arrays if codec == "planes" else arrays[1:4]:
-                header, [chunk] = take_apart(assert_round_trip(array, codec=codec))
-                for claimed, body in mutants(header, bytes(chunk.encoded_data)):
-                    try:
-                        tz.decompress(put_together(claimed, [chunk._replace(encoded_data=body)]))
-                    except tz.TensorzipError:
-                        refused += 1
+            frames += [assert_round_trip(a, codec=codec) for a in (arrays if codec == "planes" else arrays[1:4])]
+        for structure in STRUCTURES:
+            sweep(structure, 96, seed=1)
+        for size in [(8, 1025), (1025, 8), (91, 93)]:
+            assert_round_trip(photo(*size, 4), 2)
+        for data in frames:
+            tz.decompress(data)  # Compiles, so that the compiler's memory is not counted below.
+
+        for header, [chunk] in map(take_apart, frames):
+            for claimed, body in mutants(header, bytes(chunk.encoded_data)):
+                data, kernels = put_together(claimed, [chunk._replace(encoded_data=body)]), len(compiled)
+                tracemalloc.start()
+                try:
+                    tz.decompress(data)
+                except tz.TensorzipError:
+                    refused += 1
+                assert tracemalloc.get_traced_memory()[1] < 16 << 20 or len(compiled) > kernels
+                tracemalloc.stop()
         print(refused)
     """
-    assert int(run_python(code, TENSORZIP_CHECKED=1)) > 1000
+    assert int(run_python(code, TENSORZIP_CHECKED=1)) > 4000
