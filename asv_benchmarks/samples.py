@@ -4,7 +4,7 @@ from importlib.resources import files
 
 import ml_dtypes
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 NAMES = ["bfloat16 weights", "float32 weights", "photo"]
 
@@ -22,3 +22,29 @@ def weights(dtype: type, nbytes: int) -> np.ndarray:
     rows = nbytes // (1024 * np.dtype(dtype).itemsize)
     scales = random.lognormal(-3.5, 0.3, (rows, 1)).astype(np.float32)
     return (random.standard_normal((rows, 1024), np.float32) * scales).astype(dtype)
+
+
+def drawing(random: np.random.Generator) -> np.ndarray:
+    """A bar chart with a grid and a line."""
+    image = Image.new("RGB", (640, 480), "white")
+    pen = ImageDraw.Draw(image)
+    for y in range(0, 480, 40):
+        pen.line([0, y, 640, y], "silver")
+    for x in range(10, 620, 30):
+        pen.rectangle([x, int(random.integers(60, 440)), x + 20, 470], ("teal", "orange")[x // 30 % 2], "black")
+    pen.line([(x, int(random.integers(20, 200))) for x in range(0, 640, 16)], "navy", 2)
+    return np.array(image)
+
+
+_N = 1 << 17
+_WAVE = np.sin(np.arange(_N) / 90)
+STRUCTURED = {
+    "drawing": drawing,
+    "signal": lambda random: (9000 * _WAVE + random.normal(0, 4, _N)).astype(np.int16),
+    "field": lambda random: np.outer(_WAVE[:256], _WAVE[:512]).astype(np.float32),
+    "float image": lambda random: sample("photo").astype(np.float32) / 255,
+    "small integers": lambda random: random.integers(100, size=_N),
+    "sorted": lambda random: np.sort(random.integers(1000 * _N, size=_N)),
+    "mostly zeros": lambda random: np.where(random.random(_N) < 0.05, random.normal(size=_N), 0),
+    "booleans": lambda random: random.random(8 * _N) < 0.1,
+}
