@@ -4,6 +4,7 @@ from tensorzip import codecs
 from tensorzip.compressed_tensor import CompressedTensor
 from tensorzip.description import info
 from tensorzip.errors import BackendError, CompressionError, CorruptDataError, LimitError, TensorzipError
+from tensorzip.files import load, open, save
 from tensorzip.filters import inverse_sub_filter, sub_filter
 from tensorzip.tensor import compress, decompress
 
@@ -21,5 +22,8 @@ __all__ = [
     "decompress",
     "info",
     "inverse_sub_filter",
+    "load",
+    "open",
+    "save",
     "sub_filter",
 ]

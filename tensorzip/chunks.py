@@ -1,16 +1,19 @@
 """The path of one chunk between an array and a frame: byte order, the Sub filter, the codec."""
 
 import functools
+import math
 import sys
 from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any
 
-from tensorzip import arguments, dtypes, filters, frame, grid, memory
+import numpy as np
+
+from tensorzip import arguments, arrays, dtypes, filters, frame, grid, memory
 from tensorzip import backend as backends
 from tensorzip import layout as layouts
 from tensorzip import threads as pool
-from tensorzip.codecs import CompressionResult, auto, registry
+from tensorzip.codecs import CompressionResult, Compressor, auto, registry
 from tensorzip.codecs.transforms import TransformsCompressor
 from tensorzip.dtypes import Array, DType
 from tensorzip.frame import Chunk, Header
@@ -18,9 +21,12 @@ from tensorzip.grid import Region, Shape
 from tensorzip.transforms.search import Search
 from tensorzip.wire import Bytes
 
+Fill = Callable[[int, Array], None]  # Decodes the chunk of this number into an array of its shape.
+
 # Small enough for a codec's passes to stay in cache and for slices to be cheap; large enough to hide Python's share.
 CHUNK_BYTES = 1 << 20
 _IMAGE_FACTOR = 2  # Images have more tables to pay for, and one of a usual size then stays whole.
+_MAX_OUT_OF_ORDER_BYTES = 16 << 20
 _FILTERED_RUN = 32  # The Sub filter restarts in each chunk, so a chunk is at least this long on the filtered axis.
 
 
@@ -41,14 +47,16 @@ class Encoder:
         *,
         attributes: dict[str, Any] | None = None,
         images_alone: bool = False,
+        in_order: bool = False,
     ) -> None:
+        """With `in_order`, a large tensor is cut so that it can be written out again a chunk at a time."""
         quality, axis = arguments.integer("quality", quality, 0, 2), arguments.axis(axis, len(shape))
         filtered = axis if arguments.flag("apply_sub_filter", apply_sub_filter) and shape else None
         self._codec = None if isinstance(codec, str) and codec == "auto" else registry.for_argument(codec, quality)
         self._kernels, self._threads = backends.choose(backend), pool.check(threads)
         layout = None if layout is None else layouts.check(layout, shape)
         chunk_bytes = sys.maxsize if getattr(self._codec, "needs_whole_tensor", False) else CHUNK_BYTES
-        plan = dtype, shape, quality, filtered, layout, chunk_bytes, images_alone
+        plan = dtype, shape, quality, filtered, layout, chunk_bytes, images_alone, in_order
         is_plain = not attributes and dtype.names is None  # Records that are equal can still differ in alignment.
         self.header, self._search = _plan_plain(*plan) if is_plain else _plan(*plan, attributes)
         if type(self._codec) is TransformsCompressor:  # Like "auto", it must know of the layout and the Sub filter.
@@ -70,12 +78,20 @@ class Encoder:
             filters.subtract(values, differences, self.header.sub_filter_axis, self._kernels)
             values = differences
         if self._codec is None:
-            codec, result = auto.compress(values, self._search)
+            codec, result = auto.as_result(self._search.encode(values), values)
         else:
             values = values.view()
             values.flags.writeable = False
             codec, result = self._codec, self._codec.compress(values)
-        return Chunk(registry.stored_id(codec), _flat(result.encoded_data), _flat(result.ancillary_data))
+        return _as_chunk(codec, result)
+
+    def encode_changes(self, changes: Array) -> Chunk:
+        """Flat, wrapping differences from a base."""
+        return _as_chunk(*auto.as_result(self._search.encode_changes(changes), changes))
+
+
+def _as_chunk(codec: Compressor, result: CompressionResult) -> Chunk:
+    return Chunk(registry.stored_id(codec), _flat(result.encoded_data), _flat(result.ancillary_data))
 
 
 def _plan(
@@ -86,11 +102,13 @@ def _plan(
     layout: str | None,
     chunk_bytes: int,
     images_alone: bool,
+    in_order: bool,
     attributes: dict[str, Any] | None = None,
 ) -> tuple[Header, Search]:
     layout = layout or layouts.detect(dtype, shape)
     elements, at_least = chunk_bytes // (dtype.itemsize or 1), {} if filtered is None else {filtered: _FILTERED_RUN}
-    if layout is None or chunk_bytes == sys.maxsize:
+    is_streamed = in_order and math.prod(shape) * dtype.itemsize > _MAX_OUT_OF_ORDER_BYTES
+    if layout is None or chunk_bytes == sys.maxsize or is_streamed:
         chunk_shape = grid.fit(shape, elements, at_least)
     else:
         chunk_shape = layouts.chunk_shape(
@@ -124,14 +142,12 @@ def decode(header: Header, chunk: Chunk, out: Array, kernels: ModuleType) -> Non
         dtypes.opaque(out)[...] = dtypes.opaque(target)
 
 
-def decode_all(
-    header: Header, read_chunk: Callable[[int], Chunk], out: Array, kernels: ModuleType, threads: int | None
-) -> None:
+def decode_tensor(header: Header, fill: Fill, kind: arrays.Kind, out: Any, threads: int | None) -> Any:
+    """Every chunk, in `out` or in a new array of the given kind."""
+    dtype, shape = header.dtype, header.shape
+    array = np.ndarray(shape, dtype) if out is None else arrays.writable_view(out, dtype, shape)
     if header.chunk_count == 1:
-        decode(header, read_chunk(0), out, kernels)
-        return
-
-    def fill(task: tuple[int, Region]) -> None:
-        decode(header, read_chunk(task[0]), out[task[1]], kernels)
-
-    pool.run(fill, header.regions(), header.chunk_count, threads)
+        fill(0, array)
+    else:
+        pool.run(lambda task: fill(task[0], array[task[1]]), header.regions(), header.chunk_count, threads)
+    return kind.restore(array) if out is None else out

@@ -1,39 +1,89 @@
 """What compressed data holds, and how it was compressed."""
 
+import io
+import mmap
 from collections import Counter
-from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
-from tensorzip import arrays
+from tensorzip import arrays, dtypes, inputs
+from tensorzip.archive.index import BARE_TENSOR
+from tensorzip.archive.reader import Reader
 from tensorzip.codecs import registry
 from tensorzip.codecs.transforms import TransformsCompressor
-from tensorzip.frame import Chunk, Frame, Header
+from tensorzip.compressed_tensor import CompressedTensor
+from tensorzip.dtypes import DType, Source
+from tensorzip.formats.model import Checkpoint
+from tensorzip.frame import Chunk
+from tensorzip.grid import Shape
+from tensorzip.io import streams
 from tensorzip.transforms import decoding
 
 
-def info(data: Any) -> dict[str, Any]:
-    """Describe compressed data without decoding it. Checksums are checked.
+def info(data_or_file: Any) -> dict[str, Any]:
+    """Describe compressed data, or a file in any format that `load` reads, without decoding it.
 
-    "codecs" counts the chunks by how they were coded, such as "channels > colour > median > blocks", and "codec" is
-    the commonest of those.
+    For one tensor, "codecs" counts the chunks by how they were coded, such as "channels > colour > median > blocks",
+    and "codec" is the commonest of those. For an archive or another format, "tensors" has such a dict for each name.
 
     >>> info(compress(np.arange(10_000)))["shape"]
     (10000,)
     """
-    frame = Frame(arrays.byte_view(data))
-    return describe(frame.header, frame.chunk, len(frame.data))
+    source = bytes(data_or_file) if isinstance(data_or_file, CompressedTensor) else data_or_file
+    if not streams.path_of(source) and (isinstance(source, mmap.mmap) or not hasattr(source, "read")):
+        source = io.BytesIO(source if type(source) is bytes else arrays.byte_view(source))
+    with ExitStack() as stack:
+        file = stack.enter_context(streams.for_reading(source))
+        options = inputs.read_options(stack, "numpy", None, None, "cpu", None)
+        found = inputs.open_as_it_is(file, stack, options, inputs.path_behind(source))
+        if isinstance(found, Checkpoint):
+            tensors = {name: _describe_uncompressed(tensor) for name, tensor in found.tensors.items()}
+            return _describe_file(found.format, tensors, found.metadata, None, file.seek(0, io.SEEK_END))
+        tensors = {name: _describe_stored(found, name) for name in found.index.tensors}
+        if found.is_bare_frame:
+            return tensors[BARE_TENSOR]
+        parts = found.index.file
+        nbytes = None if parts is None else sum(found.blob(number, "the file").header.nbytes for number in parts)
+        described = _describe_file("tzip", tensors, found.index.metadata, nbytes, found.file.size)
+        return described | {"base": found.index.base, "holds_file": parts is not None}
 
 
-def describe(header: Header, read_chunk: Callable[[int], Chunk], compressed_nbytes: int) -> dict[str, Any]:
+def _describe_file(
+    format: str, tensors: dict[str, Any], metadata: Any, nbytes: int | None, size: int
+) -> dict[str, Any]:
+    nbytes = sum(tensor["nbytes"] for tensor in tensors.values()) if nbytes is None else nbytes
+    sizes = {"nbytes": nbytes, "compressed_nbytes": size, "ratio": nbytes / size}
+    return {"format": format, "tensors": tensors, "metadata": metadata, **sizes, "base": None, "holds_file": False}
+
+
+def _describe_uncompressed(tensor: Source) -> dict[str, Any]:
+    shape, nbytes = tuple(tensor.shape), dtypes.nbytes(tensor)
+    return _describe(tensor.dtype, shape, shape, nbytes, nbytes, Counter())
+
+
+def _describe_stored(reader: Reader, name: str) -> dict[str, Any]:
+    stored = reader.tensor(name)
+    header, order = stored.header, -1 if reader.index.tensors[name].is_transposed else 1
     lead = "" if header.sub_filter_axis is None else "sub > "
-    codecs = Counter(lead + _describe_chunk(read_chunk(number)) for number in range(header.chunk_count))
+    with stored.naming_itself():
+        codecs = Counter(
+            "delta > " * stored.is_delta(number) + lead + _describe_chunk(stored.read_chunk(number))
+            for number in range(header.chunk_count)
+        )
+    shapes = header.shape[::order], header.chunk_shape[::order]
+    return _describe(header.stored_dtype, *shapes, header.nbytes, stored.compressed_nbytes, codecs)
+
+
+def _describe(
+    dtype: DType, shape: Shape, chunk_shape: Shape, nbytes: int, compressed_nbytes: int, codecs: Counter[str]
+) -> dict[str, Any]:
     return {
-        "dtype": str(header.dtype),
-        "shape": header.shape,
-        "chunk_shape": header.chunk_shape,
-        "nbytes": header.nbytes,
+        "dtype": dtypes.display_name(dtype),
+        "shape": shape,
+        "chunk_shape": chunk_shape,
+        "nbytes": nbytes,
         "compressed_nbytes": compressed_nbytes,
-        "ratio": header.nbytes / compressed_nbytes,
+        "ratio": nbytes / compressed_nbytes if compressed_nbytes else 1.0,
         "codec": codecs.most_common(1)[0][0] if codecs else "none",
         "codecs": dict(codecs.most_common()),
     }

@@ -4,7 +4,7 @@ import functools
 import json
 import math
 import re
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +18,49 @@ UNSIGNED: dict[int, DType] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8
 _PLAIN_NAME = re.compile(r"[<>|][biufcSUV]\d+|[<>][mM]8(\[\w+\])?", re.ASCII)
 
 
+# Importing ml_dtypes takes longer than importing Numba, and moving bytes between files does not need it. So these
+# names are read as stand-ins, records of the right size, until `resolve` is asked for the real type.
+_FLOAT8 = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
+_STAND_INS: dict[str, DType] = {
+    name: np.dtype([(f"\0{name}", f"u{size}")])
+    for name, size in [("bfloat16", 2), *((f"float8_{f}", 1) for f in _FLOAT8)]
+}
+_STAND_IN_NAMES = {dtype: name for name, dtype in _STAND_INS.items()}
+
+
+class Source(Protocol):
+    """A tensor that can be read a region at a time, such as an array, or one that is still in a file."""
+
+    @property
+    def dtype(self) -> DType: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, region: Any, /) -> Any: ...
+
+
+def nbytes(source: Source) -> int:
+    return math.prod(source.shape) * source.dtype.itemsize
+
+
+def resolve(dtype: DType) -> DType:
+    """The real type, if this is a stand-in."""
+    return _extended()[_STAND_IN_NAMES[dtype]] if dtype in _STAND_IN_NAMES else dtype
+
+
+def display_name(dtype: DType) -> str:
+    return _STAND_IN_NAMES.get(dtype) or str(dtype)
+
+
+def same(first: DType, second: DType) -> bool:
+    return to_text(first) == to_text(second)
+
+
 @functools.cache
 def _extended() -> dict[str, DType]:
     """bfloat16, the float8 types and their kin."""
-    import ml_dtypes  # Only when one is met: the import takes longer than Numba's.
+    import ml_dtypes
 
     found = vars(ml_dtypes).items()
     return {name: np.dtype(kind) for name, kind in found if isinstance(kind, type) and issubclass(kind, np.generic)}
@@ -37,7 +76,9 @@ def by_name(name: str) -> DType | None:
 
 
 def to_text(dtype: DType) -> str:
-    return _plain_text(dtype) if dtype.names is None else json.dumps(_describe(dtype), separators=(",", ":"))
+    if dtype.names is None:
+        return _plain_text(dtype)
+    return _STAND_IN_NAMES.get(dtype) or json.dumps(_describe(dtype), separators=(",", ":"))
 
 
 @functools.lru_cache(maxsize=256)
@@ -59,6 +100,9 @@ def _describe(dtype: DType) -> Any:
 
 
 def from_text(text: str) -> DType:
+    """It may be a stand-in."""
+    if text in _STAND_INS:
+        return _STAND_INS[text]
     try:
         return _build(json.loads(text)) if text.startswith("{") else _build_plain(text)
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
@@ -103,8 +147,8 @@ def word_size(dtype: DType) -> int:
 @functools.lru_cache(maxsize=256)
 def exponent_bits(dtype: DType) -> int:
     """The width of the exponent in each word, or 0 unless the words are floats of 16 to 64 bits."""
-    if _is_extended(dtype):
-        return {"bfloat16": 8, "bcomplex32": 8, "complex32": 5}.get(dtype.type.__name__, 0)
+    if _is_extended(dtype) or dtype in _STAND_IN_NAMES:
+        return {"bfloat16": 8, "bcomplex32": 8, "complex32": 5}.get(to_text(dtype).lstrip(">"), 0)
     return {2: 5, 4: 8, 8: 11}[word_size(dtype)] if dtype.char in "efdFD" else 0
 
 

@@ -19,6 +19,7 @@ VERSION = 1
 MAX_DIMENSIONS = 64
 _NAMED_CODEC = 0
 _LEAD = MAGIC + bytes([VERSION])
+LEAD_BYTES = len(_LEAD)
 _SMALL_HEADER = 64
 _FEW_CHUNKS = 64
 
@@ -35,13 +36,18 @@ class Header:
         attributes: dict[str, Any] | None = None,
         packed: bytes | None = None,
     ) -> None:
-        self.dtype, self.shape, self.chunk_shape = dtype, shape, chunk_shape
+        self.stored_dtype, self.shape, self.chunk_shape = dtype, shape, chunk_shape
         self.sub_filter_axis, self.attributes = sub_filter_axis, attributes or {}
         self.nbytes = math.prod(shape) * dtype.itemsize
         self.chunk_count = math.prod(grid.counts(shape, chunk_shape)) if self.nbytes else 0
         self.packed = packed or self._pack()
         self.checksum = int.from_bytes(self.packed[-checksum.SIZE :], "little")
         self._regions = list(self._walk()) if self.chunk_count <= _FEW_CHUNKS else None
+
+    @functools.cached_property
+    def dtype(self) -> DType:
+        """`stored_dtype` may be a stand-in; this never is."""
+        return dtypes.resolve(self.stored_dtype)
 
     def regions(self) -> Iterable[tuple[int, Region]]:
         """Each chunk's number and its index in the tensor."""
@@ -53,7 +59,7 @@ class Header:
     def _pack(self) -> bytes:
         axis = 0 if self.sub_filter_axis is None else self.sub_filter_axis + 1
         fields = (
-            wire.text(dtypes.to_text(self.dtype))
+            wire.text(dtypes.to_text(self.stored_dtype))
             + wire.varints(len(self.shape), *self.shape, *self.chunk_shape, axis)
             + (json.dumps(self.attributes, separators=(",", ":")).encode() if self.attributes else b"")
         )
@@ -69,10 +75,9 @@ class Chunk(NamedTuple):
 
 def read_header(data: Bytes) -> Header:
     """The header at the start of `data`."""
-    if data[: len(_LEAD)] != _LEAD:
-        raise _not_a_frame(bytes(data[:8]))
+    check_lead(data)
     try:
-        size, position = read_varint(data, len(_LEAD))
+        size, position = read_varint(data, LEAD_BYTES)
     except IndexError:
         raise wire.cut_short("the data", data) from None
     end = position + size + checksum.SIZE
@@ -80,6 +85,11 @@ def read_header(data: Bytes) -> Header:
         raise wire.cut_short("the data", data)
     # Parsing costs more than decoding a small tensor, and the tensors of a model or a data set share a few shapes.
     return (_parse_small_header if size <= _SMALL_HEADER else _parse_header)(bytes(data[:end]), position)
+
+
+def check_lead(data: Bytes) -> None:
+    if data[:LEAD_BYTES] != _LEAD:
+        raise _not_a_frame(bytes(data[:8]))
 
 
 def _not_a_frame(start: bytes) -> CorruptDataError:

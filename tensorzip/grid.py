@@ -36,3 +36,22 @@ def regions(shape: Shape, chunk_shape: Shape) -> Iterator[Region]:
         return iter((...,))
     cuts = ([slice(i, i + step) for i in range(0, size, step)] for size, step in zip(shape, chunk_shape, strict=True))
     return itertools.product(*cuts)
+
+
+def region(shape: Shape, chunk_shape: Shape, number: int) -> Region:
+    """One of `regions`."""
+    cuts = []
+    for count, step in zip(reversed(counts(shape, chunk_shape)), reversed(chunk_shape), strict=True):
+        number, place = divmod(number, count)
+        cuts.append(slice(place * step, (place + 1) * step))
+    return tuple(reversed(cuts)) or ...
+
+
+def shape_of(region: Region, shape: Shape) -> Shape:
+    return shape if region is ... else tuple(len(range(size)[cut]) for cut, size in zip(region, shape, strict=True))
+
+
+def is_in_order(shape: Shape, chunk_shape: Shape) -> bool:
+    """Whether the chunks, end to end, are the tensor's bytes in C order."""
+    first_long = next((axis for axis, step in enumerate(chunk_shape) if step > 1), len(shape))
+    return chunk_shape[first_long + 1 :] == shape[first_long + 1 :]

@@ -6,16 +6,14 @@ First the positions that are wanted on each axis are gathered into a small array
 
 import itertools
 import math
-from collections.abc import Callable
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorzip import chunks, dtypes, grid
+from tensorzip import arrays, chunks, dtypes, grid, memory
 from tensorzip import threads as pool
 from tensorzip.dtypes import Array
-from tensorzip.frame import Chunk, Header
+from tensorzip.frame import Header
 from tensorzip.grid import Shape
 
 
@@ -28,18 +26,14 @@ class _Overlap(NamedTuple):
     in_gathered: slice
 
 
-def select(
-    header: Header, read_chunk: Callable[[int], Chunk], index: Any, kernels: ModuleType, threads: int | None
-) -> Any:
+def select(header: Header, fill: chunks.Fill, index: Any, threads: int | None, max_bytes: int | None) -> Any:
     """`tensor[index]`."""
     if type(index) is int and header.chunk_shape == (1, *header.shape[1:]) and 0 <= index < header.chunk_count:
-        item = np.empty(header.chunk_shape, header.dtype)  # One image of a batch: worth a short cut.
-        chunks.decode(header, read_chunk(index), item, kernels)
+        fill(index, item := np.empty(header.chunk_shape, header.dtype))  # One image of a batch: worth a short cut.
         return item[0]
-    if _names_fields(index) or not header.nbytes or not header.shape:
-        whole = np.ndarray(header.shape, header.dtype)
-        chunks.decode_all(header, read_chunk, whole, kernels, threads)
-        return whole[index]
+    if index is ... or _names_fields(index) or not header.nbytes or not header.shape:
+        memory.check_claim(header.nbytes, max_bytes)
+        return chunks.decode_tensor(header, fill, arrays.NUMPY, None, threads)[index]
 
     # Elements of no size: NumPy checks the index and finds the result's shape at no cost in memory.
     outline = np.broadcast_to(np.empty((), []), header.shape)[index]
@@ -47,6 +41,7 @@ def select(
         return np.empty(outline.shape, header.dtype)
 
     wanted, points, remainder = _split_index(index, header.shape)
+    memory.check_claim(math.prod(map(len, wanted)) * header.dtype.itemsize, max_bytes)
     gathered = np.empty([len(positions) for positions in wanted], header.dtype)
     counts = grid.counts(header.shape, header.chunk_shape)
 
@@ -57,7 +52,7 @@ def select(
         target = gathered[tuple(overlap.in_gathered for overlap in overlaps)]
         shape = tuple(overlap.length for overlap in overlaps)
         values = target if target.shape == shape else np.empty(shape, header.dtype)
-        chunks.decode(header, read_chunk(number), values, kernels)
+        fill(number, values)
         if values is not target:
             values = dtypes.opaque(values)
             for axis, overlap in enumerate(overlaps):

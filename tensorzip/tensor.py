@@ -1,14 +1,12 @@
 """Compressing one tensor."""
 
+from functools import partial
 from types import ModuleType
 from typing import Any
-
-import numpy as np
 
 from tensorzip import arrays, chunks, memory
 from tensorzip import backend as backends
 from tensorzip import threads as pool
-from tensorzip.arrays import Kind
 from tensorzip.codecs import Compressor
 from tensorzip.dtypes import Array
 from tensorzip.frame import Frame
@@ -83,14 +81,12 @@ def decompress(
     view = arrays.byte_view(data)
     try:
         frame = Frame(view, max_bytes)
-        return decode(frame, arrays.kind_for(framework, frame.header.attributes), out, kernels, threads)
+        kind = arrays.kind_for(framework, frame.header.attributes)
+        return chunks.decode_tensor(frame.header, partial(fill_from, frame, kernels), kind, out, threads)
     except Exception as error:
         memory.let_go(view, error)
         raise
 
 
-def decode(frame: Frame, kind: Kind, out: Any, kernels: ModuleType, threads: int | None) -> Any:
-    dtype, shape = frame.header.dtype, frame.header.shape
-    array = np.ndarray(shape, dtype) if out is None else arrays.writable_view(out, dtype, shape)
-    chunks.decode_all(frame.header, frame.chunk, array, kernels, threads)
-    return kind.restore(array) if out is None else out
+def fill_from(frame: Frame, kernels: ModuleType, number: int, out: Array) -> None:
+    chunks.decode(frame.header, frame.chunk(number), out, kernels)

@@ -3,15 +3,13 @@
 from tensorzip.codecs import registry, transforms
 from tensorzip.codecs.protocol import CompressionResult, Compressor
 from tensorzip.dtypes import Array
-from tensorzip.transforms.search import Search
-from tensorzip.transforms.tree import Step
+from tensorzip.transforms.tree import Node, Step
 
 _TRANSFORMS = transforms.TransformsCompressor()
 
 
-def compress(array: Array, search: Search) -> tuple[Compressor, CompressionResult]:
-    """The best tree of transforms; or, where that is a lone leaf, as it is for weights, that leaf's own codec."""
-    tree = search.encode(array)
+def as_result(tree: Node, array: Array) -> tuple[Compressor, CompressionResult]:
+    """The search's tree of transforms; or, where that is a lone leaf, as it is for weights, that leaf's own codec."""
     if tree.step in (Step.PLANES, Step.ZSTD, Step.STORED):
         return registry.for_stored_id(tree.step), CompressionResult(tree.parameters)
     return _TRANSFORMS, transforms.pack(tree, array)

@@ -45,6 +45,7 @@ class Search:
     channel_axis: int | None = None  # -1 or -3, for images with several channels.
     may_predict: bool = True  # False once the Sub filter has been applied.
     may_index: bool = True  # False below a dictionary, where another would find nothing.
+    may_nest: bool = True  # False below a bitmap, so that there are never more than two in a row.
 
     def encode(self, array: Array) -> Node:
         """Any dtype."""
@@ -137,14 +138,17 @@ class Search:
 
     def _decimal(self, array: Array) -> Node | None:
         places = cpu.survey.decimal_places(array, values.MAX_DECIMAL_PLACES) if array.dtype in _DECIMALS else -1
-        return values.decimal(array, places, self._integers, self._exceptions) if places >= 0 else None
+        return values.decimal(array, places, self._integers, self.encode_changes) if places >= 0 else None
 
-    def _exceptions(self, integers: Array) -> Node:
-        """Nearly all zero, or nearly all small."""
-        words, flat = _unsigned(integers).ravel(), self._without_channels()
-        if np.count_nonzero(words) < words.size // 8:
-            return values.sparse(words, 0, self._bitmap, flat._naturals) or self._planes(words)
-        return values.fold(words, 0, flat._magnitudes)
+    def encode_changes(self, changes: Array) -> Node:
+        """Wrapping differences from a guess, which are nearly all zero or nearly all small."""
+        words, flat = _unsigned(changes).ravel(), self._without_channels()
+        if np.count_nonzero(words) < words.size // 4:
+            return values.sparse(words, 0, self._bitmap, flat._small_changes) or self._planes(words)
+        return flat._small_changes(words)
+
+    def _small_changes(self, words: Array) -> Node:
+        return values.fold(words, 0, self._magnitudes)
 
     def _columns(self, array: Array) -> Node | None:
         """A table whose columns are unlike each other: records, points, or sound in stereo."""
@@ -177,7 +181,7 @@ class Search:
         return Search(self.quality, may_index=False).encode(table)
 
     def _sparse(self, array: Array, common: int) -> Node | None:
-        search = self._without_channels()
+        search = replace(self, channel_axis=None, may_index=self.may_nest, may_nest=False)
         encode = search._floats if dtypes.exponent_bits(array.dtype) else search._integers
         return values.sparse(_unsigned(array), common, self._bitmap, lambda rest: encode(rest.view(array.dtype)))
 

@@ -1,0 +1,55 @@
+"""Chunks stored as their differences from the same region of a base checkpoint's tensor."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorzip import dtypes, memory
+from tensorzip.chunks import Encoder
+from tensorzip.dtypes import Array, Source
+from tensorzip.errors import TensorzipError
+from tensorzip.frame import Chunk, Header
+
+_CLEARLY_BETTER = 0.25  # A delta under this share of the raw bytes is kept without a try at the chunk itself.
+
+
+class Base(NamedTuple):
+    label: str
+    tensors: Mapping[str, Source]
+
+    def find(self, name: str | None, header: Header) -> Source | None:
+        """The tensor of this name, if it has the header's dtype and shape."""
+        source = None if name is None else self.tensors.get(name)
+        is_alike = source is not None and tuple(source.shape) == header.shape
+        return source if source is not None and is_alike and dtypes.same(source.dtype, header.stored_dtype) else None
+
+
+def _digest(region: Array) -> str:
+    return hashlib.sha256(dtypes.as_bytes(region).data).hexdigest()[:32]
+
+
+def encode(encoder: Encoder, values: Array, base: Array) -> tuple[Chunk, str | None]:
+    """The smaller of the differences, with the base's digest, and the values themselves."""
+    base = dtypes.contiguous(base)
+    words = dtypes.as_words(dtypes.little_endian(values))
+    changes = np.subtract(
+        words, dtypes.as_words(dtypes.little_endian(base)), out=memory.array(words.shape, words.dtype)
+    )
+    delta = encoder.encode_changes(changes)
+    if len(delta.encoded_data) > _CLEARLY_BETTER * values.nbytes:
+        plain = encoder.encode(values)
+        if len(plain.encoded_data) <= len(delta.encoded_data):
+            return plain, None
+    return delta, _digest(base)
+
+
+def apply(changes: Array, base: Array, digest: str | None, label: str | None) -> None:
+    """Turn decoded differences, which are C-contiguous, into values."""
+    base = dtypes.contiguous(base)
+    if _digest(base) != digest:
+        raise TensorzipError(f"the base differs from {label!r}, which this archive is a delta of")
+    order = ">" if dtypes.is_big_endian(changes.dtype) else "<"
+    words = dtypes.as_words(changes).view(f"{order}u{dtypes.word_size(changes.dtype)}")
+    words += dtypes.as_words(base).view(words.dtype)

@@ -1,0 +1,49 @@
+"""Finding tensors that have been stored already."""
+
+import hashlib
+from collections.abc import Callable
+
+from tensorzip import dtypes, grid
+from tensorzip import threads as pool
+from tensorzip.dtypes import Source
+from tensorzip.frame import Header
+
+_GLANCE_BYTES = 4096
+
+
+class Duplicates:
+    """Tensors are told apart by their first bytes, and hashed whole only if those are the same as another's."""
+
+    def __init__(self, threads: int | None) -> None:
+        self._threads = threads
+        self._unhashed: dict[bytes, tuple[Callable[[], bytes], int] | None] = {}
+        self._hashed: dict[bytes, int] = {}
+
+    def find_or_add(self, header: Header, source: Source, number: int, will_stay: bool) -> int:
+        """The number given for an equal tensor, or else this one. A source that may change is hashed now."""
+        glance = hashlib.sha256(header.packed)
+        if header.nbytes <= _GLANCE_BYTES:
+            glance.update(_bytes_of(source, ...) if header.nbytes else b"")
+            return self._hashed.setdefault(glance.digest(), number)
+        corner = grid.fit(header.shape, _GLANCE_BYTES // header.stored_dtype.itemsize)
+        glance.update(_bytes_of(source, tuple(map(slice, corner)) or ...))
+        key = glance.digest()
+        if will_stay and key not in self._unhashed:
+            self._unhashed[key] = lambda: self._digest(header, source), number
+            return number
+        if earlier := self._unhashed.get(key):
+            self._hashed.setdefault(earlier[0](), earlier[1])
+        self._unhashed[key] = None
+        return self._hashed.setdefault(self._digest(header, source), number)
+
+    def _digest(self, header: Header, source: Source) -> bytes:
+        def digest_chunk(task: tuple[int, grid.Region]) -> bytes:
+            return hashlib.sha256(_bytes_of(source, task[1])).digest()
+
+        whole = hashlib.sha256(header.packed)
+        pool.run(digest_chunk, header.regions(), header.chunk_count, self._threads, whole.update)
+        return whole.digest()
+
+
+def _bytes_of(source: Source, region: grid.Region) -> memoryview:
+    return dtypes.as_bytes(dtypes.contiguous(source[region])).data

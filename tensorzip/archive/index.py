@@ -1,0 +1,141 @@
+"""An archive's table of contents."""
+
+import json
+import struct
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorzip import frame, tensor, wire
+from tensorzip.errors import CorruptDataError, LimitError
+from tensorzip.io.ranges import RandomReader
+
+MAGIC = b"\x89TZA"
+VERSION = 1
+LEAD = MAGIC + bytes([VERSION])
+MAX_INDEX_BYTES = 256 << 20
+BARE_TENSOR = "tensor"
+_TRAILER = struct.Struct("<Q4s")  # Where the index starts, and the magic again.
+
+
+@dataclass(slots=True)
+class Blob:
+    """One frame."""
+
+    sizes: list[int] = field(default_factory=list)  # Of its header, and then of each chunk.
+    base: str | None = None  # The base's tensor that its chunks are differences from,
+    digests: list[str | None] = field(default_factory=list)  # and for each, that region's digest, or None if it is not.
+
+
+class Entry(NamedTuple):
+    blob: int
+    is_transposed: bool = False
+
+
+@dataclass(slots=True)
+class Index:
+    blobs: list[Blob] = field(default_factory=list)
+    tensors: dict[str, Entry] = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)
+    base: str | None = None  # What to call the base in messages.
+    file: list[int] | None = None  # The blobs whose bytes, end to end, are the file that was packed.
+    names_all: bool = True  # False if that file may hold tensors that are not listed here.
+
+
+def pack(index: Index, position: int) -> bytes:
+    """The end of an archive whose frames end at `position`."""
+    fields = {
+        "frames": [
+            [blob.sizes] if blob.base is None else [blob.sizes, blob.base, blob.digests] for blob in index.blobs
+        ],
+        "tensors": [[name, *entry] for name, entry in index.tensors.items()],
+        "metadata": index.metadata,
+        "base": index.base,
+        "file": index.file,
+        "names_all": index.names_all,
+    }
+    text = json.dumps(fields, separators=(",", ":")).encode()
+    if len(text) > MAX_INDEX_BYTES:
+        raise LimitError(f"the names and metadata take {len(text):,} bytes, over the limit of {MAX_INDEX_BYTES:,}")
+    return tensor.compress(np.frombuffer(text, np.uint8), codec="zlib", backend="cpu") + _TRAILER.pack(position, MAGIC)
+
+
+def read(reader: RandomReader) -> tuple[Index, int]:
+    """The index of an archive or of a bare frame, and where the first frame starts."""
+    lead = reader.read(0, min(reader.size, len(LEAD)))
+    if not lead.startswith(MAGIC):
+        return _of_bare_frame(reader), 0
+    if lead not in (LEAD, MAGIC):
+        raise CorruptDataError(f"the archive is damaged, or is in version {lead[-1]}, which needs a newer tensorzip")
+    end = reader.size - _TRAILER.size
+    position, magic = _TRAILER.unpack(reader.read(end, _TRAILER.size))
+    if magic != MAGIC or not max(len(LEAD), end - 2 * MAX_INDEX_BYTES) <= position < end:
+        raise CorruptDataError("the archive is cut short, or its end is damaged or followed by other bytes")
+    try:
+        text = tensor.decompress(reader.read(position, end - position), max_bytes=MAX_INDEX_BYTES, backend="cpu")
+        index = _parse(json.loads(text.tobytes()))
+    except (CorruptDataError, ValueError, RecursionError) as error:
+        raise CorruptDataError(f"the archive's index is damaged: {error}") from error
+    if len(LEAD) + sum(sum(blob.sizes) for blob in index.blobs) != position:
+        raise CorruptDataError("the archive's index does not fit its frames")
+    return index, len(LEAD)
+
+
+def _parse(fields: Any) -> Index:
+    match fields:
+        case {
+            "frames": list(frames),
+            "tensors": list(tensors),
+            "metadata": dict(metadata),
+            "base": str() | None as base,
+            "file": list() | None as file,
+            "names_all": bool(names_all),
+        }:
+            index = Index(
+                list(map(_parse_blob, frames)), dict(map(_parse_entry, tensors)), metadata, base, file, names_all
+            )
+        case _:
+            raise ValueError("a field is missing or of the wrong type")
+    if len(index.tensors) != len(tensors):
+        raise ValueError("a name appears twice")
+    numbers = [entry.blob for entry in index.tensors.values()] + (index.file or [])
+    if not all(type(number) is int and 0 <= number < len(index.blobs) for number in numbers):
+        raise ValueError("it refers to a frame that is not there")
+    return index
+
+
+def _parse_blob(fields: Any) -> Blob:
+    match fields:
+        case [list(sizes)]:
+            blob = Blob(sizes)
+        case [list(sizes), str(base), list(digests)] if len(digests) == len(sizes) - 1:
+            blob = Blob(sizes, base, digests)
+        case _:
+            raise ValueError("a frame's record is malformed")
+    if not sizes or not all(type(size) is int and size > 0 for size in sizes):
+        raise ValueError("a frame's sizes are malformed")
+    return blob
+
+
+def _parse_entry(fields: Any) -> tuple[str, Entry]:
+    match fields:
+        case [str(name), int(blob), bool(is_transposed)]:
+            return name, Entry(blob, is_transposed)
+    raise ValueError("a tensor's record is malformed")
+
+
+def _of_bare_frame(reader: RandomReader) -> Index:
+    def size_of_part(position: int) -> int:
+        """Of a varint size, that many bytes and a checksum."""
+        start = wire.Reader(reader.read(position, max(1, min(10, reader.size - position))), "the file")
+        return start.varint() + start.position + 4
+
+    frame.check_lead(reader.read(0, min(reader.size, 8)))
+    sizes = [position := frame.LEAD_BYTES + size_of_part(frame.LEAD_BYTES)]
+    for _ in range(frame.read_header(reader.read(0, position)).chunk_count):
+        sizes.append(size_of_part(position))
+        position += sizes[-1]
+    if position != reader.size:
+        raise CorruptDataError(f"the file should have {position:,} bytes, but has {reader.size:,}")
+    return Index([Blob(sizes)], {BARE_TENSOR: Entry(0)})

@@ -1,0 +1,157 @@
+"""Saving, loading and checking files of tensors."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, Literal, overload
+
+from tensorzip import arguments, dtypes, inputs, memory
+from tensorzip import backend as backends
+from tensorzip import threads as pool
+from tensorzip.archive.reader import Reader
+from tensorzip.archive.writer import Writer
+from tensorzip.errors import CorruptDataError, TensorzipError
+from tensorzip.formats.model import Checkpoint
+from tensorzip.handles import NewArchive, OpenArchive, check_metadata
+from tensorzip.io import streams
+from tensorzip.io.streams import File
+
+
+def save(
+    file: File,
+    tensors: Mapping[str, Any] | Iterable[tuple[str, Any]],
+    *,
+    quality: int = 1,
+    metadata: Mapping[str, Any] | None = None,
+    base: Any = None,
+    backend: str = "auto",
+    threads: int | None = None,
+) -> None:
+    """Write a .tzip archive. Equal tensors are stored once. A path is replaced only when the new file is whole.
+
+    Args:
+        file: A path, or a binary file object, which need not be seekable.
+        tensors: A mapping, or an iterable of (name, tensor), which is taken one tensor at a time.
+        metadata: Anything that JSON holds, in a dict.
+        base: A checkpoint, as a file in any format that `load` reads or as a mapping. Only what differs from it is
+            stored, and loading then needs it.
+    """
+    if isinstance(tensors, str | bytes) or hasattr(tensors, "shape") or not isinstance(tensors, Iterable):
+        raise TypeError(f"tensors must be a mapping or (name, tensor) pairs, not {type(tensors).__name__}")
+    with _create(file, quality, metadata, base, backend, threads) as archive:
+        if isinstance(tensors, dict) and not any(map(_is_on_a_device, tensors.values())):
+            archive._add_all(tensors)
+            return
+        for pair in tensors.items() if isinstance(tensors, Mapping) else tensors:
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise TypeError(f"tensors must be (name, tensor) pairs, but one is a {type(pair).__name__}")
+            archive[pair[0]] = pair[1]
+            del pair  # So that a generator's next tensor need not fit in memory beside this one.
+
+
+def _is_on_a_device(tensor: Any) -> bool:
+    """Such tensors are copied to the host, so they must be taken one at a time."""
+    return getattr(getattr(tensor, "device", None), "type", "cpu") != "cpu"
+
+
+def _create(file: File, quality: Any, metadata: Any, base: Any, backend: Any, threads: Any) -> NewArchive:
+    quality, threads = arguments.integer("quality", quality, 0, 2), pool.check(threads)
+    metadata = check_metadata({} if metadata is None else metadata)
+    backends.choose(backend)
+    path, base_path = streams.path_of(file), inputs.path_behind(base)
+    if path and base_path and path.exists() and base_path.exists() and path.samefile(base_path):
+        raise ValueError("file is the base itself; a delta written over its base could never be loaded")
+    with ExitStack() as stack:
+        opened_base = inputs.open_base(base, stack, threads)
+        writer = Writer(stack.enter_context(streams.for_writing(file)), quality, opened_base, backend, threads)
+        return NewArchive(writer, metadata, stack.pop_all())
+
+
+def load(
+    file: File,
+    *,
+    framework: str = "numpy",
+    base: Any = None,
+    max_bytes: int | None = None,
+    backend: str = "auto",
+    threads: int | None = None,
+) -> dict[str, Any]:
+    """Every tensor of a file, in order. The format is told by the contents, and no pickle's code is ever run.
+
+    It reads .tzip, the bytes of `compress`, safetensors and its sharded index, .npy, .npz, torch checkpoints and
+    images. A file of one unnamed tensor loads under the key "tensor".
+
+    Args:
+        framework: "numpy", "torch" or "pillow": the kind of arrays to return.
+        base: The checkpoint that a delta was saved against.
+        max_bytes: The most that the tensors may take together. By default, the size of this machine's memory.
+    """
+    with ExitStack() as stack, _naming(file):
+        options = inputs.read_options(stack, framework, base, max_bytes, backend, threads)
+        found = inputs.open_for_tensors(file, stack, options)
+        if isinstance(found, Reader):
+            return found.read_all()
+        memory.check_claim(sum(map(dtypes.nbytes, found.tensors.values())), max_bytes)
+        return dict(OpenArchive(found, options, None, stack))
+
+
+@contextmanager
+def _naming(file: File) -> Iterator[None]:
+    try:
+        yield
+    except TensorzipError as error:
+        if path := streams.path_of(file):
+            error.add_note(f"while reading {str(path)!r}")
+        raise
+
+
+@overload
+def open(file: File, mode: Literal["r"] = "r", **options: Any) -> OpenArchive: ...
+@overload
+def open(file: File, mode: Literal["w"], **options: Any) -> NewArchive: ...
+def open(file: File, mode: str = "r", **options: Any) -> OpenArchive | NewArchive:
+    """Open a file to read parts of it, with the options of `load`; or with mode "w" to write, with those of `save`.
+
+    >>> with open(path, "w") as archive:  # doctest: +SKIP
+    ...     archive["weight"] = weight
+    >>> with open(path) as archive:  # doctest: +SKIP
+    ...     rows = archive["weight"][100:200]
+    """
+    is_reading = arguments.choice("mode", mode, ("r", "w")) == "r"
+    defaults = {"framework": "numpy", "max_bytes": None} if is_reading else {"quality": 1, "metadata": None}
+    chosen: dict[str, Any] = {**defaults, "base": None, "backend": "auto", "threads": None}
+    if unknown := options.keys() - chosen.keys():
+        raise TypeError(f"open() with mode {mode!r} takes no argument {min(unknown)!r}")
+    chosen |= options
+    if not is_reading:
+        return _create(file, **chosen)
+    with ExitStack() as stack, _naming(file):
+        reading = inputs.read_options(stack, **chosen)
+        found, path = inputs.open_for_tensors(file, stack, reading), streams.path_of(file)
+        opened = OpenArchive(found, reading, str(path) if path else None, stack.pop_all())
+        if isinstance(found, Reader):
+            found.owner = opened._stack  # `open(path)[name]` must outlive the handle.
+        return opened
+
+
+@contextmanager
+def open_checkpoint(
+    file: File, base: Any = None, max_bytes: int | None = None, threads: int | None = None
+) -> Iterator[Checkpoint]:
+    """Any format's tensors, as lazy sources."""
+    with ExitStack() as stack:
+        options = inputs.read_options(stack, "numpy", base, max_bytes, "auto", threads)
+        yield inputs.as_checkpoint(inputs.open_for_tensors(file, stack, options))
+
+
+def verify(file: File, *, base: Any = None, threads: int | None = None) -> dict[str, str]:
+    """Decode everything, and return each damaged tensor's name and its fault. A damaged index raises instead."""
+    with ExitStack() as stack:
+        reader, faults = inputs.open_ours(file, stack, base, threads), {}
+        for number in range(len(reader.index.blobs)):
+            try:
+                reader.blob(number, "").check()
+            except CorruptDataError as error:
+                faults[number] = str(error)
+        damaged = {name: faults[entry.blob] for name, entry in reader.index.tensors.items() if entry.blob in faults}
+        unnamed = faults.keys() - {entry.blob for entry in reader.index.tensors.values()}
+        return damaged | {f"(part {number} of the file)": faults[number] for number in sorted(unnamed)}

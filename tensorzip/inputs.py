@@ -1,0 +1,136 @@
+"""Opening whatever a user hands us: a file of any format, a base checkpoint, or a tensor to store."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tensorzip import arguments, arrays, dtypes, frame, memory
+from tensorzip import backend as backends
+from tensorzip import threads as pool
+from tensorzip.archive import index, restore
+from tensorzip.archive.delta import Base
+from tensorzip.archive.reader import Options, Reader
+from tensorzip.chunked import Chunked
+from tensorzip.dtypes import Source
+from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
+from tensorzip.formats import detect
+from tensorzip.formats.model import Checkpoint
+from tensorzip.io import streams
+from tensorzip.io.ranges import RandomReader
+
+_MAX_NESTING = 4  # Of a packed file inside a packed file.
+
+
+def read_options(stack: ExitStack, framework: Any, base: Any, max_bytes: Any, backend: Any, threads: Any) -> Options:
+    framework, threads = arguments.choice("framework", framework, arrays.FRAMEWORKS), pool.check(threads)
+    max_bytes = None if max_bytes is None else arguments.integer("max_bytes", max_bytes, 0)
+    return Options(framework, open_base(base, stack, threads), max_bytes, backends.choose(backend), threads)
+
+
+def _is_ours(file: BinaryIO) -> bool:
+    """One damaged byte of the magic does not make it another format's."""
+    head = file.read(len(index.LEAD))
+    file.seek(0)
+    differences = [sum(a != b for a, b in zip(head, magic, strict=False)) for magic in (index.MAGIC, frame.MAGIC)]
+    return bool(head) and (min(differences) == 0 or (min(differences) == 1 and head[4:] == index.LEAD[4:]))
+
+
+def open_as_it_is(file: Any, stack: ExitStack, options: Options, path: Path | None = None) -> Reader | Checkpoint:
+    opened = stack.enter_context(streams.for_reading(file))
+    if _is_ours(opened):
+        return Reader(RandomReader(opened), options)
+    return detect.read(opened, path or path_behind(file), stack, options.max_bytes)
+
+
+def path_behind(file: Any) -> Path | None:
+    return streams.path_of(file) or streams.path_of(getattr(file, "name", None))
+
+
+def open_ours(file: Any, stack: ExitStack, base: Any, threads: Any) -> Reader:
+    options = read_options(stack, "numpy", base, None, "auto", threads)
+    return Reader(RandomReader(stack.enter_context(streams.for_reading(file))), options)
+
+
+def open_for_tensors(file: Any, stack: ExitStack, options: Options) -> Reader | Checkpoint:
+    """A packed file whose tensors have no names in the archive, such as torch's, is restored and then read."""
+    found = open_as_it_is(file, stack, options)
+    for _ in range(_MAX_NESTING):
+        if isinstance(found, Checkpoint):
+            return found
+        found.require_base()
+        if found.index.names_all:
+            return found
+        parts = restore.open_parts(found)
+        memory.check_claim(sum(part.header.nbytes for part in parts), options.max_bytes)
+        restored = stack.enter_context(streams.temporary())
+        restore.restore(parts, restored, options.threads, None)
+        try:
+            found = open_as_it_is(restored, stack, options, path_behind(file))
+        except CorruptDataError as error:
+            raise CorruptDataError(f"the archive is sound, but not the file in it: {error}") from error
+    raise LimitError(f"archives are packed in archives more than {_MAX_NESTING} deep")
+
+
+class _ArchiveSources(Mapping[str, Source]):
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+
+    def __getitem__(self, name: str) -> Any:
+        stored = self._reader.tensor(name)._as_numpy()
+        # Chunks of a Fortran-order array lie the other way, and such files are rare: it is read whole.
+        return stored.decompress().T if self._reader.index.tensors[name].is_transposed else stored
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._reader.index.tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._reader.index.tensors)
+
+    def __len__(self) -> int:
+        return len(self._reader.index.tensors)
+
+
+def as_checkpoint(found: Reader | Checkpoint) -> Checkpoint:
+    return found if isinstance(found, Checkpoint) else Checkpoint("tzip", _ArchiveSources(found), found.index.metadata)
+
+
+def as_source(value: Any, name: str) -> tuple[Source, dict[str, Any]]:
+    """A tensor to store, left lazy if it is one of ours, and its attributes."""
+    if isinstance(value, Chunked):
+        return value._as_numpy(), value._header.attributes
+    if type(value).__module__.startswith(("tensorzip.io.", "tensorzip.formats.")):
+        return value, {}
+    array, kind = arrays.to_numpy(value, f"tensor {name!r}")
+    dtypes.to_text(array.dtype)  # Refuses a dtype that cannot be stored, before anything is written.
+    return array, kind.attributes
+
+
+class _Converted(Mapping[str, Source]):
+    def __init__(self, tensors: Mapping[str, Any]) -> None:
+        self._tensors = tensors
+
+    def __getitem__(self, name: str) -> Source:
+        return as_source(self._tensors[name], name)[0]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+
+def open_base(base: Any, stack: ExitStack, threads: int | None) -> Base | None:
+    """A `base=` argument: a mapping of tensors, or a file in any format that we read."""
+    if base is None:
+        return None
+    if isinstance(base, Mapping):
+        return Base(path.name if (path := path_behind(base)) else "a mapping of tensors", _Converted(base))
+    if not streams.path_of(base) and not hasattr(base, "read"):
+        raise TypeError(f"base must be a path, a binary file object or a mapping of tensors, not {type(base).__name__}")
+    label = path.name if (path := path_behind(base)) else "a file object"
+    try:
+        found = open_for_tensors(base, stack, read_options(stack, "numpy", None, None, "auto", threads))
+    except TensorzipError as error:
+        raise type(error)(f"the base {label!r}: {error}") from error
+    return Base(label, as_checkpoint(found).tensors)

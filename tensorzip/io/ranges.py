@@ -1,0 +1,77 @@
+"""Reading parts of a file from several threads."""
+
+import io
+import math
+import os
+import threading
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tensorzip import dtypes, memory
+from tensorzip.dtypes import Array, DType
+from tensorzip.errors import CorruptDataError
+from tensorzip.grid import Region, Shape
+
+
+class RandomReader:
+    """A seekable file, read by offset. It is never mapped, so a file that shrinks gives an error and not a crash."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file: Any = file
+        self._lock = threading.Lock()
+        self.size = file.seek(0, io.SEEK_END)
+        # Other kinds of file have descriptors too, such as a gzip file's, but with other bytes behind them.
+        raw = file.raw if type(file) in (io.BufferedReader, io.BufferedRandom) else file  # type: ignore[attr-defined]
+        self._reads_directly = type(raw) is io.FileIO and hasattr(os, "preadv")
+
+    def read(self, offset: int, size: int) -> bytes:
+        self._check(offset, size)
+        self.read_into(offset, buffer := bytearray(size))
+        return bytes(buffer)
+
+    def read_into(self, offset: int, buffer: Any) -> None:
+        view = memoryview(buffer)
+        self._check(offset, view.nbytes)
+        view = view.cast("B") if view.nbytes else view[:0]
+        while view.nbytes:
+            count = self._read_some(offset, view)
+            if not count:
+                raise CorruptDataError(f"the file has shrunk: it now ends after {offset:,} bytes")
+            offset, view = offset + count, view[count:]
+
+    def _check(self, offset: int, size: int) -> None:
+        if offset < 0 or offset + size > self.size:
+            raise CorruptDataError(f"the file is cut short or damaged: it ends after {self.size:,} bytes")
+
+    def _read_some(self, offset: int, view: memoryview) -> int:
+        if self._reads_directly:  # No shared position, so threads and forked workers do not disturb each other.
+            return os.preadv(self._file.fileno(), [view], offset)
+        with self._lock:
+            self._file.seek(offset)
+            data = self._file.read(len(view))
+        view[: len(data)] = data
+        return len(data)
+
+
+class FileTensor:
+    """A tensor that lies uncompressed in a file, in C order, and is read a region at a time."""
+
+    def __init__(self, reader: RandomReader, offset: int, dtype: DType, shape: Shape) -> None:
+        self._reader, self._offset, self.dtype, self.shape = reader, offset, dtype, shape
+
+    def __getitem__(self, region: Region) -> Array:
+        cuts = () if region is ... else region
+        spans = [range(size)[cuts[axis]] if axis < len(cuts) else range(size) for axis, size in enumerate(self.shape)]
+        shape = tuple(map(len, spans))
+        # A whole tensor is likely to be kept; a region is dropped as soon as it is coded.
+        out = np.ndarray(shape, self.dtype) if region is ... else memory.array(shape, self.dtype)
+        if out.nbytes:
+            # The region is a contiguous run for each index of the axes before the last one that is cut.
+            last_cut = max((axis for axis, size in enumerate(self.shape) if shape[axis] < size), default=0)
+            strides = [math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize for axis in range(len(shape))]
+            start = self._offset + sum(span.start * stride for span, stride in zip(spans, strides, strict=True))
+            runs = dtypes.as_bytes(out).reshape(math.prod(shape[:last_cut]), -1)
+            for run, index in zip(runs, np.ndindex(shape[:last_cut]), strict=True):
+                self._reader.read_into(start + sum(i * stride for i, stride in zip(index, strides, strict=False)), run)
+        return out
