@@ -29,7 +29,7 @@ def pack(
 ) -> None:
     quality, threads = arguments.integer("quality", quality, 0, 2), pool.check(threads)
     with ExitStack() as stack:
-        file = stack.enter_context(streams.for_reading(source))
+        file = stack.enter_context(streams.for_reading(source, from_start=False))
         located, reader = detect.locate(file), RandomReader(file)
         counter = _counter(progress, reader.size)
         writer = Writer(

@@ -16,27 +16,27 @@ def path_of(file: Any) -> Path | None:
     return Path(file) if isinstance(file, str | os.PathLike) else None
 
 
-def _check_file_object(file: Any, method: str, name: str) -> None:
+def _check_file_object(file: Any, method: str) -> None:
     if isinstance(file, io.TextIOBase):
-        raise TypeError(f"{name} is open in text mode; open it with 'b' in the mode")
+        raise TypeError("file is open in text mode; open it with 'b' in the mode")
     if not hasattr(file, method):
-        raise TypeError(f"{name} must be a path or a binary file object, not {type(file).__name__}")
+        raise TypeError(f"file must be a path or a binary file object, not {type(file).__name__}")
 
 
 @contextmanager
-def for_reading(file: Any, name: str = "file") -> Iterator[BinaryIO]:
+def for_reading(file: Any, from_start: bool = True) -> Iterator[BinaryIO]:
     """A seekable file whose contents start at 0. A pipe is first copied to a temporary file.
 
-    A file object is read from where it stands; or from its start if it stands at its end, as one just written does.
+    A file object that can seek is read from its start, wherever it stands, unless `from_start` is false.
     """
     if path := path_of(file):
         with path.open("rb") as opened, for_reading(opened) as readable:
             yield readable
         return
-    _check_file_object(file, "read", name)
+    _check_file_object(file, "read")
     if hasattr(file, "seekable") and file.seekable():
         position, end = file.tell(), _find_end(file)
-        if end and position in (0, end):  # The files of /proc, for one, have contents but no length.
+        if end and (from_start or not position):  # The files of /proc, for one, have contents but no length.
             file.seek(0)
             yield file
             return
@@ -70,7 +70,7 @@ def for_writing(file: Any) -> Iterator[BinaryIO]:
         with atomic_write(path) as opened:
             yield opened
     else:
-        _check_file_object(file, "write", "file")
+        _check_file_object(file, "write")
         yield file
         getattr(file, "flush", lambda: None)()
 
