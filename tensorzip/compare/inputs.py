@@ -10,6 +10,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from tensorzip import dtypes
 from tensorzip.errors import TensorzipError
 from tensorzip.formats import numpy, safetensors
 from tensorzip.io import images
@@ -28,6 +29,23 @@ class Source:
     is_image: bool = False
 
 
+class _Arrays(Mapping[str, NDArray[Any]]):
+    """Lazy tensors, each read whole when it is asked for."""
+
+    def __init__(self, tensors: Mapping[str, dtypes.Source]) -> None:
+        self._tensors = tensors
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        array: NDArray[Any] = self._tensors[name][...]
+        return array.view(dtypes.resolve(array.dtype))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+
 @contextmanager
 def open_source(path: Path) -> Iterator[Source]:
     """Open an image, a .npy or a safetensors file, whatever it is called."""
@@ -36,9 +54,9 @@ def open_source(path: Path) -> Iterator[Source]:
         head = file.read(_HEAD_BYTES)
         file.seek(0)
         if numpy.matches(head):
-            yield Source({"tensor": numpy.read(file)})
+            yield Source(_Arrays(numpy.read_npy(file).tensors))
         elif safetensors.matches(head):
-            yield Source(safetensors.Reader(file))
+            yield Source(_Arrays(safetensors.read(file).tensors))
         elif images.matches(head):
             yield Source({"tensor": images.read(file)}, is_image=True)
         else:

@@ -1,16 +1,30 @@
-"""NumPy's .npy files, read without ever unpickling."""
+"""NumPy's .npy and .npz files, read without ever unpickling, and written."""
 
+import functools
 import io
-import math
-from typing import Any, BinaryIO
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import IO, TYPE_CHECKING, BinaryIO
 
+import numpy as np
 from numpy.lib import format as npy
-from numpy.typing import NDArray
 
-from tensorzip.errors import CorruptDataError, TensorzipError
+from tensorzip import dtypes, memory
+from tensorzip.dtypes import Array, DType, Source
+from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
+from tensorzip.formats import streaming, zips
+from tensorzip.formats.model import UNNAMED, Checkpoint, Located, Span, fits_an_array
+from tensorzip.io.ranges import FileTensor, RandomReader
 
-# Version 3 is version 2 with UTF-8 field names, which have no bearing on the size.
-_HEADER_READERS = {1: npy.read_array_header_1_0, 2: npy.read_array_header_2_0, 3: npy.read_array_header_2_0}
+if TYPE_CHECKING:
+    from zipfile import ZipInfo
+
+_SUFFIX = ".npy"
+_VERSIONS = {1: (2, "latin-1"), 2: (4, "latin-1"), 3: (4, "utf-8")}  # bytes of the header's length, and its encoding
+_MAX_HEADER_BYTES = 1 << 20
+_MAX_NAME_BYTES = 0xFFFF - len(_SUFFIX)
+_READ_BYTES = 4 << 20
 
 
 def matches(head: bytes) -> bool:
@@ -18,28 +32,178 @@ def matches(head: bytes) -> bool:
     return head.startswith(npy.MAGIC_PREFIX)
 
 
-def read(file: BinaryIO) -> NDArray[Any]:
-    """The array in a seekable .npy file."""
-    try:
-        _check_header(file)
-        file.seek(0)
-        return npy.read_array(file, allow_pickle=False)
-    except (TensorzipError, OSError, MemoryError):
-        raise
-    except Exception as error:  # the header is Python source, and its parser fails in many ways
-        raise CorruptDataError(f"damaged .npy header: {error}") from error
-
-
-def _check_header(file: BinaryIO) -> None:
-    """Hold the header to the file's size, because NumPy allocates whatever it claims."""
-    size = file.seek(0, io.SEEK_END)
+def read_npy(file: BinaryIO, max_bytes: int | None = None) -> Checkpoint:
+    """The array in a seekable .npy file. It is lazy unless in Fortran order, where each row is spread over the file."""
+    reader = RandomReader(file)
     file.seek(0)
-    major, minor = npy.read_magic(file)
-    if major not in _HEADER_READERS:
+    span = _read_header(file, UNNAMED)
+    _check_size(span, reader.size)
+    if not span.transposed:
+        return Checkpoint("npy", {UNNAMED: FileTensor(reader, span.start, span.dtype, span.shape)})
+    memory.check_claim(span.nbytes, max_bytes)
+    return Checkpoint("npy", {UNNAMED: _read_array(file, span)})
+
+
+def locate_npy(file: BinaryIO) -> Located:
+    span = _read_header(file, UNNAMED)
+    return Located([span], is_complete=span.stop == file.seek(0, io.SEEK_END))
+
+
+def read_npz(archive: zips.Zip, max_bytes: int | None = None) -> Checkpoint:
+    """The arrays in a .npz file. Those that are compressed or in Fortran order are loaded now."""
+    members = _array_members(archive)
+    if others := [member.filename for member in archive.members if not member.orig_filename.endswith(_SUFFIX)]:
+        if not members:
+            raise CorruptDataError(f"this is a zip file of {others[0]!r} and the like, not .npz or a torch checkpoint")
+        warnings.warn(f"left out of the .npz file, as they are not arrays: {str(others)[1:-1]}", stacklevel=2)
+
+    spans = {name: _member_span(archive, member, name) for name, member in members.items()}
+    eager = {name for name, span in spans.items() if span.transposed or not zips.is_stored(members[name])}
+    memory.check_claim(sum(spans[name].nbytes for name in eager), max_bytes)
+    tensors: dict[str, Source] = {}
+    for name, span in spans.items():
+        member = members[name]
+        if name in eager:
+            with archive.open(member) as stream:
+                stream.read(span.start)
+                tensors[name] = _read_array(stream, span)
+        else:
+            tensor = FileTensor(archive.reader, archive.start_of(member) + span.start, span.dtype, span.shape)
+            tensors[name] = zips.Checked(tensor, archive, member)
+    return Checkpoint("npz", tensors)
+
+
+def locate_npz(archive: zips.Zip) -> Located:
+    members, spans = _array_members(archive), []
+    for name, member in members.items():
+        if zips.is_stored(member):
+            with suppress(TensorzipError):
+                span = _member_span(archive, member, name)
+                spans.append(span._replace(start=archive.start_of(member) + span.start))
+    is_npz = bool(members) or not archive.members
+    return Located(spans, is_complete=is_npz and len(spans) == len(members))
+
+
+def _array_members(archive: zips.Zip) -> dict[str, "ZipInfo"]:
+    members = {}
+    for member in archive.members:
+        if member.orig_filename.endswith(_SUFFIX):
+            name = member.orig_filename.removesuffix(_SUFFIX)
+            if name in members:
+                raise CorruptDataError(f"tensor {name!r} appears twice in the .npz file")
+            members[name] = member
+    return members
+
+
+def _member_span(archive: zips.Zip, member: "ZipInfo", name: str) -> Span:
+    """The span of a member's array, counted from the start of the member."""
+    with archive.open(member) as stream:
+        try:
+            span = _read_header(stream, name)
+            _check_size(span, member.file_size)
+        except TensorzipError as error:
+            raise type(error)(f"tensor {name!r}: {error}") from error
+    return span
+
+
+def _read_header(file: IO[bytes], name: str) -> Span:
+    if not matches(magic := _read_exactly(file, npy.MAGIC_LEN)):
+        raise CorruptDataError("not a .npy file")
+    major, minor = magic[-2:]
+    if major not in _VERSIONS:
         raise TensorzipError(f".npy version {major}.{minor} is not supported")
-    shape, _, dtype = _HEADER_READERS[major](file)
+    width, encoding = _VERSIONS[major]
+    length = int.from_bytes(_read_exactly(file, width), "little")
+    if length > _MAX_HEADER_BYTES:
+        raise LimitError(f"the .npy header claims {length:,} bytes; the limit is {_MAX_HEADER_BYTES:,}")
+    return Span(name, len(magic) + width + length, *_parse_header(_read_exactly(file, length), encoding))
+
+
+@functools.lru_cache(maxsize=64)  # The members of a large .npz file tend to be alike.
+def _parse_header(data: bytes, encoding: str) -> tuple[DType, tuple[int, ...], bool]:
+    try:
+        # NumPy has no public parser for version 3, which is version 2 with its field names in UTF-8.
+        text = data.decode(encoding).encode("latin-1", "backslashreplace")
+        with warnings.catch_warnings(action="ignore"):  # It warns of files from Python 2.
+            header = io.BytesIO(len(text).to_bytes(4, "little") + text)
+            shape, is_fortran, dtype = npy.read_array_header_2_0(header, max_header_size=len(text))
+    except Exception as error:  # the header is Python source, and its parser fails in many ways
+        raise CorruptDataError(f"damaged .npy header: {str(error)[:200]}") from error
     if dtype.hasobject:
         raise TensorzipError("this .npy file holds pickled Python objects, which tensorzip never loads")
-    claimed, present = math.prod(shape) * dtype.itemsize, size - file.tell()
-    if claimed != present:
-        raise CorruptDataError(f"the .npy header describes {claimed:,} bytes of data, but {present:,} follow it")
+    if dtype.subdtype or not all(type(n) is int and n >= 0 for n in shape) or not fits_an_array(shape, dtype.itemsize):
+        raise CorruptDataError("damaged .npy header: no array has such a shape")
+    transposed = is_fortran and len(shape) > 1
+    return dtype, shape[::-1] if transposed else shape, transposed
+
+
+def _read_exactly(file: IO[bytes], size: int) -> bytes:
+    if len(data := file.read(size)) != size:
+        raise CorruptDataError("the .npy file is cut short")
+    return data
+
+
+def _check_size(span: Span, size: int) -> None:
+    if span.stop != size:
+        raise CorruptDataError(
+            f"the .npy header describes {span.nbytes:,} bytes of data, but {size - span.start:,} follow it"
+        )
+
+
+def _read_array(file: IO[bytes], span: Span) -> Array:
+    data = np.empty(span.nbytes, np.uint8)
+    for start in range(0, data.size, _READ_BYTES):
+        piece = data[start : start + _READ_BYTES]
+        piece.data[:] = _read_exactly(file, piece.size)
+    array: Array = np.ndarray(span.shape, span.dtype, data)
+    return array.T if span.transposed else array
+
+
+def write_npy(file: BinaryIO, source: Source, name: str = UNNAMED) -> None:
+    """Write to a file or a pipe. `name` is only for errors."""
+    _write_array(file, _header_for(name, source), source)
+
+
+def write_npz(file: BinaryIO, tensors: Mapping[str, Source]) -> None:
+    """Write to a file or a pipe, uncompressed as `numpy.savez` does."""
+    import zipfile  # slow to import
+
+    for name in tensors:
+        if "\0" in name or not streaming.is_unicode(name) or len(name.encode()) > _MAX_NAME_BYTES:
+            raise TensorzipError(f".npz cannot hold a tensor named {name[:200]!r}; rename it, or use .tzip")
+    headers = {name: _header_for(name, source) for name, source in tensors.items()}
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, source in tensors.items():
+            member = zipfile.ZipInfo()
+            member.filename = name + _SUFFIX  # On Windows the constructor would turn backslashes round.
+            member.file_size = len(headers[name]) + dtypes.nbytes(source)  # This decides on Zip64.
+            with archive.open(member, "w") as stream:
+                _write_array(stream, headers[name], source)
+
+
+def _write_array(file: IO[bytes], header: bytes, source: Source) -> None:
+    file.write(header)
+    for piece in streaming.pieces(source):
+        file.write(dtypes.as_bytes(piece).data)
+
+
+def _header_for(name: str, source: Source) -> bytes:
+    dtype = dtypes.resolve(source.dtype)
+    if not _survives(dtype):
+        raise TensorzipError(
+            f"tensor {name!r} has dtype {dtype}, which NumPy's files cannot name; use safetensors or .tzip"
+        )
+    text = ascii({"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": tuple(source.shape)}).encode()
+    major = 1 if len(text) < 0xFFFF - npy.ARRAY_ALIGN else 2
+    width, _ = _VERSIONS[major]
+    text += b" " * (-(npy.MAGIC_LEN + width + len(text) + 1) % npy.ARRAY_ALIGN) + b"\n"
+    return npy.magic(major, 0) + len(text).to_bytes(width, "little") + text
+
+
+def _survives(dtype: DType) -> bool:
+    """Whether a dtype comes back from a header as itself; bfloat16 would come back as void."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return not dtype.hasobject and npy.descr_to_dtype(npy.dtype_to_descr(dtype)) == dtype
+    except (TypeError, ValueError):
+        return False

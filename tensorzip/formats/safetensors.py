@@ -1,30 +1,32 @@
-"""A strict reader of safetensors files, bfloat16 and float8 included.
+"""Safetensors files, read strictly and written, bfloat16 and float8 included.
 
 A file is the header's length as a little-endian uint64, a JSON header, and then the tensors with no gaps.
 """
 
 import io
+import itertools
 import json
 import math
-import sys
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, BinaryIO
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Mapping
+from typing import Any, BinaryIO, NamedTuple
 
 from tensorzip import dtypes
+from tensorzip.dtypes import Source
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
+from tensorzip.formats import streaming
+from tensorzip.formats.model import Checkpoint, Located, Span, fits_an_array
+from tensorzip.io.ranges import FileTensor, RandomReader
 
+_METADATA = "__metadata__"
 _LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000  # as in the reference implementation
-_MAX_DIMENSIONS = 64  # as in NumPy
 
 _DTYPES = {
     "BOOL": "|b1",
-    **{f"U{8 * size}": f"<u{size}" for size in (1, 2, 4, 8)},
-    **{f"I{8 * size}": f"<i{size}" for size in (1, 2, 4, 8)},
+    "U8": "|u1",
+    "I8": "|i1",
+    **{f"U{8 * size}": f"<u{size}" for size in (2, 4, 8)},
+    **{f"I{8 * size}": f"<i{size}" for size in (2, 4, 8)},
     **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
     "C64": "<c8",
     "BF16": "bfloat16",
@@ -34,56 +36,26 @@ _DTYPES = {
     "F8_E5M2FNUZ": "float8_e5m2fnuz",
     "F8_E8M0": "float8_e8m0fnu",
 }
+_CODES = {text: code for code, text in _DTYPES.items()}
 
 
-@dataclass(frozen=True)
-class Entry:
-    """What a tensor is, and where its bytes lie, counted from the start of the file."""
-
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    start: int
+class _Entry(NamedTuple):
+    start: int  # counted from the start of the file
     stop: int
+    name: str
+    code: str
+    shape: tuple[int, ...]
+
+    def span(self) -> Span:
+        if self.code not in _DTYPES:
+            raise TensorzipError(f"tensor {self.name!r} has the unsupported dtype {self.code!r}")
+        return Span(self.name, self.start, dtypes.from_text(_DTYPES[self.code]), self.shape)
 
 
-@dataclass(frozen=True)
-class Header:
-    """A checked header. The entries are in the order of their data."""
-
-    entries: dict[str, Entry]
+class _Header(NamedTuple):
+    entries: list[_Entry]
     metadata: dict[str, str]
     file_size: int
-
-
-class Reader(Mapping[str, NDArray[Any]]):
-    """The tensors of a seekable file, each read into a new array when it is asked for."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        size = file.seek(0, io.SEEK_END)
-        file.seek(0)
-        self._file = file
-        self.header = read_header(file)
-        if size != self.header.file_size:
-            raise CorruptDataError(
-                f"the safetensors header describes a file of {self.header.file_size:,} bytes, but it has {size:,}"
-            )
-
-    def __getitem__(self, name: str) -> NDArray[Any]:
-        entry = self.header.entries[name]
-        data = np.empty(entry.stop - entry.start, np.uint8)
-        self._file.seek(entry.start)
-        if self._file.readinto(data) != data.size:  # type: ignore[attr-defined]
-            raise CorruptDataError(f"the file ends inside tensor {name!r}")
-        return data.view(entry.dtype).reshape(entry.shape)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.header.entries
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.header.entries)
-
-    def __len__(self) -> int:
-        return len(self.header.entries)
 
 
 def matches(head: bytes) -> bool:
@@ -91,27 +63,89 @@ def matches(head: bytes) -> bool:
     return head[4:9] == b"\0\0\0\0{"
 
 
-def read_header(file: BinaryIO) -> Header:
-    """Read and check the header, leaving `file` at the first tensor. It never seeks, so a pipe will do."""
+def read(file: BinaryIO) -> Checkpoint:
+    """The lazy tensors of a seekable file, in the order of its header."""
+    header = _read_header(file)
+    reader = RandomReader(file)
+    if reader.size != header.file_size:
+        raise CorruptDataError(
+            f"the safetensors header describes a file of {header.file_size:,} bytes, but it has {reader.size:,}"
+        )
+    spans = {entry.name: entry.span() for entry in header.entries}
+    tensors = {name: FileTensor(reader, span.start, span.dtype, span.shape) for name, span in spans.items()}
+    return Checkpoint("safetensors", tensors, header.metadata)
+
+
+def locate(file: BinaryIO) -> Located:
+    header = _read_header(file)
+    spans = [entry.span() for entry in header.entries if entry.code in _DTYPES]
+    is_complete = len(spans) == len(header.entries) and file.seek(0, io.SEEK_END) == header.file_size
+    return Located(spans, header.metadata, is_complete)
+
+
+def write(file: BinaryIO, tensors: Mapping[str, Source], metadata: Mapping[str, Any] | None = None) -> None:
+    """Write to a file or a pipe. The format holds only strings as metadata, so other values become JSON text."""
+    fields: dict[str, Any] = {}
+    if metadata:
+        fields[_METADATA] = {key: v if isinstance(v, str) else json.dumps(v) for key, v in metadata.items()}
+    fields |= {name: _describe(name, source) for name, source in tensors.items()}
+    order, position = _aligned_order(tensors), 0
+    for name in order:
+        start, position = position, position + dtypes.nbytes(tensors[name])
+        fields[name]["data_offsets"] = (start, position)
+    try:
+        text = json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
+    except UnicodeEncodeError as error:
+        raise TensorzipError("safetensors cannot hold metadata that is not valid Unicode") from error
+    text += b" " * (-len(text) % 8)
+    if len(text) > _MAX_HEADER_BYTES:
+        raise LimitError(f"the safetensors header would take {len(text):,} bytes; the limit is {_MAX_HEADER_BYTES:,}")
+    file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
+    for name in order:
+        for piece in streaming.pieces(tensors[name]):
+            file.write(dtypes.as_bytes(dtypes.little_endian(piece)).data)
+
+
+def _describe(name: str, source: Source) -> dict[str, Any]:
+    if name == _METADATA or not streaming.is_unicode(name):
+        raise TensorzipError(f"safetensors cannot hold a tensor named {name!r}; rename it, or use .tzip")
+    text = dtypes.to_text(source.dtype)
+    code = _CODES.get(text.replace(">", "<")) or _CODES.get(text.removeprefix(">"))
+    if code is None:
+        raise TensorzipError(
+            f"tensor {name!r} has dtype {dtypes.display_name(source.dtype)}, which safetensors lacks; use .tzip"
+        )
+    return {"dtype": code, "shape": source.shape}
+
+
+def _aligned_order(tensors: Mapping[str, Source]) -> list[str]:
+    """Readers map tensors in place and the format forbids padding, so the widest go first if any would be askew."""
+    starts = itertools.accumulate(map(dtypes.nbytes, tensors.values()), initial=0)
+    if any(start % source.dtype.itemsize for start, source in zip(starts, tensors.values(), strict=False)):
+        return sorted(tensors, key=lambda name: -tensors[name].dtype.itemsize)
+    return list(tensors)
+
+
+def _read_header(file: BinaryIO) -> _Header:
+    file.seek(0)
     length = int.from_bytes(_read_exactly(file, _LENGTH_BYTES), "little")
     if length > _MAX_HEADER_BYTES:
         raise LimitError(f"the safetensors header claims {length:,} bytes; the limit is {_MAX_HEADER_BYTES:,}")
     fields = _parse_json(_read_exactly(file, length))
-    metadata = fields.pop("__metadata__", None)
+    metadata = fields.pop(_METADATA, None)
     if metadata is None:
         metadata = {}
     if not isinstance(metadata, dict) or not all(isinstance(value, str) for value in metadata.values()):
         raise CorruptDataError("safetensors metadata must map strings to strings")
 
     position = _LENGTH_BYTES + length
-    listed = [(name, _parse_entry(name, value, position)) for name, value in fields.items()]
-    entries = dict(sorted(listed, key=lambda item: (item[1].start, item[1].stop)))
-    for name, entry in entries.items():
+    entries = [_parse_entry(name, value, position) for name, value in fields.items()]
+    for entry in sorted(entries):
         if entry.start != position:
             fault = "overlaps the one before it" if entry.start < position else "has a gap before it"
-            raise CorruptDataError(f"tensor {name!r} {fault}")
+            raise CorruptDataError(f"tensor {entry.name!r} {fault}")
         position = entry.stop
-    return Header(entries, metadata, position)
+    return _Header(entries, metadata, position)
 
 
 def _read_exactly(file: BinaryIO, size: int) -> bytes:
@@ -140,19 +174,17 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _parse_entry(name: str, fields: object, data_start: int) -> Entry:
+def _parse_entry(name: str, fields: object, data_start: int) -> _Entry:
     match fields:
         case {"dtype": str(code), "shape": list(shape), "data_offsets": [start, stop]}:
             if not all(type(n) is int and 0 <= n < 2**64 for n in (*shape, start, stop)):
                 raise CorruptDataError(f"tensor {name!r} has a size or an offset that is not a 64-bit natural number")
         case _:
             raise CorruptDataError(f"tensor {name!r} needs a dtype, a shape and two data_offsets")
-    if code not in _DTYPES:
-        raise TensorzipError(f"tensor {name!r} has the unsupported dtype {code!r}")
-    dtype = dtypes.from_text(_DTYPES[code])
-    # NumPy holds even an empty array to the product of its other sizes.
-    if len(shape) > _MAX_DIMENSIONS or math.prod(filter(None, shape)) * dtype.itemsize > sys.maxsize:
-        raise LimitError(f"tensor {name!r} has a shape too large for an array")
-    if (needed := math.prod(shape) * dtype.itemsize) != stop - start:
-        raise CorruptDataError(f"tensor {name!r} needs {needed:,} bytes, but its offsets span {stop - start:,}")
-    return Entry(dtype, tuple(shape), data_start + start, data_start + stop)
+    if code in _DTYPES:
+        itemsize = dtypes.from_text(_DTYPES[code]).itemsize
+        if not fits_an_array(shape, itemsize):
+            raise LimitError(f"tensor {name!r} has a shape too large for an array")
+        if (needed := math.prod(shape) * itemsize) != stop - start:
+            raise CorruptDataError(f"tensor {name!r} needs {needed:,} bytes, but its offsets span {stop - start:,}")
+    return _Entry(data_start + start, data_start + stop, name, code, tuple(shape))

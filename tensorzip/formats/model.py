@@ -1,0 +1,54 @@
+"""What every format is read into."""
+
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tensorzip.dtypes import DType, Source
+
+UNNAMED = "tensor"  # the key in a file that holds one tensor and no name
+_MAX_DIMENSIONS = 64  # as in NumPy
+
+
+@dataclass
+class Checkpoint:
+    """A file's tensors, in its order and lazy where the format allows, and its JSON metadata."""
+
+    format: str
+    tensors: Mapping[str, Source]
+    metadata: dict[str, Any] = field(default_factory=dict)
+    base: str | None = None  # its name, if the file is a delta
+
+
+class Span(NamedTuple):
+    """A tensor's bytes inside a file. `shape` is as they lie in C order; if `transposed`, the tensor is its `.T`."""
+
+    name: str | None
+    start: int
+    dtype: DType
+    shape: tuple[int, ...]
+    transposed: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.nbytes
+
+
+@dataclass
+class Located:
+    """Spans that ascend, never overlap and lie inside the file. If complete, the named ones are all its tensors."""
+
+    spans: list[Span] = field(default_factory=list)
+    metadata: dict[str, Any] = field(default_factory=dict)
+    is_complete: bool = False
+
+
+def fits_an_array(shape: Sequence[int], itemsize: int) -> bool:
+    """Whether NumPy takes this shape. It holds even an empty array to the product of its other sizes."""
+    return len(shape) <= _MAX_DIMENSIONS and math.prod(filter(None, shape)) * max(itemsize, 1) <= sys.maxsize
