@@ -1,0 +1,87 @@
+"""A model in several files, found through a JSON index that maps each tensor's name to its shard."""
+
+import json
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path, PureWindowsPath
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tensorzip import memory
+from tensorzip.dtypes import Source
+from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
+from tensorzip.formats import impostors
+from tensorzip.formats.model import Checkpoint
+
+_MAX_INDEX_BYTES = 100_000_000
+
+
+def matches(head: bytes) -> bool:
+    text = impostors.text_of(head)
+    return text.startswith(b"{") and text[1:].lstrip().startswith((b'"', b"}"))
+
+
+def read(
+    file: BinaryIO,
+    path: Path | None,
+    stack: ExitStack,
+    max_bytes: int | None,
+    read_shard: Callable[[BinaryIO], Checkpoint],
+) -> Checkpoint:
+    """The tensors in the order of the index, and then any that the shards hold and it does not list."""
+    shard_of, index_metadata = _read_index(file)
+    if path is None:
+        raise TensorzipError("this is the index of a sharded model; pass its path, so that its shards can be found")
+    paths = {name: _find(path.parent, name) for name in dict.fromkeys(shard_of.values())}
+    shards: dict[str, Checkpoint] = {}
+    loaded = 0
+    for name, shard_path in paths.items():
+        try:
+            shards[name] = read_shard(stack.enter_context(shard_path.open("rb")))
+        except TensorzipError as error:
+            raise type(error)(f"shard {name!r}: {error}") from error
+        loaded += sum(tensor.nbytes for tensor in shards[name].tensors.values() if isinstance(tensor, np.ndarray))
+        memory.check_claim(loaded, max_bytes)
+
+    tensors: dict[str, Source] = {}
+    for name, shard_name in shard_of.items():
+        if name not in shards[shard_name].tensors:
+            raise CorruptDataError(f"the index puts tensor {name!r} in shard {shard_name!r}, which lacks it")
+        tensors[name] = shards[shard_name].tensors[name]
+    metadata: dict[str, Any] = {}
+    for shard in shards.values():
+        tensors |= {name: tensor for name, tensor in shard.tensors.items() if name not in tensors}
+        metadata |= shard.metadata
+    return Checkpoint("sharded", tensors, metadata | index_metadata)
+
+
+def _read_index(file: BinaryIO) -> tuple[dict[str, str], dict[str, Any]]:
+    data = file.read(_MAX_INDEX_BYTES + 1)
+    if len(data) > _MAX_INDEX_BYTES:
+        raise LimitError(f"this JSON file is over the limit of {_MAX_INDEX_BYTES:,} bytes for a sharded model's index")
+    try:
+        text = data.decode("utf-8-sig")
+        index = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise CorruptDataError(f"this is damaged JSON, not the index of a sharded model: {error}") from error
+    if "weight_map" not in index:
+        raise CorruptDataError(
+            "this is a JSON document, such as a server's error, and neither tensors nor the index of a sharded model: "
+            + repr(" ".join(text[:120].split()))
+        )
+    shard_of, metadata = index["weight_map"], index.get("metadata")
+    if not isinstance(shard_of, dict) or not all(isinstance(name, str) for name in shard_of.values()):
+        raise CorruptDataError("the index's weight_map must map the names of tensors to the names of files")
+    return shard_of, metadata if isinstance(metadata, dict) else {}
+
+
+def _find(folder: Path, name: str) -> Path:
+    """Judge the name and not where it resolves to, since the Hugging Face cache is made of symbolic links."""
+    parsed = PureWindowsPath(name)  # It knows both kinds of slash, and drives.
+    if parsed.anchor or ".." in parsed.parts:
+        raise CorruptDataError(f"the index names shard {name!r}, which is outside its folder")
+    if not os.path.isfile(folder / name):  # noqa: PTH113 - Path.is_file raises for a name that is too long
+        raise TensorzipError(f"shard {name!r} is missing from {str(folder)!r}")
+    return folder / name
