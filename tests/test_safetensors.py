@@ -5,10 +5,13 @@ import ml_dtypes
 import numpy as np
 import pytest
 import safetensors as oracle
-from safetensors.numpy import save
+from formats_support import Pipe, arrays_of, assert_located, locate
+from safetensors.numpy import load, save
+from support import assert_same, noise
 
+from tensorzip import dtypes
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
-from tensorzip.formats import safetensors
+from tensorzip.formats import safetensors, streaming
 
 
 def file_of(header, data=b""):
@@ -21,7 +24,13 @@ def entry(shape=(2,), offsets=(0, 2), dtype="U8"):
 
 
 def read(data):
-    return safetensors.Reader(io.BytesIO(data))
+    return safetensors.read(io.BytesIO(data))
+
+
+def written(tensors, metadata=None):
+    pipe = Pipe()
+    safetensors.write(pipe, tensors, metadata)
+    return bytes(pipe.data)
 
 
 @pytest.mark.parametrize(
@@ -32,25 +41,26 @@ def read(data):
         *[ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e5m2fnuz, ml_dtypes.float8_e8m0fnu],
     ],
 )
-def test_reads_what_the_reference_writes(dtype):
+def test_agrees_with_the_reference(dtype):
     values = np.arange(1, 7).astype(dtype)
     tensors = {"matrix": values.reshape(2, 3), "0-d": values[:1].reshape(()), "../é\n": np.empty((0, 3), dtype)}
     data = save(tensors, {"format": "np"})
-    reader = read(data)
+    checkpoint = read(data)
     assert safetensors.matches(data[:32])
-    assert reader.header.metadata == {"format": "np"}
-    assert reader.keys() == tensors.keys()
-    for name, expected in tensors.items():
-        found = reader[name]
-        assert (found.dtype, found.shape, found.tobytes()) == (expected.dtype, expected.shape, expected.tobytes())
+    assert checkpoint.metadata == {"format": "np"}
+    assert checkpoint.tensors.keys() == tensors.keys()
+    for name, found in arrays_of(checkpoint).items():
+        assert_same(found, tensors[name])
         assert found.flags.writeable
+    assert_located(data, tensors)
+    for sources in (tensors, checkpoint.tensors):
+        assert dict(oracle.deserialize(written(sources))) == dict(oracle.deserialize(data))
 
 
-def test_header_is_read_without_the_data_and_in_the_order_of_the_data():
-    head = file_of({"second": entry(offsets=(2, 4)), "first": entry()})
-    header = safetensors.read_header(io.BytesIO(head))
-    assert [(name, e.start - len(head)) for name, e in header.entries.items()] == [("first", 0), ("second", 2)]
-    assert header.file_size == len(head) + 4
+def test_tensors_come_in_the_order_of_the_header_and_spans_in_that_of_the_data():
+    data = file_of({"second": entry(offsets=(2, 4)), "first": entry()}, b"1234")
+    assert list(read(data).tensors) == ["second", "first"]
+    assert [span.name for span in locate(data).spans] == ["first", "second"]
 
 
 @pytest.mark.parametrize(
@@ -98,7 +108,62 @@ def test_refuses_a_huge_header_unread():
 
 def test_notices_a_file_that_shrinks_after_it_is_opened():
     file = io.BytesIO(file_of({"a": entry()}, b"12"))
-    reader = safetensors.Reader(file)
-    file.truncate(reader.header.file_size - 1)
-    with pytest.raises(CorruptDataError, match="ends inside tensor 'a'"):
-        reader["a"]
+    tensor = safetensors.read(file).tensors["a"]
+    file.truncate(len(file.getvalue()) - 1)
+    with pytest.raises(CorruptDataError):
+        tensor[...]
+
+
+def test_locates_what_is_certain_in_an_odd_file():
+    whole = file_of({"a": entry(), "b": entry(offsets=(2, 4))}, b"1234")
+    unknown_dtype = file_of({"a": entry(), "b": entry([4], (2, 4), "F4")}, b"1234")
+    for data, names in [(whole[:-1], ["a"]), (whole + b"\0", ["a", "b"]), (unknown_dtype, ["a"])]:
+        found = locate(data)
+        assert ([span.name for span in found.spans], found.is_complete) == (names, False)
+
+
+def test_locates_many_tensors():
+    data = written({str(number): np.zeros(1, "f4") for number in range(100_000)})
+    found = locate(data)
+    assert (len(found.spans), found.spans[-1].stop, found.is_complete) == (100_000, len(data), True)
+
+
+def test_writes_in_order_and_aligned():
+    tensors = {"odd": noise(3), "wide": noise(2, "f8"), "half": noise(1, "f2"), "single": noise(1, "f4")}
+    data = written(tensors)
+    assert list(read(data).tensors) == list(tensors)
+    assert all(span.start % span.dtype.itemsize == 0 for span in locate(data).spans)
+    for name, found in load(data).items():
+        assert_same(found, tensors[name])
+
+
+@pytest.mark.parametrize("piece_bytes", [1, 8, 20, 50, 100, 200, 1000])
+def test_writes_any_layout_a_piece_at_a_time(piece_bytes, monkeypatch):
+    monkeypatch.setattr(streaming, "_PIECE_BYTES", piece_bytes)
+    array = np.arange(210, dtype=">u2").reshape(5, 7, 6).T[::-1]
+    assert_same(load(written({"a": array}))["a"], array.astype("<u2"))
+
+
+@pytest.mark.parametrize(("text", "code"), [(">bfloat16", "BF16"), (">c8", "C64")])
+def test_converts_big_endian_words(text, code):
+    dtype = dtypes.resolve(dtypes.from_text(text))
+    array = noise(3, dtype)
+    ((_, found),) = oracle.deserialize(written({"a": array}))
+    assert (found["dtype"], found["data"]) == (code, dtypes.as_words(array).byteswap().tobytes())
+
+
+def test_writes_other_metadata_as_json_text(tmp_path):
+    (tmp_path / "a").write_bytes(written({}, {"format": "pt", "step": 3, "sizes": [1, None]}))
+    with oracle.safe_open(tmp_path / "a", "np") as file:
+        assert file.metadata() == {"format": "pt", "step": "3", "sizes": "[1, null]"}
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("__metadata__", "u1"), ("\udc80", "u1"), ("b", "c16"), ("b", "U3"), ("b", [("x", "f4")])]
+)
+def test_refuses_by_name_before_writing(name, dtype):
+    pipe = Pipe()
+    with pytest.raises(TensorzipError) as error:
+        safetensors.write(pipe, {"a": np.ones(2), name: np.zeros(2, dtype)}, {})
+    assert repr(name) in str(error.value)
+    assert not pipe.data
