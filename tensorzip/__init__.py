@@ -1,12 +1,17 @@
 """Fast lossless compression for model weights, images and any other array."""
 
-from tensorzip import codecs
-from tensorzip.compressed_tensor import CompressedTensor
-from tensorzip.description import info
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from tensorzip.errors import BackendError, CompressionError, CorruptDataError, LimitError, TensorzipError
-from tensorzip.files import load, open, save
-from tensorzip.filters import inverse_sub_filter, sub_filter
-from tensorzip.tensor import compress, decompress
+
+if TYPE_CHECKING:
+    from tensorzip import codecs
+    from tensorzip.compressed_tensor import CompressedTensor
+    from tensorzip.description import info
+    from tensorzip.files import load, open, save
+    from tensorzip.filters import inverse_sub_filter, sub_filter
+    from tensorzip.tensor import compress, decompress
 
 __version__ = "0.1.0"
 
@@ -27,3 +32,29 @@ __all__ = [
     "save",
     "sub_filter",
 ]
+
+# Each name is imported on first use, so that a short command pays only for what it needs.
+_MODULES = {
+    "CompressedTensor": "compressed_tensor",
+    "codecs": "codecs",
+    "compress": "tensor",
+    "decompress": "tensor",
+    "info": "description",
+    "inverse_sub_filter": "filters",
+    "load": "files",
+    "open": "files",
+    "save": "files",
+    "sub_filter": "filters",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = import_module(f"{__name__}.{_MODULES[name]}")
+    found = globals()[name] = module if name == _MODULES[name] else getattr(module, name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return __all__

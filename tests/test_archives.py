@@ -49,7 +49,7 @@ def test_names_order_and_metadata_are_kept(tmp_path, model, quality):
     with tz.open(str(path)) as archive:
         assert (archive.metadata, len(archive), "z" in archive, "q" in archive) == (metadata, len(tensors), True, False)
         assert_same(archive["image"][1, ::7], model["image"][1, ::7])
-    assert os.listdir(tmp_path) == ["m.tzip"]
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_every_way_of_saving_gives_the_same_bytes(model):
@@ -156,7 +156,7 @@ def test_a_failed_or_unfinished_save_leaves_the_old_file(tmp_path, model):
         tz.save(path, model | {"bad": np.array([None])})
     with pytest.warns(UserWarning, match="never closed"):
         tz.open(path, "w")["z"] = model["z"]
-    assert (path.read_bytes(), os.listdir(tmp_path)) == (b"old", ["m.tzip"])
+    assert (path.read_bytes(), list(tmp_path.iterdir())) == (b"old", [path])
 
 
 def test_a_refused_tensor_does_not_spoil_the_archive():
