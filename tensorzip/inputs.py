@@ -92,7 +92,9 @@ class _ArchiveSources(Mapping[str, Source]):
 
 
 def as_checkpoint(found: Reader | Checkpoint) -> Checkpoint:
-    return found if isinstance(found, Checkpoint) else Checkpoint("tzip", _ArchiveSources(found), found.index.metadata)
+    if isinstance(found, Checkpoint):
+        return found
+    return Checkpoint("tzip", _ArchiveSources(found), found.index.metadata, found.index.base)
 
 
 def as_source(value: Any, name: str) -> tuple[Source, dict[str, Any]]:

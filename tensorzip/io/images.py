@@ -1,13 +1,16 @@
-"""Image files, told by content and read with their exact pixels."""
+"""Image files, told by content, and read and written with their exact pixels."""
 
+import base64
 import io
 import re
 import warnings
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
 
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
 from tensorzip.io import png
@@ -23,10 +26,13 @@ _SIGNATURES = {
     "PPM": rb"P[1-6f]\s",
     "QOI": rb"qoif",
 }
+HEAD_BYTES = 32
+APPEARANCE_KEYS = ("color_mode", "icc_profile", "exif_orientation")
+_TURNED = tuple("2345678")  # the EXIF orientations other than upright
 
 
 def matches(head: bytes) -> bool:
-    """Whether a file that starts with these 32 bytes is an image of a kind that `read` takes."""
+    """Whether a file that starts with these `HEAD_BYTES` is an image of a kind that `read` takes."""
     return _format_of(head) is not None
 
 
@@ -57,6 +63,34 @@ def read(file: BinaryIO) -> NDArray[Any]:
     except Exception as error:  # the decoders raise a dozen unrelated types
         raise CorruptDataError(f"damaged {kind} image: {error}") from error
     return np.require(pixels, pixels.dtype.newbyteorder("="), ["C", "W"])
+
+
+def appearance(file: BinaryIO) -> dict[str, str]:
+    """What a viewer needs beside the pixels of an image that `read` takes, under `APPEARANCE_KEYS`; often nothing."""
+    found = {}
+    with warnings.catch_warnings(action="ignore"), Image.open(file, formats=list(_SIGNATURES)) as image:
+        if image.mode in ("CMYK", "LAB", "YCbCr"):
+            found["color_mode"] = image.mode
+        if profile := image.info.get("icc_profile"):
+            found["icc_profile"] = base64.b64encode(profile).decode()
+        with suppress(Exception):  # viewers too pass over EXIF that they cannot parse
+            exif = Image.Exif()
+            exif.load(image.info["exif"])  # not getexif(): a TIFF has an orientation too, but Pillow applies that
+            if (orientation := str(exif[ExifTags.Base.Orientation])) in _TURNED:
+                found["exif_orientation"] = orientation
+    return found
+
+
+def write_png(file: BinaryIO, pixels: NDArray[Any], appearance: Mapping[str, Any]) -> None:
+    """Write pixels that `png.can_hold` accepts, so that they look as they did in the image they came from."""
+    if mode := appearance.get("color_mode"):
+        raise TensorzipError(f"PNG cannot hold {mode} pixels; write .npy or .tzip instead")
+    try:
+        profile = base64.b64decode(appearance.get("icc_profile", ""), validate=True)
+    except (TypeError, ValueError) as error:
+        raise CorruptDataError("the metadata's icc_profile is not base64 text") from error
+    orientation = str(appearance.get("exif_orientation"))
+    file.write(png.with_appearance(png.encode(pixels), profile, int(orientation) if orientation in _TURNED else 1))
 
 
 def _format_of(head: bytes) -> str | None:

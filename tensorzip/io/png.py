@@ -5,15 +5,17 @@ otherwise to pypng, which is small but is pure Python and writes without filters
 """
 
 import io
+import zlib
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import png
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import ExifTags, Image
 
 _BIT_DEPTH_AT, _COLOUR_TYPE_AT = 24, 25  # in IHDR, which always comes first
+_HEADER_END = 33
 _CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
 
 
@@ -47,6 +49,18 @@ def encode(pixels: NDArray[Any]) -> bytes:
         writer = png.Writer(width, height, greyscale=channels == 2, alpha=channels != 3, bitdepth=16)
         writer.write_packed(file, (row.tobytes() for row in pixels.astype(">u2")))
     return file.getvalue()
+
+
+def with_appearance(data: bytes, icc_profile: bytes, orientation: int) -> bytes:
+    """A PNG from `encode`, with a colour profile unless that is empty, and an EXIF orientation unless that is 1."""
+    file = io.BytesIO()
+    if icc_profile:
+        png.write_chunk(file, b"iCCP", b"ICC profile\0\0" + zlib.compress(icc_profile))
+    if orientation != 1:
+        exif = Image.Exif()
+        exif[ExifTags.Base.Orientation] = orientation
+        png.write_chunk(file, b"eXIf", exif.tobytes().removeprefix(b"Exif\0\0"))
+    return data[:_HEADER_END] + file.getvalue() + data[_HEADER_END:]
 
 
 def decode(data: bytes) -> NDArray[Any]:
