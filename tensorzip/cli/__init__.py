@@ -1,20 +1,35 @@
-"""The `tensorzip` command. Each module in `_COMMANDS` has `add_parser` and `run`."""
+"""The `tensorzip` command. Each of `_COMMANDS` is a module with DESCRIPTION, EXAMPLES, `add_arguments` and `run`."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import NoReturn
 
 from tensorzip import __version__
-from tensorzip.cli import compare
-from tensorzip.cli.messages import describe, explaining_compilation, say
+from tensorzip.cli import signals
+from tensorzip.cli.messages import UsageError, describe, explaining_compilation, say, saying_warnings
 
-_COMMANDS = (compare,)
+_COMMANDS = {
+    "compress": "compress files, to be restored byte for byte",
+    "decompress": "restore the files that `compress` was given",
+    "convert": "move tensors or pixels to another format",
+    "info": "list the tensors in files",
+    "verify": "check archives for damage",
+    "compare": "measure size and speed beside gzip, zlib and PNG",
+}
+_EXAMPLES = """\
+  tensorzip compress model.safetensors          writes model.safetensors.tzip
+  tensorzip decompress model.safetensors.tzip   gives back the identical file
+  tensorzip convert photos/ photos.tzip
+  tensorzip compress --help                     the options of one command
+"""
 
-# The last two are what a shell reports of a program that SIGINT or SIGPIPE ended.
-_FAILED, _MISUSED, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
+_FAILED, _MISUSED, _PIPE_CLOSED = 1, 2, 141  # the last is what a shell reports of a program that SIGPIPE ended
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,14 +40,15 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. A failure is one line on stderr, never a traceback."""
+    if argv is None:
+        _tune_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may not fit the terminal's encoding
-    previous_hook, sys.unraisablehook = sys.unraisablehook, _stop_if_interrupted
     try:
-        return _run(argv)
-    except KeyboardInterrupt:
-        say("interrupted")
-        return _INTERRUPTED
+        with signals.unwinding(), saying_warnings(), explaining_compilation():
+            return _run(sys.argv[1:] if argv is None else argv)
+    except KeyboardInterrupt as interruption:
+        return signals.report(interruption)
     except BrokenPipeError:
         _drop_unwritable_output()
         say("the output pipe was closed")
@@ -41,25 +57,45 @@ def main(argv: Sequence[str] | None = None) -> int:
         _drop_unwritable_output()
         say(describe(error))
         return _FAILED
-    finally:
-        sys.unraisablehook = previous_hook
 
 
-def _run(argv: Sequence[str] | None) -> int:
+def _tune_process() -> None:
+    """Settings for a short life, in a process that is ours alone. They must come before NumPy is imported."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the cores that we need
+    gc.set_threshold(500_000)  # importing NumPy and Numba makes many objects and no garbage
+    atexit.register(gc.freeze)  # nor need they be searched at exit
+
+
+def _run(argv: Sequence[str]) -> int:
     try:
-        arguments = _parser().parse_args(argv)
-        with explaining_compilation():
-            return int(arguments.run(arguments))
+        if not argv or argv[0] not in _COMMANDS:
+            _overview().parse_args(argv)  # prints the help, the version or the mistake, and exits
+        name, *rest = argv
+        command = import_module(f"{__name__}.{name}")  # this one alone, as imports are much of a run's time
+        parser = _parser(f"tensorzip {name}", command.DESCRIPTION, command.EXAMPLES)
+        command.add_arguments(parser)
+        # Options may come between files, but the intermixed parser of older Pythons loses a "--".
+        arguments = parser.parse_args(rest) if "--" in rest else parser.parse_intermixed_args(rest)
+        try:
+            return int(command.run(arguments))
+        except UsageError as error:
+            parser.error(str(error))
     finally:
         sys.stdout.flush()  # while a failure to write can still be reported
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="tensorzip", description="Fast lossless compression for weights, images and other arrays.")
-    parser.add_argument("--version", action="version", version=f"tensorzip {__version__}")
+def _overview() -> argparse.ArgumentParser:
+    parser = _parser("tensorzip", "Fast lossless compression for weights, images and other arrays.", _EXAMPLES)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in _COMMANDS:
-        command.add_parser(commands.add_parser).set_defaults(run=command.run)
+    for name, summary in _COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser
+
+
+def _parser(name: str, description: str, examples: str) -> argparse.ArgumentParser:
+    epilog = f"examples:\n{examples}"
+    parser = _Parser(name, description=description, epilog=epilog, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("-V", "--version", action="version", version=f"tensorzip {__version__}")
     return parser
 
 
@@ -69,11 +105,3 @@ def _drop_unwritable_output() -> None:
         sys.stdout.flush()
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def _stop_if_interrupted(unraisable: "sys.UnraisableHookArgs") -> None:
-    """Ctrl-C during compilation tends to land in a callback from LLVM, where Python would print it and carry on."""
-    if isinstance(unraisable.exc_value, KeyboardInterrupt):
-        say("interrupted")
-        os._exit(_INTERRUPTED)
-    sys.__unraisablehook__(unraisable)

@@ -11,32 +11,23 @@ from tensorzip.compare.inputs import SAMPLE_PHOTO, find_files, open_source
 from tensorzip.compare.measure import Report, measure, total
 from tensorzip.errors import TensorzipError
 
-_DESCRIPTION = """\
+DESCRIPTION = """\
 Measure tensorzip beside gzip, zlib and PNG. Times are the best of up to five
 runs, without compilation, and every round trip is checked bit for bit.
 """
-_EXAMPLES = """\
-examples:
+EXAMPLES = """\
   tensorzip compare                          a sample photograph
   tensorzip compare photos/ --plot out.png   each file, their total, and a plot
   tensorzip compare model.safetensors -T 4 --json
 """
 
 
-def add_parser(new_parser: Callable[..., argparse.ArgumentParser]) -> argparse.ArgumentParser:
-    parser = new_parser(
-        "compare",
-        help="measure size and speed beside gzip, zlib and PNG",
-        description=_DESCRIPTION,
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="*", type=Path, metavar="FILE", help="an image, .npy or safetensors file, or a folder of them")
     add("-T", "--threads", type=_thread_count, default=1, metavar="N", help="threads for tensorzip (default: 1)")
     add("--json", action="store_true", help="print JSON instead of tables")
     add("--plot", type=Path, metavar="OUT", help="draw size against speed as .png, .svg or .pdf")
-    return parser
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -1,16 +1,23 @@
 """What the commands say on stderr: always one line, whatever a file name or a library's message holds."""
 
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tensorzip import kernels
+from tensorzip.cli import progress
 from tensorzip.errors import TensorzipError
 from tensorzip.io.text import printable
 
 
+class UsageError(Exception):
+    """Arguments that make no sense together."""
+
+
 def say(message: str) -> None:
-    print(f"tensorzip: {printable(message)}", file=sys.stderr, flush=True)
+    with progress.set_aside():
+        print(f"tensorzip: {printable(message)}", file=sys.stderr, flush=True)
 
 
 def describe(error: Exception, subject: object = None) -> str:
@@ -23,7 +30,15 @@ def describe(error: Exception, subject: object = None) -> str:
         cause = str(error)
     else:
         cause = f"{type(error).__name__}: {error}".splitlines()[0]
-    return cause if subject is None else f"{subject}: {cause}"
+    return cause if subject is None or cause.startswith(f"{subject}: ") else f"{subject}: {cause}"
+
+
+@contextmanager
+def saying_warnings() -> Iterator[None]:
+    """Show a warning as one line, without the source code that Python would add."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+        yield
 
 
 @contextmanager

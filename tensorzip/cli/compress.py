@@ -1,0 +1,47 @@
+"""`tensorzip compress`: any file into an archive that restores it byte for byte."""
+
+import argparse
+
+from tensorzip.cli import options, progress, streams
+from tensorzip.cli.messages import UsageError
+from tensorzip.pack import pack
+
+DESCRIPTION = """\
+Compress each FILE to FILE.tzip, from which `tensorzip decompress` restores the
+identical file. Tensors in safetensors, .npy, .npz and torch files are compressed
+by dtype, and everything else as bytes. Inputs are never deleted.
+"""
+EXAMPLES = """\
+  tensorzip compress model.safetensors               writes model.safetensors.tzip
+  tensorzip compress *.npy --quality 2 -T 4
+  tensorzip compress step2.pt --base step1.pt        stores only what differs
+  cat model.safetensors | tensorzip compress > model.tzip
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_inputs(parser, "a file of any kind")
+    options.add_destination(parser)
+    options.add_writing(parser)
+    options.add_quality(parser)
+    options.add_base(parser, "store only what differs from this checkpoint")
+    options.add_threads(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.output is not None and len(arguments.inputs) > 1:
+        raise UsageError("an archive holds one file, so -o and -c take one input")
+    outputs = streams.Outputs([*map(streams.locate, arguments.inputs), arguments.base], force=arguments.force)
+
+    def compress(name: str) -> None:
+        output = arguments.output or (name if name == streams.PIPE else name + streams.SUFFIX)
+        with (
+            streams.reading(name) as source,
+            outputs.writing(output, like=streams.locate(name)) as target,
+            progress.bar(streams.label(name), quiet=arguments.quiet) as bar,
+        ):
+            pack(
+                source, target, quality=arguments.quality, base=arguments.base, threads=arguments.threads, progress=bar
+            )
+
+    return 1 if streams.for_each(arguments.inputs, compress) else 0

@@ -1,0 +1,53 @@
+"""`tensorzip convert`: tensors or pixels from one format to another."""
+
+import argparse
+from pathlib import Path
+
+from tensorzip.cli import options, progress, streams
+from tensorzip.cli.messages import UsageError, say
+from tensorzip.convert import FORMATS, convert, files_read
+
+DESCRIPTION = """\
+Move tensors or pixels, exactly, into the format that OUT's extension names:
+.tzip, .safetensors, .npy, .npz or .png. IN is told by its content. The images in
+a folder become one tensor each, named by their relative paths.
+"""
+EXAMPLES = """\
+  tensorzip convert model.pt model.safetensors
+  tensorzip convert model.safetensors.index.json model.tzip    all the shards
+  tensorzip convert photos/ photos.tzip
+  tensorzip convert photos.tzip cat.png --tensor pets/cat.jpg
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("input", metavar="IN", help="a checkpoint, an array, an image or a folder of images; - is standard input")
+    add("output", metavar="OUT", help="the file to write; - is standard output, and needs --to")
+    add("--to", type=str.lower, choices=FORMATS, help="the output's format, whatever its extension")
+    add("--tensor", action="append", dest="names", metavar="NAME", help="take only this tensor; may be repeated")
+    options.add_writing(parser)
+    options.add_quality(parser)
+    options.add_base(parser, "the base of IN, if that is a delta; otherwise OUT becomes a delta against it")
+    options.add_threads(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    kind = arguments.to or Path(arguments.output).suffix.lower().removeprefix(".")
+    if kind not in FORMATS:
+        extensions = ", ".join(f".{known}" for known in FORMATS)
+        raise UsageError(f"cannot tell a format from {arguments.output!r}: use --to, or one of {extensions}")
+
+    def work(name: str) -> None:
+        source = streams.locate(name)
+        outputs = streams.Outputs([*files_read(source), arguments.base], force=arguments.force)
+        settings = {key: getattr(arguments, key) for key in ("names", "quality", "base", "threads")}
+        with (
+            outputs.writing(arguments.output, like=source) as target,
+            progress.bar(streams.label(name), quiet=arguments.quiet) as bar,
+        ):
+            notes = convert(source, target, kind, **settings, progress=bar)
+        for note in notes:
+            say(f"note: {note}")
+
+    return 1 if streams.for_each([arguments.input], work) else 0

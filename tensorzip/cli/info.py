@@ -1,0 +1,84 @@
+"""`tensorzip info`: the tensors in a file, and how well each is compressed."""
+
+import argparse
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import tensorzip as tz
+from tensorzip.cli import options, streams
+from tensorzip.io.text import printable
+
+DESCRIPTION = """\
+List each tensor's name, dtype, shape, codec, stored bytes and ratio.
+"""
+EXAMPLES = """\
+  tensorzip info model.safetensors.tzip
+  tensorzip info model.safetensors
+  tensorzip info *.tzip --json
+"""
+
+_COLUMNS = ("name", "dtype", "shape", "codec", "bytes", "ratio")
+_ALIGNMENTS = "<<<<>>"
+_WIDEST_COLUMN = 80  # one long name must not push every row aside
+_LONGEST_METADATA = 200
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_inputs(parser, "a .tzip, safetensors, .npy, .npz or torch file")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    reports: list[dict[str, Any]] = []
+
+    def describe(name: str) -> None:
+        report = {"name": streams.label(name), **_as_archive(tz.info(streams.locate(name)))}
+        if not arguments.json:
+            print(("\n" if reports else "") + "\n".join(_lines(report)), flush=True)
+        reports.append(report)
+
+    errors = streams.for_each(arguments.inputs, describe)
+    if arguments.json:
+        print(json.dumps({"files": reports, "errors": errors}, indent=2))
+    return 1 if errors else 0
+
+
+def _as_archive(found: dict[str, Any]) -> dict[str, Any]:
+    """A bare frame is shown as a file of one tensor, so that every report has the same keys."""
+    if "tensors" in found:
+        return found
+    sizes = {key: found[key] for key in ("nbytes", "compressed_nbytes", "ratio")}
+    return {"format": "frame", "tensors": {"tensor": found}, "metadata": {}, **sizes, "base": None, "holds_file": False}
+
+
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    count = len(report["tensors"])
+    yield printable(
+        f"{report['name']}: {report['format']}, {count:,} {'tensor' if count == 1 else 'tensors'}, "
+        f"{report['nbytes']:,} bytes stored in {report['compressed_nbytes']:,}, ratio {_ratio(report)}"
+    )
+    if report["holds_file"]:
+        yield "holds a whole file, which `tensorzip decompress` restores"
+    if report["base"] is not None:
+        yield printable(f"base: {report['base']}")
+    if report["metadata"]:
+        text = json.dumps(report["metadata"], ensure_ascii=False)
+        cut = "... (--json has it all)" if len(text) > _LONGEST_METADATA else ""
+        yield printable(f"metadata: {text[:_LONGEST_METADATA]}{cut}")
+    if count:
+        yield from _table(report["tensors"])
+
+
+def _table(tensors: dict[str, dict[str, Any]]) -> Iterator[str]:
+    rows = [list(_COLUMNS)]
+    for name, tensor in tensors.items():
+        cells = name, tensor["dtype"], str(tensor["shape"]), tensor["codec"], f"{tensor['compressed_nbytes']:,}"
+        rows.append([*map(printable, cells), _ratio(tensor)])
+    widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, _ALIGNMENTS, widths, strict=True))
+
+
+def _ratio(item: dict[str, Any]) -> str:
+    return f"{item['ratio']:.3f}" if item["nbytes"] and item["compressed_nbytes"] else "-"

@@ -1,0 +1,34 @@
+"""`tensorzip verify`: which tensors of an archive are damaged."""
+
+import argparse
+
+from tensorzip import files
+from tensorzip.cli import options, streams
+from tensorzip.errors import CorruptDataError
+from tensorzip.io.text import printable
+
+DESCRIPTION = """\
+Check each archive and name every damaged tensor. Nothing is written, and the
+exit status is 0 only if all is sound.
+"""
+EXAMPLES = """\
+  tensorzip verify *.tzip
+  tensorzip verify step2.pt.tzip --base step1.pt
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_inputs(parser, "a .tzip file")
+    options.add_base(parser)
+    options.add_threads(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    def verify(name: str) -> None:
+        faults = files.verify(streams.locate(name), base=arguments.base, threads=arguments.threads)
+        for finding in [f"{tensor}: {fault}" for tensor, fault in faults.items()] or ["ok"]:
+            print(printable(f"{streams.label(name)}: {finding}"), flush=True)
+        if faults:
+            raise CorruptDataError(f"damaged in {len(faults):,} {'place' if len(faults) == 1 else 'places'}")
+
+    return 1 if streams.for_each(arguments.inputs, verify) else 0
