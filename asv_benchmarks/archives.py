@@ -1,0 +1,45 @@
+"""Saving and loading a small checkpoint, whole and as a delta. It stays in memory, so no disk is measured."""
+
+import io
+
+import ml_dtypes
+import numpy as np
+
+import tensorzip as tz
+
+from .samples import weights
+
+
+class Archive:
+    """Four bfloat16 matrices of 1 MiB and 64 small vectors. In the delta, one weight in a hundred has moved."""
+
+    params = ["whole", "delta"]
+    param_names = ["kind"]
+    timeout = 300  # the first case may have to compile
+
+    def setup(self, kind: str) -> None:
+        random = np.random.default_rng(0)
+        base = {f"weight{i}": matrix for i, matrix in enumerate(np.split(weights(ml_dtypes.bfloat16, 4 << 20), 4))}
+        self.tensors = {
+            name: (matrix.view(np.uint16) + (random.random(matrix.shape) < 0.01)).view(matrix.dtype)
+            for name, matrix in base.items()
+        } | {f"bias{i}": random.standard_normal(256, np.float32) for i in range(64)}
+        self.options = {"base": base if kind == "delta" else None, "threads": 1}
+        self.file = io.BytesIO()
+        tz.save(self.file, self.tensors, **self.options)
+        self.time_load(kind)  # loads the kernels
+
+    def time_save(self, _: str) -> None:
+        tz.save(io.BytesIO(), self.tensors, **self.options)
+
+    def time_load(self, _: str) -> None:
+        tz.load(self.file, **self.options)
+
+    def time_open_and_slice(self, _: str) -> None:
+        with tz.open(self.file, **self.options) as archive:
+            archive["weight2"][100:108]
+
+    def track_size(self, _: str) -> int:
+        return len(self.file.getvalue())
+
+    track_size.unit = "bytes"
