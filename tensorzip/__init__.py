@@ -7,6 +7,7 @@ from tensorzip.errors import BackendError, CompressionError, CorruptDataError, L
 
 if TYPE_CHECKING:
     from tensorzip import codecs
+    from tensorzip.color import Quantized, quantize, remap
     from tensorzip.compressed_tensor import CompressedTensor
     from tensorzip.description import info
     from tensorzip.files import load, open, save
@@ -21,6 +22,7 @@ __all__ = [
     "CompressionError",
     "CorruptDataError",
     "LimitError",
+    "Quantized",
     "TensorzipError",
     "codecs",
     "compress",
@@ -29,6 +31,8 @@ __all__ = [
     "inverse_sub_filter",
     "load",
     "open",
+    "quantize",
+    "remap",
     "save",
     "sub_filter",
 ]
@@ -36,6 +40,7 @@ __all__ = [
 # Each name is imported on first use, so that a short command pays only for what it needs.
 _MODULES = {
     "CompressedTensor": "compressed_tensor",
+    "Quantized": "color",
     "codecs": "codecs",
     "compress": "tensor",
     "decompress": "tensor",
@@ -43,6 +48,8 @@ _MODULES = {
     "inverse_sub_filter": "filters",
     "load": "files",
     "open": "files",
+    "quantize": "color",
+    "remap": "color",
     "save": "files",
     "sub_filter": "filters",
 }

@@ -1,0 +1,135 @@
+"""What `quantize` and `remap` return."""
+
+import math
+import operator
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tensorzip import arguments
+from tensorzip.color import gif, palettes, png
+from tensorzip.color.frames import Frame
+from tensorzip.color.pictures import Origin
+from tensorzip.dtypes import Array
+from tensorzip.io.atomic import atomic_write
+
+_ENCODERS = {"png": png.encode, "gif": gif.encode}
+
+
+class Quantized:
+    """Images as indices into a palette: `palette[indices]` is the picture, with its channels last.
+
+    Attributes:
+        indices: uint8, of shape (H, W), or (N, H, W) for a batch. For a list of images, a list.
+        palette: uint8, of shape (colours, channels). With a palette for each image, it is a list for a list, and
+            (N, colours, channels) for a batch, where a short palette repeats its last entry. The channels are the
+            input's, and more only if an entry needs them, as a red does that is pinned for a grey image.
+
+    The result for a batch or a list has `len()`, `[i]` and iteration, which give one image at a time.
+    """
+
+    def __init__(self, indices: Any, palette: Any, origins: Sequence[Origin]) -> None:
+        self.indices, self.palette, self._origins = indices, palette, origins
+
+    def to_array(self) -> Any:
+        """The pixels as uint8, in the layout of the input. For a list of images, a list."""
+        if self._is_single:
+            return self._pixels()
+        each = [image._pixels() for image in self]
+        return each if isinstance(self.indices, list) else np.stack(each)
+
+    def to_pil(self) -> Any:
+        """A Pillow image of mode P, with its transparency and ICC profile. For a batch or a list, a list."""
+        images = [frame.to_pil() for frame in self._frames()]
+        return images[0] if self._is_single else images
+
+    def save(
+        self, file: str | os.PathLike[str] | BinaryIO, *, format: str | None = None, duration: float = 100
+    ) -> None:
+        """Write an 8-bit PNG or a GIF. Several images make an animation that loops, as large as the largest.
+
+        A GIF has no partial transparency, so alpha under 128 becomes clear and the rest opaque. An animated PNG has
+        only one palette, which all the frames' colours must fit in.
+
+        Args:
+            file: A path, which is replaced only once the new file is whole, or a binary file.
+            format: "png" or "gif". By default it is told from the file's name.
+            duration: The milliseconds for which each frame is shown. A GIF counts them in tens.
+        """
+        is_path = isinstance(file, str | os.PathLike)
+        if not is_path and not hasattr(file, "write"):
+            raise TypeError(f"file must be a path or a binary file, not {type(file).__name__}")
+        encode = _ENCODERS[_format(format, file if is_path else getattr(file, "name", None))]
+        if isinstance(duration, float | np.floating) and math.isfinite(duration):
+            duration = round(duration)
+        data = encode(self._frames(), arguments.integer("duration", duration, 1, 65535))
+        if isinstance(file, str | os.PathLike):
+            with atomic_write(file) as opened:
+                opened.write(data)
+        else:
+            file.write(data)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("the pixels of a Quantized are made on request, so there is no view of them")
+        pixels = self.to_array()
+        if isinstance(pixels, list) and len({each.shape for each in pixels}) > 1:
+            raise ValueError("these images differ in size or in channels; take them one at a time, with [i] or a loop")
+        return np.asarray(pixels, dtype)
+
+    def __len__(self) -> int:
+        if self._is_single:
+            raise TypeError("this is a single image, not a batch; its pixels are in .to_array()")
+        return len(self.indices)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, number: int) -> "Quantized":
+        count = len(self)
+        if not -count <= operator.index(number) < count:
+            raise IndexError(f"there is no image {number} among {count}")
+        palette = self.palette if self._has_one_palette else self.palette[number]
+        return Quantized(self.indices[number], palette, [self._origins[number]])
+
+    def __iter__(self) -> Iterator["Quantized"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        what = "{1}x{0} pixels".format(*self.indices.shape) if self._is_single else f"{len(self)} images"
+        colours = f"{len(self.palette)} colours" if self._has_one_palette else "a palette each"
+        return f"<Quantized: {what}, {colours}>"
+
+    @property
+    def _is_single(self) -> bool:
+        return isinstance(self.indices, np.ndarray) and self.indices.ndim == 2
+
+    @property
+    def _has_one_palette(self) -> bool:
+        return isinstance(self.palette, np.ndarray) and self.palette.ndim == 2
+
+    def _pixels(self) -> Array:
+        palette: Array = self.palette
+        layout, channels, _ = self._origins[0]
+        if palettes.has_alpha(palette.shape[1]) and not palettes.has_alpha(channels) and palette[:, -1].max() == 255:
+            palette = palette[:, :-1]  # An opaque image uses only the opaque entries.
+        if layout == "CHW":
+            return np.asarray(palette.T.take(self.indices, axis=1))
+        pixels: Array = palette.take(self.indices, axis=0)
+        return pixels[..., 0] if layout == "HW" and palette.shape[1] == 1 else pixels
+
+    def _frames(self) -> list[Frame]:
+        images = [self] if self._is_single else self
+        return [Frame(each.indices, palettes.to_rgba(each.palette), each._origins[0].profile) for each in images]
+
+
+def _format(format: Any, name: Any) -> str:
+    if format is not None:
+        return arguments.choice("format", format.lower() if isinstance(format, str) else format, _ENCODERS)
+    suffix = Path(name).suffix.lower() if isinstance(name, str | os.PathLike) else ""
+    if suffix not in (".png", ".apng", ".gif"):
+        raise ValueError("the file's name does not end in .png or .gif; pass format='png' or format='gif'")
+    return suffix[-3:]
