@@ -18,6 +18,7 @@ _COMMANDS = {
     "compress": "compress files, to be restored byte for byte",
     "decompress": "restore the files that `compress` was given",
     "convert": "move tensors or pixels to another format",
+    "quantize": "reduce images to a palette, as PNG or GIF",
     "info": "list the tensors in files",
     "verify": "check archives for damage",
     "compare": "measure size and speed beside gzip, zlib and PNG",

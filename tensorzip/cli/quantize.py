@@ -1,0 +1,174 @@
+"""`tensorzip quantize`: images to a palette, as PNG or GIF."""
+
+import argparse
+import math
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from tensorzip.cli import options, progress, streams
+from tensorzip.cli.messages import UsageError, describe, say
+from tensorzip.color import DITHERS, METHODS
+from tensorzip.errors import TensorzipError
+from tensorzip.io.image_folder import ImageFolder
+from tensorzip.io.text import printable
+from tensorzip.quantize_files import FileQuantizer, Job, Result
+
+DESCRIPTION = """\
+Reduce each image to a palette of at most 256 colours, and print the size and
+PSNR of the result. This is lossy. NAME.jpg becomes NAME.quantized.png beside it.
+"""
+EXAMPLES = """\
+  tensorzip quantize photo.jpg                       writes photo.quantized.png
+  tensorzip quantize photos/ --colors 64 --dither floyd-steinberg -o small/
+  tensorzip quantize sprites/*.png --shared-palette --method neuquant
+  tensorzip quantize frames/ -o film.gif             an animation
+"""
+
+_SUFFIX = ".quantized.png"
+
+Fail = Callable[[Exception, Path], None]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("inputs", nargs="+", type=Path, metavar="FILE", help="an image, or a folder of them")
+    add("-o", "--output", metavar="OUT", help="a folder, a .png or a .gif; several images make a .gif an animation")
+    add("--colors", type=_between(2, 256), default=256, metavar="N", help="the most colours, from 2 (default: 256)")
+    add("--method", choices=METHODS, default="kmeans", help="how to find them (default: kmeans)")
+    add("--dither", choices=("none", *DITHERS), default="none", help="trade bands for grain")
+    add("--shared-palette", action="store_true", help="one palette for all the images")
+    text = "neuquant learns from one pixel in N, up to 30 (default: 10)"
+    add("--sample-factor", type=_between(1, 30), default=10, metavar="N", help=text)
+    add("--duration", type=_between(10, 65_535), default=100, metavar="MS", help="of each frame (default: 100)")
+    options.add_writing(parser)
+    options.add_threads(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if streams.PIPE in (arguments.output, *map(str, arguments.inputs)):
+        raise UsageError("quantize takes files and folders, not pipes")
+    file, folder = _destination(arguments.output)
+    status = 0
+
+    def fail(error: Exception, path: Path) -> None:
+        nonlocal status
+        status = 1
+        say(describe(error, path))
+
+    found = list(_find(arguments.inputs, file or folder, fail))
+    if file:
+        jobs = [Job(source, file) for source, _ in found]
+        if len(jobs) > 1 and not jobs[0].is_gif:
+            raise UsageError(f"a PNG holds one image, not {len(jobs):,}: give -o a folder, or a .gif for an animation")
+    else:
+        jobs = list(_one_output_each(found, folder, fail))
+    animated = file is not None and len(jobs) > 1
+    outputs = streams.Outputs([job.source for job in jobs], force=arguments.force)
+
+    def writing(job: Job) -> AbstractContextManager[BinaryIO]:
+        if folder:
+            job.target.parent.mkdir(parents=True, exist_ok=True)
+        if not animated and job.target.resolve() == job.source.resolve():
+            if not arguments.force:
+                raise TensorzipError("the output would replace this input; use -f if that is meant")
+            return streams.Outputs([], force=True).writing(str(job.target), like=job.source)
+        return outputs.writing(str(job.target), like=job.source)
+
+    passes = 2 if arguments.shared_palette and not animated else 1
+    with progress.bar("quantize", quiet=arguments.quiet) as bar:
+        quantizer = FileQuantizer(
+            arguments.colors,
+            arguments.method,
+            None if arguments.dither == "none" else arguments.dither,
+            arguments.sample_factor,
+            arguments.threads,
+            writing=writing,
+            done=_print,
+            failed=lambda job, error: fail(error, job.source),
+            advance=_meter(bar, jobs, passes) if bar else lambda _: None,
+        )
+        if animated:
+            quantizer.write_animation(jobs, duration=arguments.duration)
+        else:
+            quantizer.write_each(jobs, shared_palette=arguments.shared_palette)
+    return status
+
+
+def _between(lowest: int, highest: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not lowest <= int(text) <= highest:
+            raise argparse.ArgumentTypeError(f"must be a whole number from {lowest} to {highest}, not {text!r}")
+        return int(text)
+
+    return parse
+
+
+def _destination(output: str | None) -> tuple[Path | None, Path | None]:
+    """OUT as a file, or else as a folder."""
+    if output is None:
+        return None, None
+    path = Path(output)
+    if path.is_dir() or output.endswith(("/", os.sep)) or not path.suffix:
+        if path.exists() and not path.is_dir():
+            raise UsageError(f"{output} is not a folder, and does not end in .png or .gif")
+        return None, path
+    if path.suffix.lower() not in (".png", ".gif"):
+        raise UsageError(f"cannot write {output!r}: OUT is a .png, a .gif, or a folder (end a new one with /)")
+    return path, None
+
+
+def _find(inputs: list[Path], output: Path | None, fail: Fail) -> Iterator[tuple[Path, Path]]:
+    """Each image, and its name within the folder it was found in. A second run passes over the first's results."""
+    for path in inputs:
+        if not path.is_dir():
+            yield path, Path(path.name)
+            continue
+        try:
+            names = [Path(name) for name in ImageFolder(path).images if not name.endswith(_SUFFIX)]
+        except OSError as error:
+            fail(error, path)
+            continue
+        if output and path.resolve() in output.resolve().parents:
+            names = [name for name in names if not (path / name).resolve().is_relative_to(output.resolve())]
+        if not names:
+            fail(TensorzipError("no images in this folder"), path)
+        yield from ((path / name, name) for name in names)
+
+
+def _one_output_each(found: list[tuple[Path, Path]], folder: Path | None, fail: Fail) -> Iterator[Job]:
+    taken: dict[str, Path] = {}
+    for source, name in found:
+        target = (folder / name).with_suffix(".png") if folder else source.with_name(source.stem + _SUFFIX)
+        key = os.path.realpath(target).casefold()  # many disks do not tell A.png from a.png
+        if key not in taken:
+            taken[key] = source
+            yield Job(source, target)
+        elif os.path.realpath(taken[key]) != os.path.realpath(source):
+            fail(TensorzipError(f"{target} is already the output of {taken[key]}"), source)
+
+
+def _meter(bar: Callable[[int, int], None], jobs: list[Job], passes: int) -> Callable[[Job], None]:
+    sizes, done = dict.fromkeys(jobs, 0), 0
+    for job in jobs:
+        with suppress(OSError):  # reported when it is read
+            sizes[job] = job.source.stat().st_size
+    total = passes * sum(sizes[job] for job in jobs)
+
+    def advance(job: Job) -> None:
+        nonlocal done
+        done += sizes[job]
+        bar(done, total)
+
+    return advance
+
+
+def _print(result: Result) -> None:
+    source = result.jobs[0].source if len(result.jobs) == 1 else f"{len(result.jobs):,} frames"
+    colours = f"{result.colors} {'colour' if result.colors == 1 else 'colours'}"
+    quality = "exact" if math.isinf(result.psnr) else f"PSNR {result.psnr:.2f} dB"
+    line = f"{source} -> {result.jobs[0].target}: {colours}, {result.nbytes:,} bytes, {quality}"
+    with progress.set_aside():
+        print(printable(line), flush=True)
