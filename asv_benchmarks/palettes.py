@@ -1,0 +1,114 @@
+"""Colour quantization, beside Pillow's median cut and libimagequant."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+import tensorzip as tz
+
+from .samples import sample
+
+# The work that is timed, and how to turn its result into pixels.
+Pair = tuple[Callable[[], Any], Callable[[Any], np.ndarray]]
+
+
+def _tensorzip(photo: np.ndarray, colors: int, **options: Any) -> Pair:
+    return partial(tz.quantize, photo, colors, threads=1, **options), lambda result: result.to_array()
+
+
+def _median_cut(photo: np.ndarray, colors: int) -> Pair:
+    quantize = partial(Image.fromarray(photo).quantize, colors, Image.Quantize.MEDIANCUT)
+    return quantize, lambda image: np.asarray(image.convert("RGB"))
+
+
+def _imagequant(photo: np.ndarray, colors: int) -> Pair:
+    import imagequant
+
+    def pixels(result: tuple[bytes, list[int]]) -> np.ndarray:
+        indices, palette = result
+        return np.reshape(palette, (-1, 4))[np.frombuffer(indices, np.uint8), :3].reshape(photo.shape)
+
+    image = Image.fromarray(photo).convert("RGBA")
+    return partial(imagequant.quantize_raw_rgba_bytes, image.tobytes(), *image.size, 0.0, colors), pixels
+
+
+_CONTENDERS = {
+    "kmeans": _tensorzip,
+    "neuquant 10": partial(_tensorzip, method="neuquant", sample_factor=10),
+    "neuquant 1": partial(_tensorzip, method="neuquant", sample_factor=1),
+    "peer median cut": _median_cut,
+} | ({"peer imagequant": _imagequant} if find_spec("imagequant") else {})
+
+
+class Quantize:
+    params = [list(_CONTENDERS), [16, 256]]
+    param_names = ["contender", "colors"]
+    timeout = 300  # the first case may have to compile
+
+    def setup(self, contender: str, colors: int) -> None:
+        self.photo = sample("photo")
+        self.quantize, pixels = _CONTENDERS[contender](self.photo, colors)
+        self.pixels = pixels(self.quantize())  # loads the kernels
+
+    def time_quantize(self, *_: object) -> None:
+        self.quantize()
+
+    def track_psnr(self, *_: object) -> float:
+        return float(10 * np.log10(255**2 / np.mean((self.pixels - self.photo.astype(float)) ** 2)))
+
+    track_psnr.unit = "dB"
+
+
+class Remap:
+    params = [[None, "floyd-steinberg", "ordered"], [16, 256]]
+    param_names = ["dither", "colors"]
+    timeout = 300
+
+    def setup(self, dither: str | None, colors: int) -> None:
+        photo = sample("photo")
+        self.remap = partial(tz.remap, photo, tz.quantize(photo, colors, threads=1).palette, dither=dither, threads=1)
+        self.remap()  # loads the kernels
+
+    def time_remap(self, *_: object) -> None:
+        self.remap()
+
+
+class QuantizeBatch:
+    """Eight copies of the photo, each a little darker than the last."""
+
+    params = [[1, 2], [False, True]]
+    param_names = ["threads", "shared_palette"]
+    timeout = 300
+
+    def setup(self, threads: int, shared_palette: bool) -> None:
+        batch = np.multiply.outer(np.linspace(1, 0.65, 8), sample("photo")).astype(np.uint8)
+        self.quantize = partial(tz.quantize, batch, shared_palette=shared_palette, threads=threads)
+        self.quantize()  # loads the kernels
+
+    def time_quantize(self, *_: object) -> None:
+        self.quantize()
+
+
+class QuantizeMemory:
+    """On 4 megapixels of the photo, and on 1 of noise, in which nearly every colour is new."""
+
+    params = [["kmeans", "neuquant"], ["photo", "noise"]]
+    param_names = ["method", "data"]
+    timeout = 300
+
+    def setup_cache(self) -> None:
+        for method in self.params[0]:
+            tz.quantize(sample("photo"), method=method, threads=1)  # compiles in another process
+
+    def setup(self, _: str, data: str) -> None:
+        if data == "photo":
+            self.image = np.tile(sample("photo"), (6, 5, 1))
+        else:
+            self.image = np.random.default_rng(0).integers(256, size=(1024, 1024, 3), dtype=np.uint8)
+
+    def peakmem_quantize(self, method: str, _: str) -> None:
+        tz.quantize(self.image, method=method, threads=1)
