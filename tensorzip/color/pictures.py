@@ -83,11 +83,8 @@ def _tell_layout(shape: Shape, name: str) -> str:
         return "HW"
     first, last, batch = shape[-3], shape[-1], "N" * (len(shape) - 3)
     if min(first, last) > _MAX_CHANNELS:
-        hint = "" if batch else " ('NHW' for a batch of grey images)"
-        raise ValueError(
-            f"{name} has shape {shape}, whose layout is ambiguous: no axis of 1 to 4 channels is where "
-            f"one should be; pass layout={hint}"
-        )
+        advice = "'NHWC' or 'NCHW', with at most 4 channels" if batch else "'NHW' if it is a batch of grey images"
+        raise ValueError(f"{name} has shape {shape}, whose layout is ambiguous; pass layout={advice}")
     if {first, last} <= {3, 4}:
         raise ValueError(
             f"{name} has shape {shape}, whose layout is ambiguous; pass layout='{batch}HWC' or '{batch}CHW'"

@@ -27,8 +27,9 @@ def encode(frames: list[Frame], duration: int) -> bytes:
 
 def _still(frame: Frame) -> bytes:
     file = io.BytesIO()
-    # With a short palette Pillow packs pixels unless it is told the bits, and then it pads the palette to 256.
-    frame.to_pil().save(file, "PNG", bits=8)
+    image = frame.to_pil()
+    image.putpalette(bytes(image.getpalette() or ()).ljust(768, b"\0"))  # With a short one, Pillow writes under 8 bits.
+    image.save(file, "PNG")
     chunks = png.Reader(bytes=file.getvalue()).chunks()
     return _join([(kind, data[: 3 * len(frame.rgba)] if kind == b"PLTE" else data) for kind, data in chunks])
 

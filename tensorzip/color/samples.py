@@ -30,7 +30,7 @@ def _from_integers(strip: Array) -> Array:
 
 
 def _from_floats(strip: Array, name: str) -> Array:
-    values = strip.astype(np.float64 if strip.itemsize > 4 else np.float32)
+    values: Array = strip.astype(np.float64 if strip.itemsize > 4 else np.float32)
     lowest, highest = values.min(), values.max()
     if np.isnan(lowest):
         raise ValueError(f"{name} has NaN values")
