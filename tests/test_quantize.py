@@ -1,0 +1,221 @@
+"""What `quantize` and `remap` make of pixels."""
+
+import numpy as np
+import pytest
+from color_support import few_colours, photo, psnr, with_alpha
+from support import assert_same, noise
+
+import tensorzip as tz
+
+both_methods = pytest.mark.parametrize("method", ["kmeans", "neuquant"])
+DITHERS = ["floyd-steinberg", "ordered"]
+
+
+@both_methods
+@pytest.mark.parametrize(("colors", "least"), [(2, 18), (16, 28), (256, 37)])
+def test_a_photograph_stays_close(method, colors, least):
+    image = photo()
+    result = tz.quantize(image, colors, method=method, sample_factor=1)
+    assert (result.indices.dtype, result.indices.shape) == (np.uint8, image.shape[:2])
+    assert len(result.palette) <= colors
+    assert_same(result.palette[result.indices], result.to_array())
+    assert psnr(result.to_array(), image) > least
+    assert_same(image, photo())
+
+
+@both_methods
+@pytest.mark.parametrize("dither", [None, *DITHERS])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+@pytest.mark.parametrize("count", [1, 2, 17, 256])
+def test_few_enough_colours_come_out_exact(method, dither, channels, count):
+    image = few_colours(count, channels)
+    result = tz.quantize(image, max(count, 2), method=method, dither=dither)
+    assert result.palette.shape == (count, channels)
+    assert_same(result.to_array(), image)
+
+
+@both_methods
+def test_two_hues_at_every_alpha_use_the_whole_palette(method):
+    image = with_alpha(np.repeat(np.array([[[255, 0, 0]], [[0, 0, 255]]], "u1"), 256, axis=1), np.arange(256))
+    result = tz.quantize(image, method=method)
+    assert len(np.unique(result.to_array().reshape(-1, 4), axis=0)) == 256
+
+
+@both_methods
+def test_opaque_rgba_is_as_good_as_rgb(method):
+    image = photo()
+    plain, opaque = (tz.quantize(each, 32, method=method).to_array() for each in (image, with_alpha(image)))
+    assert (opaque[..., 3] == 255).all()
+    assert psnr(opaque[..., :3], image) == pytest.approx(psnr(plain, image), abs=0.05)
+
+
+@both_methods
+@pytest.mark.parametrize("dither", [None, *DITHERS])
+@pytest.mark.parametrize("colors", [4, 64])
+def test_opaque_stays_opaque_and_clear_pixels_share_an_entry(method, dither, colors):
+    alpha = np.clip(np.arange(128) * 4 - 128, 0, 255)
+    result = tz.quantize(with_alpha(photo(), alpha), colors, method=method, dither=dither)
+    found = result.to_array()[..., 3]
+    assert (found[:, alpha == 255] == 255).all()
+    assert (found[:, alpha == 0] == 0).all()
+    assert len(np.unique(result.indices[:, alpha == 0])) == (result.palette[:, 3] == 0).sum() == 1
+
+
+@both_methods
+def test_a_pinned_colour_starts_the_palette(method):
+    image = np.dstack([*np.mgrid[:128, :128], np.zeros((128, 128))]).astype("u1")
+    image[5, 7] = brand = (120, 60, 20)
+    result = tz.quantize(image, 8, method=method, pinned=[brand, (9, 9, 9), brand])
+    assert result.palette[:2].tolist() == [list(brand), [9, 9, 9]]
+    assert len(result.palette) == 8
+    assert tuple(result.to_array()[5, 7]) == brand
+
+
+def test_pinned_colours_may_be_none_or_all():
+    assert_same(tz.quantize(photo(), 4, pinned=[]).palette, tz.quantize(photo(), 4).palette)
+    assert tz.quantize(photo(), 2, pinned=[(1.0, 1.0, 1.0), (0, 0, 0)]).palette.tolist() == [[255] * 3, [0] * 3]
+
+
+def test_a_palette_has_more_channels_than_the_image_only_if_an_entry_needs_them():
+    grey = photo()[..., 1]
+    assert tz.quantize(grey, 4, pinned=[(7, 7, 7, 255)]).palette.shape == (4, 1)
+    tinted = tz.quantize(grey, 4, pinned=[(255, 0, 0)])
+    assert tinted.palette[0].tolist() == [255, 0, 0]
+    assert_same(tinted.to_array(), tinted.palette[tinted.indices])
+    reserved = tz.quantize(photo(), 4, pinned=[(0, 0, 0, 0)])
+    assert reserved.indices.min() == 1
+    assert_same(reserved.to_array(), reserved.palette[reserved.indices, :3])
+
+
+@both_methods
+def test_images_of_different_sizes_share_a_palette(method):
+    images = [few_colours(5), few_colours(6, shape=(9, 50), seed=1), few_colours(7, 1, (8, 8))[..., 0]]
+    result = tz.quantize(images, 18, method=method, shared_palette=True)
+    assert result.palette.shape == (18, 3)
+    for indices, image in zip(result.indices, images, strict=True):
+        assert (result.palette[indices] == np.atleast_3d(image)).all()
+
+
+@both_methods
+def test_a_shared_palette_serves_every_image(method):
+    images = [photo(), 255 - photo(50, 70)]
+    shared = tz.quantize(images, 64, method=method, shared_palette=True, sample_factor=1)
+    assert all(psnr(found, image) > 29 for found, image in zip(shared.to_array(), images, strict=True))
+
+
+@both_methods
+def test_each_image_of_a_batch_or_a_list_is_as_it_would_be_alone(method):
+    batch = np.stack([photo(20, 30), few_colours(3), noise((20, 30, 3))])
+    alone = [tz.quantize(image, 16, method=method) for image in batch]
+    together, listed = tz.quantize(batch, 16, method=method), tz.quantize(iter(batch), 16, method=method)
+    assert (together.indices.shape, together.palette.shape) == ((3, 20, 30), (3, 16, 3))
+    assert (together.palette[1, 3:] == together.palette[1, 2]).all()
+    assert_same(together.to_array(), np.stack([each.to_array() for each in alone]))
+    for number, expected in enumerate(alone):
+        assert_same(listed.indices[number], expected.indices)
+        assert_same(listed.palette[number], expected.palette)
+
+
+@both_methods
+@pytest.mark.parametrize("dither", [None, *DITHERS])
+@pytest.mark.parametrize("case", ["large", "each", "shared"])
+def test_the_thread_count_changes_nothing(method, dither, case):
+    image = photo(1100, 2000) if case == "large" else np.stack([np.roll(photo(), turn, 2) for turn in range(5)])
+    options = {"method": method, "dither": dither, "shared_palette": case == "shared"}
+    one, several = (tz.quantize(image, 32, threads=threads, **options) for threads in (1, 3))
+    assert_same(several.palette, one.palette)
+    assert_same(several.indices, one.indices)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+@pytest.mark.parametrize("count", [1, 2, 50, 256])
+def test_remap_finds_the_nearest_colour(channels, count):
+    image, palette = noise((40, 50, channels)), noise((count, channels), seed=1)
+    if channels % 2 == 0:  # All are partly clear, so that every entry is open to every pixel.
+        image[..., -1], palette[:, -1] = image[..., -1].clip(1, 254), palette[:, -1].clip(1, 254)
+    weights = [3, 1][:channels] if channels < 3 else 1  # A grey is three channels of RGBA.
+    distances = ((image[:, :, None].astype(int) - palette) ** 2 * weights).sum(axis=3)
+    result = tz.remap(image, palette)
+    assert_same(result.palette, palette)
+    assert_same(np.take_along_axis(distances, result.indices[..., None], 2)[..., 0], distances.min(axis=2))
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_all_greys_map_onto_themselves(channels):
+    greys = np.arange(256, dtype="u1").reshape(16, 16)
+    result = tz.remap(np.dstack([greys] * channels), list(range(256)))
+    assert_same(result.indices, greys)
+    assert result.palette.shape == (256, channels)
+
+
+def test_remap_takes_the_palette_of_a_result_and_many_images():
+    first = tz.quantize(photo(), 16)
+    again = tz.remap([photo(), photo(8, 9)], first)
+    assert_same(again.palette, first.palette)
+    assert_same(again.indices[0], first.indices)
+
+
+@pytest.mark.parametrize("dither", DITHERS)
+@pytest.mark.parametrize(
+    "reduce",
+    [
+        lambda image, dither: tz.quantize(image, 8, dither=dither),
+        lambda image, dither: tz.remap(image, [0, 85, 170, 255], dither=dither),
+    ],
+    ids=["quantize", "remap"],
+)
+def test_dithering_keeps_the_local_mean(reduce, dither):
+    ramp = np.tile(np.arange(512) // 2, (32, 1)).astype("u1")
+
+    def error(dither):
+        return np.abs((reduce(ramp, dither).to_array() - ramp.astype(int)).reshape(4, 8, 64, 8).mean((1, 3))).mean()
+
+    assert error(dither) < 0.6 * error(None)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"colors": 1}, ValueError, "colors must be from 2 to 256"),
+        ({"colors": 257}, ValueError, "colors must be from 2 to 256"),
+        ({"colors": 16.0}, TypeError, "colors must be an integer"),
+        ({"method": "octree"}, ValueError, "method must be one of"),
+        ({"dither": "random"}, ValueError, "dither must be one of"),
+        ({"dither": True}, TypeError, "dither must be one of"),
+        ({"sample_factor": 0}, ValueError, "sample_factor must be from 1 to 30"),
+        ({"sample_factor": 31}, ValueError, "sample_factor must be from 1 to 30"),
+        ({"shared_palette": "yes"}, TypeError, "shared_palette must be True or False"),
+        ({"pinned": (255, 0, 0)}, ValueError, "one colour or several greys"),
+        ({"pinned": [(256, 0, 0)]}, ValueError, r"pinned has integers outside 0\.\.255"),
+        ({"pinned": [(1,), (2,), (3,)], "colors": 2}, ValueError, "more than colors=2"),
+        ({"backend": "tpu"}, ValueError, "backend must be one of"),
+        ({"threads": 0}, ValueError, "threads must be at least 1"),
+    ],
+)
+def test_bad_options_are_named(options, error, message):
+    with pytest.raises(error, match=message):
+        tz.quantize(few_colours(3), **options)
+
+
+@pytest.mark.parametrize(
+    ("palette", "message"),
+    [
+        ([], "from 1 to 256 colours, not 0"),
+        (np.zeros((257, 3), "u1"), "from 1 to 256 colours, not 257"),
+        (np.zeros((4, 5), "u1"), "1 to 4 channels"),
+        (7, "must be a list of colours"),
+        ([(0, 0, 0), (0, 0)], "palette is not an array"),
+        ([-1, 5], r"outside 0\.\.255"),
+        ([0.0, 255.0], r"outside 0\.\.1"),
+        ([0.0, np.nan], "NaN"),
+    ],
+)
+def test_bad_palettes_are_named(palette, message):
+    with pytest.raises(ValueError, match=message):
+        tz.remap(few_colours(3), palette)
+
+
+@pytest.mark.parametrize("gather", [list, np.stack])
+def test_remap_refuses_a_result_with_several_palettes(gather):
+    with pytest.raises(ValueError, match="shared_palette=True"):
+        tz.remap(photo(), tz.quantize(gather([photo(), photo()]), 4))
