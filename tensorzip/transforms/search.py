@@ -18,6 +18,7 @@ _TINY = 24  # Bytes. Nothing shrinks these.
 _SMALL = 64  # Words. Too few to sample.
 _MAX_DIFFERENCES = 6
 _MAX_OFFSET = 16  # Bins tell values apart to one part in 256, so an offset of this many ranges does them no harm.
+_MAX_PALETTE = 4096  # A chunk may hold several images, with a palette each.
 _MIN_TABLE_ROWS = 256
 _DECIMALS = (np.dtype(np.float32), np.dtype(np.float64))
 _MIN_PICTURE_SIDE = 4
@@ -64,6 +65,8 @@ class Search:
         else:
             best = self._integers(array.view(f"i{width}") if array.dtype.kind in "imM" else words)
         if self.may_predict and array.ndim > 1 and (node := self._columns(array)):
+            best = min(best, node)
+        if self.may_predict and self.channel_axis and (node := self._palette(words)):
             best = min(best, node)
         # The floats of a model never have phrases, and must not pay for the look.
         return min(stored, self._or_lz(words, best, may_have_phrases=not is_float or best.step != Step.PLANES))
@@ -176,6 +179,24 @@ class Search:
         return encode(
             lambda table: self._table(table.view(array.dtype)), replace(self, may_index=False)._naturals_or_lz
         )
+
+    def _palette(self, words: Array) -> Node | None:
+        """A photograph of few colours, such as a quantized one. Drawings are left to `lz` and its palette."""
+        if not self.quality or words.itemsize > 1 or words.shape[self.channel_axis or 0] > 4:
+            return None
+        if self.channel_axis == -3:
+            count, height, width = words.shape[-3:]
+            planes = words.reshape(-1, height * width)
+            if len(planes) > count or not survey.has_few_colours(planes[:, :: planes.shape[1] // 2048 | 1].T.copy()):
+                return None
+            search = replace(self, channel_axis=-1)
+            return spatial.channels(planes, lambda pixels: search.encode(pixels.reshape(height, width, count)))
+        count = words.shape[-1]
+        if not survey.has_few_colours(words) or not (found := values.find_dictionary(words, count, _MAX_PALETTE)):
+            return None
+        brightness = found[0].view(np.uint8).reshape(-1, 8)[:, :count] @ np.array([3, 6, 1, 1][:count])
+        encode = values.dictionary(words, count, *found, brightness)
+        return encode(self._table, Search(self.quality, may_index=False)._naturals_or_lz)
 
     def _table(self, table: Array) -> Node:
         return Search(self.quality, may_index=False).encode(table)

@@ -93,3 +93,9 @@ def skips_levels(symbols: Array) -> bool:
         return False
     levels = np.bincount(sample(symbols, _SAMPLES_FOR_LEVELS)).nonzero()[0]
     return bool(2 * np.count_nonzero(np.diff(levels) > 1) > len(levels))
+
+
+def has_few_colours(pixels: Array) -> bool:
+    """Whether pixels, along the last axis, look as if they came from a palette, and not mostly from one entry."""
+    found = Values.of(pixels, pixels.shape[-1])
+    return found.new_share < 0.5 and found.common_share < 0.4

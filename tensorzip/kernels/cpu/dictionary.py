@@ -41,3 +41,10 @@ def look_up(indices: Pointer, values: Pointer, width: int, out: Pointer) -> None
     for i in range(whole, len(indices)):
         for byte in range(width):
             out[i * width + byte] = values[indices[i]] >> 8 * byte
+
+
+@kernel
+def count(indices: Pointer, counts: Pointer) -> None:
+    """Add to the count of each index. NumPy's `bincount` would first widen them all to 64 bits."""
+    for i in range(len(indices)):
+        counts[indices[i]] += 1

@@ -119,3 +119,15 @@ def weave(typing: Any, vectors: Any) -> Any:
         return shuffle(builder, front, back, (part * lanes + lane for lane in range(lanes) for part in range(count)))
 
     return VectorType(vectors.dtype.dtype, count * lanes)(vectors), generate
+
+
+@intrinsic
+def multiply_pairs(typing: Any, first: Any, second: Any) -> Any:
+    """Each int32 lane as two int16: the sum of their two products. One instruction on x86."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        halves, wide = (ir.VectorType(ir.IntType(bits), 2 * first.lanes) for bits in (16, 32))
+        products = builder.mul(*(builder.sext(builder.bitcast(arg, halves), wide) for arg in args))
+        return builder.add(*(shuffle(builder, products, products, range(i, 2 * first.lanes, 2)) for i in (0, 1)))
+
+    return first(first, first), generate

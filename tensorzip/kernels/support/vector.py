@@ -97,6 +97,7 @@ def _extreme(symbol: str) -> Callable[..., Any]:
 _define([operator.add, operator.iadd], _instruction("add", "add", "fadd"))
 _define([operator.sub, operator.isub], _instruction("sub", "sub", "fsub"))
 _define([operator.mul, operator.imul], _instruction("mul", "mul", "fmul"))
+_define([operator.truediv], _instruction("", "", "fdiv"))
 _define([operator.and_, operator.iand], _instruction("and_", "and_", ""))
 _define([operator.or_, operator.ior], _instruction("or_", "or_", ""))
 _define([operator.xor, operator.ixor], _instruction("xor", "xor", ""))

@@ -1,0 +1,58 @@
+"""Finding a palette and mapping pixels onto it. Images here are C-contiguous uint8 (height, width, channels)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorzip import memory
+from tensorzip import threads as pool
+from tensorzip.color import census, kmeans, neuquant
+from tensorzip.dtypes import Array
+from tensorzip.kernels import cpu
+
+_PIXELS_A_TASK = 1 << 20
+_INT32 = np.dtype(np.int32)
+
+
+def find_palette(
+    images: Sequence[Array], colors: int, method: str, sample_factor: int, pinned: Array, threads: int | None
+) -> Array:
+    """Up to `colors` RGBA rows, starting with the pinned ones."""
+    fixed = census.packed(pinned)
+    found = census.take(images, kmeans.samples_for(colors) if method == "kmeans" else None, threads)
+    if found.clear is not None and len(fixed) < colors and not (fixed < 1 << 24).any():
+        fixed = np.append(fixed, np.uint32(found.clear))
+    missing = np.setdiff1d(found.colours, fixed) if found.counts is not None else None
+    if missing is not None and len(fixed) + len(missing) <= colors:
+        learnt = missing
+    elif len(fixed) == colors or not len(found.colours):
+        learnt = fixed[:0]
+    elif method == "kmeans":
+        learnt = kmeans.learn(found, colors, fixed)
+    else:
+        learnt = kmeans.revive(found, neuquant.learn(found, colors - len(fixed), sample_factor), fixed)
+    if found.has_opaque and len(learnt) and max(learnt.max(), fixed.max(initial=0)) < census.OPAQUE:
+        learnt[learnt.argmax()] |= census.OPAQUE
+    return np.concatenate([fixed, np.setdiff1d(learnt, fixed)]).view(np.uint8).reshape(-1, 4)
+
+
+def map_pixels(image: Array, palette: Array, dither: str | None, threads: int | None) -> Array:
+    """The index of each pixel in a palette of RGBA rows."""
+    height, width, channels = image.shape
+    indices, entries = np.empty((height, width), np.uint8), census.packed(palette)
+
+    def map_band(top: int) -> None:
+        band, out = image[top : top + rows], indices[top : top + rows]
+        finder = memory.array((cpu.nearest.FINDER_SIZE,), _INT32)
+        cpu.nearest.prepare(entries, channels % 2 == 0, finder)
+        if dither is None:
+            cpu.remap.plain(band, channels, finder, out)
+        elif dither == "ordered":
+            cpu.remap.ordered(band, channels, width, top, finder, out)
+        else:
+            cpu.remap.floyd_steinberg(band, channels, width, finder, np.empty(6 * (width + 2), _INT32), out)
+
+    # Error diffusion runs from the first pixel to the last, so it is one band.
+    rows = height if dither == "floyd-steinberg" else max(1, max(_PIXELS_A_TASK, height * width // 16) // width)
+    pool.run(map_band, range(0, height, rows), -(-height // rows), threads)
+    return indices

@@ -1,0 +1,95 @@
+"""A palette by k-means: a start by variance splitting and merging, then rounds on a coarse and a fine histogram."""
+
+import numpy as np
+
+from tensorzip import memory
+from tensorzip.color.census import Census
+from tensorzip.dtypes import Array
+from tensorzip.kernels import cpu
+
+_FLOAT32 = np.dtype(np.float32)
+# For each stage, the points for each palette entry and the rounds.
+_COARSE, _FINE = (24, 8), (96, 5)
+_OVERSPLIT = 3
+
+
+def samples_for(colors: int) -> int:
+    return 30_000 + 250 * colors
+
+
+class _Histogram:
+    def __init__(self, census: Census) -> None:
+        codes = memory.copy(census.colours)
+        cpu.points.to_codes(codes)
+        if census.counts is None:
+            codes.sort()
+            self._codes, self._counts = codes, np.zeros(0, np.int64)
+        else:
+            order = codes.argsort()
+            self._codes, self._counts = codes[order], census.counts[order]
+        self._cells = np.empty(33, np.int64)
+        cpu.points.count_cells(self._codes, self._cells)
+
+    def points(self, most: int) -> Array:
+        """The finest histogram with at most this many cells."""
+        ignored_bits = int((self._cells <= most).argmax())
+        cells = int(self._cells[ignored_bits])
+        points = memory.array((-(-cells // cpu.points.BLOCK), cpu.points.BLOCK_FLOATS), _FLOAT32)
+        cpu.points.gather(self._codes, self._counts, ignored_bits, memory.array((cells + 1, 5), np.dtype("i8")), points)
+        return points
+
+
+def learn(census: Census, colors: int, fixed: Array) -> Array:
+    """The colours that go best with the fixed ones."""
+    free, fixed = colors - len(fixed), fixed[fixed >= 1 << 24]  # No point is clear, so no clear entry competes.
+    pinned, scale, histogram = len(fixed), max(colors, 64), _Histogram(census)
+    coarse, fine = histogram.points(_COARSE[0] * scale), histogram.points(_FINE[0] * scale)
+
+    clusters = np.ones((5, cpu.merging.MAX_CLUSTERS), _FLOAT32)
+    work = memory.array((len(coarse) * cpu.points.BLOCK + 1, cpu.splitting.ROW), _FLOAT32)
+    made = cpu.splitting.split(coarse, _OVERSPLIT * scale, work, clusters)
+    cpu.merging.merge(clusters, made, made := min(made, free))
+    centres, winners = _centres(np.hstack([_to_coordinates(fixed), clusters[:4, :made]])), _winners(fine)
+
+    if made < free:
+        cpu.kmeans.use_every_centre(fine, centres, pinned + free, pinned, winners)
+    cpu.kmeans.refine(coarse, centres, pinned + free, pinned, _COARSE[1], winners)
+    cpu.kmeans.refine(fine, centres, pinned + free, pinned, _FINE[1], winners)
+    return _settle(fine, centres, pinned, free)
+
+
+def revive(census: Census, learnt: Array, fixed: Array) -> Array:
+    """Another method's colours, with those that no pixel would take moved to where they help most."""
+    fixed, step = fixed[fixed >= 1 << 24], max(1, len(census.samples) // samples_for(len(learnt))) | 1
+    histogram = _Histogram(census if census.counts is not None else census._replace(colours=census.samples[::step]))
+    centres = _centres(_to_coordinates(np.concatenate([fixed, learnt])))
+    return _settle(histogram.points(_FINE[0] * cpu.nearest.MAX_COLOURS), centres, len(fixed), len(learnt))
+
+
+def _centres(coordinates: Array) -> Array:
+    centres = np.full((4, cpu.nearest.MAX_COLOURS), cpu.kmeans.FAR, _FLOAT32)
+    centres[:, : coordinates.shape[1]] = coordinates
+    return centres
+
+
+def _winners(points: Array) -> Array:
+    return memory.array((len(points) * cpu.points.BLOCK,), np.dtype(np.int32))
+
+
+def _settle(points: Array, centres: Array, pinned: int, free: int) -> Array:
+    np.rint(centres, out=centres)
+    cpu.kmeans.use_every_centre(points, centres, pinned + free, pinned, _winners(points))
+    learnt = centres[:, pinned : pinned + free]
+    return _to_colours(learnt[:, learnt[0] < cpu.kmeans.FAR])
+
+
+def _to_coordinates(colours: Array) -> Array:
+    coordinates = colours.view(np.uint8).reshape(-1, 4).T.astype(_FLOAT32)
+    coordinates[3, coordinates[3] == 255] += cpu.points.KIND_GAP
+    return coordinates
+
+
+def _to_colours(coordinates: Array) -> Array:
+    channels = np.rint(coordinates)
+    channels[3] = np.where(channels[3] > 255 + cpu.points.KIND_GAP / 2, 255, channels[3].clip(1, 254))
+    return np.ascontiguousarray(channels.T.clip(0, 255), np.uint8).view(np.uint32).ravel()

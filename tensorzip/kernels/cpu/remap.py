@@ -1,0 +1,84 @@
+"""Pixels to palette indices: plainly, or with either kind of dithering. Alpha is never dithered."""
+
+import numpy as np
+
+from tensorzip.kernels.cpu import nearest, pixels
+from tensorzip.kernels.support.jit import inline, kernel
+from tensorzip.kernels.support.pointer import Pointer, fill
+
+_MAX_CARRIED = 48  # An error that the palette cannot make up must not pile up and smear into the next object.
+_BAYER = np.array([[0]])
+for _ in range(3):
+    _BAYER = np.block([[4 * _BAYER, 4 * _BAYER + 2], [4 * _BAYER + 3, 4 * _BAYER + 1]])
+
+
+@kernel
+def plain(image: Pointer, channels: int, finder: Pointer, indices: Pointer) -> None:
+    if channels == 3:  # The usual case gets a loop of its own, which knows that every pixel is opaque.
+        for i in range(len(indices)):
+            indices[i] = nearest.find(finder, pixels.read(image, i, 3))
+    else:
+        for i in range(len(indices)):
+            indices[i] = nearest.find(finder, pixels.read(image, i, channels))
+
+
+@inline
+def _moved(colour: int, red: int, green: int, blue: int) -> int:
+    r, g, b = _channels(colour)
+    r, g, b = min(max(r + red, 0), 255), min(max(g + green, 0), 255), min(max(b + blue, 0), 255)
+    return colour & pixels.OPAQUE | b << 16 | g << 8 | r
+
+
+@inline
+def _channels(colour: int) -> tuple[int, int, int]:
+    return colour & 0xFF, colour >> 8 & 0xFF, colour >> 16 & 0xFF
+
+
+@kernel
+def floyd_steinberg(
+    image: Pointer, channels: int, width: int, finder: Pointer, errors: Pointer, indices: Pointer
+) -> None:
+    """Rows go in alternate directions. `errors` holds sixteenths, for three channels of two rows of width + 2."""
+    fill(errors, 0)
+    pitch = 3 * (width + 2)
+    for y in range(len(indices) // width):
+        here, below = errors[y % 2 * pitch : (y % 2 + 1) * pitch], errors + (1 - y % 2) * pitch
+        ahead = 3 - y % 2 * 6
+        for step in range(width):
+            x = width - 1 - step if y % 2 else step
+            colour, carried, spread = (
+                pixels.read(image, y * width + x, channels),
+                here + 3 * (x + 1),
+                below + 3 * (x + 1),
+            )
+            colour = _moved(colour, carried[0] + 8 >> 4, carried[1] + 8 >> 4, carried[2] + 8 >> 4)
+            indices[y * width + x] = entry = nearest.find(finder, colour)
+            if colour >> 24:
+                wanted, given = _channels(colour), nearest.entry_at(finder, entry)
+                for axis in range(3):
+                    error = min(max(wanted[axis] - given[axis], -_MAX_CARRIED), _MAX_CARRIED)
+                    carried[axis + ahead] += 7 * error
+                    spread[axis - ahead] += 3 * error
+                    spread[axis] += 5 * error
+                    spread[axis + ahead] += error
+        fill(here, 0)
+
+
+@kernel
+def ordered(image: Pointer, channels: int, width: int, top: int, finder: Pointer, indices: Pointer) -> None:
+    """Each pixel is its nearest entry or the next one beyond it, mixed by a Bayer matrix in the ratio that fits best.
+
+    So the pattern is as strong as the palette is coarse just there, and a colour that the palette has is left alone.
+    """
+    for y in range(len(indices) // width):
+        for x in range(width):
+            colour = pixels.read(image, y * width + x, channels)
+            first = second = nearest.find(finder, colour)
+            (red, green, blue), (r, g, b) = _channels(colour), nearest.entry_at(finder, first)
+            dr, dg, db, reach = red - r, green - g, blue - b, 1
+            while second == first and reach < 64 and (dr | dg | db) != 0:
+                second, reach = nearest.find(finder, _moved(colour, reach * dr, reach * dg, reach * db)), 2 * reach + 1
+            sr, sg, sb = nearest.entry_at(finder, second)
+            along = dr * (sr - r) + dg * (sg - g) + db * (sb - b)
+            length = (sr - r) * (sr - r) + (sg - g) * (sg - g) + (sb - b) * (sb - b)
+            indices[y * width + x] = second if 128 * along > (2 * _BAYER[(top + y) & 7, x & 7] + 1) * length else first
