@@ -60,9 +60,8 @@ def scaling(photos: list[np.ndarray]) -> None:
         ):
             tracemalloc.start()
             took = seconds(partial(tz.quantize, image, threads=1), 1)
-            print(
-                f"{name}, {side * side / 1e6:.0f} megapixels: {took:.2f} s, {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB"
-            )
+            peak = tracemalloc.get_traced_memory()[1]
+            print(f"{name}, {side * side / 1e6:.0f} megapixels: {took:.2f} s, {peak / 1e6:.0f} MB")
             tracemalloc.stop()
 
 
@@ -93,9 +92,8 @@ def main() -> None:
                 ssim, blurred, worst = np.mean(
                     [scores(photo, method(photo, colors, dither)) for photo in photos[::3]], axis=0
                 )
-                print(
-                    f"{colors} colours, dither {dither}, {method.__name__}: SSIM {ssim:.4f}, blurred {blurred:.2f} dB, worst 0.1% {worst:.1f}"
-                )
+                case = f"{colors} colours, dither {dither}, {method.__name__}"
+                print(f"{case}: SSIM {ssim:.4f}, blurred {blurred:.2f} dB, worst 0.1% {worst:.1f}")
     scaling(photos)
     if arguments.picture:
         draw(arguments.picture)

@@ -66,9 +66,8 @@ def peak_memory(folder: Path) -> None:
     for arguments in (("compress", big), ("decompress", f"{big}.tzip", "-o", folder / "back")):
         start = time.perf_counter()
         peak = int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, *map(str, arguments)]))
-        print(
-            f"{arguments[0]} {big.stat().st_size / 1e9:.1f} GB: {peak * 1024 / 1e6:.0f} MB, {time.perf_counter() - start:.1f} s"
-        )
+        took, size = time.perf_counter() - start, big.stat().st_size
+        print(f"{arguments[0]} {size / 1e9:.1f} GB: {peak * 1024 / 1e6:.0f} MB, {took:.1f} s")
     subprocess.run(["cmp", big, folder / "back"], check=True)
 
 
@@ -81,9 +80,8 @@ def growth() -> None:
         tz.open(file)
         opened = time.perf_counter()
         tz.load(file)
-        print(
-            f"{count:,} tensors: save {saved - start:.2f} s, open {opened - saved:.2f} s, load {time.perf_counter() - opened:.2f} s"
-        )
+        took = f"save {saved - start:.2f} s, open {opened - saved:.2f} s, load {time.perf_counter() - opened:.2f} s"
+        print(f"{count:,} tensors: {took}")
 
 
 def main() -> None:

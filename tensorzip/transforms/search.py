@@ -90,7 +90,8 @@ class Search:
                 return min(best, node)
             if found.common_share > 0.04 and (node := self._sparse(array, found.common)):
                 best = min(best, node)
-        if Neighbours.of(words, self._strides(words), is_float=True).best + 0.5 < _bits_a_word(best, words):
+        margin = 0.5 + 512 / words.size  # A small sample flatters, and a small array cannot repay more steps.
+        if Neighbours.of(words, self._strides(words), is_float=True).best + margin < _bits_a_word(best, words):
             best = min(best, values.order(words, replace(self, may_index=False)._integers))
         return best
 

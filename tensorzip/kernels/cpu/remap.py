@@ -6,7 +6,9 @@ from tensorzip.kernels.cpu import nearest, pixels
 from tensorzip.kernels.support.jit import inline, kernel
 from tensorzip.kernels.support.pointer import Pointer, fill
 
-_MAX_CARRIED = 48  # An error that the palette cannot make up must not pile up and smear into the next object.
+# An error that the palette cannot make up would pile up and burst out as speckles, so it is capped and fades.
+_MAX_CARRIED = 32
+_KEPT = 13  # Sixteenths.
 _BAYER = np.array([[0]])
 for _ in range(3):
     _BAYER = np.block([[4 * _BAYER, 4 * _BAYER + 2], [4 * _BAYER + 3, 4 * _BAYER + 1]])
@@ -38,7 +40,7 @@ def _channels(colour: int) -> tuple[int, int, int]:
 def floyd_steinberg(
     image: Pointer, channels: int, width: int, finder: Pointer, errors: Pointer, indices: Pointer
 ) -> None:
-    """Rows go in alternate directions. `errors` holds sixteenths, for three channels of two rows of width + 2."""
+    """Rows go in alternate directions. `errors` holds 256ths, for three channels of two rows of width + 2."""
     fill(errors, 0)
     pitch = 3 * (width + 2)
     for y in range(len(indices) // width):
@@ -51,12 +53,12 @@ def floyd_steinberg(
                 here + 3 * (x + 1),
                 below + 3 * (x + 1),
             )
-            colour = _moved(colour, carried[0] + 8 >> 4, carried[1] + 8 >> 4, carried[2] + 8 >> 4)
+            colour = _moved(colour, carried[0] + 128 >> 8, carried[1] + 128 >> 8, carried[2] + 128 >> 8)
             indices[y * width + x] = entry = nearest.find(finder, colour)
             if colour >> 24:
                 wanted, given = _channels(colour), nearest.entry_at(finder, entry)
                 for axis in range(3):
-                    error = min(max(wanted[axis] - given[axis], -_MAX_CARRIED), _MAX_CARRIED)
+                    error = min(max(wanted[axis] - given[axis], -_MAX_CARRIED), _MAX_CARRIED) * _KEPT
                     carried[axis + ahead] += 7 * error
                     spread[axis - ahead] += 3 * error
                     spread[axis] += 5 * error

@@ -8,9 +8,11 @@ import os
 from collections.abc import Callable
 from typing import Annotated, Any
 
+import numpy as np
 from numba.core import types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
+from numba.np.numpy_support import from_dtype
 
 from tensorzip.kernels.support.cache import KernelCache
 from tensorzip.kernels.support.pipelines import HelperCompiler, KernelCompiler
@@ -35,6 +37,13 @@ class _Kernel(CPUDispatcher):  # type: ignore[misc]
         super().__init__(function, targetoptions={**_OPTIONS, "nogil": True}, pipeline_class=KernelCompiler)
         self._cache = KernelCache(f"{function.__module__.rpartition('.')[2]}.{function.__name__}")
         self._known_calls: set[tuple[Any, ...]] = set()
+
+    def typeof_pyval(self, value: Any) -> Any:
+        if type(value) is not np.ndarray:
+            return super().typeof_pyval(value)
+        # Numba's own version first imports numpy.ma, which takes longer than loading every kernel.
+        layout = "C" if value.flags.c_contiguous else "A"
+        return types.Array(from_dtype(value.dtype), value.ndim, layout, readonly=not value.flags.writeable)
 
     def _compile_for_args(self, *args: Any) -> Any:
         """Arrays that differ only in rank or writability share the same machine code."""
