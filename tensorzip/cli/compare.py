@@ -13,11 +13,12 @@ from tensorzip.errors import TensorzipError
 
 DESCRIPTION = """\
 Measure tensorzip beside gzip, zlib and PNG. Times are the best of up to five
-runs, without compilation, and every round trip is checked bit for bit.
+runs, without compilation, and every lossless round trip is checked bit for bit.
 """
 EXAMPLES = """\
   tensorzip compare                          a sample photograph
   tensorzip compare photos/ --plot out.png   each file, their total, and a plot
+  tensorzip compare photo.png --lossy        adds fractal, palette and JPEG
   tensorzip compare model.safetensors -T 4 --json
 """
 
@@ -26,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="*", type=Path, metavar="FILE", help="an image, .npy or safetensors file, or a folder of them")
     add("-T", "--threads", type=_thread_count, default=1, metavar="N", help="threads for tensorzip (default: 1)")
+    add("--lossy", action="store_true", help="add fractal, palette and JPEG rows for images, with their PSNR")
     add("--json", action="store_true", help="print JSON instead of tables")
     add("--plot", type=Path, metavar="OUT", help="draw size against speed as .png, .svg or .pdf")
 
@@ -42,7 +44,8 @@ def run(arguments: argparse.Namespace) -> int:
     for path in _files(arguments.paths or [SAMPLE_PHOTO], fail):
         try:
             with open_source(path) as source:
-                report = measure(str(path) if arguments.paths else path.name, source, threads=arguments.threads)
+                name = str(path) if arguments.paths else path.name
+                report = measure(name, source, threads=arguments.threads, lossy=arguments.lossy)
         except Exception as error:  # one bad file must not cost the rest
             fail(error, path)
             continue

@@ -1,5 +1,6 @@
-"""Timing each method on a file, and checking that it gives back the same bits."""
+"""Timing each method on a file, and checking that it gives back the same bits, or how near it comes."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensorzip.compare.inputs import Source
+from tensorzip.compare.lossy import lossy_methods_for
 from tensorzip.compare.methods import Method, methods_for
 from tensorzip.errors import CompressionError, TensorzipError
 from tensorzip.io import png
@@ -31,6 +33,16 @@ class Row:
     compressed_bytes: int
     compress_seconds: float
     decompress_seconds: float
+    squared_error: int | None = None  # summed over the 8-bit samples; None for a lossless method
+
+    @property
+    def is_lossy(self) -> bool:
+        return self.squared_error is not None
+
+    @property
+    def psnr(self) -> float | None:
+        """In dB, or None if nothing was lost."""
+        return 10 * math.log10(255**2 * self.raw_bytes / self.squared_error) if self.squared_error else None
 
     @property
     def ratio(self) -> float:
@@ -56,18 +68,23 @@ class Report:
     notes: list[str]
 
 
-def measure(name: str, source: Source, *, threads: int = 1) -> Report:
+def measure(name: str, source: Source, *, threads: int = 1, lossy: bool = False) -> Report:
     """Run every method on each tensor of a file, and add up the results."""
     count = len(source.tensors)
-    rows, notes, dtypes = [], [], set()
+    rows, dtypes = [], set()
+    notes: list[str] = []
     for tensor in source.tensors.values():
         dtypes.add(str(tensor.dtype))
         description = f"{tensor.dtype} {tensor.shape}"
         if tensor.nbytes == 0:
             continue
         array = np.asarray(tensor, order="C")
-        for method in methods_for(array, is_image=source.is_image, threads=threads):
-            rows.append(_run(method, array, _PATIENCE / count))
+        methods = methods_for(array, is_image=source.is_image, threads=threads)
+        if lossy:
+            more, remarks = lossy_methods_for(array, is_image=source.is_image, threads=threads)
+            methods += more
+            notes += [remark for remark in remarks if remark not in notes]
+        rows += [_run(method, array, _PATIENCE / count) for method in methods]
         if source.is_image and png.needs_pypng(array):
             notes.append(_PYPNG_NOTE)
     if not rows:
@@ -90,9 +107,11 @@ def total(reports: Sequence[Report]) -> Report:
 def _run(method: Method, array: NDArray[Any], patience: float) -> Row:
     data, compress_seconds = _best_time(method.compress, method.warm_up, patience)
     result, decompress_seconds = _best_time(partial(method.decompress, data), method.warm_up, patience)
-    if (result.dtype, result.shape) != (array.dtype, array.shape) or result.tobytes() != array.tobytes():
+    is_alike = (result.dtype, result.shape) == (array.dtype, array.shape)
+    if not is_alike or not (method.is_lossy or result.tobytes() == array.tobytes()):
         raise CompressionError(f"{method.name} did not give back the data that it was given")
-    return Row(method.name, array.nbytes, len(data), compress_seconds, decompress_seconds)
+    error = int(np.square(result.astype(np.int32) - array).sum(dtype=np.int64)) if method.is_lossy else None
+    return Row(method.name, array.nbytes, len(data), compress_seconds, decompress_seconds, error)
 
 
 def _best_time(job: Callable[[], T], warm_up: bool, patience: float) -> tuple[T, float]:
@@ -119,6 +138,7 @@ def _add_up(rows: Iterable[Row]) -> list[Row]:
             sum(row.compressed_bytes for row in parts),
             sum(row.compress_seconds for row in parts),
             sum(row.decompress_seconds for row in parts),
+            sum(row.squared_error or 0 for row in parts) if parts[0].is_lossy else None,
         )
         for method, parts in by_method.items()
     ]

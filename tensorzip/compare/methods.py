@@ -24,6 +24,7 @@ class Method:
     compress: Callable[[], bytes]
     decompress: Callable[[bytes], NDArray[Any]]
     warm_up: bool = False  # its first call may compile or load code, and must not be timed
+    is_lossy: bool = False
 
 
 def methods_for(array: NDArray[Any], *, is_image: bool, threads: int) -> list[Method]:

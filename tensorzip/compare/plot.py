@@ -19,6 +19,7 @@ _LONGEST_TITLE = 100
 # Colour, marker and area. Our dots shrink in the order drawn, so that equal results do not hide each other.
 _OUR_LOOKS = [("#fdae6b", "o", 190), ("#f16913", "o", 110), ("#a63603", "o", 55)]
 _OTHER_LOOKS = [("#737373", "s", 80), ("#2171b5", "D", 70), ("#41ab5d", "^", 100), ("#807dba", "v", 100)]
+_LOSSY_LOOKS = [("#c51b7d", "*", 200), ("#35978f", "P", 100), ("#252525", "X", 100), ("#bf812d", "X", 100)]
 
 
 def check_destination(path: Path) -> None:
@@ -43,13 +44,14 @@ def draw(report: Report) -> Figure:
     """Two panels, one for each direction. The raw row is left out: it would squeeze the rest into a corner."""
     figure = Figure(figsize=(10, 4.4), layout="constrained")
     panels = figure.subplots(1, 2, sharex=True, sharey=True)
-    our_looks, other_looks = itertools.cycle(_OUR_LOOKS), itertools.cycle(_OTHER_LOOKS)
+    our_looks, other_looks, lossy_looks = map(itertools.cycle, (_OUR_LOOKS, _OTHER_LOOKS, _LOSSY_LOOKS))
     for row in report.rows:
         if row.method == RAW:
             continue
-        color, marker, area = next(our_looks if row.method.startswith(TENSORZIP) else other_looks)
+        looks = lossy_looks if row.is_lossy else our_looks if row.method.startswith(TENSORZIP) else other_looks
+        color, marker, area = next(looks)
         percent = 100 / row.ratio
-        label = f"{row.method} ({percent:.1f}%)"
+        label = f"{row.method} ({percent:.1f}%{'' if row.psnr is None else f', {row.psnr:.1f} dB'})"
         for panel, speed in zip(panels, (row.compress_speed, row.decompress_speed), strict=True):
             panel.scatter(speed, percent, area, color=color, marker=marker, edgecolor="white", zorder=2, label=label)
 

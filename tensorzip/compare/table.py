@@ -16,10 +16,14 @@ def heading(report: Report) -> str:
 
 def as_text(report: Report) -> str:
     """The heading, an aligned table and the notes."""
-    cells = [_COLUMNS] + [
+    cells: list[tuple[str, ...]] = [_COLUMNS]
+    cells += [
         (r.method, f"{r.compressed_bytes:,}", f"{r.ratio:.3f}", _speed(r.compress_speed), _speed(r.decompress_speed))
         for r in report.rows
     ]
+    if any(row.is_lossy for row in report.rows):
+        column = ["PSNR dB", *("exact" if row.psnr is None else f"{row.psnr:.2f}" for row in report.rows)]
+        cells = [(*line, cell) for line, cell in zip(cells, column, strict=True)]
     first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))
     lines = ["  ".join([name.ljust(first), *map(str.rjust, numbers, others)]) for name, *numbers in cells]
     return "\n".join([heading(report), *lines, *(f"note: {note}" for note in report.notes)])
@@ -38,6 +42,8 @@ def as_json(report: Report) -> dict[str, Any]:
                 "ratio": row.ratio,
                 "compress_mb_per_s": row.compress_speed,
                 "decompress_mb_per_s": row.decompress_speed,
+                "lossy": row.is_lossy,
+                "psnr": row.psnr,
             }
             for row in report.rows
         ],
