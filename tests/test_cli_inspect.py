@@ -73,7 +73,7 @@ def test_files_that_are_not_archives(archive, command):
         assert "Error" not in error
 
 
-@pytest.mark.parametrize("command", ["compress", "decompress", "convert", "info", "verify", "compare"])
+@pytest.mark.parametrize("command", ["compress", "decompress", "convert", "fractal", "info", "verify", "compare"])
 def test_help_has_examples(command):
     assert f"    {command} ".encode() in succeed("--help").replace(b"\n", b" ")
     assert f"examples:\n  tensorzip {command}".encode() in succeed(command, "--help")

@@ -60,6 +60,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     )
     if report["holds_file"]:
         yield "holds a whole file, which `tensorzip decompress` restores"
+    if any(tensor["lossy"] for tensor in report["tensors"].values()):
+        yield "lossy: it decodes to an approximation of the original"
     if report["base"] is not None:
         yield printable(f"base: {report['base']}")
     if report["metadata"]:

@@ -14,8 +14,12 @@ def add_destination(parser: argparse.ArgumentParser) -> None:
     group.add_argument("-c", "--stdout", dest="output", action="store_const", const="-", help="the same as -o -")
 
 
-def add_writing(parser: argparse.ArgumentParser) -> None:
+def add_force(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-f", "--force", action="store_true", help="overwrite a file, or write binary to a terminal")
+
+
+def add_writing(parser: argparse.ArgumentParser) -> None:
+    add_force(parser)
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress bar")
 
 

@@ -2,7 +2,7 @@
 
 import base64
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,9 +18,9 @@ class Picture(NamedTuple):
     profile: bytes  # an RGB profile, or empty for sRGB
 
 
-def read(path: Path, *, srgb: bool = False) -> Picture:
+def read(source: Path | BinaryIO, *, srgb: bool = False) -> Picture:
     """An RGB profile is kept unless `srgb` is asked for. Any other is applied, as a palette image cannot carry it."""
-    with streams.for_reading(path) as file:
+    with streams.for_reading(source) as file:
         pixels = _unsigned(np.atleast_3d(images.read(file)))
         file.seek(0)
         appearance = images.appearance(file)
