@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tensorzip.errors import BackendError, CompressionError, CorruptDataError, LimitError, TensorzipError
 
 if TYPE_CHECKING:
-    from tensorzip import codecs
+    from tensorzip import codecs, fractal
     from tensorzip.color import Quantized, quantize, remap
     from tensorzip.compressed_tensor import CompressedTensor
     from tensorzip.description import info
@@ -27,6 +27,7 @@ __all__ = [
     "codecs",
     "compress",
     "decompress",
+    "fractal",
     "info",
     "inverse_sub_filter",
     "load",
@@ -44,6 +45,7 @@ _MODULES = {
     "codecs": "codecs",
     "compress": "tensor",
     "decompress": "tensor",
+    "fractal": "fractal",
     "info": "description",
     "inverse_sub_filter": "filters",
     "load": "files",

@@ -10,6 +10,7 @@ from tensorzip import arrays, dtypes, inputs
 from tensorzip.archive.index import BARE_TENSOR
 from tensorzip.archive.reader import Reader
 from tensorzip.codecs import registry
+from tensorzip.codecs.fractal import FractalDecoder
 from tensorzip.codecs.transforms import TransformsCompressor
 from tensorzip.compressed_tensor import CompressedTensor
 from tensorzip.dtypes import DType, Source
@@ -86,6 +87,7 @@ def _describe(
         "ratio": nbytes / compressed_nbytes if compressed_nbytes else 1.0,
         "codec": codecs.most_common(1)[0][0] if codecs else "none",
         "codecs": dict(codecs.most_common()),
+        "lossy": FractalDecoder.name in codecs,
     }
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from tensorzip.codecs import fractal
 from tensorzip.codecs.planes import PlanesCompressor
 from tensorzip.codecs.protocol import Compressor
 from tensorzip.codecs.stored import StoredCompressor
@@ -23,6 +24,7 @@ _BUILT_IN: dict[int, Callable[[int], Compressor]] = {
 }
 _DECODERS = {number: make(1) for number, make in _BUILT_IN.items()}
 _NUMBERS = {codec.name: number for number, codec in _DECODERS.items()}
+_DECODERS[fractal.NUMBER] = fractal.FractalDecoder()  # Lossy, so it can be read here but never chosen.
 _plug_ins: dict[str, Compressor] = {}
 
 
@@ -40,7 +42,7 @@ def register(codec: Registered) -> Registered:
 def _check_plug_in(codec: Any) -> None:
     if isinstance(codec, type) or not isinstance(codec, Compressor) or not isinstance(codec.name, str):
         raise TypeError(f"codec must be a name, or an object with a name, compress() and decompress(), not {codec!r}")
-    if codec.name in _NUMBERS or codec.name in ("", "auto"):
+    if codec.name in _NUMBERS or codec.name in ("", "auto", fractal.FractalDecoder.name):
         raise ValueError(f"a codec cannot be named {codec.name!r}: that name is taken")
 
 
@@ -49,6 +51,8 @@ def for_argument(codec: Any, quality: int) -> Compressor:
     if isinstance(codec, str):
         if codec in _NUMBERS:
             return _BUILT_IN[_NUMBERS[codec]](quality)
+        if codec == fractal.FractalDecoder.name:
+            raise ValueError("codec 'fractal' is lossy, so compress() does not offer it; use tensorzip.fractal.encode")
         if codec not in _plug_ins:
             known = ", ".join(map(repr, ["auto", *_NUMBERS, *_plug_ins]))
             raise ValueError(f"codec must be one of {known} or a Compressor, not {codec!r}")

@@ -1,0 +1,85 @@
+"""Draw the fractal codec beside JPEG and WebP, and its zoom beside bicubic; and time it on a large picture.
+
+python scripts/plot_fractal.py FOLDER_OF_PNG OUTPUT_FOLDER
+"""
+
+import argparse
+import io
+import time
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image, ImageDraw
+
+import tensorzip as tz
+
+RATES = (0.1, 0.25, 0.5, 1, 1.5, 2)
+
+
+def psnr(first: np.ndarray, second: np.ndarray) -> float:
+    return float(10 * np.log10(255**2 / np.mean((first.astype(float) - second) ** 2)))
+
+
+def curve(image: np.ndarray, kind: str) -> list[float]:
+    """PSNR at each of RATES."""
+    if kind == "fractal":
+        return [psnr(image, tz.fractal.decode(tz.fractal.encode(image, bpp=bpp))) for bpp in RATES]
+    points = []
+    for quality in (0, 3, 5, 8, 12, 18, 25, 35, 50, 70, 80, 90, 95, 98, 100):
+        Image.fromarray(image).save(file := io.BytesIO(), kind, quality=quality, optimize=True)
+        points.append((8 * file.tell() / image.size, psnr(image, np.asarray(Image.open(file).convert("L")))))
+    return list(np.interp(RATES, *zip(*sorted(points), strict=True), left=np.nan))
+
+
+def plot_curves(photos: list[np.ndarray], path: Path) -> None:
+    figure = Figure(figsize=(6.4, 4), layout="constrained")
+    axes = figure.subplots()
+    for kind in ("fractal", "JPEG", "WebP"):
+        means = np.mean([curve(photo, kind) for photo in photos], axis=0)
+        axes.plot(RATES, means, "o-", label=kind)
+        print(kind, dict(zip(RATES, means.round(2).tolist(), strict=True)))
+    axes.set(xlabel="bits a pixel", ylabel="mean PSNR, dB", title=f"{len(photos)} grey photographs")
+    axes.legend()
+    axes.grid(alpha=0.3)
+    figure.savefig(path, dpi=100)
+
+
+def draw_zoom(path: Path) -> None:
+    data = tz.fractal.encode(Image.open(files("tensorzip") / "data" / "chelsea.png"), bpp=2)
+    plain = Image.fromarray(tz.fractal.decode(data))
+    panels = {
+        "decoded at scale=4": Image.fromarray(tz.fractal.decode(data, scale=4)),
+        "decoded, then bicubic": plain.resize((4 * plain.width, 4 * plain.height), Image.Resampling.BICUBIC),
+    }
+    sheet = Image.new("RGB", (804, 342), "white")
+    for number, (name, panel) in enumerate(panels.items()):
+        sheet.paste(panel.crop((500, 300, 900, 620)), (404 * number, 22))
+        ImageDraw.Draw(sheet).text((404 * number + 4, 3), name, "black", font_size=14)
+    sheet.save(path, optimize=True)
+
+
+def time_growth(photos: list[np.ndarray]) -> None:
+    wide = [photo if photo.shape[1] > photo.shape[0] else photo.T for photo in photos]
+    for rows, columns in ((2, 2), (6, 5)):
+        mosaic = np.block([[wide[(row * columns + i) % len(wide)] for i in range(columns)] for row in range(rows)])
+        for threads in (1, 2):
+            start = time.perf_counter()
+            tz.fractal.encode(mosaic, threads=threads)
+            print(f"{mosaic.size / 1e6:.1f} megapixels, threads={threads}: {time.perf_counter() - start:.1f} s")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("output", type=Path)
+    arguments = parser.parse_args()
+    photos = [np.asarray(Image.open(path).convert("L")) for path in sorted(arguments.folder.glob("*.png"))[::4]]
+    plot_curves(photos, arguments.output / "fractal-curves.png")
+    draw_zoom(arguments.output / "fractal-zoom.png")
+    time_growth(photos)
+
+
+if __name__ == "__main__":
+    main()

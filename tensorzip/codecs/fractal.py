@@ -1,0 +1,126 @@
+"""Decoding the fractal codec. It is lossy, so only `tensorzip.fractal.encode` writes it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorzip import wire
+from tensorzip.codecs.protocol import CompressionResult
+from tensorzip.dtypes import Array
+from tensorzip.errors import CompressionError, CorruptDataError
+from tensorzip.grid import Shape
+from tensorzip.kernels import cpu
+
+NUMBER = 6
+CHANNELS_FIRST, HAS_FILTER = 1, 2
+PASSES = 5  # Each pass settles one more octave of detail. With the means known, more passes change next to nothing.
+MAX_MEAN_STEP = 1 << 16
+_NOTHING = np.zeros(0, np.int32)
+
+
+class Plane(NamedTuple):
+    """A plane's quadtree: its leaves, and for each 2 x 2 cell the leaf that it lies in."""
+
+    leaves: Array
+    cells: Array
+
+    @classmethod
+    def empty(cls, shape: Shape) -> "Plane":
+        cells = np.empty((shape[0] // 2, shape[1] // 2), np.uint16)
+        return cls(np.empty((cells.size, cpu.fractal_syntax.LEAF), np.int32), cells)
+
+    def iterate(self, zoom: int = 1, start: Array | None = None, passes: int = PASSES) -> Array:
+        """The picture that the maps settle on, from any start. Their means are the start that gets there soonest."""
+        height, width = (2 * zoom * side for side in self.cells.shape)
+        plane, books = np.empty((2, height, width), np.int16)
+        cpu.fractal_render.paint_means(self.leaves, zoom, width, plane)
+        for number in range(passes + zoom // 2):
+            cpu.fractal_render.make_codebooks(
+                start if number == 0 and start is not None else plane, height, width, books
+            )
+            cpu.fractal_render.apply_maps(self.leaves, zoom, height, width, books, plane)
+        return plane
+
+    def render(self, weights: Array | None, zoom: int = 1) -> Array:
+        plane = self.iterate(zoom)
+        if weights is not None and zoom > 1:
+            # The weights were fitted at the plain size. Spread what they do there, then smooth the steps that are left.
+            small = self.iterate()
+            change = small.copy()
+            cpu.fractal_deblock.smooth(self.cells, *self.cells.shape, 1, weights, change, np.empty_like(change))
+            plane = (plane + (change - small).repeat(zoom, 0).repeat(zoom, 1)).clip(0, cpu.fractal_syntax.WHITE)
+        if weights is not None:
+            cpu.fractal_deblock.smooth(self.cells, *self.cells.shape, zoom, weights, plane, np.empty_like(plane))
+        return plane
+
+
+def plane_shapes(height: int, width: int, channels: int) -> list[Shape]:
+    """Brightness, and two planes of colour at half the size; each is padded to a multiple of 4."""
+    sides = [(height, width), *[((height + 1) // 2, (width + 1) // 2)] * (channels - 1)]
+    return [(rows + -rows % 4, columns + -columns % 4) for rows, columns in sides]
+
+
+def read_plane(reader: wire.Reader, shape: Shape) -> Plane:
+    mean_step, *sizes = reader.varint(), reader.varint(), reader.varint()
+    streams, plane = [np.frombuffer(reader.take(size), np.uint8) for size in sizes], Plane.empty(shape)
+    count = -1
+    if mean_step <= MAX_MEAN_STEP:
+        count, _, _ = cpu.fractal_syntax.code(
+            *streams, *shape, mean_step, _NOTHING, _NOTHING, _NOTHING, plane.cells, plane.leaves
+        )
+    if count < 0:
+        raise CorruptDataError("a fractal plane is malformed")
+    return plane._replace(leaves=plane.leaves[:count])
+
+
+def decode(data: wire.Bytes, shape: Shape, zoom: int) -> Array:
+    """The uint8 picture of this shape, with its height and width multiplied by `zoom`."""
+    reader = wire.Reader(data, "the fractal chunk")
+    flags, weights = reader.varint(), None
+    is_planar = flags & CHANNELS_FIRST and len(shape) == 3
+    height, width, channels = (*shape[1:], shape[0]) if is_planar else (*shape, 1, 1, 1)[:3]
+    if len(shape) not in (2, 3) or channels not in (1, 3) or flags > CHANNELS_FIRST | HAS_FILTER:
+        raise CorruptDataError(f"a fractal chunk cannot have the shape {shape} with flags {flags}")
+    if flags & HAS_FILTER:
+        weights = np.frombuffer(reader.take(cpu.fractal_deblock.FILTERS * cpu.fractal_deblock.FEATURES), np.int8)
+    planes = [read_plane(reader, padded) for padded in plane_shapes(height, width, channels)]
+    reader.expect_end()
+
+    height, width = zoom * height, zoom * width
+    rendered = [plane.render(weights, zoom) for plane in planes]
+    values = [rendered[0][:height, :width]]
+    if channels == 3:
+        orange, green = (
+            _doubled(plane)[:height, :width] - (128 << cpu.fractal_syntax.FRACTION_BITS) for plane in rendered[1:]
+        )
+        values = [
+            value.clip(0, cpu.fractal_syntax.WHITE)
+            for value in (values[0] - green + orange, values[0] + green, values[0] - green - orange)
+        ]
+    pixels: Array = np.stack(
+        [(value + 8 >> cpu.fractal_syntax.FRACTION_BITS).astype(np.uint8) for value in values], 0 if is_planar else -1
+    )
+    return pixels if len(shape) == 3 else pixels[..., 0]
+
+
+def _doubled(plane: Array) -> Array:
+    """Twice the size, by linear interpolation."""
+    for _ in range(2):
+        padded = np.pad(plane, ((1, 1), (0, 0)), "edge")
+        both = np.stack([3 * plane + padded[:-2], 3 * plane + padded[2:]], 1) + 2 >> 2
+        plane = both.reshape(-1, plane.shape[1]).T
+    return plane
+
+
+class FractalDecoder:
+    name = "fractal"
+
+    def compress(self, array: Array) -> CompressionResult:
+        raise CompressionError(
+            "the fractal codec is lossy, so compress() does not offer it; use tensorzip.fractal.encode"
+        )
+
+    def decompress(self, result: CompressionResult, out: Array) -> None:
+        if out.dtype != np.uint8:
+            raise CorruptDataError(f"a fractal chunk cannot have the dtype {out.dtype}")
+        out[...] = decode(result.encoded_data, out.shape, 1)

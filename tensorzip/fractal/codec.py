@@ -1,0 +1,124 @@
+"""The fractal codec's public functions."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from tensorzip import arguments, arrays, frame, memory, wire
+from tensorzip import backend as backends
+from tensorzip import threads as pool
+from tensorzip.codecs import fractal
+from tensorzip.color.pictures import Pictures
+from tensorzip.dtypes import UNSIGNED, Array
+from tensorzip.fractal import rate
+from tensorzip.fractal.quadtree import Quadtree
+from tensorzip.frame import Chunk, Frame, Header
+from tensorzip.kernels import cpu
+
+_COLOUR_WEIGHT = 2.5  # A colour sample covers four pixels, but the eye forgives it more.
+_FIRST_WINDOWS = 5  # The first search only has to show what a decoded picture is like.
+_WORTH_A_FILTER = 600  # Bytes.
+
+
+def encode(
+    image: Any, *, bpp: float = 0.5, layout: str | None = None, backend: str = "auto", threads: int | None = None
+) -> bytes:
+    """Compress a grey or RGB image, with loss, into at most `bpp` bits a pixel, header and all.
+
+    It takes the images that `tensorzip.quantize` takes, unless they use alpha. The result is a tensorzip frame.
+    """
+    if not isinstance(bpp, Real) or isinstance(bpp, bool):
+        raise TypeError(f"bpp must be a number, not {type(bpp).__name__}")
+    if not 0 < bpp < math.inf:
+        raise ValueError(f"bpp must be a finite number above 0, not {bpp}")
+    backends.choose(backend)
+    threads = pool.check(threads)
+    pixels, shape, flags = _read(image, layout)
+    area, header = pixels.shape[0] * pixels.shape[1], Header(UNSIGNED[1], shape, shape)
+    trees = [
+        Quadtree(plane, _COLOUR_WEIGHT if number else 1, threads) for number, plane in enumerate(_to_planes(pixels))
+    ]
+
+    def framed(payload: bytes) -> bytes:
+        return b"".join((header.packed, *frame.pack_chunk(header, 0, Chunk(fractal.NUMBER, payload, b""))))
+
+    smallest = rate.write(trees, rate.HIGHEST_PRICE)
+    allowed = math.floor(min(float(bpp) * area / 8, 8 * area + 1000))
+    least = framed(wire.varints(flags) + smallest.data)
+    if len(least) > allowed:
+        possible = math.ceil(8000 * len(least) / area) / 1000
+        raise ValueError(
+            f"bpp={bpp} is too low for this image: the smallest file is {len(least)} bytes, or bpp={possible}"
+        )
+
+    has_filter = allowed >= len(least) + _WORTH_A_FILTER
+    overhead = len(least) - len(smallest.data) + len(wire.varints(allowed)) - 1
+    budget = allowed - overhead - has_filter * cpu.fractal_deblock.FILTERS * cpu.fractal_deblock.FEATURES
+    best = _search(trees, budget) if budget > len(smallest.data) else None
+    if best is None:
+        return least
+    weights = rate.fit_filter(best.planes[0], trees[0].plane).tobytes() if has_filter else b""
+    return framed(wire.varints(flags | fractal.HAS_FILTER * has_filter) + weights + best.data)
+
+
+def _read(image: Any, layout: str | None) -> tuple[Array, tuple[int, ...], int]:
+    """The pixels as (height, width, 1 or 3), the shape to give them back in, and the flags that say so."""
+    pictures = Pictures(image, layout)
+    if pictures.is_list or pictures.is_batch:
+        raise ValueError("image must be one image, not a batch or a list")
+    pixels, origin = pictures.read(0)
+    if pixels.shape[2] % 2 == 0:
+        if pixels[..., -1].min() < 255:
+            raise ValueError("image has transparent pixels, and the fractal codec has no alpha; flatten it first")
+        pixels = pixels[..., :-1]
+    height, width, channels = pixels.shape
+    shape = {"HW": (height, width), "HWC": pixels.shape, "CHW": (channels, height, width)}[origin.layout]
+    return pixels, shape, fractal.CHANNELS_FIRST * (origin.layout == "CHW")
+
+
+def _search(trees: list[Quadtree], budget: int) -> rate.Encoded | None:
+    """A decoder's domains are not the original's, so search once in the original, and again in what that decodes to."""
+    found = rate.fit(trees, budget, 3e4, slack=0.3)  # Flat ranges alone give an idea of the price.
+    if found:
+        for tree in trees:
+            tree.search(tree.plane, found.price / 2, _FIRST_WINDOWS)
+        found = rate.fit(trees, budget, found.price, slack=0.05) or found
+        for tree, plane in zip(trees, found.planes, strict=True):
+            tree.search((tree.plane + 3 * plane.iterate()) >> 2, found.price, cpu.fractal_syntax.WINDOWS)
+        found = rate.fit(trees, budget, found.price, slack=0.003) or found
+    return found
+
+
+def _to_planes(pixels: Array) -> list[Array]:
+    """Brightness, and orange and green at half the size (YCoCg), in fixed point."""
+    values = np.moveaxis(pixels, -1, 0).astype(np.int16) << cpu.fractal_syntax.FRACTION_BITS
+    planes = list(values)
+    if len(values) == 3:
+        red, green, blue = values
+        planes = [(red + 2 * green + blue) >> 2]
+        for colour in ((red - blue) >> 1, (2 * green - red - blue) >> 2):
+            even = np.pad(colour, [(0, side % 2) for side in colour.shape], "edge")
+            total = even[::2, ::2] + even[1::2, ::2] + even[::2, 1::2] + even[1::2, 1::2]
+            planes.append(
+                ((total + 2 >> 2) + (128 << cpu.fractal_syntax.FRACTION_BITS)).clip(0, cpu.fractal_syntax.WHITE)
+            )
+    return [np.ascontiguousarray(np.pad(plane, [(0, -side % 4) for side in plane.shape], "edge")) for plane in planes]
+
+
+def decode(
+    data: Any, *, scale: int = 1, max_bytes: int | None = None, backend: str = "auto", threads: int | None = None
+) -> Array:
+    """The uint8 picture. With `scale` 2 or 4 the same maps are iterated on a grid that many times as fine."""
+    if (scale := arguments.integer("scale", scale, 1, 4)) == 3:
+        raise ValueError("scale must be 1, 2 or 4, not 3")
+    backends.choose(backend)
+    pool.check(threads)
+    stored = Frame(memoryview(bytes(arrays.byte_view(data))), max_bytes)
+    header = stored.header
+    chunk = stored.chunk(0) if header.chunk_count == 1 else None
+    if chunk is None or chunk.codec != fractal.NUMBER or header.dtype != np.uint8 or header.sub_filter_axis is not None:
+        raise ValueError("data was not written by tensorzip.fractal.encode; use tensorzip.decompress")
+    memory.check_claim(header.nbytes * scale * scale, max_bytes)
+    return fractal.decode(chunk.encoded_data, header.shape, scale)

@@ -1,0 +1,109 @@
+"""Encoding one plane: a search for every possible range's maps, and the best quadtree for a price on bits."""
+
+import math
+
+import numpy as np
+
+from tensorzip import threads as pool
+from tensorzip import wire
+from tensorzip.codecs.fractal import MAX_MEAN_STEP, Plane
+from tensorzip.dtypes import Array
+from tensorzip.kernels import cpu
+
+_BEST_FIT = 0.7  # The share of a range's energy that a map can hope to take. If that would not pay, it is not sought.
+# Bits, roughly, for being flat and for a map in each window: its mode, turn, scale and place.
+_MODE_BITS = np.array([1.0, 7.5, 12.5, 14.8, 17.0, 18.8, 20.3], np.float32)
+_SPLIT_BITS = 0.8
+
+
+class Quadtree:
+    """`plane` is int16 with FRACTION_BITS, and its sides are multiples of 4. Errors count `weight` times."""
+
+    def __init__(self, plane: Array, weight: float, threads: int | None) -> None:
+        self.plane, self._weight, self._threads = plane, weight, threads
+        self._means, self._surprises = [], []
+        means = plane.astype(np.float32)
+        for _ in range(cpu.fractal_syntax.LEVELS):
+            means = _pooled(means) / 4
+            around = np.pad(means, ((1, 0), (1, 0)), "edge" if means.size else "constant")
+            self._means.append(means)
+            self._surprises.append(abs(means - 0.625 * (around[1:, :-1] + around[:-1, 1:]) + 0.25 * around[:-1, :-1]))
+        self._starts = np.cumsum([0, *(means.size for means in self._means)], dtype=np.int32)
+        self._all_means = np.concatenate([np.rint(means).ravel() for means in self._means]).astype(np.int32)
+        # For each level, every range's maps and their errors. Until a search, each range can only be flat.
+        self._options: list[tuple[Array, Array]] = []
+        sums, squares = plane.astype(np.float64), np.square(plane, dtype=np.float64)
+        for level in range(cpu.fractal_syntax.LEVELS):
+            sums, squares = _pooled(sums), _pooled(squares)
+            energies = (squares - sums * sums / (4 << 2 * level)).astype(np.float32)[..., None]
+            self._options.append((np.zeros(energies.shape, np.int32), energies))
+
+    def search(self, source: Array, price: float, windows: int) -> None:
+        """Find maps from the domains of `source`, which is the plane or something like what a decoder will have."""
+        half = _pooled(source) + 2 >> 2
+        least_energies = (_MODE_BITS[1 : windows + 1] - _MODE_BITS[0]) * np.float32(price / self._weight / _BEST_FIT)
+        for level in range(1, cpu.fractal_syntax.LEVELS):
+            self._options[level] = self._search_level(half, level, least_energies)
+
+    def _search_level(self, half: Array, level: int, least_energies: Array) -> tuple[Array, Array]:
+        search, (height, width), side = cpu.fractal_search, self.plane.shape, 2 << level
+        rows, columns = (max(0, (length - side) // (side // 4) + 1) for length in half.shape)
+        vectors = min(side, search.MAX_FEATURE_SIDE) ** 2 // 2 + 1
+        domains = np.empty((rows, -(-columns // search.LANES), vectors, search.LANES), np.int32)
+        shape = (*self._means[level].shape, len(_MODE_BITS))
+        maps, errors = np.empty(shape, np.int32), np.empty(shape, np.float32)
+
+        def describe(row: int) -> None:
+            search.describe_domains(half, width // 2, level, row, columns, domains[row])
+
+        def match(row: int) -> None:
+            search.search_row(
+                self.plane, half, height, width, level, row * side, least_energies, domains, maps[row], errors[row]
+            )
+
+        pool.run(describe, range(rows), rows, self._threads)
+        pool.run(match, range(len(maps)), len(maps), self._threads)
+        return maps, errors
+
+    def write(self, price: float) -> tuple[bytes, Plane]:
+        """The plane for which squared error plus `price` times bits is least."""
+        price /= self._weight
+        mean_step = min(round(1.6 * math.sqrt(price)) + 1, MAX_MEAN_STEP)  # For level 0; it halves with each level.
+        choices, below = [], None
+        for level, (maps, errors) in enumerate(self._options):
+            step = max(1, mean_step >> level)
+            costs = errors + np.float32(price) * (_MODE_BITS[: errors.shape[-1]] if level else 0)
+            best = costs.argmin(-1)[..., None]
+            choice, cost = np.take_along_axis(maps, best, -1)[..., 0], np.take_along_axis(costs, best, -1)[..., 0]
+            cost += price * (1.2 + 1.7 * np.log2(1 + self._surprises[level] / step)) + (step << level + 1) ** 2 / 12
+            if below is not None:
+                split = _pooled(below)
+                choice, cost = (
+                    np.where(split < cost, cpu.fractal_syntax.SPLIT, choice),
+                    np.minimum(split, cost) + price * _SPLIT_BITS,
+                )
+            choices.append(choice.ravel())
+            below = cost
+
+        plane, streams = Plane.empty(self.plane.shape), np.zeros((2, 8 * self.plane.size + 64), np.uint8)
+        count, *sizes = cpu.fractal_syntax.code(
+            *streams,
+            *self.plane.shape,
+            mean_step,
+            self._starts,
+            np.concatenate(choices),
+            self._all_means,
+            plane.cells,
+            plane.leaves,
+        )
+        coded, plain = (stream[:size].tobytes().rstrip(b"\0") for stream, size in zip(streams, sizes, strict=True))
+        return wire.varints(mean_step, len(coded), len(plain)) + coded + plain, plane._replace(
+            leaves=plane.leaves[:count]
+        )
+
+
+def _pooled(values: Array) -> Array:
+    """The sum of each whole 2 x 2 block."""
+    whole = values[: len(values) // 2 * 2, : values.shape[1] // 2 * 2]
+    total: Array = whole[::2, ::2] + whole[1::2, ::2] + whole[::2, 1::2] + whole[1::2, 1::2]
+    return total
