@@ -149,7 +149,7 @@ def test_forged_data_stays_inside_its_buffers():
                 body[int(len(body) ** rng.random()) - 1] = rng.randrange(256)
                 shape = rng.choice([header.shape] * 4 + [(rng.randint(1, 99), *header.shape[1:]), (50,), (5, 5, 5, 5)])
                 try:
-                    forged = put_together(Header(header.dtype, shape, shape), [chunk._replace(encoded_data=bytes(body))])
+                    forged = put_together(Header(header.dtype, shape, shape), [chunk._replace(encoded_data=body)])
                     tz.fractal.decode(forged, scale=rng.choice([1, 2, 4]))
                     outcomes.add("decoded")
                 except tz.CorruptDataError:

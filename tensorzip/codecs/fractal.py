@@ -32,7 +32,7 @@ class Plane(NamedTuple):
     def iterate(self, zoom: int = 1, start: Array | None = None, passes: int = PASSES) -> Array:
         """The picture that the maps settle on, from any start. Their means are the start that gets there soonest."""
         height, width = (2 * zoom * side for side in self.cells.shape)
-        plane, books = np.empty((2, height, width), np.int16)
+        plane, books = np.empty((height, width), np.int16), np.empty(height * width, np.int16)
         cpu.fractal_render.paint_means(self.leaves, zoom, width, plane)
         for number in range(passes + zoom // 2):
             cpu.fractal_render.make_codebooks(

@@ -22,7 +22,7 @@ class Quadtree:
     def __init__(self, plane: Array, weight: float, threads: int | None) -> None:
         self.plane, self._weight, self._threads = plane, weight, threads
         self._means, self._surprises = [], []
-        means = plane.astype(np.float32)
+        means: Array = plane.astype(np.float32)
         for _ in range(cpu.fractal_syntax.LEVELS):
             means = _pooled(means) / 4
             around = np.pad(means, ((1, 0), (1, 0)), "edge" if means.size else "constant")

@@ -16,6 +16,7 @@ from tensorzip.transforms.tree import Node, Step
 
 _TINY = 24  # Bytes. Nothing shrinks these.
 _SMALL = 64  # Words. Too few to sample.
+_WORTH_SEARCHING = (4096, 2048, 0)  # For each quality, bytes of coded floats. A model's many biases are left alone.
 _MAX_DIFFERENCES = 6
 _MAX_OFFSET = 16  # Bins tell values apart to one part in 256, so an offset of this many ranges does them no harm.
 _MAX_PALETTE = 4096  # A chunk may hold several images, with a palette each.
@@ -79,7 +80,7 @@ class Search:
 
     def _floats(self, array: Array) -> Node:
         best, words = self._planes(array), _unsigned(array)
-        if words.size < _SMALL:
+        if words.size < _SMALL or (self.may_index and best.size < _WORTH_SEARCHING[self.quality]):
             return best
         if self.may_index:
             found = Values.of(words)

@@ -1,5 +1,6 @@
 """Cheap facts about an array, from samples."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ class Strides(NamedTuple):
     other: int
 
     @classmethod
+    @functools.lru_cache(maxsize=256)
     def of(cls, shape: tuple[int, ...], is_interleaved: bool) -> "Strides":
         strides = [math.prod(shape[axis + 1 :]) for axis in reversed(range(len(shape))) if shape[axis] > 1]
         west, north, other, *_ = [*strides, 0, 0, 0]
