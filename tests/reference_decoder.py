@@ -53,9 +53,14 @@ def decode(data, seen=None):
     cuts = [[slice(i, i + step) for i in range(0, size, step)] for size, step in zip(shape, chunk_shape, strict=True)]
     for number, box in enumerate(itertools.product(*cuts) if words.size else ()):
         chunk, _ = frame.checked_fields(frame.at, crc + number)
-        codec, _, n = chunk.varint(), chunk.take(chunk.varint()), words[box].size
+        codec, ancillary, n = chunk.varint(), chunk.take(chunk.varint()), words[box].size
         seen.add(("codec", codec))
-        found = tree(chunk, n, width, seen) if codec == 5 else np.frombuffer(plain(codec, chunk, n * width, seen), "u1")
+        if codec in TFLM:
+            found = tflm(codec, chunk, ancillary, words[box].shape[:-1], words.dtype)
+        elif codec == 5:
+            found = tree(chunk, n, width, seen)
+        else:
+            found = np.frombuffer(plain(codec, chunk, n * width, seen), "u1")
         assert not chunk.rest()
         found = found.view(words.dtype).reshape(words[box].shape)
         words[box] = found.cumsum(sub_axis - 1, words.dtype) if sub_axis else found
@@ -296,3 +301,54 @@ def linear(source, n, modulus):
             residuals[p][y][x] = residual
         assert state == 2**30
     return values
+
+
+def tflm(codec, source, ancillary, shape, word):
+    assert ancillary[:5] == bytes([codec - 7, 1, 0, 0, 1])
+    return TFLM[codec](np.unpackbits(np.frombuffer(source.rest(), "u1")), ancillary, shape, word)
+
+
+def channel_of_each(shape, axis):
+    return np.zeros(math.prod(shape), int) if axis is None else np.indices(shape)[axis].ravel()
+
+
+def tflm_lut(bits, ancillary, shape, word):
+    axis, width, stride = ancillary[5] >> 4, ancillary[5] & 7, ancillary[6]
+    indices = bits[: math.prod(shape) * width].reshape(-1, width) @ (1 << np.arange(width)[::-1])
+    return np.frombuffer(ancillary[16:], word)[channel_of_each(shape, None if axis == 15 else axis) * stride + indices]
+
+
+def tflm_codes(ancillary):
+    """The symbol of each code, which is a string of bits."""
+    size, codes = 32 if ancillary[5] & 1 else 16, {}
+    entries, tables = np.frombuffer(ancillary[16:], f"<u{size // 8}").tolist(), [("", 0, (ancillary[5] >> 4) + 1)]
+    for prefix, start, width in tables:
+        for j in range(2**width):
+            (is_leaf, count), value = divmod(entries[start + j] >> size - 5, 16), entries[start + j] % 2 ** (size - 5)
+            if is_leaf:
+                codes[prefix + f"{j:0{width}b}"[:count]] = value
+            else:
+                tables.append((prefix + f"{j:0{width}b}", start + j + value, count + 1))
+    return codes
+
+
+def tflm_huffman(bits, ancillary, shape, word):
+    codes, bits, symbols = tflm_codes(ancillary), iter(bits.tolist()), []
+    for _ in range(math.prod(shape)):
+        code = ""
+        while code not in codes:
+            code += str(next(bits))
+        symbols.append(codes[code])
+    return np.array(symbols).astype(word)
+
+
+def tflm_pruning(bits, ancillary, shape, word):
+    is_kept, body = bits[: math.prod(shape)] == 1, Reader(ancillary[16:])
+    kept = np.frombuffer(body.take(is_kept.sum() * word.itemsize), word)
+    axis, *points = body.rest() or (0, 0)
+    values = np.array(points, word)[channel_of_each(shape, axis - 1 if axis else None)]
+    values[is_kept] = kept
+    return values
+
+
+TFLM = {7: tflm_lut, 8: tflm_huffman, 9: tflm_pruning}

@@ -7,12 +7,17 @@ from tensorzip.codecs import fractal
 from tensorzip.codecs.planes import PlanesCompressor
 from tensorzip.codecs.protocol import Compressor
 from tensorzip.codecs.stored import StoredCompressor
+from tensorzip.codecs.tflm_huffman import HuffmanCompressor
+from tensorzip.codecs.tflm_lut import LutCompressor
+from tensorzip.codecs.tflm_pruning import PruningCompressor
 from tensorzip.codecs.transforms import TransformsCompressor
 from tensorzip.codecs.zlib import ZlibCompressor
 from tensorzip.codecs.zstd import ZstdCompressor
-from tensorzip.errors import CorruptDataError
+from tensorzip.errors import CorruptDataError, TensorzipError
 
 Registered = TypeVar("Registered", bound=Compressor | type[Compressor])
+
+ENTRY_POINT_GROUP = "tensorzip.codecs"
 
 # Each entry makes the codec for a quality. The numbers are part of the stored format.
 _BUILT_IN: dict[int, Callable[[int], Compressor]] = {
@@ -21,6 +26,9 @@ _BUILT_IN: dict[int, Callable[[int], Compressor]] = {
     3: ZstdCompressor,
     4: PlanesCompressor,
     5: TransformsCompressor,
+    7: lambda quality: LutCompressor(),
+    8: lambda quality: HuffmanCompressor(),
+    9: lambda quality: PruningCompressor(),
 }
 _DECODERS = {number: make(1) for number, make in _BUILT_IN.items()}
 _NUMBERS = {codec.name: number for number, codec in _DECODERS.items()}
@@ -46,6 +54,31 @@ def _check_plug_in(codec: Any) -> None:
         raise ValueError(f"a codec cannot be named {codec.name!r}: that name is taken")
 
 
+def _installed() -> dict[str, Any]:
+    """The entry points of other packages' codecs, by name. This is slow, so it is only for a name that is not known."""
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def _has_plug_in(name: str) -> bool:
+    """Whether it is registered, or is now that its entry point has been loaded."""
+    if name not in _plug_ins and (entry := _installed().get(name)):
+        try:
+            found = entry.load()
+            codec = found() if isinstance(found, type) else found
+            _check_plug_in(codec)
+            if codec.name != name:
+                raise ValueError(f"it calls itself {codec.name!r}")
+        except Exception as error:  # Another package's code can fail in any way.
+            raise TensorzipError(
+                f"the codec plug-in {name!r} ({entry.value}, from the package {entry.dist.name}) is broken: "
+                f"{type(error).__name__}: {error}"
+            ) from error
+        _plug_ins[name] = codec
+    return name in _plug_ins
+
+
 def for_argument(codec: Any, quality: int) -> Compressor:
     """The codec that a `codec=` argument other than "auto" stands for."""
     if isinstance(codec, str):
@@ -53,8 +86,8 @@ def for_argument(codec: Any, quality: int) -> Compressor:
             return _BUILT_IN[_NUMBERS[codec]](quality)
         if codec == fractal.FractalDecoder.name:
             raise ValueError("codec 'fractal' is lossy, so compress() does not offer it; use tensorzip.fractal.encode")
-        if codec not in _plug_ins:
-            known = ", ".join(map(repr, ["auto", *_NUMBERS, *_plug_ins]))
+        if not _has_plug_in(codec):
+            known = ", ".join(map(repr, ["auto", *_NUMBERS, *(_plug_ins | _installed())]))
             raise ValueError(f"codec must be one of {known} or a Compressor, not {codec!r}")
         return _plug_ins[codec]
     if not any(type(codec) is type(built_in) for built_in in _DECODERS.values()):
@@ -73,6 +106,8 @@ def for_stored_id(stored: int | str) -> Compressor:
         if stored not in _DECODERS:
             raise CorruptDataError(f"the data uses codec number {stored}, which needs a newer tensorzip")
         return _DECODERS[stored]
-    if stored not in _plug_ins:
-        raise CorruptDataError(f"the data needs the codec plug-in {stored!r}; pass it to tensorzip.codecs.register")
+    if not _has_plug_in(stored):
+        raise CorruptDataError(
+            f"the data needs the codec plug-in {stored!r}; install it, or pass it to tensorzip.codecs.register"
+        )
     return _plug_ins[stored]

@@ -1,0 +1,30 @@
+"""TensorFlow Lite Micro's bit streams, which start at the top bit of each byte."""
+
+import numpy as np
+
+from tensorzip.kernels.support.bits import shift_left, shift_right, swap_bytes
+from tensorzip.kernels.support.jit import inline, kernel
+from tensorzip.kernels.support.pointer import Pointer, cast
+
+
+@kernel
+def write_codes(symbols: Pointer, codes: Pointer, lengths: Pointer, out: Pointer) -> None:
+    """Codes have at most 56 bits, and `out` has 8 bytes to spare."""
+    pending = count = at = 0
+    for i in range(len(symbols)):
+        length = lengths[symbols[i]]
+        pending, count = shift_left(pending, length) | codes[symbols[i]], count + length
+        cast(out + at, np.int64)[0] = swap_bytes(shift_left(pending, -count))
+        at, count = at + (count >> 3), count & 7
+
+
+@inline
+def peek(stream: Pointer, position: int, width: int) -> int:
+    """The 1 to 56 bits from a bit position. Past the end they are zeros."""
+    at, word = position >> 3, 0
+    if at + 8 <= len(stream):
+        word = swap_bytes(cast(stream + at, np.int64)[0])
+    else:
+        for byte in range(len(stream) - at):
+            word |= stream[at + byte] << 56 - 8 * byte
+    return shift_right(word << (position & 7), -width)
