@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tensorzip.files import load, open, save
     from tensorzip.filters import inverse_sub_filter, sub_filter
     from tensorzip.tensor import compress, decompress
+    from tensorzip.weights import bin_weights, prune_weights
 
 __version__ = "0.1.0"
 
@@ -24,6 +25,7 @@ __all__ = [
     "LimitError",
     "Quantized",
     "TensorzipError",
+    "bin_weights",
     "codecs",
     "compress",
     "decompress",
@@ -32,6 +34,7 @@ __all__ = [
     "inverse_sub_filter",
     "load",
     "open",
+    "prune_weights",
     "quantize",
     "remap",
     "save",
@@ -42,6 +45,7 @@ __all__ = [
 _MODULES = {
     "CompressedTensor": "compressed_tensor",
     "Quantized": "color",
+    "bin_weights": "weights",
     "codecs": "codecs",
     "compress": "tensor",
     "decompress": "tensor",
@@ -50,6 +54,7 @@ _MODULES = {
     "inverse_sub_filter": "filters",
     "load": "files",
     "open": "files",
+    "prune_weights": "weights",
     "quantize": "color",
     "remap": "color",
     "save": "files",
