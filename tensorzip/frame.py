@@ -15,6 +15,7 @@ from tensorzip.grid import Region, Shape
 from tensorzip.wire import Bytes, Reader, read_varint
 
 MAGIC = b"\x89TZF"
+ARCHIVE_MAGIC = b"\x89TZA"
 VERSION = 1
 MAX_DIMENSIONS = 64
 _NAMED_CODEC = 0
@@ -95,6 +96,8 @@ def check_lead(data: Bytes) -> None:
 def _not_a_frame(start: bytes) -> CorruptDataError:
     if MAGIC.startswith(start):
         return wire.cut_short("the data", start)
+    if start.startswith(ARCHIVE_MAGIC):
+        return CorruptDataError("this is an archive, not one tensor; read it with tensorzip.load(io.BytesIO(data))")
     if start.startswith(MAGIC):
         version = start[len(MAGIC)]
         return CorruptDataError(

@@ -103,6 +103,8 @@ def as_source(value: Any, name: str) -> tuple[Source, dict[str, Any]]:
         return value._as_numpy(), value._header.attributes
     if type(value).__module__.startswith(("tensorzip.io.", "tensorzip.formats.")):
         return value, {}
+    if isinstance(value, Mapping):
+        raise TypeError(f"{name!r} is a dict, not a tensor; flatten it into names such as '{name}.weight'")
     array, kind = arrays.to_numpy(value, f"tensor {name!r}")
     dtypes.to_text(array.dtype)  # Refuses a dtype that cannot be stored, before anything is written.
     return array, kind.attributes

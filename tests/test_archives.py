@@ -177,6 +177,8 @@ def test_a_refused_tensor_does_not_spoil_the_archive():
         (lambda: saved([np.arange(3)]), TypeError, "pairs"),
         (lambda: saved({}, metadata={"a": {1: 2}}), TypeError, "key 1"),
         (lambda: saved({}, metadata={"a": object()}), TypeError, "metadata must be JSON"),
+        (lambda: saved({"model": {"w": noise(3)}}), TypeError, "flatten"),
+        (lambda: tz.decompress(saved({})), tz.CorruptDataError, "is an archive"),
         (lambda: saved({}, quality=3), ValueError, "quality"),
         (lambda: saved({}, base=3), TypeError, "base must be"),
         (lambda: tz.save(io.StringIO(), {}), TypeError, "text mode"),

@@ -11,7 +11,7 @@ from tensorzip import frame, tensor, wire
 from tensorzip.errors import CorruptDataError, LimitError
 from tensorzip.io.ranges import RandomReader
 
-MAGIC = b"\x89TZA"
+MAGIC = frame.ARCHIVE_MAGIC
 VERSION = 1
 LEAD = MAGIC + bytes([VERSION])
 MAX_INDEX_BYTES = 256 << 20

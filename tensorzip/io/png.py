@@ -5,6 +5,7 @@ otherwise to pypng, which is small but is pure Python and writes without filters
 """
 
 import io
+import logging
 import zlib
 from importlib.util import find_spec
 from typing import Any
@@ -71,9 +72,15 @@ def decode(data: bytes) -> NDArray[Any]:
     if _has_libpng():
         import imagecodecs
 
+        logging.getLogger("imagecodecs").addFilter(_is_about_the_file)
         return np.asarray(imagecodecs.png_decode(data))[..., :channels]  # libpng turns tRNS into a channel
     width, height, rows, _ = png.Reader(bytes=data).read()
     return np.array([np.asarray(row, np.uint16) for row in rows]).reshape(height, width, channels)
+
+
+def _is_about_the_file(record: logging.LogRecord) -> bool:
+    """libpng scolds imagecodecs for how it reads interlaced files, and then reads them correctly."""
+    return "Interlace handling" not in record.getMessage()
 
 
 def _is_deep_colour(pixels: NDArray[Any]) -> bool:
