@@ -20,6 +20,7 @@ _COMMANDS = {
     "convert": "move tensors or pixels to another format",
     "quantize": "reduce images to a palette, as PNG or GIF",
     "fractal": "encode images with the lossy fractal codec, or decode them",
+    "tflite": "compress a model for TensorFlow Lite Micro",
     "info": "list the tensors in files",
     "verify": "check archives for damage",
     "compare": "measure size and speed beside gzip, zlib and PNG",

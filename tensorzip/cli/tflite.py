@@ -1,0 +1,82 @@
+"""`tensorzip tflite`: a model that TFLite Micro decodes as it runs."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from tensorzip.cli import options, streams
+from tensorzip.cli.messages import UsageError
+from tensorzip.formats.tflite.compression import CompressedModel, compress_model
+from tensorzip.io.text import printable
+
+DESCRIPTION = """\
+Rewrite a .tflite model with TFLite Micro's DECODE operators. Each constant tensor
+gets the method that saves most (LUT, Huffman or pruning), or none. Nothing is
+lost without --bits or --sparsity.
+"""
+EXAMPLES = """\
+  tensorzip tflite model.tflite -o small.tflite
+  tensorzip tflite model.tflite -o small.tflite --bits 4 --sparsity 0.5
+  tensorzip tflite model.tflite -o small.tflite --spec spec.yaml
+"""
+
+_COLUMNS = ("tensor", "dtype", "shape", "method", "bytes", "stored", "error", "name")
+_ALIGNMENTS = "<<<<>>>"  # names come last, as they can be very long
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("input", metavar="IN", help="a .tflite model; - is standard input")
+    options.add_destination(parser)
+    add("--bits", type=int, choices=range(1, 8), metavar="N", help="bin weights to 2**N values a channel; 1 to 7")
+    add("--sparsity", type=_fraction, metavar="S", help="set this fraction of the weights to zero; 0 to 1")
+    add("--spec", type=Path, metavar="FILE", help="TFLite Micro's YAML list of tensors and methods")
+    options.add_force(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.output is None and arguments.input != streams.PIPE:
+        raise UsageError("name the output with -o")
+    output = arguments.output or streams.PIPE
+
+    def work(name: str) -> None:
+        outputs = streams.Outputs([streams.locate(name), arguments.spec], force=arguments.force)
+        with streams.reading(name) as source, outputs.writing(output, like=streams.locate(name)) as target:
+            original = source.read()
+            result = compress_model(original, bits=arguments.bits, sparsity=arguments.sparsity, spec=arguments.spec)
+            target.write(result.data)
+        lines = [*_table(result), *_summary(result, len(original))]
+        print("\n".join(lines), file=sys.stderr if output == streams.PIPE else sys.stdout)
+
+    return 1 if streams.for_each([arguments.input], work) else 0
+
+
+def _fraction(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"must be a number from 0 to 1, not {text!r}")
+
+
+def _table(result: CompressedModel) -> Iterator[str]:
+    rows = [_COLUMNS]
+    for each in result.tensors:
+        about = f"{each.subgraph}.{each.index}", each.dtype, str(each.shape), each.method or "-"
+        sizes = f"{each.nbytes:,}", f"{each.compressed_nbytes:,}", f"{100 * each.error:#.3g}%" if each.error else "0"
+        rows.append((*about, *sizes, printable(f"{each.name} ({each.reason})" if each.reason else each.name)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for *cells, name in rows:
+        padded = (f"{cell:{side}{width}}" for cell, side, width in zip(cells, _ALIGNMENTS, widths, strict=False))
+        yield "  ".join([*padded, name])
+
+
+def _summary(result: CompressedModel, size: int) -> Iterator[str]:
+    if not any(each.method for each in result.tensors):
+        yield f"{size:,} bytes, unchanged: no tensor was compressed"
+        return
+    kind = "lossy" if any(each.error for each in result.tensors) else "lossless"
+    change = f"{abs(1 - len(result.data) / size):.1%} {'smaller' if len(result.data) <= size else 'larger'}"
+    yield f"{size:,} -> {len(result.data):,} bytes, {change}, {kind}"
+    yield f"decoding needs up to about {result.extra_arena_bytes:,} more bytes of arena"
