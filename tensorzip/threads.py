@@ -13,7 +13,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MAX_THREADS = 256
-_LEAD_PER_THREAD = 2  # How many finished results may wait for an earlier one; this bounds the memory in flight.
+# How many finished results may wait for an earlier one. It bounds the memory in flight, and hides a slow item.
+_LEAD, _LEAD_PER_THREAD = 16, 2
 
 
 def _new_pool() -> None:
@@ -58,7 +59,7 @@ def run(
                 consume(result)
         return
 
-    job = _Job(work, items, consume, _LEAD_PER_THREAD * threads)
+    job = _Job(work, items, consume, _LEAD + _LEAD_PER_THREAD * threads)
     try:
         with contextlib.suppress(RuntimeError):  # No new threads, as at exit: the caller does it all.
             for _ in range(threads - 1):

@@ -44,9 +44,15 @@ def challenge(words: Array, group: int, quality: int, rival: Node, encode_palett
             indexed = partial(values.dictionary(words, group, *found, found[0]), encode_palette)
             if (node := indexed(leaf)) < quick:
                 route, quick = indexed, node
-    if quick.size < _REACH[quality] * rival.size:
+    if quick.size < _reach(words, quality, rival) * rival.size:
         return min(rival, quick, route(partial(leaf, quality=quality)))
     return min(rival, quick)
+
+
+def _reach(words: Array, quality: int, rival: Node) -> float:
+    """In the floats of a model, repeats are whole rows, and the quick level has found them all."""
+    is_like_weights = rival.step == Step.PLANES and words.itemsize > 1
+    return 0.0 if is_like_weights and quality < 2 else _REACH[quality]
 
 
 def _directly(words: Array, encode: Encode) -> Node:
