@@ -22,7 +22,7 @@ def split(contents: Any, tensor_type: type, file_size: int) -> tuple[dict[str, A
     tensors: dict[str, Array] = {}
     metadata: dict[str, Any] = {}
     left_out = []
-    for name, value in _distinct(list(_leaves(contents, None))):
+    for name, value in distinct(list(_leaves(contents, None))):
         if isinstance(value, tensor_type):
             try:
                 tensors[name], _ = arrays.to_numpy(value, repr(name))
@@ -59,7 +59,7 @@ def _leaves(value: Any, name: str | None) -> Iterator[tuple[str, Any]]:
         yield from _leaves(child, str(key) if name is None else f"{name}.{key}")
 
 
-def _distinct(leaves: list[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+def distinct(leaves: list[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
     """Number the repeats of a name, as when there is both {"a.b": x} and {"a": {"b": y}}."""
     taken = {name for name, _ in leaves}
     uses: Counter[str] = Counter()
