@@ -17,7 +17,7 @@ from tensorzip.io import images, png, streams
 from tensorzip.io.image_folder import ImageFolder, LazyImage
 from tensorzip.io.metered import Meter
 
-FORMATS = ("tzip", "safetensors", "npy", "npz", "png")
+FORMATS = ("tzip", "safetensors", "npy", "npz", "png", "tar", "tar.gz")
 
 _NAMES_SHOWN = 5
 
@@ -58,6 +58,8 @@ def convert(
             safetensors.write(target, tensors, metadata)
             if encoded := [key for key, value in metadata.items() if not isinstance(value, str)]:
                 notes.append(f"safetensors metadata is text, so these became JSON: {_some(encoded)}")
+        elif kind in ("tar", "tar.gz"):
+            _write_paddle(target, kind, tensors, metadata, notes)
         else:
             _write_bare(target, kind, tensors, metadata, notes)
 
@@ -102,6 +104,16 @@ def _pick(tensors: Mapping[str, Source], names: Sequence[str] | None, kind: str)
         choice = f"; pick one with --tensor NAME from {_some(list(picked))}" if picked else ""
         raise TensorzipError(f"a .{kind} file holds one tensor, not {len(picked):,}{choice}")
     return picked
+
+
+def _write_paddle(
+    target: BinaryIO, kind: str, tensors: Mapping[str, Source], metadata: dict[str, Any], notes: list[str]
+) -> None:
+    from tensorzip.formats.paddle import checkpoints  # `tarfile` is slow to import
+
+    checkpoints.write(target, tensors, metadata, gzipped=kind == "tar.gz")
+    if lost := [key for key in metadata if key not in checkpoints.KEYS_USED]:
+        notes.append(f".{kind} cannot hold this metadata, which was left out: {_some(lost)}")
 
 
 def _write_bare(

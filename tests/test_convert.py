@@ -60,7 +60,7 @@ def test_bfloat16_survives():
 
 @pytest.mark.parametrize("kind", convert.FORMATS)
 def test_pipes(kind):
-    pixels = noise((4, 5, 3))
+    pixels = noise((4, 5, 3)).astype("f4" if kind.startswith("tar") else "u1")  # Paddle holds only floats.
     np.save(file := io.BytesIO(), np.asfortranarray(pixels))
     data = succeed("convert", "-", "-", "--to", kind.upper(), stdin=file.getvalue())
     assert_same(np.load(io.BytesIO(succeed("convert", "-", "-", "--to", "npy", stdin=data))), pixels)

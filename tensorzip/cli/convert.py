@@ -9,12 +9,14 @@ from tensorzip.convert import FORMATS, convert, files_read
 
 DESCRIPTION = """\
 Move tensors or pixels, exactly, into the format that OUT's extension names:
-.tzip, .safetensors, .npy, .npz or .png. IN is told by its content. The images in
-a folder become one tensor each, named by their relative paths.
+.tzip, .safetensors, .npy, .npz, .png, or Paddle's .tar or .tar.gz. IN is told by
+its content. The images in a folder become one tensor each, named by their
+relative paths. A Caffe model bound for Paddle has its layers converted.
 """
 EXAMPLES = """\
   tensorzip convert model.pt model.safetensors
   tensorzip convert model.safetensors.index.json model.tzip    all the shards
+  tensorzip convert model.caffemodel params.tar.gz
   tensorzip convert photos/ photos.tzip
   tensorzip convert photos.tzip cat.png --tensor pets/cat.jpg
 """
@@ -33,8 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    kind = arguments.to or Path(arguments.output).suffix.lower().removeprefix(".")
-    if kind not in FORMATS:
+    extension = "".join(Path(arguments.output).suffixes).lower()
+    kind = arguments.to or next((known for known in FORMATS if extension.endswith(f".{known}")), "")
+    if not kind:
         extensions = ", ".join(f".{known}" for known in FORMATS)
         raise UsageError(f"cannot tell a format from {arguments.output!r}: use --to, or one of {extensions}")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from tensorzip.errors import TensorzipError
-from tensorzip.formats import image, impostors, numpy, safetensors, sharded, tflite, torch, zips
+from tensorzip.formats import caffe, image, impostors, numpy, paddle, safetensors, sharded, tflite, torch, torch7, zips
 from tensorzip.formats.model import Checkpoint, Located, Span
 
 _HEAD_BYTES = 512
@@ -52,7 +52,10 @@ _TENSOR_FORMATS = (
 )
 _FORMATS = (
     *_TENSOR_FORMATS,
+    _Format(paddle.matches, lambda r: paddle.read(r.file, r.max_bytes)),
     _Format(tflite.matches, lambda r: tflite.read(r.file, r.max_bytes)),
+    _Format(torch7.matches, lambda r: torch7.read(r.file, r.max_bytes)),
+    _Format(caffe.matches, lambda r: caffe.read(r.file, r.max_bytes)),
     _Format(sharded.matches, _read_sharded),
     _Format(image.matches, lambda r: image.read(r.file, r.max_bytes)),
 )

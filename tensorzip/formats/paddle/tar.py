@@ -1,0 +1,141 @@
+"""The archive: a tar with the members NAME and NAME.protobuf for each parameter, read in one pass."""
+
+import gzip
+import io
+import tarfile
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any, BinaryIO, NamedTuple
+
+from tensorzip import memory
+from tensorzip.dtypes import Array
+from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
+from tensorzip.formats import streaming
+from tensorzip.formats.paddle import GZIP_MAGIC, config, values
+
+_SUFFIX = ".protobuf"
+_MAX_CONFIG_BYTES = 1 << 16
+_SLACK_BYTES = 1 << 20  # of headers and padding between two members, or after the last
+
+
+class Parameter(NamedTuple):
+    config: bytes  # as it was read, since serializing it anew might not give the same bytes
+    values: Array
+
+
+class _Stream:
+    """What `tarfile` reads from: it only goes forward, and no further than the members so far account for."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self._position = file, 0
+        self.limit = _SLACK_BYTES
+        self.last_read = b""
+
+    def read(self, size: int) -> bytes:
+        if size < 0 or self._position + size > self.limit:
+            raise tarfile.ReadError("it runs on past the sizes that its members state")
+        data: bytes = self._file.read(size)
+        self._position += len(data)
+        self.last_read = data
+        return data
+
+    def seek(self, position: int) -> None:
+        self.read(position - self._position)
+
+    def tell(self) -> int:
+        return self._position
+
+
+def read(file: BinaryIO, max_bytes: int | None) -> dict[str, Parameter]:
+    """The parameters of a seekable file, in the order of their configs."""
+    config.config_class()  # A missing extra is reported before any work is done.
+    is_gzipped = file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
+    file.seek(0)
+    stream = _Stream(gzip.GzipFile(fileobj=file, mode="rb") if is_gzipped else file)
+    configs: dict[str, bytes] = {}
+    arrays: dict[str, Array] = {}
+    place, total = "its start", 0
+    try:
+        for name, size in _members(stream):
+            place = part = f"member {name!r}"
+            if name in configs or name in arrays:
+                raise CorruptDataError(f"{part} appears twice in the tar file")
+            if name.endswith(_SUFFIX):
+                configs[name] = _read_config(stream, size, part)
+            else:
+                memory.check_claim(total := total + max(size - values.HEADER.size, 0), max_bytes)
+                arrays[name] = _read_values(stream, size, part)
+    except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, RecursionError) as error:
+        raise CorruptDataError(f"the tar file is damaged or cut short at or after {place}: {error}") from error
+    return _paired(configs, arrays)
+
+
+def _members(stream: _Stream) -> Iterator[tuple[str, int]]:
+    """Each file's name and size, with the stream at its first byte."""
+    source: Any = stream
+    with tarfile.TarFile(fileobj=source, encoding="utf-8") as archive:
+        while member := archive.next():
+            if member.isdir():
+                continue
+            if not member.isfile() or member.issparse() or member.size < 0:
+                raise CorruptDataError(f"member {member.name!r} is not a plain file, and so not a Paddle parameter")
+            stream.limit = stream.tell() + member.size + _SLACK_BYTES
+            yield member.name.removeprefix("./"), member.size
+    # `tarfile` takes a bad header for the end. Reading on also makes gzip test its checksum.
+    while stream.last_read:
+        if any(stream.last_read):
+            raise tarfile.ReadError("what follows is neither a whole header nor padding")
+        stream.read(tarfile.RECORDSIZE)
+
+
+def _read_config(stream: _Stream, size: int, part: str) -> bytes:
+    if size > _MAX_CONFIG_BYTES:
+        raise LimitError(f"{part} takes {size:,} bytes; the limit for a config is {_MAX_CONFIG_BYTES:,}")
+    if len(data := stream.read(size)) < size:
+        raise CorruptDataError(f"{part} is cut short")
+    return data
+
+
+def _read_values(stream: _Stream, size: int, part: str) -> Array:
+    if size < values.HEADER.size:
+        raise CorruptDataError(f"{part} is not a Paddle parameter: it has only {size} bytes")
+    dtype, count = values.parse_header(stream.read(values.HEADER.size), part)
+    if count * dtype.itemsize != (stored := size - values.HEADER.size):
+        raise CorruptDataError(f"the header of {part} states {count:,} {dtype} values, but {stored:,} bytes follow it")
+    return values.read(stream.read, dtype, count, part)
+
+
+def _paired(configs: dict[str, bytes], arrays: dict[str, Array]) -> dict[str, Parameter]:
+    parameters = {}
+    for member, data in configs.items():
+        parsed = config.parse(data, f"member {member!r}")
+        name = parsed.name
+        if name in parameters:
+            raise CorruptDataError(f"parameter {name!r} appears twice: member {member!r} names it again")
+        if (array := arrays.pop(name.removeprefix("./"), None)) is None:
+            raise CorruptDataError(f"member {name!r} is missing: the tar file has only its config")
+        if array.size != parsed.size:
+            raise CorruptDataError(f"member {name!r} has {array.size:,} values, but its config states {parsed.size:,}")
+        parameters[name] = Parameter(data, array.reshape(config.shape_of(parsed)))
+    if arrays:
+        raise CorruptDataError(f"member {next(iter(arrays)) + _SUFFIX!r} is missing: the tar file has only its values")
+    return parameters
+
+
+def write(file: Any, parameters: Mapping[str, Parameter]) -> None:
+    """Write to a file or a pipe, with the headers and the order that Paddle gives its members."""
+    for name in parameters:
+        check_name(name)
+    with tarfile.open(fileobj=file, mode="w|", format=tarfile.GNU_FORMAT, encoding="utf-8") as archive:
+        for name, parameter in parameters.items():
+            for member, data in (name, values.to_bytes(parameter.values)), (name + _SUFFIX, parameter.config):
+                info = tarfile.TarInfo(member)
+                info.size = len(data)
+                archive.addfile(info, io.BytesIO(data))
+
+
+def check_name(name: str) -> None:
+    """Refuse what would not be read back, or would land outside the folder of whoever unpacks the tar."""
+    is_odd_path = not {"", ".", ".."}.isdisjoint(name.split("/"))
+    if is_odd_path or name.endswith(_SUFFIX) or "\0" in name or not streaming.is_unicode(name):
+        raise TensorzipError(f"a Paddle archive cannot hold a parameter named {name[:200]!r}")
