@@ -77,8 +77,8 @@ def load(
 ) -> dict[str, Any]:
     """Every tensor of a file, in order. The format is told by the contents, and no pickle's code is ever run.
 
-    It reads .tzip, the bytes of `compress`, safetensors and its sharded index, .npy, .npz, torch checkpoints and
-    images. A file of one unnamed tensor loads under the key "tensor".
+    It reads .tzip, the bytes of `compress`, safetensors and its sharded index, .npy, .npz, .tflite, images, and
+    torch, Torch7, Caffe and Paddle checkpoints. A file of one unnamed tensor loads under the key "tensor".
 
     Args:
         framework: "numpy", "torch" or "pillow": the kind of arrays to return.

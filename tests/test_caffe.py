@@ -82,7 +82,7 @@ def test_other_files_are_not_taken_for_models():
 
 def test_a_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "google.protobuf", None)
-    with pytest.raises(TensorzipError, match=r'pip install "tensorzip\[protobuf\]"'):
+    with pytest.raises(TensorzipError, match="pip install protobuf"):
         protos.build("any", {})
 
 

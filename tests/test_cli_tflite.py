@@ -82,7 +82,7 @@ def test_without_the_extra(model, package):
         assert main(["tflite", "in.tflite", "-o", "out"]) == 1
     """
     [line] = run_python(code, package).splitlines()
-    assert line.endswith('pip install "tensorzip[tflite]"')
+    assert line.endswith("pip install ai-edge-litert flatbuffers pyyaml")
 
 
 def test_other_formats_import_none_of_this():

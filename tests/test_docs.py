@@ -6,7 +6,7 @@ import pytest
 from tensorzip.codecs import registry
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", "docs/tensors.md", "docs/files.md", "docs/fractal.md"]
+PAGES = ["README.md", "docs/tensors.md", "docs/files.md", "docs/fractal.md", "docs/old-checkpoints.md"]
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -5,7 +5,7 @@ import re
 
 from tensorzip.errors import CorruptDataError
 
-_READABLE = ".tzip, safetensors, .npy, .npz, .tflite, a torch checkpoint or an image"
+_READABLE = ".tzip, safetensors, .npy, .npz, .tflite, a torch, Torch7, Caffe or Paddle checkpoint, or an image"
 _FAILED_DOWNLOAD = "not tensors; a download probably failed"
 _IMPOSTORS = {
     rb"version https://(git-lfs|hawser)": "a Git LFS pointer, not the file that it stands for; run `git lfs pull`",

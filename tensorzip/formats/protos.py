@@ -5,7 +5,7 @@ from typing import Any
 
 from tensorzip.errors import TensorzipError
 
-MISSING_EXTRA = 'Paddle and Caffe files need an extra: pip install "tensorzip[protobuf]"'
+MISSING_EXTRA = "Paddle and Caffe files need protobuf: pip install protobuf"
 
 
 def build(package: str, messages: Mapping[str, Mapping[int, str]]) -> dict[str, Any]:

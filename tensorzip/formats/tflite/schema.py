@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorzip.errors import TensorzipError
 
-MISSING_EXTRA = 'TensorFlow Lite models need an extra: pip install "tensorzip[tflite]"'
+MISSING_EXTRA = "TensorFlow Lite models need the tflite extra: pip install ai-edge-litert flatbuffers pyyaml"
 
 _MOST_REREADS = 16  # tables and strings may be shared, but a few bytes must not unfold into gigabytes
 _ALIGNMENT = 16  # of a buffer's data, as the schema demands
