@@ -1,4 +1,4 @@
-"""NumPy arrays, torch tensors and Pillow images, in and out. Inside the package everything is a NumPy array."""
+"""The caller's kind of array, in and out. Inside the package each is a NumPy array, or a `Resident` of a GPU."""
 
 import sys
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorzip import arguments, dtypes, pillow
 from tensorzip.dtypes import Array, DType
+from tensorzip.gpu import Place, Resident
 
 FRAMEWORKS = ("numpy", "torch", "pillow")
 
@@ -17,23 +18,34 @@ class Kind:
     """What an array was before it became a NumPy array."""
 
     framework: str = "numpy"
-    device: str = "cpu"
+    device: str = "cpu"  # torch's name for it.
     # What the values alone do not say, such as an image's palette. It is JSON, and is stored with them.
     attributes: dict[str, Any] = field(default_factory=dict)
+    place: Place | None = None  # Set if it was on an NVIDIA GPU.
 
-    def restore(self, array: Array) -> Any:
+    def restore(self, array: Array | Resident) -> Any:
+        if isinstance(array, Resident):
+            if array.place == self.place:
+                return array.value
+            array = array.download()
         if self.framework == "torch":
             return _to_torch(array).to(self.device)
+        if self.place is not None:
+            return self.place.upload(array).value
         return pillow.to_image(array, self.attributes) if self.framework == "pillow" else array
+
+    def on_gpu_or_numpy(self) -> "Kind":
+        """For results that are NumPy arrays unless the input was on a GPU."""
+        return NUMPY if self.place is None else self
 
 
 NUMPY = Kind()
 
 
-def kind_for(framework: Any, attributes: dict[str, Any], device: str = "cpu") -> Kind:
+def kind_for(framework: Any, attributes: dict[str, Any]) -> Kind:
     if arguments.choice("framework", framework, FRAMEWORKS) == "numpy":
         return NUMPY
-    return Kind(framework, device, attributes)
+    return Kind(framework, attributes=attributes)
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:
@@ -42,12 +54,24 @@ def _is_instance(value: Any, module: str, name: str) -> bool:
 
 
 def to_numpy(tensor: Any, name: str = "tensor") -> tuple[Array, Kind]:
-    """The values, shared with the argument where that is possible, and the way back."""
+    """The values in host memory, shared with the argument where that is possible, and the way back."""
+    array, kind = where_it_is(tensor, name)
+    return on_host(array), kind
+
+
+def on_host(array: Array | Resident) -> Array:
+    return array.download() if isinstance(array, Resident) else array
+
+
+def where_it_is(tensor: Any, name: str = "tensor") -> tuple[Array | Resident, Kind]:
+    """As `to_numpy`, but what is on an NVIDIA GPU stays there."""
     kind = NUMPY
+    array: Array | Resident
     if type(tensor) is np.ndarray:
         array = tensor
     elif _is_instance(tensor, "torch", "Tensor"):
-        array, kind = _from_torch(tensor, name), Kind("torch", str(tensor.device))
+        array = _from_torch(tensor, name)
+        kind = Kind("torch", str(tensor.device), place=array.place if isinstance(array, Resident) else None)
     elif _is_instance(tensor, "PIL.Image", "Image"):
         array, attributes = pillow.from_image(tensor)
         kind = Kind("pillow", attributes=attributes)
@@ -59,6 +83,8 @@ def to_numpy(tensor: Any, name: str = "tensor") -> tuple[Array, Kind]:
         array = np.frombuffer(tensor, np.uint8)
     elif isinstance(tensor, str) and not isinstance(tensor, np.generic):
         raise TypeError(f"{name} must be an array, not a str; to compress a file, load it first")
+    elif resident := Resident.of(tensor):
+        array, kind = resident, Kind(place=resident.place)
     else:
         try:
             array = np.asarray(tensor)
@@ -74,7 +100,7 @@ def to_numpy(tensor: Any, name: str = "tensor") -> tuple[Array, Kind]:
     return array, kind
 
 
-def _from_torch(tensor: Any, name: str) -> Array:
+def _from_torch(tensor: Any, name: str) -> Array | Resident:
     import torch
 
     if tensor.is_meta:
@@ -90,7 +116,10 @@ def _from_torch(tensor: Any, name: str) -> Array:
     dtype = dtypes.by_name(str(tensor.dtype).removeprefix("torch."))
     if dtype is None:
         raise TypeError(f"{name} has dtype {tensor.dtype}, which NumPy lacks; pass its .view(torch.uint8)")
-    tensor = tensor.detach().resolve_conj().resolve_neg().cpu()
+    tensor = tensor.detach().resolve_conj().resolve_neg()
+    if tensor.is_cuda and not torch.version.hip:
+        return Resident(tensor, tuple(tensor.shape), dtype, Place("torch", tensor.device.index))
+    tensor = tensor.cpu()
     if dtype.itemsize <= 8:  # torch hands bfloat16 and float8 to NumPy only as integers.
         tensor = tensor.view(getattr(torch, f"int{8 * dtype.itemsize}"))
     array: Array = tensor.numpy().view(dtype)
@@ -116,19 +145,22 @@ def _to_torch(array: Array) -> Any:
     )
 
 
-def writable_view(out: Any, dtype: DType, shape: tuple[int, ...]) -> Array:
+def writable_view(out: Any, dtype: DType, shape: tuple[int, ...]) -> Array | Resident:
     """The memory of an `out=` argument, which must be a writable array of exactly this type and shape."""
-    is_torch = _is_instance(out, "torch", "Tensor")
-    if not is_torch and not isinstance(out, np.ndarray):
-        raise TypeError(f"out must be a NumPy array or a torch tensor, not {type(out).__name__}")
-    if is_torch and (out.device.type != "cpu" or out.is_conj() or out.is_neg()):
-        raise ValueError("out must be a plain tensor in host memory")
-    array, _ = to_numpy(out, "out")
+    if _is_instance(out, "torch", "Tensor"):
+        if out.is_conj() or out.is_neg() or not (out.is_cpu or (out.is_cuda and not sys.modules["torch"].version.hip)):
+            raise ValueError("out must be a plain tensor, in host memory or on an NVIDIA GPU")
+    elif not isinstance(out, np.ndarray) and not Resident.of(out):
+        raise TypeError(f"out must be a NumPy array, a torch tensor or a CUDA array, not {type(out).__name__}")
+    array, _ = where_it_is(out, "out")
     if array.dtype != dtype or array.shape != shape:
         raise ValueError(f"out is {array.dtype} {array.shape}, but the data is {dtype} {shape}")
-    if not array.flags.writeable:
+    if not (array.is_writable if isinstance(array, Resident) else array.flags.writeable):
         raise ValueError("out is read-only")
-    if array.nbytes and any(stride == 0 and size > 1 for stride, size in zip(array.strides, shape, strict=True)):
+    if isinstance(array, Resident):
+        if not array.is_contiguous:
+            raise ValueError("out is on a GPU, and so must be C-contiguous")
+    elif array.nbytes and any(stride == 0 and size > 1 for stride, size in zip(array.strides, shape, strict=True)):
         raise ValueError("out is a broadcast view, whose elements share memory")
     return array
 
@@ -137,8 +169,8 @@ def byte_view(data: Any) -> memoryview:
     """Compressed data, from anything that holds bytes."""
     if type(data) is bytes:
         return memoryview(data)
-    if _is_instance(data, "torch", "Tensor"):
-        data = _from_torch(data, "data")
+    if _is_instance(data, "torch", "Tensor") or Resident.of(data):
+        data, _ = to_numpy(data, "data")
     try:
         view = memoryview(data)
     except (TypeError, ValueError):

@@ -6,19 +6,24 @@ from typing import Any, Self
 
 import numpy as np
 
-from tensorzip import arrays, chunks, indexing, memory
+from tensorzip import arrays, assembly, indexing, memory
 from tensorzip import threads as pool
 from tensorzip.arrays import Kind
 from tensorzip.dtypes import Array
-from tensorzip.frame import Header
+from tensorzip.frame import Chunk, Header
 from tensorzip.grid import Shape
 
 
 class Chunked(ABC):
     _header: Header
     _kind: Kind
+    _backend: str
     _threads: int | None
     _max_bytes: int | None
+
+    @abstractmethod
+    def _read(self, number: int) -> Chunk | None:
+        """One chunk, checked; or None if it does not decode by itself."""
 
     @abstractmethod
     def _fill(self, number: int, out: Array) -> None:
@@ -42,10 +47,11 @@ class Chunked(ABC):
         """The tensor's bytes divided by the compressed bytes."""
         return self._header.nbytes / self.compressed_nbytes
 
-    def decompress(self, *, out: Any = None, threads: int | None = None) -> Any:
+    def decompress(self, *, out: Any = None, backend: str | None = None, threads: int | None = None) -> Any:
         """The whole tensor, as the kind of array that was given or asked for, or in `out`."""
         memory.check_claim(self._header.nbytes, self._max_bytes)
-        return chunks.decode_tensor(self._header, self._fill, self._kind, out, pool.check(threads) or self._threads)
+        backend, threads = self._backend if backend is None else backend, pool.check(threads) or self._threads
+        return assembly.decode(self._header, self._read, self._fill, self._kind, out, backend, threads)
 
     def _as_numpy(self) -> Self:
         plain = object.__new__(type(self))
@@ -55,7 +61,7 @@ class Chunked(ABC):
     def __getitem__(self, index: Any) -> Any:
         """Any NumPy index. Only the chunks that it touches are decoded. Part of a Pillow image is a NumPy array."""
         part = indexing.select(self._header, self._fill, index, self._threads, self._max_bytes)
-        return self._kind.restore(np.asarray(part)) if self._kind.framework == "torch" else part
+        return self._kind.restore(np.asarray(part)) if self._kind.framework == "torch" or self._kind.place else part
 
     def __len__(self) -> int:
         if not self.shape:

@@ -4,12 +4,9 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Iterable
-from types import ModuleType
 from typing import Any
 
-import numpy as np
-
-from tensorzip import arguments, arrays, dtypes, filters, frame, grid, memory
+from tensorzip import arguments, dtypes, filters, frame, grid, memory
 from tensorzip import backend as backends
 from tensorzip import layout as layouts
 from tensorzip import threads as pool
@@ -53,7 +50,8 @@ class Encoder:
         quality, axis = arguments.integer("quality", quality, 0, 2), arguments.axis(axis, len(shape))
         filtered = axis if arguments.flag("apply_sub_filter", apply_sub_filter) and shape else None
         self._codec = None if isinstance(codec, str) and codec == "auto" else registry.for_argument(codec, quality)
-        self._kernels, self._threads = backends.choose(backend), pool.check(threads)
+        backends.check(backend)  # Only to check it: encoding has no CUDA kernels.
+        self._threads = pool.check(threads)
         layout = None if layout is None else layouts.check(layout, shape)
         chunk_bytes = sys.maxsize if getattr(self._codec, "needs_whole_tensor", False) else CHUNK_BYTES
         plan = dtype, shape, quality, filtered, layout, chunk_bytes, images_alone, in_order
@@ -75,7 +73,7 @@ class Encoder:
         values = dtypes.little_endian(values)
         if self.header.sub_filter_axis is not None:
             differences = memory.array(values.shape, values.dtype)
-            filters.subtract(values, differences, self.header.sub_filter_axis, self._kernels)
+            filters.subtract(values, differences, self.header.sub_filter_axis)
             values = differences
         if self._codec is None:
             codec, result = auto.as_result(self._search.encode(values), values)
@@ -128,26 +126,15 @@ def _flat(buffer: Any) -> Bytes:
     return view.cast("B") if view.nbytes else b""
 
 
-def decode(header: Header, chunk: Chunk, out: Array, kernels: ModuleType) -> None:
+def decode(header: Header, chunk: Chunk, out: Array) -> None:
     """Fill `out`, the chunk's region of a tensor."""
     flags, swapped = out.flags, dtypes.is_big_endian(out.dtype)
     target = out if flags.c_contiguous and flags.aligned else memory.array(out.shape, out.dtype)
     values = target.view(out.dtype.newbyteorder()) if swapped else target
     registry.for_stored_id(chunk.codec).decompress(CompressionResult(chunk.encoded_data, chunk.ancillary_data), values)
     if header.sub_filter_axis is not None:
-        filters.add_up(values, values, header.sub_filter_axis, kernels)
+        filters.add_up(values, values, header.sub_filter_axis)
     if swapped:
         dtypes.as_words(values).byteswap(inplace=True)
     if target is not out:
         dtypes.opaque(out)[...] = dtypes.opaque(target)
-
-
-def decode_tensor(header: Header, fill: Fill, kind: arrays.Kind, out: Any, threads: int | None) -> Any:
-    """Every chunk, in `out` or in a new array of the given kind."""
-    dtype, shape = header.dtype, header.shape
-    array = np.ndarray(shape, dtype) if out is None else arrays.writable_view(out, dtype, shape)
-    if header.chunk_count == 1:
-        fill(0, array)
-    else:
-        pool.run(lambda task: fill(task[0], array[task[1]]), header.regions(), header.chunk_count, threads)
-    return kind.restore(array) if out is None else out

@@ -1,7 +1,7 @@
 """A tensor that stays compressed in memory."""
 
 import sys
-from functools import partial
+from dataclasses import replace
 from typing import Any, Self
 
 from tensorzip import arrays, chunks
@@ -10,7 +10,8 @@ from tensorzip import threads as pool
 from tensorzip.chunked import Chunked
 from tensorzip.codecs import Compressor
 from tensorzip.dtypes import Array
-from tensorzip.frame import Frame
+from tensorzip.frame import Chunk, Frame
+from tensorzip.gpu import Place
 from tensorzip.tensor import encode, fill_from
 
 
@@ -39,7 +40,8 @@ class CompressedTensor(Chunked):
         array, kind = arrays.to_numpy(tensor)
         options = quality, apply_sub_filter, axis, codec, layout, backend, threads
         encoder = chunks.Encoder(array.dtype, array.shape, *options, attributes=kind.attributes, images_alone=True)
-        self.__setstate__((encode(array, encoder), kind.framework, kind.device, backend, threads))
+        place = kind.place and (kind.place.library, kind.place.number)  # Not its stream, which we may outlive.
+        self.__setstate__((encode(array, encoder), kind.framework, kind.device, place, backend, threads))
 
     @classmethod
     def from_bytes(
@@ -52,36 +54,36 @@ class CompressedTensor(Chunked):
         threads: int | None = None,
     ) -> Self:
         """Wrap what `compress` or `bytes(compressed_tensor)` gave. The arguments are those of `decompress`."""
-        backends.choose(backend)
+        backends.check(backend)
         view = arrays.byte_view(data)
         self = cls.__new__(cls)
         # Anything but `bytes` could change under us, so it is copied.
-        self.__setstate__((data if type(data) is bytes else bytes(view), framework, "cpu", backend, threads), max_bytes)
+        data = data if type(data) is bytes else bytes(view)
+        self.__setstate__((data, framework, "cpu", None, backend, threads), max_bytes)
         return self
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._data, self._kind.framework, self._kind.device, self._backend, self._threads
+        kind, place = self._kind, self._kind.place and (self._kind.place.library, self._kind.place.number)
+        return self._data, kind.framework, kind.device, place, self._backend, self._threads
 
     def __setstate__(self, state: tuple[Any, ...], max_bytes: int | None = sys.maxsize) -> None:
-        data, framework, device, backend, threads = state
+        data, framework, device, place, self._backend, threads = state
         self._data: bytes = data
-        self._backend: str = backend
         self._threads = pool.check(threads)
         self._frame = Frame(memoryview(data), max_bytes)
         self._header, self._max_bytes = self._frame.header, sys.maxsize
-        self._kind = arrays.kind_for(framework, self._header.attributes, device)
+        kind = arrays.kind_for(framework, self._header.attributes)
+        self._kind = replace(kind, device=device, place=place and Place(*place))
 
     @property
     def compressed_nbytes(self) -> int:
         return len(self._data)
 
-    def decompress(self, *, out: Any = None, backend: str | None = None, threads: int | None = None) -> Any:
-        """The whole tensor, as the kind of array that was given, or in `out`."""
-        fill = partial(fill_from, self._frame, backends.choose(self._backend if backend is None else backend))
-        return chunks.decode_tensor(self._header, fill, self._kind, out, pool.check(threads) or self._threads)
+    def _read(self, number: int) -> Chunk:
+        return self._frame.chunk(number)
 
     def _fill(self, number: int, out: Array) -> None:
-        fill_from(self._frame, backends.choose(self._backend), number, out)
+        fill_from(self._frame, number, out)
 
     def __bytes__(self) -> bytes:
         return self._data

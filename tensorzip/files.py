@@ -11,6 +11,7 @@ from tensorzip.archive.reader import Reader
 from tensorzip.archive.writer import Writer
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats.model import Checkpoint
+from tensorzip.gpu import Resident
 from tensorzip.handles import NewArchive, OpenArchive, check_metadata
 from tensorzip.io import streams
 from tensorzip.io.streams import File
@@ -50,13 +51,14 @@ def save(
 
 def _is_on_a_device(tensor: Any) -> bool:
     """Such tensors are copied to the host, so they must be taken one at a time."""
-    return getattr(getattr(tensor, "device", None), "type", "cpu") != "cpu"
+    kind = getattr(getattr(tensor, "device", None), "type", None)  # torch's
+    return kind != "cpu" if kind else Resident.of(tensor) is not None
 
 
 def _create(file: File, quality: Any, metadata: Any, base: Any, backend: Any, threads: Any) -> NewArchive:
     quality, threads = arguments.integer("quality", quality, 0, 2), pool.check(threads)
     metadata = check_metadata({} if metadata is None else metadata)
-    backends.choose(backend)
+    backends.check(backend)
     path, base_path = streams.path_of(file), inputs.path_behind(base)
     if path and base_path and path.exists() and base_path.exists() and path.samefile(base_path):
         raise ValueError("file is the base itself; a delta written over its base could never be loaded")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorzip import arrays, chunks, dtypes, grid, memory
+from tensorzip import assembly, chunks, dtypes, grid, memory
 from tensorzip import threads as pool
 from tensorzip.dtypes import Array
 from tensorzip.frame import Header
@@ -33,7 +33,7 @@ def select(header: Header, fill: chunks.Fill, index: Any, threads: int | None, m
         return item[0]
     if index is ... or _names_fields(index) or not header.nbytes or not header.shape:
         memory.check_claim(header.nbytes, max_bytes)
-        return chunks.decode_tensor(header, fill, arrays.NUMPY, None, threads)[index]
+        return assembly.on_host(header, fill, None, threads)[index]
 
     # Elements of no size: NumPy checks the index and finds the result's shape at no cost in memory.
     outline = np.broadcast_to(np.empty((), []), header.shape)[index]

@@ -25,7 +25,7 @@ _MAX_NESTING = 4  # Of a packed file inside a packed file.
 def read_options(stack: ExitStack, framework: Any, base: Any, max_bytes: Any, backend: Any, threads: Any) -> Options:
     framework, threads = arguments.choice("framework", framework, arrays.FRAMEWORKS), pool.check(threads)
     max_bytes = None if max_bytes is None else arguments.integer("max_bytes", max_bytes, 0)
-    return Options(framework, open_base(base, stack, threads), max_bytes, backends.choose(backend), threads)
+    return Options(framework, open_base(base, stack, threads), max_bytes, backends.check(backend), threads)
 
 
 def _is_ours(file: BinaryIO) -> bool:

@@ -1,11 +1,9 @@
 """Compressing one tensor."""
 
 from functools import partial
-from types import ModuleType
 from typing import Any
 
-from tensorzip import arrays, chunks, memory
-from tensorzip import backend as backends
+from tensorzip import arrays, assembly, chunks, memory
 from tensorzip import threads as pool
 from tensorzip.codecs import Compressor
 from tensorzip.dtypes import Array
@@ -69,7 +67,8 @@ def decompress(
 
     Args:
         data: The compressed bytes, in any buffer.
-        out: An array or a tensor of the same shape and dtype, to fill and return. After an error it may be part full.
+        out: An array of the same shape and dtype, on the host or a GPU, to fill and return. After an error it may be
+            part full.
         framework: "numpy", "torch" or "pillow": the kind of result, when there is no `out`.
         max_bytes: The largest result to allow. By default, the size of this machine's memory.
 
@@ -77,16 +76,16 @@ def decompress(
         CorruptDataError: The data is damaged, cut short or followed by other bytes.
         LimitError: The data claims more than `max_bytes`. Nothing has been allocated.
     """
-    kernels, threads = backends.choose(backend), pool.check(threads)
+    threads = pool.check(threads)
     view = arrays.byte_view(data)
     try:
         frame = Frame(view, max_bytes)
         kind = arrays.kind_for(framework, frame.header.attributes)
-        return chunks.decode_tensor(frame.header, partial(fill_from, frame, kernels), kind, out, threads)
+        return assembly.decode(frame.header, frame.chunk, partial(fill_from, frame), kind, out, backend, threads)
     except Exception as error:
         memory.let_go(view, error)
         raise
 
 
-def fill_from(frame: Frame, kernels: ModuleType, number: int, out: Array) -> None:
-    chunks.decode(frame.header, frame.chunk(number), out, kernels)
+def fill_from(frame: Frame, number: int, out: Array) -> None:
+    chunks.decode(frame.header, frame.chunk(number), out)

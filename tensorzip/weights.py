@@ -76,7 +76,7 @@ def prune_weights(tensor: Any, sparsity: float, *, backend: str = "auto", thread
 
 def _weights(tensor: Any, backend: str, threads: int | None) -> tuple[Array, arrays.Kind]:
     array, kind = arrays.to_numpy(tensor)
-    backends.choose(backend)  # Only to check it: neither step has a CUDA kernel.
+    backends.check(backend)  # Only to check it: neither step has a CUDA kernel.
     pool.check(threads)
     if array.dtype.kind not in "iu" and not (array.dtype.name.startswith(("float", "bfloat")) and array.itemsize <= 8):
         raise TypeError(f"tensor must hold integers or floats of up to 64 bits, not {array.dtype}")

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 pytest_plugins = ["pytester"]
+# Numba's simulator must be chosen before Numba is imported, so test_cuda.py runs these in a process of their own.
+collect_ignore = [] if os.environ.get("NUMBA_ENABLE_CUDASIM") == "1" else ["simulated"]
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

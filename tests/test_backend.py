@@ -1,19 +1,108 @@
+"""The choice of a backend where a GPU is absent or unusable. tests/simulated has the rest."""
+
+import os
+import warnings
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 from support import run_python
 
 import tensorzip as tz
 from tensorzip import backend
-from tensorzip.kernels import cpu, cuda
+from tensorzip.cli import main
+from tensorzip.gpu import driver
+from tensorzip.kernels import cuda
+
+JOB = backend.Job("k-means", lambda gpu: True)
+CALLS = [
+    lambda **options: tz.compress([1], **options),
+    lambda **options: tz.decompress(tz.compress([1]), **options),
+    lambda **options: tz.sub_filter([], **options),
+    lambda **options: tz.CompressedTensor([1], **options),
+    lambda **options: tz.CompressedTensor.from_bytes(tz.compress([1]), **options),
+    lambda **options: tz.quantize(np.zeros((9, 9), "u1"), **options),
+    lambda **options: tz.fractal.block_average(np.zeros((2, 2), "u1"), **options),
+    lambda **options: tz.bin_weights([1], 1, **options),
+]
+
+
+@pytest.fixture
+def machine(monkeypatch, tmp_path):
+    """Set what cuInit returns, or None for no driver; and whether there is a GPU's device file, and numba-cuda."""
+
+    def arrange(status, has_device=False, has_extra=True):
+        def load(name):
+            if status is None:
+                raise OSError(f"{name}: cannot open shared object file")
+            return SimpleNamespace(cuInit=lambda flags: status)
+
+        monkeypatch.setattr(driver, "ctypes", SimpleNamespace(CDLL=load))
+        monkeypatch.setattr(driver, "_DEVICE_FILE", tmp_path if has_device else tmp_path / "absent")
+        monkeypatch.setattr(driver, "find_spec", lambda name: has_extra)
+
+    monkeypatch.setattr(backend, "_reported", set())
+    driver._probe.cache_clear()
+    yield arrange
+    driver._probe.cache_clear()
+
+
+def warnings_from_heavy_work():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            assert backend.run(JOB, "auto", None, 1e18, lambda gpu: "gpu", lambda: "cpu") == "cpu"
+    return [str(warning.message) for warning in caught]
 
 
 @pytest.mark.parametrize(
-    ("argument", "variable", "expected"),
-    [("auto", "", cpu), ("cpu", "", cpu), ("cuda", "", cuda), ("auto", "cuda", cuda), ("cpu", "cuda", cpu)],
+    ("state", "reason", "is_fault"),
+    [
+        ((None,), "no NVIDIA driver", False),
+        ((100,), "sees no GPU", False),
+        ((0, True, False), "pip install 'numba-cuda", False),
+        ((None, True), "driver does not load", True),
+        ((803,), "CUDA error 803", True),
+        ((3,), "forked after CUDA had started", True),
+    ],
 )
-def test_the_choice_where_there_is_a_gpu(monkeypatch, argument, variable, expected):
-    monkeypatch.setattr(backend, "_cuda_problem", lambda: None)
-    monkeypatch.setenv("TENSORZIP_BACKEND", variable)
-    assert backend.choose(argument) is expected
+def test_a_gpu_that_is_absent_or_broken(machine, capsys, state, reason, is_fault):
+    machine(*state)
+    assert [reason in message for message in warnings_from_heavy_work()] == [True] * is_fault
+    for call in CALLS:
+        with pytest.raises(tz.BackendError, match=reason):
+            call(backend="cuda")
+    assert main(["backends"]) == 0
+    assert reason in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_that_was_forked_after_cuda_started(machine):
+    machine(0)
+    assert backend.check("cuda") == "cuda"
+    if not (child := os.fork()):
+        try:
+            with pytest.raises(tz.BackendError, match="forked"):
+                backend.check("cuda")
+            os._exit(["forked" in message for message in warnings_from_heavy_work()] != [True])
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert backend.check("cuda") == "cuda"
+
+
+def test_light_work_does_not_start_cuda(monkeypatch):
+    monkeypatch.setattr(driver, "_probe", None)
+    assert all(call() is not None for call in CALLS)
+
+
+def test_without_a_gpu_nothing_of_cuda_is_imported():
+    code = """
+        import sys
+        from tensorzip import backend
+        print(backend.run(backend.Job("k-means", None), "auto", None, 1e18, None, lambda: "cpu"), "numba" in sys.modules)
+    """
+    assert run_python(code, CUDA_VISIBLE_DEVICES="") == "cpu False"
 
 
 def test_a_wrong_variable_is_named(monkeypatch):
@@ -24,43 +113,3 @@ def test_a_wrong_variable_is_named(monkeypatch):
 
 def test_a_missing_twin_is_a_missing_attribute():
     assert not hasattr(cuda, "no_such_kernel")
-
-
-def test_cuda_without_a_gpu_is_refused():
-    code = """
-        import tensorzip as tz
-        for call in (tz.compress, tz.sub_filter, tz.decompress, tz.CompressedTensor, tz.CompressedTensor.from_bytes):
-            try:
-                call(tz.compress([1]), backend="cuda")
-            except tz.BackendError as error:
-                print(error)
-    """
-    assert run_python(code, NUMBA_DISABLE_CUDA=1, NUMBA_ENABLE_CUDASIM=0).count("no usable NVIDIA GPU") == 5
-
-
-def test_cuda_twins_in_the_simulator():
-    code = """
-        import tensorzip as tz
-        from support import assert_same, noise, sub_filter_oracle
-        from tensorzip.kernels.cuda import sub_filter as twin
-
-        # Small blocks keep the simulator quick, and let tiny inputs need several levels of tiles.
-        twin._BLOCK, twin._WARP, twin._SHORT_AXIS, twin._ENOUGH_COLUMNS = 8, 4, 3, 12
-        cases = [
-            ((5, 3, 2), "u1"),  # A short axis.
-            ((2, 5, 7), "f4"),  # Many columns.
-            ((2, 7, 1), "u2"),  # One tile.
-            ((1, 70, 1), "u1"),  # Tiles of tiles.
-            ((2, 9, 3), "u8"),  # Tiles that do not fill a block.
-            ((2, 7, 5), ">i2"),  # Several tiles across.
-        ]
-        for shape, dtype in cases:
-            array = noise(shape, dtype)
-            expected = sub_filter_oracle(array, 1)
-            assert_same(tz.sub_filter(array, 1, backend="cuda"), expected)
-            assert_same(tz.inverse_sub_filter(expected, 1, backend="cuda"), array)
-        data = tz.compress(array, 1, True, codec="zlib", backend="cuda")
-        assert_same(tz.decompress(data, backend="cuda"), array)
-        print(data == tz.compress(array, 1, True, codec="zlib", backend="cpu"))
-    """
-    assert run_python(code, NUMBA_ENABLE_CUDASIM=1) == "True"

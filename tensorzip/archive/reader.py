@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ class Options:
     framework: str
     base: delta.Base | None
     max_bytes: int | None
-    kernels: ModuleType
+    backend: str
     threads: int | None
 
 
@@ -75,6 +74,7 @@ class StoredTensor(Chunked):
         self._reader, self._blob, self._subject = reader, blob, subject
         self._bounds = list(itertools.accumulate(blob.sizes, initial=start))
         self._threads, self._max_bytes = reader.options.threads, reader.options.max_bytes
+        self._backend = reader.options.backend
         with self.naming_itself():
             self._header = self.header = header = frame.read_header(reader.file.read(start, blob.sizes[0]))
             if len(header.packed) != blob.sizes[0] or header.chunk_count != len(blob.sizes) - 1:
@@ -117,10 +117,14 @@ class StoredTensor(Chunked):
         self._reader.file.read_into(self._bounds[number + 1], stored)
         return frame.open_chunk(self._header, number, stored.data)
 
+    def _read(self, number: int) -> Chunk | None:
+        with self.naming_itself():
+            return None if self.is_delta(number) else self.read_chunk(number)
+
     def _fill(self, number: int, out: Array) -> None:
         with self.naming_itself():
             if not self.is_delta(number):
-                chunks.decode(self._header, self.read_chunk(number), out, self._reader.options.kernels)
+                chunks.decode(self._header, self.read_chunk(number), out)
             elif self._base is None:
                 raise TensorzipError(f"it is a delta of {self._reader.index.base!r}; pass that checkpoint as the base")
             else:
@@ -135,9 +139,7 @@ class StoredTensor(Chunked):
 
     def decode_stored(self, number: int) -> Array:
         """A chunk as it is stored, which in a delta is differences."""
-        chunks.decode(
-            self._header, self.read_chunk(number), out := self._new_chunk(number), self._reader.options.kernels
-        )
+        chunks.decode(self._header, self.read_chunk(number), out := self._new_chunk(number))
         return out
 
     def decode_chunk(self, number: int) -> Array:

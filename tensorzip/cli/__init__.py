@@ -24,6 +24,7 @@ _COMMANDS = {
     "info": "list the tensors in files",
     "verify": "check archives for damage",
     "compare": "measure size and speed beside gzip, zlib and PNG",
+    "backends": "show which processors tensorzip can use, and why",
 }
 _EXAMPLES = """\
   tensorzip compress model.safetensors          writes model.safetensors.tzip

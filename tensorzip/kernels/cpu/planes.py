@@ -4,11 +4,11 @@ import numpy as np
 
 from tensorzip.kernels.cpu import entropy, transpose
 from tensorzip.kernels.support.bits import count_ones
-from tensorzip.kernels.support.jit import kernel
+from tensorzip.kernels.support.jit import inline, kernel
 from tensorzip.kernels.support.pointer import Pointer, copy, stack
 
 MAX_HEADER_BYTES = 11
-_MODES_AT = 3
+MODES_AT = 3
 
 
 @kernel
@@ -20,35 +20,43 @@ def encode(data: Pointer, width: int, bias: int, rotation: int, quality: int, ou
     count = len(data) // width
     out[0], out[1], out[2] = width, bias, rotation
     # Planes are split straight into the result. The low ones mostly stay as they are, and then never move.
-    planes = out + (_MODES_AT + width)
+    planes = out + (MODES_AT + width)
     transpose.split(data, width, bias, rotation, planes)
     written = 0
     for index in range(width):
         plane = planes[index * count : (index + 1) * count]
-        out[_MODES_AT + index], size = entropy.encode(plane, quality, width, work)
-        if out[_MODES_AT + index] != entropy.RAW:
+        out[MODES_AT + index], size = entropy.encode(plane, quality, width, work)
+        if out[MODES_AT + index] != entropy.RAW:
             copy(work, planes + written, size)
         elif written != index * count:
             copy(plane, planes + written, size)
         written += size
-    return _MODES_AT + width + written
+    return MODES_AT + width + written
+
+
+@inline
+def has_sound_header(source: Pointer, nbytes: int) -> bool:
+    if len(source) <= MODES_AT:
+        return False
+    width, bias, rotation = source[0], source[1], source[2]
+    if count_ones(width) != 1 or width > 8 or nbytes % width or MODES_AT + width > len(source):
+        return False
+    return rotation <= 7 if width > 1 else bias == rotation == 0
 
 
 @kernel
 def decode(source: Pointer, out: Pointer, work: Pointer) -> bool:
     """Fill `out`, or return False if the source is malformed. `work` needs len(out) bytes."""
-    if len(source) <= _MODES_AT:
+    if not has_sound_header(source, len(out)):
         return False
     width, bias, rotation = source[0], source[1], source[2]
-    read = _MODES_AT + width
-    if count_ones(width) != 1 or width > 8 or len(out) % width or read > len(source) or rotation > 7:
-        return False
+    read = MODES_AT + width
     if width == 1:
-        return bias == rotation == 0 and read + entropy.decode(source[_MODES_AT], source + read, out) == len(source)
+        return read + entropy.decode(source[MODES_AT], source + read, out) == len(source)
 
     count, offsets = len(out) // width, stack(8, np.int64)
     for index in range(width):
-        mode = source[_MODES_AT + index]
+        mode = source[MODES_AT + index]
         if mode == entropy.RAW:  # It is read where it lies.
             offsets[index], size = read, count
         else:

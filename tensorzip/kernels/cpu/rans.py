@@ -15,10 +15,10 @@ from tensorzip.kernels.support.pointer import Pointer, cast, copy, fill, stack
 PRECISION = 14
 BLOCK_SYMBOLS = 1 << 16
 _TOTAL = 1 << PRECISION
-_STATES = 4
-_ROUND = 2 * _STATES
-_LOWEST_STATE = 1 << 31  # A state stays below this times 2**32.
-_BLOCK_OVERHEAD = 3 + 8 * _STATES
+STATES = 4
+ROUND = 2 * STATES
+LOWEST_STATE = 1 << 31  # A state stays below this times 2**32.
+_BLOCK_OVERHEAD = 3 + 8 * STATES
 WORK_BYTES = 2 * BLOCK_SYMBOLS + 1024
 # The columns of the table.
 _FREQUENCY, _START, _REST, _RECIPROCAL, _SHIFT = 0, 256, 512, 768, 1024
@@ -45,14 +45,14 @@ def encode(symbols: Pointer, counts: Pointer, out: Pointer, limit: int) -> int:
 
     for first in range(0, len(symbols), BLOCK_SYMBOLS):
         block = symbols[first : min(first + BLOCK_SYMBOLS, len(symbols))]
-        whole = len(block) // _ROUND * _ROUND
+        whole = len(block) // ROUND * ROUND
         if written > limit:
             return -1
         # The decoder undoes the steps in reverse, so the block is coded backwards, from the far end of its room.
         words, end = cast(out + (written + _BLOCK_OVERHEAD), np.uint32), whole // 2 + 1
-        a = b = c = d = _LOWEST_STATE
+        a = b = c = d = LOWEST_STATE
         at = end
-        for i in range(whole - _ROUND, -1, -_ROUND):
+        for i in range(whole - ROUND, -1, -ROUND):
             d, at = _push_two(d, block + (i + 6), table, words, at)
             c, at = _push_two(c, block + (i + 4), table, words, at)
             b, at = _push_two(b, block + (i + 2), table, words, at)
@@ -60,7 +60,7 @@ def encode(symbols: Pointer, counts: Pointer, out: Pointer, limit: int) -> int:
         written = varint.write(out, written, end - at)
         states = cast(out + written, np.int64)
         states[0], states[1], states[2], states[3] = a, b, c, d
-        written += 8 * _STATES
+        written += 8 * STATES
         copy(words + at, out + written, end - at)
         written += 4 * (end - at)
         copy(block + whole, out + written, len(block) - whole)  # Less than a round is left, and goes as it is.
@@ -104,13 +104,13 @@ def decode(source: Pointer, symbols: Pointer) -> int:
 
     for first in range(0, len(symbols), BLOCK_SYMBOLS):
         block = symbols[first : min(first + BLOCK_SYMBOLS, len(symbols))]
-        whole = len(block) // _ROUND * _ROUND
+        whole = len(block) // ROUND * ROUND
         count, read = varint.read(source, read)
-        if not 0 <= count <= whole or read + 8 * _STATES + 4 * count + len(block) - whole > len(source):
+        if not 0 <= count <= whole or read + 8 * STATES + 4 * count + len(block) - whole > len(source):
             return -1
         if not _read_rounds(cast(source + read, np.uint32), count, table, owners, block[:whole]):
             return -1
-        read += 8 * _STATES + 4 * count
+        read += 8 * STATES + 4 * count
         copy(source + read, block + whole, len(block) - whole)
         read += len(block) - whole
     return read
@@ -118,11 +118,11 @@ def decode(source: Pointer, symbols: Pointer) -> int:
 
 @inline
 def _read_rounds(source: Pointer, count: int, table: Pointer, owners: Pointer, symbols: Pointer) -> bool:
-    states, spare = cast(source, np.int64), stack(_ROUND, np.uint32)
+    states, spare = cast(source, np.int64), stack(ROUND, np.uint32)
     a, b, c, d = states[0], states[1], states[2], states[3]
-    words, at = source + 2 * _STATES, 0
-    for i in range(0, len(symbols), _ROUND):
-        if at + _STATES > count:  # Words are read before we know that they are needed, so the last ones need padding.
+    words, at = source + 2 * STATES, 0
+    for i in range(0, len(symbols), ROUND):
+        if at + STATES > count:  # Words are read before we know that they are needed, so the last ones need padding.
             if at > count:
                 return False
             copy(words + at, spare, count - at)
@@ -141,5 +141,5 @@ def _pop_two(state: int, table: Pointer, owners: Pointer, words: Pointer, at: in
         symbol = owners[slot]
         state = table[_FREQUENCY + symbol] * shift_right(state, PRECISION) + slot - table[_START + symbol]
         out[i] = symbol
-    is_low = state < _LOWEST_STATE
+    is_low = state < LOWEST_STATE
     return pick(is_low, state << 32 | words[at], state), at + is_low

@@ -1,4 +1,4 @@
-"""CUDA twins of the CPU kernels, with the same names and arguments. `cuda.name` imports that module on first use."""
+"""CUDA twins of the CPU kernels, under the same names. `cuda.name` imports that module on first use."""
 
 from importlib import import_module
 from importlib.util import find_spec

@@ -1,95 +1,104 @@
-"""The PNG Sub filter on a GPU. Sums wrap when they are stored, as they do on the CPU."""
-
-from typing import Any
+"""The PNG Sub filter on a GPU, and its inverse as a parallel scan. Sums wrap when they are stored, as on the CPU."""
 
 import numpy as np
 from numba import cuda
 
-from tensorzip.dtypes import Array
+from tensorzip.gpu import DeviceArray, Gpu
 
-_BLOCK = 128
+_BLOCK = 256
 _WARP = 32
+_RUN = 8  # Words for each thread. They share one division, and keep several loads in flight.
+_TILE = _BLOCK * (_RUN + 1)  # A spare word after each run keeps a warp's runs on different memory banks.
 _SHORT_AXIS = 16  # Up to this length, one thread adds up a whole column.
-_ENOUGH_COLUMNS = 1 << 16  # To keep a large GPU busy with a thread for each.
+_ENOUGH_COLUMNS = 1 << 17  # To keep a large GPU busy with a thread for each.
+_ENOUGH_BLOCKS = 1024
 
 
-def forward(words: Array, out: Array, line: int, stride: int) -> None:
-    result = cuda.device_array_like(out)
-    _differences[_blocks(len(words)), _BLOCK](cuda.to_device(words), result, line, stride)
-    result.copy_to_host(out)
+def forward(gpu: Gpu, words: DeviceArray, out: DeviceArray, line: int, stride: int) -> None:
+    gpu.launch(_differences, -(-len(words) // (_BLOCK * _RUN)), _BLOCK, words, out, line, stride, _BLOCK % line)
 
 
-def inverse(words: Array, out: Array, line: int, stride: int) -> None:
-    on_device = cuda.to_device(words)
-    _scan(on_device, line // stride, stride)
-    on_device.copy_to_host(out)
-
-
-def _blocks(threads: int) -> int:
-    return -(-threads // _BLOCK)
-
-
-def _scan(words: Any, length: int, stride: int) -> None:
-    """Running sums, in place, down the middle axis of `words` seen as (lines, length, stride)."""
-    columns = len(words) // length
-    if length <= _SHORT_AXIS or (stride >= _WARP and columns >= _ENOUGH_COLUMNS):
-        _scan_columns[_blocks(columns), _BLOCK](words, length, stride)
+def inverse(gpu: Gpu, words: DeviceArray, out: DeviceArray, line: int, stride: int) -> None:
+    """Running sums down the middle axis of `words` seen as (lines, length, stride). `out` may be `words` itself."""
+    lines, length = len(words) // line, line // stride
+    if length <= _SHORT_AXIS or (stride >= _WARP and lines * stride >= _ENOUGH_COLUMNS):
+        gpu.launch(_scan_columns, -(-lines * stride // _BLOCK), _BLOCK, words, out, line, stride)
         return
-    # Scan within tiles, scan the tiles' totals in the same way, then add to each tile what came before it.
+    # A block walks down a band of columns. Where bands are too few to fill the GPU, they are cut into segments:
+    # one pass finds each segment's totals, a scan of those gives its start, and a second pass does the rest.
     width = min(stride, _WARP)
-    height = _BLOCK // width
-    tiles_down, tiles_across = -(-length // height), -(-stride // width)
-    totals = cuda.device_array(columns * tiles_down, words.dtype)
-    _scan_tiles[columns // stride * tiles_down * tiles_across, _BLOCK](words, totals, length, stride, height, width)
-    if tiles_down > 1:
-        _scan(totals, tiles_down, stride)
-        _add_earlier_tiles[_blocks(len(words)), _BLOCK](words, totals, length, stride, height)
+    height, bands = min(_BLOCK // width, -(-length // _RUN)), lines * -(-stride // width)
+    tiles = -(-length // (height * _RUN))
+    rows = -(-tiles // -(-_ENOUGH_BLOCKS // bands)) * height * _RUN
+    segments = -(-length // rows)
+    grid, totals = ((bands, segments), (width, height)), out  # Unused, if there is one segment.
+    if segments > 1:
+        totals = gpu.empty(lines * segments * stride, words.dtype)
+        gpu.launch(_scan_segments, *grid, words, out, totals, length, stride, rows, True)
+        inverse(gpu, totals, totals, segments * stride, stride)
+    gpu.launch(_scan_segments, *grid, words, out, totals, length, stride, rows, False)
 
 
 @cuda.jit
-def _differences(words: Array, out: Array, line: int, stride: int) -> None:
-    i = np.int64(cuda.blockIdx.x) * _BLOCK + cuda.threadIdx.x
-    if i < len(words):
-        out[i] = words[i] if i % line < stride else words[i] - words[i - stride]
+def _differences(words: DeviceArray, out: DeviceArray, line: int, stride: int, advance: int) -> None:
+    first = np.int64(cuda.blockIdx.x) * (_BLOCK * _RUN) + cuda.threadIdx.x
+    place = first % line
+    for step in range(_RUN):
+        i = first + step * _BLOCK
+        if i < len(words):
+            out[i] = np.int64(words[i]) - (np.int64(words[i - stride]) if place >= stride else 0)
+        place += advance - (line if place + advance >= line else 0)
 
 
 @cuda.jit
-def _scan_columns(words: Array, length: int, stride: int) -> None:
+def _scan_columns(words: DeviceArray, out: DeviceArray, line: int, stride: int) -> None:
     column = np.int64(cuda.blockIdx.x) * _BLOCK + cuda.threadIdx.x
-    first = column // stride * length * stride + column % stride
+    first, total = column // stride * line + column % stride, 0
     if first < len(words):
-        for i in range(first + stride, first + length * stride, stride):
-            words[i] += words[i - stride]
+        for i in range(first, first + line, stride):
+            total += np.int64(words[i])
+            out[i] = total
 
 
 @cuda.jit
-def _scan_tiles(words: Array, totals: Array, length: int, stride: int, height: int, width: int) -> None:
-    sums = cuda.shared.array(_BLOCK, np.uint64)
-    thread, tile = cuda.threadIdx.x, np.int64(cuda.blockIdx.x)
-    tiles_down, tiles_across = (length + height - 1) // height, (stride + width - 1) // width
-    band = tile // tiles_across  # Counts rows of tiles through all the lines.
-    row, column = band % tiles_down * height + thread // width, tile % tiles_across * width + thread % width
-    i = (band // tiles_down * length + row) * stride + column
-    in_tile = thread < height * width and column < stride
-    sums[thread] = words[i] if in_tile and row < length else np.uint64(0)
+def _scan_segments(
+    words: DeviceArray, out: DeviceArray, totals: DeviceArray, length: int, stride: int, rows: int, totals_only: bool
+) -> None:
+    """Tiles are read and written with neighbouring threads on neighbouring words, and summed a run to each thread."""
+    tile = cuda.shared.array(_TILE, words.dtype)
+    sums = cuda.shared.array(_BLOCK, words.dtype)
+    x, y, width, height = cuda.threadIdx.x, cuda.threadIdx.y, cuda.blockDim.x, cuda.blockDim.y
+    bands, segment = (stride + width - 1) // width, cuda.blockIdx.y
+    line, column = cuda.blockIdx.x // bands, cuda.blockIdx.x % bands * width + x
+    own, run = y * width + x, y * (_RUN + 1) * width + x
+    total_at, top_at = (line * cuda.gridDim.y + segment) * stride + column, line * length * stride + column
+    carry = np.int64(totals[total_at - stride]) if segment > 0 and column < stride and not totals_only else 0
 
-    distance = width
-    while distance < height * width:
+    for top in range(segment * rows, min((segment + 1) * rows, length), height * _RUN):
+        for step in range(_RUN):
+            row = step * height + y
+            is_inside = top + row < length and column < stride
+            tile[(row + row // _RUN) * width + x] = np.int64(words[top_at + (top + row) * stride]) if is_inside else 0
         cuda.syncthreads()
-        earlier = sums[thread - distance] if thread >= distance else np.uint64(0)
+        total = 0
+        for step in range(_RUN):
+            total += np.int64(tile[run + step * width])
+        sums[own], distance = total, width
+        while distance < height * width:
+            cuda.syncthreads()
+            total += np.int64(sums[own - distance]) if own >= distance else 0
+            cuda.syncthreads()
+            sums[own], distance = total, 2 * distance
         cuda.syncthreads()
-        sums[thread] += earlier
-        distance *= 2
-
-    if in_tile and row < length:
-        words[i] = sums[thread]
-    if in_tile and thread // width == height - 1:
-        totals[band * stride + column] = sums[thread]
-
-
-@cuda.jit
-def _add_earlier_tiles(words: Array, totals: Array, length: int, stride: int, height: int) -> None:
-    i = np.int64(cuda.blockIdx.x) * _BLOCK + cuda.threadIdx.x
-    line, tile = i // (length * stride), i // stride % length // height
-    if i < len(words) and tile > 0:
-        words[i] += totals[(line * ((length + height - 1) // height) + tile - 1) * stride + i % stride]
+        total = carry + (np.int64(sums[own - width]) if y > 0 else 0)
+        carry += np.int64(sums[(height - 1) * width + x])
+        for step in range(_RUN):
+            total += np.int64(tile[run + step * width])
+            tile[run + step * width] = total
+        cuda.syncthreads()
+        for step in range(_RUN):
+            row = step * height + y
+            if top + row < length and column < stride and not totals_only:
+                out[top_at + (top + row) * stride] = tile[(row + row // _RUN) * width + x]
+    if totals_only and y == 0 and column < stride:
+        totals[total_at] = carry

@@ -1,0 +1,52 @@
+"""Whether this process can use a GPU. Without one, finding out takes a failed `dlopen` and imports nothing."""
+
+import ctypes
+import functools
+import os
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_DEVICE_FILE = Path("/dev/nvidiactl")
+_NOT_INITIALISED, _STUB_LIBRARY, _NO_DEVICE = 3, 34, 100  # What cuInit returns.
+_FORKED = "this process was forked after CUDA had started; start it by 'spawn' instead"
+
+
+class Problem(NamedTuple):
+    reason: str
+    is_fault: bool  # False if nothing is wrong, as on a machine that has no GPU.
+
+
+def is_simulated() -> bool:
+    return os.environ.get("NUMBA_ENABLE_CUDASIM", "0").strip() not in ("", "0")
+
+
+def problem() -> Problem | None:
+    found, process = _probe()
+    return Problem(_FORKED, True) if found is None and process != os.getpid() else found
+
+
+@functools.cache
+def _probe() -> tuple[Problem | None, int]:
+    return None if is_simulated() else _find_problem(), os.getpid()
+
+
+def _find_problem() -> Problem | None:
+    if os.environ.get("NUMBA_DISABLE_CUDA", "0").strip() not in ("", "0"):
+        return Problem("NUMBA_DISABLE_CUDA is set", False)
+    try:
+        library = ctypes.CDLL(os.environ.get("NUMBA_CUDA_DRIVER") or _LIBRARY)
+    except OSError as error:
+        if _DEVICE_FILE.exists():
+            return Problem(f"there is an NVIDIA GPU, but its driver does not load ({error})", True)
+        return Problem("no NVIDIA driver was found", False)
+    if not find_spec("numba_cuda"):
+        return Problem("a GPU needs the cuda extra: pip install 'numba-cuda[cu13]'", False)
+    status = library.cuInit(0)
+    if status in (_STUB_LIBRARY, _NO_DEVICE):
+        return Problem("the NVIDIA driver sees no GPU", False)
+    if status == _NOT_INITIALISED:  # The parent started CUDA through another library.
+        return Problem(_FORKED, True)
+    return Problem(f"the NVIDIA driver fails to start, with CUDA error {status}", True) if status else None
