@@ -100,7 +100,8 @@ def test_without_a_gpu_nothing_of_cuda_is_imported():
     code = """
         import sys
         from tensorzip import backend
-        print(backend.run(backend.Job("k-means", None), "auto", None, 1e18, None, lambda: "cpu"), "numba" in sys.modules)
+        chosen = backend.run(backend.Job("k-means", None), "auto", None, 1e18, None, lambda: "cpu")
+        print(chosen, "numba" in sys.modules)
     """
     assert run_python(code, CUDA_VISIBLE_DEVICES="") == "cpu False"
 

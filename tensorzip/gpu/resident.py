@@ -119,7 +119,7 @@ class Resident:
         return self._view(interface["data"][0], self.nbytes, dtype) if interface else self.value.ravel().view(dtype)
 
     def assign(self, array: Array) -> None:
-        """Fill a contiguous array from host memory. torch and CuPy do it themselves, so that they need no CUDA extra."""
+        """Fill a contiguous array from host memory. torch and CuPy do it themselves, and so need no extra."""
         if not array.nbytes:
             return
         data = dtypes.as_bytes(dtypes.contiguous(array))
