@@ -6,7 +6,8 @@ from PIL import Image
 
 import tensorzip as tz
 from tensorzip.compare.inputs import SAMPLE_PHOTO
-from tensorzip.fractal import block_average, blocks, decode_blocks, encode_blocks
+from tensorzip.fractal import block_average, decode_blocks, encode_blocks
+from tensorzip.fractal.block_maps import MAX_SCALE
 
 PHOTO = np.asarray(Image.open(SAMPLE_PHOTO).convert("L"))[60:156, 120:256]
 NAMES = ("scales", "offsets", "indices")
@@ -94,7 +95,7 @@ def test_the_search_finds_the_least_error():
     scales, _, indices = encode_blocks(PHOTO)
     ranges, domains = (tiles(image).reshape(-1, 16).astype(float) for image in (PHOTO, halved(PHOTO)))
     ranges, domains = (rows - rows.mean(axis=1, keepdims=True) for rows in (ranges, domains))
-    fitted = (ranges @ domains.T / np.square(domains).sum(axis=1)).clip(-blocks._MAX_SCALE, blocks._MAX_SCALE)
+    fitted = (ranges @ domains.T / np.square(domains).sum(axis=1)).clip(-MAX_SCALE, MAX_SCALE)
     least = np.square(fitted[..., None] * domains - ranges[:, None]).sum(axis=2).min(axis=1)
     chosen = domains[(indices[:, ::2] * (PHOTO.shape[1] // 8) + indices[:, 1::2]).ravel()]
     assert np.square(scales.reshape(-1, 1) * chosen - ranges).sum(axis=1) == pytest.approx(least, abs=0.1)

@@ -1,15 +1,18 @@
 """Decoding the fractal codec. It is lossy, so only `tensorzip.fractal.encode` writes it."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from tensorzip import backend as backends
 from tensorzip import wire
 from tensorzip.codecs.protocol import CompressionResult
 from tensorzip.dtypes import Array
 from tensorzip.errors import CompressionError, CorruptDataError
+from tensorzip.gpu import Gpu
 from tensorzip.grid import Shape
-from tensorzip.kernels import cpu
+from tensorzip.kernels import cpu, cuda
 
 NUMBER = 6
 CHANNELS_FIRST, HAS_FILTER = 1, 2
@@ -41,8 +44,15 @@ class Plane(NamedTuple):
             cpu.fractal_render.apply_maps(self.leaves, zoom, height, width, books, plane)
         return plane
 
-    def render(self, weights: Array | None, zoom: int = 1) -> Array:
-        plane = self.iterate(zoom)
+    def iterate_on_gpu(self, gpu: Gpu, zoom: int, passes: int = PASSES) -> Array:
+        plane = gpu.empty(tuple(2 * zoom * side for side in self.cells.shape), np.int16)
+        cuda.fractal_render.iterate(gpu, gpu.upload(self.leaves), zoom, passes + zoom // 2, plane)
+        return gpu.download(plane)
+
+    def render(self, weights: Array | None, zoom: int, backend: str) -> Array:
+        work = 4 * self.cells.size * zoom * zoom * PASSES
+        on_gpu, on_cpu = partial(self.iterate_on_gpu, zoom=zoom), partial(self.iterate, zoom)
+        plane = backends.run(JOB, backend, None, work, on_gpu, on_cpu)
         if weights is not None and zoom > 1:
             # The weights were fitted at the plain size. Spread what they do there, then smooth the steps that are left.
             small = self.iterate()
@@ -52,6 +62,20 @@ class Plane(NamedTuple):
         if weights is not None:
             cpu.fractal_deblock.smooth(self.cells, *self.cells.shape, zoom, weights, plane, np.empty_like(plane))
         return plane
+
+
+def _agrees(gpu: Gpu) -> bool:
+    """On a plane of 4 x 4 leaves that all map its one domain, each in its own way."""
+    pack, plane = cpu.fractal_syntax.pack.py_func, Plane.empty((8, 8))
+    leaves = [
+        (x, y, 1, 1300 * number, pack(1, 2 * number + y // 4, 7 - number, 33 - x // 2, 33 - y // 2))
+        for number, (x, y) in enumerate([(0, 0), (4, 0), (0, 4), (4, 4)])
+    ]
+    plane = plane._replace(leaves=np.array(leaves, np.int32))
+    return np.array_equal(plane.iterate_on_gpu(gpu, 1, passes=2), plane.iterate(passes=2))
+
+
+JOB = backends.Job("fractal decoding", _agrees)
 
 
 def plane_shapes(height: int, width: int, channels: int) -> list[Shape]:
@@ -73,7 +97,7 @@ def read_plane(reader: wire.Reader, shape: Shape) -> Plane:
     return plane._replace(leaves=plane.leaves[:count])
 
 
-def decode(data: wire.Bytes, shape: Shape, zoom: int) -> Array:
+def decode(data: wire.Bytes, shape: Shape, zoom: int, backend: str) -> Array:
     """The uint8 picture of this shape, with its height and width multiplied by `zoom`."""
     reader = wire.Reader(data, "the fractal chunk")
     flags, weights = reader.varint(), None
@@ -87,7 +111,7 @@ def decode(data: wire.Bytes, shape: Shape, zoom: int) -> Array:
     reader.expect_end()
 
     height, width = zoom * height, zoom * width
-    rendered = [plane.render(weights, zoom) for plane in planes]
+    rendered = [plane.render(weights, zoom, backend) for plane in planes]
     values = [rendered[0][:height, :width]]
     if channels == 3:
         orange, green = (
@@ -123,4 +147,4 @@ class FractalDecoder:
     def decompress(self, result: CompressionResult, out: Array) -> None:
         if out.dtype != np.uint8:
             raise CorruptDataError(f"a fractal chunk cannot have the dtype {out.dtype}")
-        out[...] = decode(result.encoded_data, out.shape, 1)
+        out[...] = decode(result.encoded_data, out.shape, 1, "cpu")

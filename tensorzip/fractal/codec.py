@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from tensorzip import arguments, arrays, frame, memory, wire
 from tensorzip import backend as backends
@@ -14,7 +15,9 @@ from tensorzip.color.pictures import Pictures
 from tensorzip.dtypes import UNSIGNED, Array
 from tensorzip.fractal import rate
 from tensorzip.fractal.quadtree import Quadtree
+from tensorzip.fractal.search import Searcher
 from tensorzip.frame import Chunk, Frame, Header
+from tensorzip.gpu import Place
 from tensorzip.kernels import cpu
 
 _COLOUR_WEIGHT = 2.5  # A colour sample covers four pixels, but the eye forgives it more.
@@ -33,12 +36,12 @@ def encode(
         raise TypeError(f"bpp must be a number, not {type(bpp).__name__}")
     if not 0 < bpp < math.inf:
         raise ValueError(f"bpp must be a finite number above 0, not {bpp}")
-    backends.choose(backend)
-    threads = pool.check(threads)
+    backend, threads = backends.check(backend), pool.check(threads)
     pixels, shape, flags = _read(image, layout)
     area, header = pixels.shape[0] * pixels.shape[1], Header(UNSIGNED[1], shape, shape)
+    searcher = Searcher(backend, threads, _place_of(image), area)
     trees = [
-        Quadtree(plane, _COLOUR_WEIGHT if number else 1, threads) for number, plane in enumerate(_to_planes(pixels))
+        Quadtree(plane, _COLOUR_WEIGHT if number else 1, searcher) for number, plane in enumerate(_to_planes(pixels))
     ]
 
     def framed(payload: bytes) -> bytes:
@@ -78,6 +81,10 @@ def _read(image: Any, layout: str | None) -> tuple[Array, tuple[int, ...], int]:
     return pixels, shape, fractal.CHANNELS_FIRST * (origin.layout == "CHW")
 
 
+def _place_of(image: Any) -> Place | None:
+    return None if isinstance(image, Image.Image) else arrays.where_it_is(image, "image")[1].place
+
+
 def _search(trees: list[Quadtree], budget: int) -> rate.Encoded | None:
     """A decoder's domains are not the original's, so search once in the original, and again in what that decodes to."""
     found = rate.fit(trees, budget, 3e4, slack=0.3)  # Flat ranges alone give an idea of the price.
@@ -113,7 +120,7 @@ def decode(
     """The uint8 picture. With `scale` 2 or 4 the same maps are iterated on a grid that many times as fine."""
     if (scale := arguments.integer("scale", scale, 1, 4)) == 3:
         raise ValueError("scale must be 1, 2 or 4, not 3")
-    backends.choose(backend)
+    backend = backends.check(backend)
     pool.check(threads)
     stored = Frame(memoryview(bytes(arrays.byte_view(data))), max_bytes)
     header = stored.header
@@ -121,4 +128,4 @@ def decode(
     if chunk is None or chunk.codec != fractal.NUMBER or header.dtype != np.uint8 or header.sub_filter_axis is not None:
         raise ValueError("data was not written by tensorzip.fractal.encode; use tensorzip.decompress")
     memory.check_claim(header.nbytes * scale * scale, max_bytes)
-    return fractal.decode(chunk.encoded_data, header.shape, scale)
+    return fractal.decode(chunk.encoded_data, header.shape, scale, backend)

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from tensorzip import threads as pool
 from tensorzip import wire
 from tensorzip.codecs.fractal import MAX_MEAN_STEP, Plane
 from tensorzip.dtypes import Array
+from tensorzip.fractal.search import Searcher
 from tensorzip.kernels import cpu
 
 _BEST_FIT = 0.7  # The share of a range's energy that a map can hope to take. If that would not pay, it is not sought.
@@ -19,8 +19,8 @@ _SPLIT_BITS = 0.8
 class Quadtree:
     """`plane` is int16 with FRACTION_BITS, and its sides are multiples of 4. Errors count `weight` times."""
 
-    def __init__(self, plane: Array, weight: float, threads: int | None) -> None:
-        self.plane, self._weight, self._threads = plane, weight, threads
+    def __init__(self, plane: Array, weight: float, searcher: Searcher) -> None:
+        self.plane, self._weight, self._searcher = plane, weight, searcher
         self._means, self._surprises = [], []
         means: Array = plane.astype(np.float32)
         for _ in range(cpu.fractal_syntax.LEVELS):
@@ -42,28 +42,8 @@ class Quadtree:
         """Find maps from the domains of `source`, which is the plane or something like what a decoder will have."""
         half = _pooled(source) + 2 >> 2
         least_energies = (_MODE_BITS[1 : windows + 1] - _MODE_BITS[0]) * np.float32(price / self._weight / _BEST_FIT)
-        for level in range(1, cpu.fractal_syntax.LEVELS):
-            self._options[level] = self._search_level(half, level, least_energies)
-
-    def _search_level(self, half: Array, level: int, least_energies: Array) -> tuple[Array, Array]:
-        search, (height, width), side = cpu.fractal_search, self.plane.shape, 2 << level
-        rows, columns = (max(0, (length - side) // (side // 4) + 1) for length in half.shape)
-        vectors = min(side, search.MAX_FEATURE_SIDE) ** 2 // 2 + 1
-        domains = np.empty((rows, -(-columns // search.LANES), vectors, search.LANES), np.int32)
-        shape = (*self._means[level].shape, len(_MODE_BITS))
-        maps, errors = np.empty(shape, np.int32), np.empty(shape, np.float32)
-
-        def describe(row: int) -> None:
-            search.describe_domains(half, width // 2, level, row, columns, domains[row])
-
-        def match(row: int) -> None:
-            search.search_row(
-                self.plane, half, height, width, level, row * side, least_energies, domains, maps[row], errors[row]
-            )
-
-        pool.run(describe, range(rows), rows, self._threads)
-        pool.run(match, range(len(maps)), len(maps), self._threads)
-        return maps, errors
+        for level, options in self._searcher.search(self.plane, half, least_energies).items():
+            self._options[level] = options
 
     def write(self, price: float) -> tuple[bytes, Plane]:
         """The plane for which squared error plus `price` times bits is least."""

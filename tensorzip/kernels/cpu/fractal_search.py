@@ -28,6 +28,7 @@ from tensorzip.kernels.support.vector import (
 
 LANES = 8
 MAX_FEATURE_SIDE = 8
+MAX_SCALE = 0.98
 _UNIT = 4096.0
 _WIDEST = 64
 _KEYS = _WIDEST * (_WIDEST + 2 * LANES)
@@ -102,7 +103,7 @@ def search_row(
         gain = _UNIT / math.sqrt(energy)
         for turn in range(8):
             for i in range(small * small):
-                row, column = _turned(i // small, i % small, turn, small)
+                row, column = syntax.turned(i // small, i % small, turn, small)
                 turned[((row * small + column) // 2 * 8 + turn) * 2 + column % 2] = feature[i] * gain
 
         left, top = syntax.domain_place(x, level, 0), syntax.domain_place(y, level, 0)
@@ -119,13 +120,6 @@ def search_row(
                 domain = half + step * ((top + down) * (width // 2) + left + across)
                 scale, losses[window + 1] = _fit(block, width, domain, width // 2, level, turn, energy)
                 found[window + 1] = syntax.pack(window, turn, scale, across, down)
-
-
-@inline
-def _turned(row: int, column: int, turn: int, side: int) -> tuple[int, int]:
-    """The domain's pixel that a range's pixel takes."""
-    row, column = side - 1 - row if turn & 2 else row, side - 1 - column if turn & 1 else column
-    return (column, row) if turn & 4 else (row, column)
 
 
 @inline
@@ -171,7 +165,7 @@ def _compare(
             # The share of the energy that is left, given that a scale under 1 cannot stretch a faint domain.
             lengths = load(cast(values + pairs * LANES, np.float32), LANES)
             cosine = convert(best, np.float32) * (1 / (_UNIT * _UNIT))
-            taken = minimum(cosine, lengths * (0.98 / length))
+            taken = minimum(cosine, lengths * (MAX_SCALE / length))
             left_over = maximum(1 - taken * (2 * cosine - taken), 0)
             key = (
                 reinterpret(left_over, np.int32) & -1024
@@ -212,7 +206,7 @@ def _fit(
     ranges = domains = squares = products = 0
     for row in range(side):
         for column in range(side):
-            y, x = _turned(row, column, turn, side)
+            y, x = syntax.turned(row, column, turn, side)
             r, d = block[row * width + column], domain[y * pitch + x]
             ranges, domains, squares, products = ranges + r, domains + d, squares + d * d, products + r * d
     spread, together = squares - domains * domains / side**2, products - ranges * domains / side**2

@@ -43,6 +43,13 @@ def scale_of(level: int, scale: int) -> int:
 
 
 @inline
+def turned(row: int, column: int, turn: int, side: int) -> tuple[int, int]:
+    """The domain's pixel that a range's pixel takes."""
+    row, column = side - 1 - row if turn & 2 else row, side - 1 - column if turn & 1 else column
+    return (column, row) if turn & 4 else (row, column)
+
+
+@inline
 def grid_step(level: int) -> int:
     """Between domains, in the plane halved."""
     return 1 << level >> 1
