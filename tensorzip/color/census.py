@@ -11,8 +11,8 @@ from tensorzip.kernels import cpu
 from tensorzip.transforms.values import find_dictionary
 
 OPAQUE = 0xFF00_0000
-_FEW_COLOURS = 4096
-_MAX_STEP = 24  # Even in a huge image, a small detail gets some samples.
+FEW_COLOURS = 4096
+MAX_STEP = 24  # Even in a huge image, a small detail gets some samples.
 _MAX_SAMPLES = 1 << 24  # From all the images together.
 
 
@@ -38,7 +38,7 @@ def _sample(pixels: Array, step: int) -> Array:
 
 def _of_image(image: Array, wanted: int | None, most: int, few: int) -> Census:
     pixels = image.reshape(-1, image.shape[2])
-    step = 1 if wanted is None else min(max(1, len(pixels) // max(wanted, 1)), _MAX_STEP)
+    step = 1 if wanted is None else min(max(1, len(pixels) // max(wanted, 1)), MAX_STEP)
     samples, clear, has_opaque = _sample(pixels, max(step, -(-len(pixels) // most))), None, True
     if pixels.shape[1] % 2 == 0:
         faintest, boldest = _sample(pixels[[pixels[:, -1].argmin(), pixels[:, -1].argmax()]], 1)
@@ -60,7 +60,7 @@ def _of_image(image: Array, wanted: int | None, most: int, few: int) -> Census:
 def take(images: Sequence[Array], wanted: int | None, threads: int | None) -> Census:
     """`wanted` is about how many samples are enough, or None for every pixel."""
     if len(images) == 1:
-        return _of_image(images[0], wanted, 1 << 62, _FEW_COLOURS)
+        return _of_image(images[0], wanted, 1 << 62, FEW_COLOURS)
     parts: list[Census] = []
     share, most = wanted and wanted // len(images), max(1, _MAX_SAMPLES // len(images))
     pool.run(

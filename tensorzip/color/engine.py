@@ -1,12 +1,14 @@
 """Finding a palette and mapping pixels onto it. Images here are C-contiguous uint8 (height, width, channels)."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from tensorzip import memory
 from tensorzip import threads as pool
 from tensorzip.color import census, kmeans, neuquant
+from tensorzip.color.palettes import NO_COLORS
 from tensorzip.dtypes import Array
 from tensorzip.kernels import cpu
 
@@ -14,10 +16,19 @@ _PIXELS_A_TASK = 1 << 20
 _INT32 = np.dtype(np.int32)
 
 
-def find_palette(
-    images: Sequence[Array], colors: int, method: str, sample_factor: int, pinned: Array, threads: int | None
-) -> Array:
+class Recipe(NamedTuple):
+    """How to find a palette."""
+
+    colors: int
+    method: str
+    sample_factor: int = 1
+    pinned: Array = NO_COLORS
+    is_shared: bool = False
+
+
+def find_palette(images: Sequence[Array], recipe: Recipe, threads: int | None) -> Array:
     """Up to `colors` RGBA rows, starting with the pinned ones."""
+    colors, method, sample_factor, pinned, _ = recipe
     fixed = census.packed(pinned)
     found = census.take(images, kmeans.samples_for(colors) if method == "kmeans" else None, threads)
     if found.clear is not None and len(fixed) < colors and not (fixed < 1 << 24).any():

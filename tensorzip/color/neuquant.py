@@ -6,13 +6,11 @@ from tensorzip.color.census import OPAQUE, Census, packed
 from tensorzip.dtypes import Array
 from tensorzip.kernels import cpu
 
-_NEARLY_OPAQUE = 240
-
 
 def learn(census: Census, count: int, sample_factor: int) -> Array:
     neurons, bits = np.empty((4, count), np.int32), cpu.neuquant.FRACTION_BITS
     cpu.neuquant.train(census.samples, count, 4 if census.samples.min() < OPAQUE else 3, sample_factor, neurons)
     channels = np.clip(neurons + (1 << bits - 1) >> bits, [[0], [0], [0], [1]], 255)
     if census.has_opaque:  # Neighbours drag every neuron a little, but opaque pixels take only opaque entries.
-        channels[3, channels[3] >= _NEARLY_OPAQUE] = 255
+        channels[3, channels[3] >= cpu.neuquant.NEARLY_OPAQUE] = 255
     return packed(channels.T)

@@ -10,7 +10,7 @@ from tensorzip.color import samples
 from tensorzip.dtypes import Array
 
 MAX_COLORS = 256
-_NO_COLORS = np.empty((0, 4), np.uint8)
+NO_COLORS = np.empty((0, 4), np.uint8)
 _CHANNELS_OF_RGBA = {1: [0], 2: [0, 3], 3: [0, 1, 2], 4: [0, 1, 2, 3]}
 
 
@@ -25,7 +25,7 @@ def check(palette: Any) -> Array:
 def check_pinned(pinned: Any, colors: int) -> Array:
     """The distinct colours of a `pinned=` argument in RGBA, in the order given."""
     if pinned is None:
-        return _NO_COLORS
+        return NO_COLORS
     array, _ = arrays.to_numpy(pinned, "pinned")
     if array.shape in ((3,), (4,)):
         raise ValueError("pinned could be one colour or several greys; write [(r, g, b)] or [(grey,), (grey,), ...]")
@@ -38,7 +38,7 @@ def check_pinned(pinned: Any, colors: int) -> Array:
 
 def _parse(array: Array, name: str) -> Array:
     if array.shape[:1] == (0,):
-        return _NO_COLORS
+        return NO_COLORS
     if array.ndim == 1:
         array = array[:, None]
     if array.ndim != 2 or array.shape[1] not in _CHANNELS_OF_RGBA:
@@ -67,6 +67,12 @@ def from_rgba(rgba: Array, channels: Collection[int]) -> Array:
     colour = max(channels) >= 3 or bool((rgba[:, 1:3] != rgba[:, :1]).any())
     alpha = any(map(has_alpha, channels)) or bool(rgba[:, 3].min() < 255)
     return rgba.take(_CHANNELS_OF_RGBA[1 + 2 * colour + alpha], axis=1)
+
+
+def shown(palette: Array, channels: int) -> Array:
+    """Without an alpha that an image of so many channels has no use for: an opaque one uses only the opaque entries."""
+    is_spare = has_alpha(palette.shape[-1]) and not has_alpha(channels) and palette[..., -1].max() == 255
+    return palette[..., :-1] if is_spare else palette
 
 
 def pad(palette: Array, length: int) -> Array:

@@ -1,6 +1,7 @@
-"""`quantize` and `remap`: their arguments, and the spreading of many images over the cores."""
+"""`quantize` and `remap`: their arguments, and the form of their results."""
 
-from collections.abc import Callable, Sequence
+import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,15 @@ import numpy as np
 from tensorzip import arguments
 from tensorzip import backend as backends
 from tensorzip import threads as pool
-from tensorzip.color import engine, palettes
-from tensorzip.color.pictures import Origin, Pictures
+from tensorzip.color import jobs, palettes
+from tensorzip.color.engine import Recipe
+from tensorzip.color.pictures import Pictures
 from tensorzip.color.quantized import Quantized
 from tensorzip.dtypes import Array
+from tensorzip.gpu import Resident
 
 METHODS = ("kmeans", "neuquant")
 DITHERS = ("floyd-steinberg", "ordered")
-
-_FindPalette = Callable[[Sequence[Array], int | None], Array]
 
 
 def quantize(
@@ -44,7 +45,7 @@ def quantize(
         shared_palette: Find one palette for all the images, not one each.
         pinned: A list of colours, such as [(255, 0, 0)], that start the palette and are kept exactly.
         layout: Of arrays: "HW", "HWC" or "CHW", with "N" in front for a batch. By default it is told from the shape.
-        backend: "auto", "cpu" or "cuda".
+        backend: "auto", "cpu" or "cuda". Images on a GPU give results there. A palette may differ between backends.
         threads: By default, one for each core. The result does not depend on it.
 
     >>> quantize(np.array([[0, 2, 200, 202]], np.uint8), 2).to_array()
@@ -56,12 +57,7 @@ def quantize(
     shared = arguments.flag("shared_palette", shared_palette)
     kept = palettes.check_pinned(pinned, colors)
     threads = _check_options(dither, backend, threads)
-    pictures = Pictures(image, layout)
-
-    def find(images: Sequence[Array], threads: int | None) -> Array:
-        return engine.find_palette(images, colors, method, sample_factor, kept, threads)
-
-    return _map(pictures, find(pictures, threads) if shared else find, dither, threads)
+    return _map(Pictures(image, layout), Recipe(colors, method, sample_factor, kept, shared), dither, backend, threads)
 
 
 def remap(
@@ -91,37 +87,45 @@ def remap(
             raise ValueError("palette has a palette for each image; pick one with [i], or use shared_palette=True")
     rgba = palettes.check(palette)
     threads = _check_options(dither, backend, threads)
-    return _map(Pictures(image, layout), rgba, dither, threads)
+    return _map(Pictures(image, layout), rgba, dither, backend, threads)
 
 
 def _check_options(dither: Any, backend: Any, threads: Any) -> int | None:
     if dither is not None:
         arguments.choice("dither", dither, DITHERS)
-    backends.choose(backend)
+    backends.check(backend)
     return pool.check(threads)
 
 
-def _map(pictures: Pictures, palette: Array | _FindPalette, dither: str | None, threads: int | None) -> Quantized:
-    """Map all the images onto one RGBA palette, or each onto the one that is found for it."""
-    count = len(pictures)
-    threads_each = threads if count == 1 else 1
-    done: dict[int, tuple[Array, Array, Origin]] = {}
+def _map(
+    pictures: Pictures, palette: Array | Recipe, dither: str | None, backend: str, threads: int | None
+) -> Quantized:
+    reduced = jobs.reduce(pictures, palette, dither, backend, threads)
+    is_one_each = isinstance(palette, Recipe) and not palette.is_shared
+    return Quantized(_indices(pictures, reduced), _palette(pictures, reduced, is_one_each), reduced.origins, backend)
 
-    def work(number: int) -> None:
-        pixels, origin = pictures.read(number)
-        rgba = palette([pixels], threads_each) if callable(palette) else palette
-        done[number] = engine.map_pixels(pixels, rgba, dither, threads_each), rgba, origin
 
-    pool.run(work, range(count), count, threads)  # With no `consume`, a large image holds up no other.
-    indices, found, origins = zip(*(done[number] for number in range(count)), strict=True)
+def _indices(pictures: Pictures, reduced: jobs.Reduced) -> Any:
+    indices, _, _, shapes = reduced
+    restore = pictures.kind.restore
+    if not isinstance(indices, Resident):
+        if pictures.is_list:
+            return list(map(restore, indices))
+        return restore(np.stack(indices) if pictures.is_batch else indices[0])
+    flat = restore(indices)
+    if not pictures.is_list:
+        return flat.reshape((len(shapes), *shapes[0]) if pictures.is_batch else shapes[0])
+    spans = itertools.pairwise([0, *itertools.accumulate(map(math.prod, shapes))])
+    return [flat[start:stop].reshape(shape) for (start, stop), shape in zip(spans, shapes, strict=True)]
 
-    colours: Any
-    if callable(palette) and (pictures.is_list or pictures.is_batch):
-        colours = [palettes.from_rgba(rgba, [origin.channels]) for rgba, origin in zip(found, origins, strict=True)]
-        if pictures.is_batch:
-            longest = max(map(len, colours))
-            colours = np.stack([palettes.pad(each, longest) for each in colours])
-    else:
-        colours = palettes.from_rgba(found[0], {origin.channels for origin in origins})
-    gathered = list(indices) if pictures.is_list else np.stack(indices) if pictures.is_batch else indices[0]
-    return Quantized(gathered, colours, origins)
+
+def _palette(pictures: Pictures, reduced: jobs.Reduced, is_one_each: bool) -> Any:
+    _, found, origins, _ = reduced
+    restore, channels = pictures.kind.restore, [origin.channels for origin in origins]
+    if is_one_each and pictures.is_list:
+        return [restore(palettes.from_rgba(rgba, [count])) for rgba, count in zip(found, channels, strict=True)]
+    if is_one_each and pictures.is_batch:
+        longest = max(map(len, found))
+        rows = np.concatenate([rgba if len(rgba) == longest else palettes.pad(rgba, longest) for rgba in found])
+        return restore(palettes.from_rgba(rows, channels[:1]).reshape(len(found), longest, -1))
+    return restore(palettes.from_rgba(found[0], set(channels)))

@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tensorzip import arguments
-from tensorzip.color import gif, palettes, png
+from tensorzip import arguments, arrays
+from tensorzip.color import gif, painting, palettes, png
 from tensorzip.color.frames import Frame
 from tensorzip.color.pictures import Origin
 from tensorzip.dtypes import Array
@@ -28,18 +28,19 @@ class Quantized:
             (N, colours, channels) for a batch, where a short palette repeats its last entry. The channels are the
             input's, and more only if an entry needs them, as a red does that is pinned for a grey image.
 
+    For images on a GPU, both are arrays of the same kind there, and so is the result of `to_array`.
+
     The result for a batch or a list has `len()`, `[i]` and iteration, which give one image at a time.
     """
 
-    def __init__(self, indices: Any, palette: Any, origins: Sequence[Origin]) -> None:
-        self.indices, self.palette, self._origins = indices, palette, origins
+    def __init__(self, indices: Any, palette: Any, origins: Sequence[Origin], backend: str = "auto") -> None:
+        self.indices, self.palette, self._origins, self._backend = indices, palette, origins, backend
 
     def to_array(self) -> Any:
         """The pixels as uint8, in the layout of the input. For a list of images, a list."""
-        if self._is_single:
-            return self._pixels()
-        each = [image._pixels() for image in self]
-        return each if isinstance(self.indices, list) else np.stack(each)
+        if isinstance(self.indices, list):
+            return [image.to_array() for image in self]
+        return painting.paint(self.indices, self.palette, self._origins[0], self._backend)
 
     def to_pil(self) -> Any:
         """A Pillow image of mode P, with its transparency and ICC profile. For a batch or a list, a list."""
@@ -75,7 +76,7 @@ class Quantized:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("the pixels of a Quantized are made on request, so there is no view of them")
-        pixels = self.to_array()
+        pixels = self._on_host().to_array()
         if isinstance(pixels, list) and len({each.shape for each in pixels}) > 1:
             raise ValueError("these images differ in size or in channels; take them one at a time, with [i] or a loop")
         return np.asarray(pixels, dtype)
@@ -90,10 +91,10 @@ class Quantized:
 
     def __getitem__(self, number: int) -> "Quantized":
         count = len(self)
-        if not -count <= operator.index(number) < count:
+        if not -count <= (number := operator.index(number)) < count:
             raise IndexError(f"there is no image {number} among {count}")
         palette = self.palette if self._has_one_palette else self.palette[number]
-        return Quantized(self.indices[number], palette, [self._origins[number]])
+        return Quantized(self.indices[number], palette, [self._origins[number]], self._backend)
 
     def __iter__(self) -> Iterator["Quantized"]:
         return map(self.__getitem__, range(len(self)))
@@ -105,25 +106,22 @@ class Quantized:
 
     @property
     def _is_single(self) -> bool:
-        return isinstance(self.indices, np.ndarray) and self.indices.ndim == 2
+        return not isinstance(self.indices, list) and self.indices.ndim == 2
 
     @property
     def _has_one_palette(self) -> bool:
-        return isinstance(self.palette, np.ndarray) and self.palette.ndim == 2
+        return not isinstance(self.palette, list) and self.palette.ndim == 2
 
-    def _pixels(self) -> Array:
-        palette: Array = self.palette
-        layout, channels, _ = self._origins[0]
-        if palettes.has_alpha(palette.shape[1]) and not palettes.has_alpha(channels) and palette[:, -1].max() == 255:
-            palette = palette[:, :-1]  # An opaque image uses only the opaque entries.
-        if layout == "CHW":
-            return np.asarray(palette.T.take(self.indices, axis=1))
-        pixels: Array = palette.take(self.indices, axis=0)
-        return pixels[..., 0] if layout == "HW" and palette.shape[1] == 1 else pixels
+    def _on_host(self) -> "Quantized":
+        return Quantized(_to_numpy(self.indices), _to_numpy(self.palette), self._origins)
 
     def _frames(self) -> list[Frame]:
-        images = [self] if self._is_single else self
+        images = [self._on_host()] if self._is_single else self._on_host()
         return [Frame(each.indices, palettes.to_rgba(each.palette), each._origins[0].profile) for each in images]
+
+
+def _to_numpy(value: Any) -> Any:
+    return list(map(_to_numpy, value)) if isinstance(value, list) else arrays.to_numpy(value)[0]
 
 
 def _format(format: Any, name: Any) -> str:

@@ -2,9 +2,17 @@
 
 import numpy as np
 
-from tensorzip.dtypes import Array
+from tensorzip.dtypes import Array, DType
 
 _STRIP_SAMPLES = 1 << 18  # Wide temporaries stay in cache, however large the image is.
+
+
+def is_float(dtype: DType) -> bool:
+    return "float" in dtype.name  # NumPy does not count bfloat16 among its floats.
+
+
+def is_readable(dtype: DType) -> bool:
+    return is_float(dtype) or dtype.name in ("bool", "uint8", "uint16")
 
 
 def to_bytes(array: Array, name: str) -> Array:
@@ -12,8 +20,7 @@ def to_bytes(array: Array, name: str) -> Array:
     dtype = array.dtype
     if dtype == np.uint8:
         return array
-    is_float = "float" in dtype.name  # NumPy does not count bfloat16 among its floats.
-    if not is_float and dtype.name not in ("bool", "uint16"):
+    if not is_readable(dtype):
         raise TypeError(
             f"{name} has dtype {dtype}, whose white is unknown; pass uint8, uint16, bool, or floats from 0 to 1"
         )
@@ -21,7 +28,7 @@ def to_bytes(array: Array, name: str) -> Array:
     rows = max(1, _STRIP_SAMPLES // array[0].size)
     for top in range(0, len(array), rows):
         strip = array[top : top + rows]
-        result[top : top + rows] = _from_floats(strip, name) if is_float else _from_integers(strip)
+        result[top : top + rows] = _from_floats(strip, name) if is_float(dtype) else _from_integers(strip)
     return result
 
 

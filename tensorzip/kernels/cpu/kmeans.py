@@ -25,9 +25,10 @@ from tensorzip.kernels.support.vector import (
 )
 
 FAR = 1e4  # Where unused centres lie.
+MAX_REVIVALS = 64
 _LANES = 8
 _ALL_CENTRES = 4 * MAX_COLOURS
-_OVERSHOOT = 1.7  # Moving a centre past its mean reaches the same place in about half the rounds.
+OVERSHOOT = 1.7  # Moving a centre past its mean reaches the same place in about half the rounds.
 
 
 @kernel
@@ -37,7 +38,7 @@ def refine(points: Pointer, centres: Pointer, count: int, pinned: int, rounds: i
     for round_number in range(rounds):
         _assign(points, centres, count, winners)
         _tally(points, winners, centres, sums, totals)
-        reach = _OVERSHOOT if round_number < rounds - 1 else 1.0
+        reach = OVERSHOOT if round_number < rounds - 1 else 1.0
         for centre in range(pinned, count):
             for axis in range(4 if totals[centre] > 0 else 0):
                 centres[axis * MAX_COLOURS + centre] += reach * sums[4 * centre + axis] / totals[centre]
@@ -47,7 +48,7 @@ def refine(points: Pointer, centres: Pointer, count: int, pinned: int, rounds: i
 def use_every_centre(points: Pointer, centres: Pointer, count: int, pinned: int, winners: Pointer) -> None:
     """Move each centre that is nearest to no point onto the point that another centre serves worst."""
     losses, worst = stack(MAX_COLOURS, np.float32), stack(MAX_COLOURS, np.int64)
-    for _ in range(64):
+    for _ in range(MAX_REVIVALS):
         _assign(points, centres, count, winners)
         for centre in range(count):
             losses[centre] = -1

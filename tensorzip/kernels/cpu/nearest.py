@@ -20,7 +20,7 @@ _LONGEST_LIST = MAX_COLOURS // _LANES * _GROUP
 _CELLS_A_SLAB = 1 << 15
 _SLABS = 10  # Opaque, clear, and eight of the alphas between.
 _NEVER = 0x7FFF_FFFF
-_BARRED = 1 << 20  # More than any squared distance.
+BARRED = 1 << 20  # More than any squared distance.
 
 # The finder is one array of int32: the palette by channel; what each kind adds to each entry's distance;
 # two counters; the cells; and then the groups.
@@ -46,7 +46,7 @@ def prepare(palette: Pointer, has_alpha: bool, finder: Pointer) -> None:
             finder[axis * MAX_COLOURS + entry] = colour >> 8 * axis & 0xFF
         for kind in range(3):
             penalty = (min(_slab_of(colour >> 24), 2) != kind) + 2 * (entry >= len(palette))
-            finder[_PENALTIES + kind * MAX_COLOURS + entry] = penalty * _BARRED
+            finder[_PENALTIES + kind * MAX_COLOURS + entry] = penalty * BARRED
 
 
 @inline

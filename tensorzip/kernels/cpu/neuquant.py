@@ -13,10 +13,12 @@ from tensorzip.kernels.support.pointer import Pointer, fill, stack
 from tensorzip.kernels.support.vector import Vector, load, maximum, minimum, reduce_min, splat, store
 
 FRACTION_BITS = 4  # Of the neurons' colours.
-_CYCLES = 100
-_PRIMES = (499, 491, 487, 503)  # A stride that does not divide the length visits every pixel, in a scattered order.
-_FULL_RATE_BITS, _RADIUS_BITS, _PULL_BITS = 10, 6, 18
-_FREQUENCY_BITS, _DECAY_BITS = 16, 10
+CYCLES = 100
+PRIMES = (499, 491, 487, 503)  # A stride that does not divide the length visits every pixel, in a scattered order.
+LEAST_SAMPLES = 3 * PRIMES[3]
+NEARLY_OPAQUE = 240  # From this alpha up, a neuron may stand for opaque pixels.
+FULL_RATE_BITS, RADIUS_BITS, PULL_BITS = 10, 6, 18
+FREQUENCY_BITS, DECAY_BITS = 16, 10
 _LANES = 8
 _MARGIN = MAX_COLOURS // 8 + _LANES  # So that a neighbourhood may hang over either end.
 _PITCH = MAX_COLOURS + 2 * _MARGIN
@@ -29,7 +31,7 @@ def train(colours: Pointer, count: int, axes: int, sample_factor: int, out: Poin
     network, frequencies = stack(_NETWORK, np.int32), stack(MAX_COLOURS, np.int32)
     handicaps, pulls = stack(MAX_COLOURS, np.int32), stack(_PULLS, np.int32)
     fill(network, 0)
-    neurons, even = network + _MARGIN, (1 << _FREQUENCY_BITS) // count
+    neurons, even = network + _MARGIN, (1 << FREQUENCY_BITS) // count
     for neuron in range(MAX_COLOURS):
         frequencies[neuron] = even
         handicaps[neuron] = neuron if neuron < count else 1 << 29  # It rides below the distance, to name the winner.
@@ -39,13 +41,13 @@ def train(colours: Pointer, count: int, axes: int, sample_factor: int, out: Poin
             )
 
     stride = 1
-    for prime in _PRIMES:
+    for prime in PRIMES:
         stride = prime if stride == 1 and len(colours) % prime else stride
-    samples, position = max(len(colours) // sample_factor, min(len(colours), _PRIMES[3] * 3)), 0
-    rate, radius = 1 << _FULL_RATE_BITS, count // 8 << _RADIUS_BITS
-    cycle = max(1, samples // _CYCLES)
+    samples, position = max(len(colours) // sample_factor, min(len(colours), LEAST_SAMPLES)), 0
+    rate, radius = 1 << FULL_RATE_BITS, count // 8 << RADIUS_BITS
+    cycle = max(1, samples // CYCLES)
     for start in range(0, samples, cycle):
-        reach = _set_pulls(rate, radius >> _RADIUS_BITS, pulls)
+        reach = _set_pulls(rate, radius >> RADIUS_BITS, pulls)
         for _ in range(min(cycle, samples - start)):
             colour = colours[position]
             position = (position + stride) % len(colours) if position + stride >= len(colours) else position + stride
@@ -55,7 +57,7 @@ def train(colours: Pointer, count: int, axes: int, sample_factor: int, out: Poin
                 pull = load(pulls + (_MARGIN + offset), _LANES)
                 for axis in range(axes):
                     near = neurons + (axis * _PITCH + winner + offset)
-                    moved = (target[axis] - load(near, _LANES)) * pull + (1 << _PULL_BITS - 1) >> _PULL_BITS
+                    moved = (target[axis] - load(near, _LANES)) * pull + (1 << PULL_BITS - 1) >> PULL_BITS
                     store(near, load(near, _LANES) + moved)
         rate -= rate // (30 + (sample_factor - 1) // 3)
         radius -= radius // 30
@@ -104,6 +106,6 @@ def _contest(
             distance += _distance(at, 3, target)
         key = (distance << 8) + load(handicaps + first, _LANES)
         nearest, favoured = minimum(nearest, key), minimum(favoured, key + (frequency - even >> 2 << 8))
-        store(frequencies + first, frequency - (frequency >> _DECAY_BITS))
-    frequencies[reduce_min(nearest) & 0xFF] += 1 << _FREQUENCY_BITS - _DECAY_BITS
+        store(frequencies + first, frequency - (frequency >> DECAY_BITS))
+    frequencies[reduce_min(nearest) & 0xFF] += 1 << FREQUENCY_BITS - DECAY_BITS
     return reduce_min(favoured) & 0xFF

@@ -9,9 +9,10 @@ from tensorzip.kernels.support.pointer import Pointer, fill
 # An error that the palette cannot make up would pile up and burst out as speckles, so it is capped and fades.
 _MAX_CARRIED = 32
 _KEPT = 13  # Sixteenths.
-_BAYER = np.array([[0]])
+MAX_REACH = 64  # How far ordered dithering looks for a second entry, in multiples of the error.
+BAYER = np.array([[0]])
 for _ in range(3):
-    _BAYER = np.block([[4 * _BAYER, 4 * _BAYER + 2], [4 * _BAYER + 3, 4 * _BAYER + 1]])
+    BAYER = np.block([[4 * BAYER, 4 * BAYER + 2], [4 * BAYER + 3, 4 * BAYER + 1]])
 
 
 @kernel
@@ -78,9 +79,9 @@ def ordered(image: Pointer, channels: int, width: int, top: int, finder: Pointer
             first = second = nearest.find(finder, colour)
             (red, green, blue), (r, g, b) = _channels(colour), nearest.entry_at(finder, first)
             dr, dg, db, reach = red - r, green - g, blue - b, 1
-            while second == first and reach < 64 and (dr | dg | db) != 0:
+            while second == first and reach < MAX_REACH and (dr | dg | db) != 0:
                 second, reach = nearest.find(finder, _moved(colour, reach * dr, reach * dg, reach * db)), 2 * reach + 1
             sr, sg, sb = nearest.entry_at(finder, second)
             along = dr * (sr - r) + dg * (sg - g) + db * (sb - b)
             length = (sr - r) * (sr - r) + (sg - g) * (sg - g) + (sb - b) * (sb - b)
-            indices[y * width + x] = second if 128 * along > (2 * _BAYER[(top + y) & 7, x & 7] + 1) * length else first
+            indices[y * width + x] = second if 128 * along > (2 * BAYER[(top + y) & 7, x & 7] + 1) * length else first
