@@ -27,7 +27,7 @@ THRESHOLDS: dict[str, tuple[float, str]] = {
     "fractal decoding": (2e9, "pixels times passes"),
     "fractal search": (1.5e6, "pixels"),
     "k-means": (8e7, "pixels"),
-    "NeuQuant": (2e7, "samples"),
+    "NeuQuant": (2e7, "samples, in 32 images or more"),
     "remapping": (4e8, "pixels"),
 }
 

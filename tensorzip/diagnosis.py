@@ -5,10 +5,23 @@ from collections.abc import Iterator
 
 from tensorzip import backend as backends
 from tensorzip import filters, threads
-from tensorzip.codecs import planes_on_gpu
+from tensorzip.codecs import fractal, planes_on_gpu
+from tensorzip.color import jobs as colour
+from tensorzip.fractal import blocks, search
 from tensorzip.gpu import driver
 
-JOBS = (filters.JOB, planes_on_gpu.JOB)
+JOBS = (
+    filters.JOB,
+    planes_on_gpu.JOB,
+    blocks.AVERAGING_JOB,
+    blocks.DECODING_JOB,
+    blocks.SEARCH_JOB,
+    search.JOB,
+    fractal.JOB,
+    colour.KMEANS,
+    colour.NEUQUANT,
+    colour.REMAPPING,
+)
 
 
 def machine() -> dict[str, str]:

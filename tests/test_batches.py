@@ -17,9 +17,9 @@ def test_one_image_decodes_one_chunk_that_holds_no_other(monkeypatch, layout, qu
     images = {"NHWC": batch(9), "NCHW": batch(9).transpose(0, 3, 1, 2), "NHW": batch(9)[..., 1]}[layout]
     store, decoded, decode = tz.CompressedTensor(images, quality), [], chunks.decode
 
-    def counting(header, chunk, out, kernels):
+    def counting(header, chunk, out):
         decoded.append(out.size)
-        decode(header, chunk, out, kernels)
+        decode(header, chunk, out)
 
     monkeypatch.setattr(chunks, "decode", counting)
     for index in (0, 5, -1):

@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import sys
-from importlib.util import find_spec
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
@@ -21,23 +21,16 @@ def run(*arguments, **environment):
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=1800)
 
 
-@pytest.fixture(scope="module")
-def simulation(tmp_path_factory):
+def test_every_kernel_runs_in_the_simulator_and_compiles_for_real_gpus(tmp_path):
+    """What is compiled is each launch that the simulator saw, with the same types."""
     pytest.importorskip("torch")
-    launches = tmp_path_factory.mktemp("simulator") / "launches.json"
-    arguments = "-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/simulated"
-    return run(*arguments, NUMBA_ENABLE_CUDASIM="1", LAUNCHES=str(launches)), launches
-
-
-def test_in_the_simulator(simulation):
-    done, _ = simulation
+    launches, tests = tmp_path / "launches.json", ("-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/simulated")
+    done = run(*tests, NUMBA_ENABLE_CUDASIM="1", LAUNCHES=str(launches))
     assert done.returncode == 0, done.stdout + done.stderr
 
-
-def test_every_kernel_compiles_for_real_gpus_without_spilling(simulation):
-    if not find_spec("numba_cuda") or not find_spec("nvidia"):
-        pytest.skip("this needs the dev extra")
-    done = run("tests/compile_kernels.py", simulation[1])
+    if not any(distributions(name="nvidia-cuda-nvcc")):
+        pytest.skip("the simulator passed, but compiling needs the dev extra")
+    done = run("tests/compile_kernels.py", launches)
     assert done.returncode == 0, done.stderr
     reports = [json.loads(line) for line in done.stdout.splitlines()]
     kernels = {

@@ -37,8 +37,8 @@ def reduce(
         job = REMAPPING
     elif palette.method == "kmeans":
         job = KMEANS
-    else:
-        job, work = NEUQUANT, work // palette.sample_factor
+    else:  # An image's samples come one after another, on one block of the GPU, so only many images gain.
+        job, work = NEUQUANT, work // palette.sample_factor if len(pictures) >= 32 else 0
     on_gpu = partial(_on_gpu, pictures, palette, dither, threads)
     return backends.run(job, backend, pictures.kind.place, work, on_gpu, on_cpu)
 

@@ -5,12 +5,15 @@ With LAUNCHES=file, the argument types of every launch are saved there, for test
 
 import json
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tensorzip.gpu import Gpu
+
+sys.setswitchinterval(1e-4)  # The simulator polls its threads, and each barrier waits for Python to switch among them.
 
 
 def _type_of(argument):

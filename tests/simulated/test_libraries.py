@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import libraries
 import numpy as np
 import pytest
@@ -98,3 +101,10 @@ def test_refusals():
         tz.compress(masked)
     with pytest.raises(ValueError, match="read-only"):
         tz.decompress(tz.compress(frozen), out=Foreign(frozen))
+
+
+def test_the_example_in_the_manual(monkeypatch):
+    monkeypatch.setenv("TENSORZIP_BACKEND", "cuda")
+    page = (Path(__file__).parents[2] / "docs" / "gpu.md").read_text("utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
+    assert torch.equal(names["weight"], tz.decompress(names["data"], framework="torch", backend="cpu"))

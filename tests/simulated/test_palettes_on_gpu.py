@@ -1,7 +1,6 @@
 """What `quantize` and `remap` promise, on a GPU. Images are tiny, and k-means makes little effort, to save time."""
 
 import io
-import sys
 
 import numpy as np
 import pytest
@@ -20,15 +19,6 @@ both_methods = pytest.mark.parametrize("method", ["kmeans", "neuquant"])
 @pytest.fixture(autouse=True)
 def little_effort(monkeypatch):
     monkeypatch.setattr(gpu_engine.Effort, "for_colors", lambda colors: gpu_engine.Effort(2 * colors, 1, 2))
-
-
-@pytest.fixture(autouse=True)
-def quick_barriers():
-    """The simulator polls its threads, and each barrier waits for Python to switch between them."""
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-4)
-    yield
-    sys.setswitchinterval(interval)
 
 
 def on_both(call, image, *arguments, **options):
