@@ -1,7 +1,5 @@
-"""Measure start-up, and how time and extra memory grow on large weights and a large image."""
+"""Measure how time and extra memory grow on large weights and a large image."""
 
-import subprocess
-import sys
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -12,21 +10,6 @@ import numpy as np
 from PIL import Image
 
 import tensorzip as tz
-
-ROUND_TRIP = """
-import numpy as np, tensorzip as tz
-tz.decompress(tz.compress(np.sin(np.arange(1e5) ** 2).astype("f4")))
-"""
-
-
-def start_up() -> None:
-    best = {ROUND_TRIP: np.inf, "import numba": np.inf}
-    for code in [*best] * 6:
-        start = time.perf_counter()
-        subprocess.run([sys.executable, "-c", code], check=True)
-        best[code] = min(best[code], time.perf_counter() - start)
-    ours, numba = best.values()
-    print(f"first round trip, warm cache: {ours:.2f} s; import numba: {numba:.2f} s; ratio {ours / numba:.2f}")
 
 
 def measured(call: Callable[[Any], Any], argument: Any) -> tuple[Any, float, int]:
@@ -52,7 +35,6 @@ def growth(name: str, array: np.ndarray) -> None:
 
 
 def main() -> None:
-    start_up()
     rng = np.random.default_rng(0)
     growth("weights", rng.standard_normal(250_000_000, "f4"))
     photo = np.asarray(Image.open(files("tensorzip") / "data" / "chelsea.png").resize((10_000, 10_000)))

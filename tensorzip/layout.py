@@ -14,10 +14,16 @@ _STRIP_ROWS = 64  # Prediction starts afresh in each chunk.
 _MIN_IMAGE_BYTES = 256
 
 
+def check_name(layout: Any) -> str | None:
+    if layout is None:
+        return None
+    return arguments.choice("layout", layout.upper() if isinstance(layout, str) else layout, LAYOUTS)
+
+
 def check(layout: Any, shape: Shape) -> str:
-    if len(arguments.choice("layout", layout.upper() if isinstance(layout, str) else layout, LAYOUTS)) != len(shape):
-        raise ValueError(f"layout {layout!r} has {len(layout)} axes, but the tensor has shape {shape}")
-    return str(layout.upper())
+    if len(name := check_name(layout) or "") != len(shape):
+        raise ValueError(f"layout {layout!r} has {len(name)} axes, but the tensor has shape {shape}")
+    return name
 
 
 def detect(dtype: DType, shape: Shape) -> str | None:

@@ -3,14 +3,15 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from tensorzip import arguments
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_Consume: TypeAlias = Callable[[Result], object] | None
 
 MAX_THREADS = 256
 # How many finished results may wait for an earlier one. It bounds the memory in flight, and hides a slow item.
@@ -18,11 +19,14 @@ _LEAD, _LEAD_PER_THREAD = 16, 2
 
 
 def _new_pool() -> None:
-    global _pool
+    global _pool, _lending, _lent
+    _lending, _lent = threading.Lock(), 0
     _pool = ThreadPoolExecutor(MAX_THREADS, "tensorzip")  # It starts threads only as they are needed.
 
 
 _pool: ThreadPoolExecutor
+_lending: threading.Lock
+_lent: int  # Helpers that are at work for calls that left the number of threads to us.
 _new_pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_new_pool)  # A child has none of its parent's threads.
@@ -48,21 +52,48 @@ def run(
     items: Iterable[Item],
     count: int,
     threads: int | None,
-    consume: Callable[[Result], object] | None = None,
+    consume: _Consume[Result] = None,
 ) -> None:
     """Call `work` on about `count` items in parallel, and `consume` on the results, one at a time and in order."""
-    threads = min(threads or default_count(), count) if count > 1 else 1
-    if threads == 1:
-        for item in items:
-            result = work(item)
-            if consume:
-                consume(result)
-        return
+    if threads == 1 or count <= 1:
+        _run_here(work, items, consume)
+    elif threads:
+        _run_with(min(threads, count) - 1, work, items, consume)
+    else:
+        with _idle_cores(count - 1) as helpers:
+            _run_with(helpers, work, items, consume)
 
-    job = _Job(work, items, consume, _LEAD + _LEAD_PER_THREAD * threads)
+
+@contextlib.contextmanager
+def _idle_cores(wanted: int) -> Iterator[int]:
+    """Calls from several threads at once, as Zarr makes them, share the cores instead of each taking them all."""
+    global _lent
+    with (lending := _lending):
+        taken = max(0, min(wanted, default_count() - 1 - _lent))
+        _lent += taken
+    try:
+        yield taken
+    finally:
+        if lending is _lending:  # Otherwise this is a forked child, which has started a new count.
+            with lending:
+                _lent -= taken
+
+
+def _run_here(work: Callable[[Item], Result], items: Iterable[Item], consume: _Consume[Result]) -> None:
+    for item in items:
+        result = work(item)
+        if consume:
+            consume(result)
+
+
+def _run_with(helpers: int, work: Callable[[Item], Result], items: Iterable[Item], consume: _Consume[Result]) -> None:
+    if not helpers:
+        _run_here(work, items, consume)
+        return
+    job = _Job(work, items, consume, _LEAD + _LEAD_PER_THREAD * (helpers + 1))
     try:
         with contextlib.suppress(RuntimeError):  # No new threads, as at exit: the caller does it all.
-            for _ in range(threads - 1):
+            for _ in range(helpers):
                 _pool.submit(job.help)
         job.take_part()
         job.wait_for_helpers()
@@ -79,7 +110,7 @@ class _Job(Generic[Item, Result]):
         self,
         work: Callable[[Item], Result],
         items: Iterable[Item],
-        consume: Callable[[Result], object] | None,
+        consume: _Consume[Result],
         lead: int,
     ) -> None:
         self._work, self._items, self._consume, self._lead = work, enumerate(items), consume, lead

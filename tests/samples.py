@@ -93,7 +93,8 @@ STRUCTURES = {
 }
 DTYPES = ["?", "u1", "i1", "u2", ">i2", "i4", ">u4", "i8", "u8", "f2", "bfloat16", "f4", ">f4", "f8", "float8_e4m3fn"]
 DTYPES += ["c8", ">c16", "M8[ns]", ">m8[s]", "S3", "U2", "g", [("a", "u1"), ("b", ">f4")], [("a", "i8"), ("b", "f8")]]
-DTYPES += ["complex32", "bcomplex32"]  # Their words have exponents, but are not floats that NumPy knows.
+# Their words have exponents, but are not floats that NumPy knows. Older releases of ml_dtypes lack them.
+DTYPES += [name for name in ("complex32", "bcomplex32") if name in np.sctypeDict]
 SHAPES = [(25,), (63,), (64,), (1001,), (20_000,), (1, 300), (300, 1), (2, 77), (77, 2), (4, 17), (600, 5)]
 SHAPES += [(33, 47), (91, 93), (9, 11, 3), (4, 8, 9), (40, 41, 2), (3, 92, 90), (5, 6, 7)]
 SHAPES += [(2, 9, 8, 4), (3, 2, 17, 8), (2, 3, 1, 4, 5)]

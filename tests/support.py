@@ -1,6 +1,7 @@
 """What the tests of the core have in common."""
 
 import os
+import pkgutil
 import subprocess
 import sys
 import textwrap
@@ -11,6 +12,7 @@ import numpy as np
 
 import tensorzip as tz
 from tensorzip.frame import Frame, pack_chunk
+from tensorzip.kernels import cpu
 
 CODECS = ("auto", "stored", "zlib", "zstd", "planes", "transforms")
 PACKAGE = Path(tz.__file__).parent
@@ -54,6 +56,12 @@ def sub_filter_oracle(array, axis):
     words = array.view(f"{array.dtype.str[0]}u{array.itemsize}")
     first = np.zeros_like(words.take([0], axis))
     return np.diff(words, axis=axis, prepend=first).astype(words.dtype).view(array.dtype)
+
+
+def cpu_kernels():
+    modules = [getattr(cpu, module.name) for module in pkgutil.iter_modules(cpu.__path__)]
+    kernels = {value for module in modules for value in vars(module).values() if type(value).__name__ == "_Kernel"}
+    return {kernel._cache.name: kernel for kernel in kernels}
 
 
 def run_python(code, *arguments, package=PACKAGE, **environment):

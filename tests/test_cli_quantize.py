@@ -138,7 +138,7 @@ def test_a_grey_profile_is_applied():
 @pytest.mark.parametrize("flags", [[], ["--shared-palette"]])
 def test_bad_files_are_reported_and_the_rest_go_on(flags):
     Path("cut.png").write_bytes(Path("a.png").read_bytes()[:200])
-    PHOTO.save("film.gif", append_images=[ImageOps.invert(PHOTO)])
+    PHOTO.save("film.gif", save_all=True, append_images=[ImageOps.invert(PHOTO)])
     status, out, errors = run("quantize", "cut.png", "a.png", "gone.png", "film.gif", "b.png", "-o", "out", *flags)
     assert (status, len(out.splitlines()), written("out")) == (1, 2, ["a.png", "b.png"])
     causes = ["cut.png: damaged PNG", "gone.png: No such file", "film.gif: this GIF holds 2 frames"]

@@ -3,7 +3,9 @@
 import shutil
 
 import pytest
-from support import PACKAGE, run_python
+from support import PACKAGE, cpu_kernels, run_python
+
+from tensorzip.kernels import signatures
 
 FILTER = """
     import numpy as np
@@ -69,3 +71,25 @@ def test_an_install_that_cannot_be_written_to(tmp_path, package, home_works):
     (home.mkdir if home_works else home.touch)()
     assert run_python(FILTER, package=package, TENSORZIP_CACHE_DIR="", XDG_CACHE_HOME=home) == COMPILED
     assert len(list(tmp_path.rglob(f"{COMPILED}-*"))) == home_works
+
+
+def test_warmup_lists_every_kernel():
+    assert {row.kernel for row in signatures.ROWS} == set(cpu_kernels())
+
+
+def test_nothing_compiles_after_warmup(tmp_path):
+    code = """
+        from tensorzip import warmup
+        from tensorzip.cli import main
+
+        warmup.signatures.ROWS = [row for row in warmup.signatures.ROWS if row.kernel == "sub_filter.forward"]
+        main(["warmup", "-T", "1"])
+    """
+    assert run_python(code, TENSORZIP_CACHE_DIR=tmp_path).startswith(f"compiled 4 kernels and found 0, in {tmp_path}")
+    assert run_python(FILTER, TENSORZIP_CACHE_DIR=tmp_path) == ""
+
+
+def test_warmup_with_nowhere_to_write(tmp_path):
+    (tmp_path / "file").touch()
+    code = "import sys; from tensorzip.cli import main; sys.stderr = sys.stdout; print(main(['warmup']))"
+    assert run_python(code, TENSORZIP_CACHE_DIR=tmp_path / "file").endswith("set TENSORZIP_CACHE_DIR to a folder\n1")

@@ -115,3 +115,29 @@ def test_the_default_count(monkeypatch):
     monkeypatch.setenv("TENSORZIP_NUM_THREADS", "many")
     with pytest.raises(ValueError, match="TENSORZIP_NUM_THREADS"):
         threads.default_count()
+
+
+def test_calls_from_several_threads_share_the_cores(monkeypatch):
+    monkeypatch.setenv("TENSORZIP_NUM_THREADS", "3")
+    callers, workers = [], set()
+
+    def call():
+        def work(item):
+            workers.add(threading.get_ident())
+            if threading.current_thread() in callers and not arrived:
+                arrived.append(all_in.wait(60))
+            elif threading.current_thread() not in callers:
+                finished.wait(60)
+
+        arrived = []
+        threads.run(work, range(50), 50, None, None)
+
+    finished = threading.Event()
+    all_in = threading.Barrier(4, action=finished.set)
+    callers += [threading.Thread(target=call) for _ in range(4)]
+    for caller in callers:
+        caller.start()
+    for caller in callers:
+        caller.join()
+    assert 4 <= len(workers) <= 4 + 2
+    assert threads._lent == 0

@@ -25,6 +25,7 @@ _COMMANDS = {
     "verify": "check archives for damage",
     "compare": "measure size and speed beside gzip, zlib and PNG",
     "backends": "show which processors tensorzip can use, and why",
+    "warmup": "compile every kernel ahead of its first use",
 }
 _EXAMPLES = """\
   tensorzip compress model.safetensors          writes model.safetensors.tzip

@@ -40,6 +40,15 @@ def folders() -> list[Path]:
     return [root / state.hexdigest()[:16] for root in roots]
 
 
+def writable_folder() -> Path | None:
+    for folder in folders():
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            return folder
+    return None
+
+
 class KernelCache(caching.NullCache):  # type: ignore[misc]
     """The cache of one kernel, in the form that Numba's dispatcher asks for."""
 
@@ -59,15 +68,12 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        payload = serialize.dumps(result._reduce())
-        for folder in folders():
-            with contextlib.suppress(OSError):
-                folder.mkdir(parents=True, exist_ok=True)
-                with tempfile.TemporaryDirectory(dir=folder) as private:
-                    draft = Path(private, "kernel")
-                    draft.write_bytes(hashlib.sha256(payload).digest() + payload)
-                    draft.replace(folder / self._file_name(signature, result.target_context))
-                return
+        if folder := writable_folder():
+            payload = serialize.dumps(result._reduce())
+            with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=folder) as private:
+                draft = Path(private, "kernel")
+                draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+                draft.replace(folder / self._file_name(signature, result.target_context))
 
     def _file_name(self, signature: Any, context: Any) -> str:
         variant = repr((str(signature), context.codegen().magic_tuple()))

@@ -1,0 +1,61 @@
+"""Time each main call in a new process, imports included, with a cold kernel cache and with a warm one."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import tensorzip as tz
+
+LOAD = "import numpy as np, tensorzip as tz; x = np.load('{0}.npy'); data = open('{0}.tzip', 'rb').read(); "
+CALLS = {
+    "import numba": "import numba",
+    "compress weights": LOAD.format("weights") + "tz.compress(x)",
+    "decompress weights": LOAD.format("weights") + "tz.decompress(data)",
+    "compress a photograph": LOAD.format("photo") + "tz.compress(x)",
+    "decompress a photograph": LOAD.format("photo") + "tz.decompress(data)",
+    "compress a photograph, quality 2": LOAD.format("photo") + "tz.compress(x, 2)",
+    "compress a float photograph": LOAD.format("floats") + "tz.compress(x)",
+    "decompress a float photograph": LOAD.format("floats") + "tz.decompress(data)",
+    "save": LOAD.format("weights") + "tz.save('saved.tzip', {'x': x})",
+    "load": "import tensorzip as tz; tz.load('saved.tzip')",
+    "sub_filter": LOAD.format("photo") + "tz.sub_filter(x, 1)",
+    "quantize": LOAD.format("photo") + "tz.quantize(x)",
+    "quantize, NeuQuant": LOAD.format("photo") + "tz.quantize(x, method='neuquant')",
+    "fractal.encode": LOAD.format("photo") + "open('fractal.tzip', 'wb').write(tz.fractal.encode(x))",
+    "fractal.decode": "import tensorzip as tz; tz.fractal.decode(open('fractal.tzip', 'rb').read())",
+    "bin_weights": LOAD.format("weights") + "tz.bin_weights(x, 4)",
+    "tensorzip warmup": "from tensorzip.warmup import compile_all; compile_all(None)",
+}
+
+
+def seconds(code: str, folder: str, cache: str) -> float:
+    start = time.perf_counter()
+    subprocess.run(
+        [sys.executable, "-c", code], cwd=folder, env=os.environ | {"TENSORZIP_CACHE_DIR": cache}, check=True
+    )
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    photo = np.asarray(Image.open(files("tensorzip") / "data" / "chelsea.png"))
+    weights = np.random.default_rng(0).standard_normal((512, 512), np.float32)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, array in {"weights": weights, "photo": photo, "floats": photo / np.float32(255)}.items():
+            np.save(Path(folder, f"{name}.npy"), array)
+            Path(folder, f"{name}.tzip").write_bytes(tz.compress(array))
+        print(f"{'seconds':36}{'cold':>6}{'warm':>6}")
+        for name, code in CALLS.items():
+            with tempfile.TemporaryDirectory() as cache:
+                cold, *warm = (seconds(code, folder, cache) for _ in range(4))
+            print(f"{name:36}{cold:6.1f}{min(warm):6.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

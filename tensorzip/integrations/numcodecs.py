@@ -1,0 +1,40 @@
+"""The numcodecs codec, for Zarr 2 and others. It uses an array's shape and dtype, and gives back its bytes."""
+
+from typing import Any
+
+import numpy as np
+
+try:
+    from numcodecs.abc import Codec
+    from numcodecs.compat import ensure_contiguous_ndarray, ensure_ndarray
+except ImportError as error:
+    raise ImportError("the numcodecs codec needs numcodecs: pip install numcodecs") from error
+
+from tensorzip import arguments, dtypes, frame, tensor
+from tensorzip import layout as layouts
+
+
+class Tensorzip(Codec):  # type: ignore[misc]
+    """The arguments are those of `compress`. A Fortran-ordered array's axes count in reverse, as they lie in memory."""
+
+    codec_id = "tensorzip"
+
+    def __init__(self, quality: int = 1, layout: str | None = None) -> None:
+        self.quality, self.layout = arguments.integer("quality", quality, 0, 2), layouts.check_name(layout)
+
+    def encode(self, buf: Any) -> bytes:
+        array = ensure_ndarray(buf)
+        in_memory_order = array.T if array.flags.f_contiguous and not array.flags.c_contiguous else array
+        fits = self.layout is not None and len(self.layout) == array.ndim  # A filter before us may have flattened it.
+        return tensor.compress(in_memory_order, self.quality, layout=self.layout if fits else None)
+
+    def decode(self, buf: Any, out: Any = None) -> Any:
+        """A flat uint8 array; or `out`, which may be any contiguous buffer of the right size."""
+        data = ensure_contiguous_ndarray(buf).view(np.uint8)
+        if out is None:
+            return dtypes.as_bytes(tensor.decompress(data))
+        header, room = frame.read_header(data.data), ensure_contiguous_ndarray(out).view(np.uint8)
+        if room.nbytes != header.nbytes:
+            raise ValueError(f"out has {room.nbytes:,} bytes, but the data has {header.nbytes:,}")
+        tensor.decompress(data, out=np.ndarray(header.shape, header.dtype, room))
+        return out

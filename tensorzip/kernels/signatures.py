@@ -1,0 +1,102 @@
+"""The argument types that each CPU kernel is called with, so that all can be compiled ahead.
+
+The tests fail if a kernel is missing here, or if any of them calls one with other types.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from numba.core import types
+
+from tensorzip.kernels.support.pointer import PointerType
+
+_WORDS, _INTEGERS = "u8 u16 u32 u64", "i8 i16 i32 i64"
+_FAMILIES = {"u": "uint", "i": "int", "f": "float"}
+
+
+class Row(NamedTuple):
+    kernel: str
+    parameters: str
+    choices: str = "T"  # What T stands for, one at a time.
+
+    def signatures(self) -> Iterator[tuple[Any, ...]]:
+        for choice in self.choices.split():
+            yield tuple(map(_type, self.parameters.replace("T", choice).split()))
+
+
+def _type(name: str) -> Any:
+    if name.endswith("*"):
+        return PointerType(getattr(types, _FAMILIES[name[0]] + name[1:-1]))
+    return {"int": types.int64, "bool": types.boolean}[name]
+
+
+ROWS = (
+    Row("bins.decode", "u8* u8* T*", "u16 u32 u64"),
+    Row("bins.encode", "T* u8* u8* u8*", "u16 u32 u64"),
+    Row("blocks.decode", "u8* int u8* u8* u8*"),
+    Row("blocks.encode", "u8* int int u8* u8* u8*"),
+    Row("channels.are_correlated", "T* int int", "u8 u16 u32"),
+    Row("channels.combine", "T* int T*", _WORDS),
+    Row("channels.correlate", "T* int int", "u8 u16 u32"),
+    Row("channels.decorrelate", "T* int int", "u8 u16 u32"),
+    Row("channels.separate", "T* int T*", _WORDS),
+    Row("crc.crc32", "u8* int"),
+    Row("dictionary.build", "u8* int u16* i64* i32*"),
+    Row("dictionary.count", "T* i64*", "u8 u16"),
+    Row("dictionary.look_up", "T* i64* int u8*", "u8 u16"),
+    Row("fractal_deblock.gather_products", "u16* int int i16* i16* i64*"),
+    Row("fractal_deblock.smooth", "u16* int int int i8* i16* i16*"),
+    Row("fractal_render.apply_maps", "i32* int int int i16* i16*"),
+    Row("fractal_render.make_codebooks", "i16* int int i16*"),
+    Row("fractal_render.paint_means", "i32* int int i16*"),
+    Row("fractal_search.describe_domains", "i16* int int int int i32*"),
+    Row("fractal_search.search_row", "i16* i16* int int int int f32* i32* i32* f32*"),
+    Row("fractal_syntax.code", "u8* u8* int int int i32* i32* i32* u16* i32*"),
+    Row("kmeans.refine", "f32* f32* int int int i32*"),
+    Row("kmeans.use_every_centre", "f32* f32* int int i32*"),
+    Row("levels.assign", "f64* int f64* int u8*"),
+    Row("levels.choose", "f64* int bool f64* i16* f64*"),
+    Row("linear_decoder.decode", "u8* int int int u16* i32* u8* T*", "u8 u16"),
+    Row("linear_encoder.encode", "T* int int int u16* f32* i32* u8*", "u8 u16"),
+    Row("median.forward", "T* int int T*", _WORDS),
+    Row("median.inverse", "T* int int T*", _WORDS),
+    Row("merging.merge", "f32* int int"),
+    Row("nearest.prepare", "u32* bool i32*"),
+    Row("neuquant.train", "u32* int int int i32*"),
+    Row("outline.describe", "u8* int int i64* i32*"),
+    Row("pixels.sample", "u8* int int u32*"),
+    Row("planes.decode", "u8* u8* u8*"),
+    Row("planes.encode", "u8* int int int int u8* u8*"),
+    Row("points.count_cells", "u32* i64*"),
+    Row("points.gather", "u32* i64* int i64* f32*"),
+    Row("points.to_codes", "u32*"),
+    Row("remap.floyd_steinberg", "u8* int int i32* i32* u8*"),
+    Row("remap.ordered", "u8* int int int i32* u8*"),
+    Row("remap.plain", "u8* int i32* u8*"),
+    Row("signs.fold", "T* int T*", _WORDS),
+    Row("signs.order", "T*", _WORDS),
+    Row("signs.unfold", "T* int", _WORDS),
+    Row("sparse.gather", "T* i64* T*", _WORDS),
+    Row("sparse.scatter", "T* i64* int T*", _WORDS),
+    Row("splitting.split", "f32* int f32* f32*"),
+    Row("sub_filter.forward", "T* T* int int", _WORDS),
+    Row("sub_filter.inverse", "T* T* int int", _WORDS),
+    Row("survey.decimal_places", "T* int", "f32 f64"),
+    Row("survey.neighbours", "u8* int bool int int int"),
+    Row("survey.repeats", "u8* int"),
+    Row("survey.values", "u8* int"),
+    Row("tflm_bits.write_codes", "T* i64* i64* u8*", "u8 u16"),
+    Row("tflm_huffman.decode", "u8* u16* int u8*"),
+    Row("tflm_huffman.decode", "u8* u32* int T*", "u8 u16"),
+    Row("tflm_huffman.find_depths", "i64* i64*"),
+    Row("tflm_lut.look_up", "u8* int u8* int int int T*", _INTEGERS),
+    Row("tflm_lut.tabulate", "T* bool int int T* u8*", _INTEGERS),
+    Row("tflm_pruning.merge", "u8* u8* i8* int T*", _INTEGERS),
+    Row("tflm_pruning.split", "T* i8* int u8* T*", _INTEGERS),
+    Row("three_arrays.halve", "u8* int u8*"),
+    Row("three_arrays.search", "f32* f32* i32*"),
+    Row("three_arrays.update", "u8* int f32* i32* i32* u8*"),
+    Row("widen.scale_and_shift", "u8* int int T*", "u16 u32 u64"),
+    Row("widen.scale_and_shift", "u16* int int T*", "u32 u64"),
+    Row("widen.scale_and_shift", "u32* int int u64*"),
+)
