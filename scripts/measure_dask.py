@@ -16,15 +16,16 @@ import dask.array as da
 import numpy as np
 import zarr
 from distributed import Client, LocalCluster
+from numcodecs import Blosc
 from PIL import Image
-from zarr.codecs import BloscCodec
 
 from tensorzip.integrations.zarr import TensorzipCodec
 
 CODECS: dict[str, dict[str, Any]] = {
     "tensorzip": {"serializer": TensorzipCodec(), "compressors": None},
     "Zarr's default, zstd": {},
-    "Blosc, zstd 1, shuffle": {"compressors": BloscCodec(cname="zstd", clevel=1, shuffle="shuffle")},
+    # In format 3, Zarr 3.1 hands Blosc plain bytes, and its shuffle then does nothing.
+    "Blosc, zstd 1, shuffle": {"zarr_format": 2, "compressors": Blosc("zstd", 1, Blosc.SHUFFLE)},
 }
 CHUNK_ROWS = 2048
 
@@ -68,15 +69,16 @@ def round_trip(source: Callable[[], np.ndarray], gigabytes: float, options: dict
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gigabytes", type=float, default=8, help="of each kind of data (default: 8)")
-    gigabytes = parser.parse_args().gigabytes
+    parser.add_argument("--gigabytes", type=float, default=8, help="how much (default: 8)")
+    parser.add_argument("--pixels", action="store_true", help="a photograph, in place of float32 weights")
+    arguments = parser.parse_args()
+    source = pixels if arguments.pixels else weights
     workers = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "1.5GB"}
     with LocalCluster(**workers, host="127.0.0.1", dashboard_address=None) as cluster, Client(cluster) as client:
-        print(f"{'':34}{'size':>8}{'write MB/s':>12}{'read MB/s':>12}")
-        for source in (weights, pixels):
-            for name, options in CODECS.items():
-                round_trip(source, 0, options)  # Each worker loads its kernels, and makes the source.
-                print(f"{source.__name__:10}{name:24}{round_trip(source, gigabytes, options)}", flush=True)
+        print(f"{source.__name__:24}{'size':>8}{'write MB/s':>12}{'read MB/s':>12}")
+        for name, options in CODECS.items():
+            round_trip(source, 0, options)  # Each worker loads its kernels, and makes the source.
+            print(f"{name:24}{round_trip(source, arguments.gigabytes, options)}", flush=True)
         peaks = client.run(lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
         print(f"the most memory that a worker held: {max(peaks.values()) / 1e6:,.0f} MB")
 

@@ -11,8 +11,9 @@ from tensorzip import arrays, dtypes, grid
 from tensorzip import backend as backends
 from tensorzip import threads as pool
 from tensorzip.chunks import Fill
-from tensorzip.codecs import planes_on_gpu, registry
-from tensorzip.codecs.planes import PlanesCompressor
+from tensorzip.codecs import registry
+from tensorzip.codecs.leaves import PlanesCompressor
+from tensorzip.coders import planes_on_gpu
 from tensorzip.dtypes import Array
 from tensorzip.frame import Chunk, Header
 from tensorzip.gpu import Gpu, Resident
@@ -66,7 +67,8 @@ def _on_gpu(
     def prepare(task: tuple[int, Region]) -> planes_on_gpu.Located | Array:
         shape, chunk = grid.shape_of(task[1], header.shape), read(task[0])
         count = math.prod(shape) * header.dtype.itemsize // word.itemsize
-        if chunk and chunk.codec == _PLANES and (found := planes_on_gpu.locate(chunk.encoded_data, count, word)):
+        is_planes = chunk is not None and chunk.codec == _PLANES and not chunk.ancillary_data
+        if chunk and is_planes and (found := planes_on_gpu.locate(chunk.encoded_data, count, word)):
             return found
         fill(task[0], values := np.ndarray(shape, header.dtype))
         return dtypes.as_words(values)

@@ -131,7 +131,8 @@ def decode(header: Header, chunk: Chunk, out: Array) -> None:
     flags, swapped = out.flags, dtypes.is_big_endian(out.dtype)
     target = out if flags.c_contiguous and flags.aligned else memory.array(out.shape, out.dtype)
     values = target.view(out.dtype.newbyteorder()) if swapped else target
-    registry.for_stored_id(chunk.codec).decompress(CompressionResult(chunk.encoded_data, chunk.ancillary_data), values)
+    codec = registry.for_stored_id(chunk.codec, bool(chunk.ancillary_data))
+    codec.decompress(CompressionResult(chunk.encoded_data, chunk.ancillary_data), values)
     if header.sub_filter_axis is not None:
         filters.add_up(values, values, header.sub_filter_axis)
     if swapped:

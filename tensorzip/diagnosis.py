@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from tensorzip import backend as backends
 from tensorzip import filters, threads
-from tensorzip.codecs import fractal, planes_on_gpu
+from tensorzip.codecs import fractal
+from tensorzip.coders import planes_on_gpu
 from tensorzip.color import jobs as colour
 from tensorzip.fractal import blocks, search
 from tensorzip.gpu import driver

@@ -112,6 +112,8 @@ def from_text(text: str) -> DType:
 @functools.lru_cache(maxsize=256)
 def _build_plain(text: str) -> DType:
     if _PLAIN_NAME.fullmatch(text):
+        if np.dtype(text).str != text:  # Such as "|f4", whose byte order NumPy would take from the machine.
+            raise ValueError(text)
         return np.dtype(text)
     return _extended()[text[1:]].newbyteorder(">") if text.startswith(">") else _extended()[text]
 

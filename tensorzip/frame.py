@@ -17,7 +17,7 @@ from tensorzip.wire import Bytes, Reader, read_varint
 MAGIC = b"\x89TZF"
 ARCHIVE_MAGIC = b"\x89TZA"
 VERSION = 1
-MAX_DIMENSIONS = 64
+MAX_HEADER_BYTES = 32 << 20
 _NAMED_CODEC = 0
 _LEAD = MAGIC + bytes([VERSION])
 LEAD_BYTES = len(_LEAD)
@@ -65,6 +65,7 @@ class Header:
             + (json.dumps(self.attributes, separators=(",", ":")).encode() if self.attributes else b"")
         )
         packed = _LEAD + wire.varints(len(fields)) + fields
+        check_header_size(len(packed) + checksum.SIZE)
         return packed + crc32(packed).to_bytes(checksum.SIZE, "little")
 
 
@@ -84,8 +85,15 @@ def read_header(data: Bytes) -> Header:
     end = position + size + checksum.SIZE
     if end > len(data):
         raise wire.cut_short("the data", data)
+    check_header_size(end)
     # Parsing costs more than decoding a small tensor, and the tensors of a model or a data set share a few shapes.
     return (_parse_small_header if size <= _SMALL_HEADER else _parse_header)(bytes(data[:end]), position)
+
+
+def check_header_size(size: int) -> int:
+    if size > MAX_HEADER_BYTES:
+        raise LimitError(f"a tensor's header takes {size:,} bytes, over the limit of {MAX_HEADER_BYTES:,}")
+    return size
 
 
 def check_lead(data: Bytes) -> None:
@@ -111,8 +119,8 @@ def _parse_header(packed: bytes, position: int) -> Header:
         raise CorruptDataError("the header is damaged: its checksum does not match")
     fields = Reader(packed[position : -checksum.SIZE], "the header")
     dtype, ndim = dtypes.from_text(fields.text()), fields.varint()
-    if ndim > MAX_DIMENSIONS:
-        raise LimitError(f"the tensor has {ndim} dimensions, over the limit of {MAX_DIMENSIONS}")
+    if ndim > grid.MAX_DIMENSIONS:
+        raise LimitError(f"the tensor has {ndim} dimensions, over the limit of {grid.MAX_DIMENSIONS}")
     *sizes, axis = [fields.varint() for _ in range(2 * ndim + 1)]
     shape, chunk_shape = tuple(sizes[:ndim]), tuple(sizes[ndim:])
     if math.prod(filter(None, shape)) * (dtype.itemsize or 1) > sys.maxsize:

@@ -9,6 +9,8 @@ from typing import TypeAlias
 Shape: TypeAlias = tuple[int, ...]
 Region: TypeAlias = tuple[slice, ...] | EllipsisType
 
+MAX_DIMENSIONS = 64  # As in NumPy.
+
 
 def fit(shape: Shape, elements: int, at_least: dict[int, int] | None = None) -> Shape:
     """A chunk shape of up to about `elements`, with the last axes whole so that chunks are contiguous.

@@ -221,9 +221,6 @@ def tree(source, n, width, seen):
             divisor = float(10 ** fields.varint())
             quotients = [float((word + half) % (2 * half) - half) / divisor for word in child()]
             words = np.array(quotients, f"<f{width}").view(f"<u{width}").astype(object) + child()
-        case 30:
-            count = fields.varint()
-            words = np.concatenate([child(n // count) for _ in range(count)])
     assert not fields.rest()
     return (np.array(words, object).reshape(n) % (2 * half)).astype(f"<u{width}")
 

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 from support import PACKAGE, assert_round_trip, noise, put_together, weights
 
-from tensorzip.codecs import planes
+from tensorzip.coders import planes
 from tensorzip.frame import Chunk, Header
 from tensorzip.transforms import lz, spatial, values
 from tensorzip.transforms.tree import Node, Step
@@ -174,7 +174,6 @@ def every_step():
         (noise(90, "u2") // 3 * 3, lambda words: values.narrow(words, 0, 3, 21845, _stored)),
         (np.where(noise(1001) < 30, noise(1001, "u4"), 5), lambda words: values.sparse(words, 5, _planes, _planes)),
         (weights(3000).view("u4"), lambda words: values.order(words, lambda signed: _planes(signed.view("f4")))),
-        (noise((3, 50), "u2"), lambda parts: spatial.split(parts, _stored)),
         (weights(99).round(3), lambda floats: values.decimal(floats, 3, _stored, _stored)),
         (weights(99, "f8").round(2) * 3, lambda floats: values.decimal(floats, 2, _stored, _stored)),
         (noise(9001) & 0x11, lambda words: _planes(words, 0)),

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 import reference_decoder
+import zstandard
 from samples import DTYPES, STRUCTURES, drawing, every_step, photo, structured
-from support import CODECS, assert_round_trip, assert_same, noise, put_together, weights
+from support import CODECS, assert_round_trip, assert_same, noise, put_together, take_apart, weights
 
 import tensorzip as tz
-from tensorzip import chunks, wire
+from tensorzip import chunks, dtypes, wire
 from tensorzip.codecs import transforms
 from tensorzip.frame import Chunk, Header
 from tensorzip.transforms import decoding
@@ -53,7 +54,9 @@ MALFORMED = {
     "no nodes": b"",
     "a child too few": node(Step.ORDER),
     "a child too many": FOUR + FOUR,
-    "too deep": node(Step.ORDER) * decoding.MAX_DEPTH + FOUR,
+    "a parameter too many": node(Step.FOLD, 0, 0) + FOUR,
+    "a parameter where there are none": node(Step.ORDER, 0) + FOUR,
+    "bytes after a zstd frame": b"".join(Node(Step.ZSTD, zstandard.compress(bytes(4)) + b"more").pieces()),
     "a parameter too few": node(Step.RANGE, 1, 0) + FOUR,
     "a range that widens": node(Step.RANGE, 2, 0, 1) + stored(*range(8)),
     "an index past the table": node(Step.DICTIONARY, 1, 3) + stored(7, 8, 9) + FOUR,
@@ -65,7 +68,6 @@ MALFORMED = {
     "an area that wraps": node(Step.MEDIAN, 2**63 + 1, 4) + FOUR,
     "a plane that is mostly margin": node(Step.MEDIAN, 1, 4) + FOUR,
     "decimal bytes": node(Step.DECIMAL, 1) + FOUR + FOUR,
-    "unequal parts": node(Step.SPLIT, 3) + stored(1) * 3,
 }
 
 
@@ -90,18 +92,45 @@ def test_a_tree_too_deep_to_read_is_never_written(codec):
     assert len(assert_round_trip(words.view("f4").reshape(256, 512, 4), codec=codec)) < words.nbytes + 200
 
 
-def test_the_writer_and_the_reader_agree_on_the_limits():
-    array = np.zeros(4096, "u1")
+def test_the_writer_and_the_reader_agree_on_the_limits(monkeypatch):
+    array = np.zeros(64, "u4")
+    leaf = Node(Step.STORED, array.tobytes())
 
-    def chain(depth, size=4096):
-        return Node(Step.ORDER, b"", chain(depth - 1, size)) if depth > 1 else Node(Step.STORED, bytes(size))
+    def chain(depth):
+        return Node(Step.ORDER, b"", chain(depth - 1)) if depth > 1 else leaf
 
-    def wide_and_shallow(extra):
-        parts = [Node(Step.SPLIT, wire.varints(16), *[chain(2, 16)] * 16)] * 15
-        return Node(Step.SPLIT, wire.varints(16), *parts, chain(decoding.MAX_NODES - 1 - 15 * 33 + extra, 256))
+    def bush(nodes):
+        if nodes <= 2:
+            return chain(nodes)
+        return Node(Step.DECIMAL, b"\0", bush((nodes - 1) // 2), bush(nodes // 2))
+
+    def check(tree, is_allowed):
+        def framed(data):
+            return put_together(Header(array.dtype, (64,), (64,)), [Chunk(5, data, b"")])
+
+        data = transforms.pack(tree, array).encoded_data
+        assert (data == b"".join(tree.pieces())) == is_allowed
+        assert_same(tz.decompress(framed(data)), array)
+        if not is_allowed:
+            with pytest.raises(tz.LimitError):
+                tz.decompress(framed(b"".join(tree.pieces())))
 
     for extra in (0, 1):
-        for tree in (chain(decoding.MAX_DEPTH + extra), wide_and_shallow(extra)):
-            data = transforms.pack(tree, array).encoded_data
-            assert (data == b"".join(tree.pieces())) == (not extra)
-            assert_same(tz.decompress(forged(data, array.size)), array)
+        check(chain(decoding.MAX_DEPTH + extra), not extra)
+        check(bush(decoding.MAX_NODES + extra), not extra)
+    monkeypatch.setattr(decoding, "MAX_CHUNK_BYTES", array.nbytes - 1)
+    check(chain(1), True)
+    check(chain(2), False)
+
+
+@pytest.mark.parametrize("codec", CODECS[1:])
+def test_ancillary_data_where_a_codec_has_none(codec):
+    header, [chunk] = take_apart(tz.compress(weights(99), codec=codec))
+    with pytest.raises(tz.CorruptDataError, match="ancillary"):
+        tz.decompress(put_together(header, [chunk._replace(ancillary_data=b"?")]))
+
+
+@pytest.mark.parametrize("text", ["|f4", ">V8", "<u1", "<i04"])
+def test_a_dtype_has_one_spelling(text):
+    with pytest.raises(tz.CorruptDataError, match="unknown dtype"):
+        dtypes.from_text(text)

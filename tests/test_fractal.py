@@ -122,7 +122,7 @@ def test_a_zoom_shrinks_back_to_the_plain_picture_but_has_more_in_it(data, scale
         (lambda: tz.fractal.encode(GREY[:0]), ValueError, "empty"),
         (lambda: tz.fractal.encode([GREY, GREY]), ValueError, "one image"),
         (lambda: tz.fractal.encode(noise((9, 9, 4))), ValueError, "no alpha"),
-        (lambda: tz.fractal.decode(tz.compress(GREY)), ValueError, "tensorzip.decompress"),
+        (lambda: tz.fractal.decode(tz.compress(GREY)), tz.CorruptDataError, "tensorzip.decompress"),
         (lambda: tz.fractal.decode(b"", scale=3), ValueError, "scale must be"),
         (lambda: tz.fractal.decode(tz.fractal.encode(GREY[:40]), scale=2, max_bytes=20_000), tz.LimitError, "72,160"),
         (lambda: tz.compress(GREY, codec="fractal"), ValueError, "lossy"),

@@ -133,7 +133,7 @@ def _of_bare_frame(reader: RandomReader) -> Index:
 
     frame.check_lead(reader.read(0, min(reader.size, 8)))
     sizes = [position := frame.LEAD_BYTES + size_of_part(frame.LEAD_BYTES)]
-    for _ in range(frame.read_header(reader.read(0, position)).chunk_count):
+    for _ in range(frame.read_header(reader.read(0, frame.check_header_size(position))).chunk_count):
         sizes.append(size_of_part(position))
         position += sizes[-1]
     if position != reader.size:

@@ -76,7 +76,8 @@ class StoredTensor(Chunked):
         self._threads, self._max_bytes = reader.options.threads, reader.options.max_bytes
         self._backend = reader.options.backend
         with self.naming_itself():
-            self._header = self.header = header = frame.read_header(reader.file.read(start, blob.sizes[0]))
+            packed = reader.file.read(start, frame.check_header_size(blob.sizes[0]))
+            self._header = self.header = header = frame.read_header(packed)
             if len(header.packed) != blob.sizes[0] or header.chunk_count != len(blob.sizes) - 1:
                 raise CorruptDataError("its header does not agree with the index")
             memory.check_claim(

@@ -1,5 +1,6 @@
 """Decoding the fractal codec. It is lossy, so only `tensorzip.fractal.encode` writes it."""
 
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from tensorzip import backend as backends
 from tensorzip import wire
 from tensorzip.codecs.protocol import CompressionResult
 from tensorzip.dtypes import Array
-from tensorzip.errors import CompressionError, CorruptDataError
+from tensorzip.errors import CompressionError, CorruptDataError, LimitError
 from tensorzip.gpu import Gpu
 from tensorzip.grid import Shape
 from tensorzip.kernels import cpu, cuda
@@ -18,6 +19,7 @@ NUMBER = 6
 CHANNELS_FIRST, HAS_FILTER = 1, 2
 PASSES = 5  # Each pass settles one more octave of detail. With the means known, more passes change next to nothing.
 MAX_MEAN_STEP = 1 << 16
+MAX_PIXELS = 1 << 28  # A few bytes can claim any size, and decoding takes about 15 bytes a pixel.
 _NOTHING = np.zeros(0, np.int32)
 
 
@@ -78,6 +80,11 @@ def _agrees(gpu: Gpu) -> bool:
 JOB = backends.Job("fractal decoding", _agrees)
 
 
+def check_size(height: int, width: int) -> None:
+    if math.prod(plane_shapes(height, width, 1)[0]) > MAX_PIXELS:
+        raise LimitError(f"a fractal picture of {width:,}x{height:,} is over the limit of {MAX_PIXELS:,} pixels")
+
+
 def plane_shapes(height: int, width: int, channels: int) -> list[Shape]:
     """Brightness, and two planes of colour at half the size; each is padded to a multiple of 4."""
     sides = [(height, width), *[((height + 1) // 2, (width + 1) // 2)] * (channels - 1)]
@@ -101,10 +108,11 @@ def decode(data: wire.Bytes, shape: Shape, zoom: int, backend: str) -> Array:
     """The uint8 picture of this shape, with its height and width multiplied by `zoom`."""
     reader = wire.Reader(data, "the fractal chunk")
     flags, weights = reader.varint(), None
-    is_planar = flags & CHANNELS_FIRST and len(shape) == 3
-    height, width, channels = (*shape[1:], shape[0]) if is_planar else (*shape, 1, 1, 1)[:3]
-    if len(shape) not in (2, 3) or channels not in (1, 3) or flags > CHANNELS_FIRST | HAS_FILTER:
+    is_planar = flags & CHANNELS_FIRST
+    height, width, channels = (*(shape[1:] + shape[:1] if is_planar else shape), 1, 1, 1)[:3]
+    if len(shape) not in (3, 3 if is_planar else 2) or channels not in (1, 3) or flags > CHANNELS_FIRST | HAS_FILTER:
         raise CorruptDataError(f"a fractal chunk cannot have the shape {shape} with flags {flags}")
+    check_size(zoom * height, zoom * width)
     if flags & HAS_FILTER:
         weights = np.frombuffer(reader.take(cpu.fractal_deblock.FILTERS * cpu.fractal_deblock.FEATURES), np.int8)
     planes = [read_plane(reader, padded) for padded in plane_shapes(height, width, channels)]

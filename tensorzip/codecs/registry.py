@@ -4,15 +4,13 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tensorzip.codecs import fractal
-from tensorzip.codecs.planes import PlanesCompressor
+from tensorzip.codecs.leaves import PlanesCompressor, StoredCompressor, ZstdCompressor
 from tensorzip.codecs.protocol import Compressor
-from tensorzip.codecs.stored import StoredCompressor
 from tensorzip.codecs.tflm_huffman import HuffmanCompressor
 from tensorzip.codecs.tflm_lut import LutCompressor
 from tensorzip.codecs.tflm_pruning import PruningCompressor
 from tensorzip.codecs.transforms import TransformsCompressor
 from tensorzip.codecs.zlib import ZlibCompressor
-from tensorzip.codecs.zstd import ZstdCompressor
 from tensorzip.errors import CorruptDataError, TensorzipError
 
 Registered = TypeVar("Registered", bound=Compressor | type[Compressor])
@@ -21,7 +19,7 @@ ENTRY_POINT_GROUP = "tensorzip.codecs"
 
 # Each entry makes the codec for a quality. The numbers are part of the stored format.
 _BUILT_IN: dict[int, Callable[[int], Compressor]] = {
-    1: lambda quality: StoredCompressor(),
+    1: StoredCompressor,
     2: ZlibCompressor,
     3: ZstdCompressor,
     4: PlanesCompressor,
@@ -30,6 +28,7 @@ _BUILT_IN: dict[int, Callable[[int], Compressor]] = {
     8: lambda quality: HuffmanCompressor(),
     9: lambda quality: PruningCompressor(),
 }
+_FIRST_WITH_ANCILLARY_DATA = 7
 _DECODERS = {number: make(1) for number, make in _BUILT_IN.items()}
 _NUMBERS = {codec.name: number for number, codec in _DECODERS.items()}
 _DECODERS[fractal.NUMBER] = fractal.FractalDecoder()  # Lossy, so it can be read here but never chosen.
@@ -101,10 +100,12 @@ def stored_id(codec: Compressor) -> int | str:
     return _NUMBERS.get(codec.name, codec.name)
 
 
-def for_stored_id(stored: int | str) -> Compressor:
+def for_stored_id(stored: int | str, has_ancillary_data: bool = False) -> Compressor:
     if isinstance(stored, int):
         if stored not in _DECODERS:
             raise CorruptDataError(f"the data uses codec number {stored}, which needs a newer tensorzip")
+        if has_ancillary_data and stored < _FIRST_WITH_ANCILLARY_DATA:
+            raise CorruptDataError(f"a chunk of the {_DECODERS[stored].name} codec cannot have ancillary data")
         return _DECODERS[stored]
     if not _has_plug_in(stored):
         raise CorruptDataError(

@@ -1,8 +1,8 @@
 """The codec for data with structure: a tree of reversible transforms in front of the entropy coder."""
 
 from tensorzip import dtypes
-from tensorzip.codecs import planes
 from tensorzip.codecs.protocol import CompressionResult
+from tensorzip.coders import planes
 from tensorzip.dtypes import Array
 from tensorzip.transforms import decoding
 from tensorzip.transforms.search import Search
@@ -26,7 +26,8 @@ def pack(tree: Node, array: Array) -> CompressionResult:
     """The bytes of the array's tree, or of a plain one if that is beyond what a decoder accepts."""
     pieces = tree.pieces()
     nodes = len(pieces) // 2
-    if nodes > decoding.MAX_DEPTH and (nodes > decoding.MAX_NODES or _depth(tree) > decoding.MAX_DEPTH):
+    is_too_deep = nodes > decoding.MAX_DEPTH and _depth(tree) > decoding.MAX_DEPTH
+    if is_too_deep or nodes > decoding.MAX_NODES or (nodes > 1 and array.nbytes > decoding.MAX_CHUNK_BYTES):
         pieces = Node(Step.PLANES, planes.encode(array, 1)).pieces()
     return CompressionResult(b"".join(pieces))
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tensorzip.dtypes import DType, Source
+from tensorzip.grid import MAX_DIMENSIONS
 
 UNNAMED = "tensor"  # the key in a file that holds one tensor and no name
-_MAX_DIMENSIONS = 64  # as in NumPy
 
 
 @dataclass
@@ -51,4 +51,4 @@ class Located:
 
 def fits_an_array(shape: Sequence[int], itemsize: int) -> bool:
     """Whether NumPy takes this shape. It holds even an empty array to the product of its other sizes."""
-    return len(shape) <= _MAX_DIMENSIONS and math.prod(filter(None, shape)) * max(itemsize, 1) <= sys.maxsize
+    return len(shape) <= MAX_DIMENSIONS and math.prod(filter(None, shape)) * max(itemsize, 1) <= sys.maxsize

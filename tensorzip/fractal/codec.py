@@ -13,6 +13,7 @@ from tensorzip import threads as pool
 from tensorzip.codecs import fractal
 from tensorzip.color.pictures import Pictures
 from tensorzip.dtypes import UNSIGNED, Array
+from tensorzip.errors import CorruptDataError
 from tensorzip.fractal import rate
 from tensorzip.fractal.quadtree import Quadtree
 from tensorzip.fractal.search import Searcher
@@ -38,6 +39,7 @@ def encode(
         raise ValueError(f"bpp must be a finite number above 0, not {bpp}")
     backend, threads = backends.check(backend), pool.check(threads)
     pixels, shape, flags = _read(image, layout)
+    fractal.check_size(*pixels.shape[:2])
     area, header = pixels.shape[0] * pixels.shape[1], Header(UNSIGNED[1], shape, shape)
     searcher = Searcher(backend, threads, _place_of(image), area)
     trees = [
@@ -125,7 +127,8 @@ def decode(
     stored = Frame(memoryview(bytes(arrays.byte_view(data))), max_bytes)
     header = stored.header
     chunk = stored.chunk(0) if header.chunk_count == 1 else None
-    if chunk is None or chunk.codec != fractal.NUMBER or header.dtype != np.uint8 or header.sub_filter_axis is not None:
-        raise ValueError("data was not written by tensorzip.fractal.encode; use tensorzip.decompress")
+    is_plain = header.dtype == np.uint8 and header.sub_filter_axis is None
+    if chunk is None or chunk.codec != fractal.NUMBER or chunk.ancillary_data or not is_plain:
+        raise CorruptDataError("the data was not written by tensorzip.fractal.encode; use tensorzip.decompress")
     memory.check_claim(header.nbytes * scale * scale, max_bytes)
     return fractal.decode(chunk.encoded_data, header.shape, scale, backend)

@@ -4,5 +4,3 @@ Each is a pair of functions. One takes an array and a function that encodes what
 The other is listed in `decoding`: it takes that node's parameters, the array to fill, and a function that fills
 another array from the next child.
 """
-
-import tensorzip.codecs  # noqa: F401 (the two packages need each other, and the cycle resolves only from that side)

@@ -2,30 +2,27 @@
 
 from collections.abc import Callable, Iterator
 
-from tensorzip.codecs.planes import PlanesCompressor
-from tensorzip.codecs.protocol import CompressionResult, Compressor
-from tensorzip.codecs.stored import StoredCompressor
-from tensorzip.codecs.zstd import ZstdCompressor
+from tensorzip.coders import planes, stored, zstd
 from tensorzip.dtypes import Array
-from tensorzip.errors import CorruptDataError
+from tensorzip.errors import CorruptDataError, LimitError
 from tensorzip.transforms import spatial, values
 from tensorzip.transforms.tree import Fill, Step
 from tensorzip.wire import Bytes, cut_short, read_varint
 
 MAX_NODES = 512
-MAX_DEPTH = 32  # Each level may hold an array as large as the chunk.
+MAX_DEPTH, MAX_CHUNK_BYTES = 32, 16 << 20  # Each level may hold an array as large as the chunk.
 Undo = Callable[[Bytes, Array, Fill], None]
 
 
-def _leaf(codec: Compressor) -> Undo:
-    return lambda parameters, out, fill: codec.decompress(CompressionResult(parameters), out)
+def _leaf(decode: Callable[[Bytes, Array], None]) -> Undo:
+    return lambda parameters, out, fill: decode(parameters, out)
 
 
 # For each step, how to undo it and how many children it has.
-_STEPS: dict[int, tuple[Undo, int | None]] = {
-    Step.STORED: (_leaf(StoredCompressor()), 0),
-    Step.ZSTD: (_leaf(ZstdCompressor()), 0),
-    Step.PLANES: (_leaf(PlanesCompressor()), 0),
+_STEPS: dict[int, tuple[Undo, int]] = {
+    Step.STORED: (_leaf(stored.decode), 0),
+    Step.ZSTD: (_leaf(zstd.decode), 0),
+    Step.PLANES: (_leaf(planes.decode), 0),
     Step.BLOCKS: (spatial.undo_blocks, 0),
     Step.LINEAR: (spatial.undo_linear, 0),
     Step.RANGE: (values.undo_narrow, 1),
@@ -40,13 +37,7 @@ _STEPS: dict[int, tuple[Undo, int | None]] = {
     Step.COLOUR: (spatial.undo_colour, 1),
     Step.MEDIAN: (spatial.undo_median, 1),
     Step.DECIMAL: (values.undo_decimal, 2),
-    Step.SPLIT: (spatial.undo_split, None),  # Its parameter says how many.
 }
-
-
-def _count_children(step: int, parameters: Bytes) -> int:
-    count = _STEPS[step][1]
-    return spatial.count_parts(parameters) if count is None else count
 
 
 def _read_nodes(data: Bytes) -> list[tuple[int, Bytes]]:
@@ -62,18 +53,18 @@ def _read_nodes(data: Bytes) -> list[tuple[int, Bytes]]:
         if step not in _STEPS:
             raise CorruptDataError(f"the data uses transform number {step}, which needs a newer tensorzip")
         if (depth := depths.pop()) > MAX_DEPTH or len(nodes) == MAX_NODES:
-            raise CorruptDataError(f"a chunk has over {MAX_NODES} transforms, or nests them over {MAX_DEPTH} deep")
+            raise LimitError(f"a chunk has over {MAX_NODES} transforms, or nests them over {MAX_DEPTH} deep")
         position = start + size
-        nodes.append((step, parameters := data[start:position]))
-        depths += [depth + 1] * _count_children(step, parameters)
+        nodes.append((step, data[start:position]))
+        depths += [depth + 1] * _STEPS[step][1]
     if position != len(data):
         raise CorruptDataError("a chunk's transforms do not end where the chunk does")
     return nodes
 
 
 class _Decoder:
-    def __init__(self, data: Bytes) -> None:
-        self._nodes = iter(_read_nodes(data))
+    def __init__(self, nodes: list[tuple[int, Bytes]]) -> None:
+        self._nodes = iter(nodes)
 
     def fill(self, out: Array) -> None:
         step, parameters = next(self._nodes)
@@ -82,7 +73,10 @@ class _Decoder:
 
 def decode(data: Bytes, out: Array) -> None:
     """Fill a flat array of unsigned words."""
-    _Decoder(data).fill(out)
+    nodes = _read_nodes(data)
+    if len(nodes) > 1 and out.nbytes > MAX_CHUNK_BYTES:
+        raise LimitError(f"a chunk of transforms holds {out.nbytes:,} bytes, over the limit of {MAX_CHUNK_BYTES:,}")
+    _Decoder(nodes).fill(out)
 
 
 def describe(data: Bytes) -> str:
@@ -91,6 +85,6 @@ def describe(data: Bytes) -> str:
 
 
 def _describe(nodes: Iterator[tuple[int, Bytes]]) -> str:
-    step, parameters = next(nodes)
-    name, children = Step(step).name.lower(), [_describe(nodes) for _ in range(_count_children(step, parameters))]
+    step, _ = next(nodes)
+    name, children = Step(step).name.lower(), [_describe(nodes) for _ in range(_STEPS[step][1])]
     return f"{name}({', '.join(children)})" if len(children) > 1 else " > ".join([name, *children])

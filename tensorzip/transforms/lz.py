@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tensorzip import dtypes
-from tensorzip.codecs import zstd
+from tensorzip.coders import zstd
 from tensorzip.dtypes import Array
 from tensorzip.transforms import values
 from tensorzip.transforms.survey import Repeats, Values

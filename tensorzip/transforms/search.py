@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from tensorzip import dtypes
-from tensorzip.codecs import planes
+from tensorzip.coders import planes
 from tensorzip.dtypes import UNSIGNED, Array
 from tensorzip.kernels import cpu
 from tensorzip.transforms import lz, spatial, survey, values
@@ -20,10 +20,10 @@ _WORTH_SEARCHING = (4096, 2048, 0)  # For each quality, bytes of coded floats. A
 _MAX_DIFFERENCES = 6
 _MAX_OFFSET = 16  # Bins tell values apart to one part in 256, so an offset of this many ranges does them no harm.
 _MAX_PALETTE = 4096  # A chunk may hold several images, with a palette each.
-_MIN_TABLE_ROWS = 256
 _DECIMALS = (np.dtype(np.float32), np.dtype(np.float64))
 _MIN_PICTURE_SIDE = 4
 _MIN_LINEAR_AREA = 8192  # Below this, a plane's weights and tables cost more than they save.
+_SURE_OF_LINEAR = 2.0  # Bits a byte. The median predictor wins only on pictures flatter than this.
 # For each quality, in bits a word: the saving at which prediction gets a try; the saving at which nothing else does;
 # and how far the values' entropy must fall short of their spread for a dictionary to get a try.
 _WORTH_PREDICTING = (0.0, 0.0, -0.3)
@@ -65,8 +65,6 @@ class Search:
             best = self._floats(array)
         else:
             best = self._integers(array.view(f"i{width}") if array.dtype.kind in "imM" else words)
-        if self.may_predict and array.ndim > 1 and (node := self._columns(array)):
-            best = min(best, node)
         if self.may_predict and self.channel_axis and (node := self._palette(words)):
             best = min(best, node)
         # The floats of a model never have phrases, and must not pay for the look.
@@ -155,17 +153,6 @@ class Search:
     def _small_changes(self, words: Array) -> Node:
         return values.fold(words, 0, self._magnitudes)
 
-    def _columns(self, array: Array) -> Node | None:
-        """A table whose columns are unlike each other: records, points, or sound in stereo."""
-        is_table = 1 < array.shape[-1] <= spatial.MAX_PARTS and array.size >= _MIN_TABLE_ROWS * array.shape[-1]
-        if not is_table or self.channel_axis or not self.quality:
-            return None
-        words = _unsigned(array).reshape(-1, array.shape[-1])
-        near = Neighbours.of(words, self._strides(words), dtypes.exponent_bits(array.dtype) > 0)
-        if near.north + 2 > near.west:
-            return None
-        return spatial.channels(words, lambda parts: spatial.split(parts.view(array.dtype), self.encode))
-
     def _dictionary(self, array: Array) -> Node | None:
         words = _unsigned(array)
         found = values.find_dictionary(words, 1, min(values.MAX_DICTIONARY, words.size // 2))
@@ -227,19 +214,17 @@ class Search:
     def _picture(self, images: Array) -> Node:
         """Planes of shape (images, channels, height, width)."""
         _, channels, height, width = images.shape
-        median = partial(spatial.median, encode=self._magnitudes)
-        if (
-            channels in (3, 4)
-            and images.itemsize <= 4
-            and cpu.channels.are_correlated(images, channels, height * width)
-        ):
-            best = spatial.colour(images, median)
-        else:
-            best = median(images)
         fits_linear = images.itemsize <= 2 and min(height, width) >= spatial.MIN_LINEAR_SIDE
-        if self.quality == 2 and fits_linear and height * width >= _MIN_LINEAR_AREA:
-            return min(best, spatial.linear(images))
-        return best
+        linear = (
+            spatial.linear(images) if self.quality == 2 and fits_linear and height * width >= _MIN_LINEAR_AREA else None
+        )
+        if linear and images.itemsize == 1 and _bits_a_word(linear, images) > _SURE_OF_LINEAR:
+            return linear
+        median = partial(spatial.median, encode=self._magnitudes)
+        may_be_colour = channels in (3, 4) and images.itemsize <= 4
+        is_colour = may_be_colour and cpu.channels.are_correlated(images, channels, height * width)
+        best = spatial.colour(images, median) if is_colour else median(images)
+        return min(best, linear) if linear else best
 
     def _differences(self, words: Array, near: Neighbours, allowed: int) -> Node:
         """Subtract the nearest neighbour, and again for as long as that helps."""

@@ -5,12 +5,11 @@ import numpy as np
 from tensorzip import memory, wire
 from tensorzip.dtypes import UNSIGNED, Array
 from tensorzip.kernels import cpu
-from tensorzip.transforms.tree import Encode, Fill, Node, Step, read_numbers, require
+from tensorzip.transforms.tree import Encode, Fill, Node, Step, read_lead, read_numbers, require
 from tensorzip.wire import Bytes
 
 # Smaller planes would be mostly margin, which a forged chunk could use to claim far more memory than its size.
 MIN_LINEAR_SIDE, _MIN_MEDIAN_HEIGHT = 8, 4
-MAX_PARTS = 16
 _ROW_SLACK = 32  # The linear coder's sums go on to the end of a vector.
 _INT32 = np.dtype(np.int32)
 
@@ -23,7 +22,7 @@ def difference(words: Array, stride: int, encode: Encode) -> Node:
 
 
 def undo_difference(parameters: Bytes, out: Array, fill: Fill) -> None:
-    (stride,), _ = read_numbers(parameters, 1, Step.DIFFERENCE)
+    [stride] = read_numbers(parameters, 1, Step.DIFFERENCE)
     require(0 < stride <= out.size, Step.DIFFERENCE)
     fill(out)
     cpu.sub_filter.inverse(out, out, out.size, stride)
@@ -37,27 +36,10 @@ def channels(pixels: Array, encode: Encode) -> Node:
 
 
 def undo_channels(parameters: Bytes, out: Array, fill: Fill) -> None:
-    (count,), _ = read_numbers(parameters, 1, Step.CHANNELS)
+    [count] = read_numbers(parameters, 1, Step.CHANNELS)
     require(count and out.size % count == 0, Step.CHANNELS)
     fill(planes := memory.array(out.shape, out.dtype))
     cpu.channels.combine(planes, count, out)
-
-
-def split(parts: Array, encode: Encode) -> Node:
-    """Each slice along the first axis in a way of its own."""
-    return Node(Step.SPLIT, wire.varints(len(parts)), *map(encode, parts))
-
-
-def count_parts(parameters: Bytes) -> int:
-    (count,), _ = read_numbers(parameters, 1, Step.SPLIT)
-    require(0 < count <= MAX_PARTS, Step.SPLIT)
-    return count
-
-
-def undo_split(parameters: Bytes, out: Array, fill: Fill) -> None:
-    require(out.size % (count := count_parts(parameters)) == 0, Step.SPLIT)
-    for part in out.reshape(count, -1):
-        fill(part)
 
 
 def colour(images: Array, encode: Encode) -> Node:
@@ -69,7 +51,7 @@ def colour(images: Array, encode: Encode) -> Node:
 
 
 def undo_colour(parameters: Bytes, out: Array, fill: Fill) -> None:
-    (count, area), _ = read_numbers(parameters, 2, Step.COLOUR)
+    count, area = read_numbers(parameters, 2, Step.COLOUR)
     require(count >= 3 and area and out.size % (count * area) == 0 and out.itemsize <= 4, Step.COLOUR)
     fill(out)
     cpu.channels.correlate(out, count, area)
@@ -84,7 +66,7 @@ def median(planes: Array, encode: Encode) -> Node:
 
 
 def undo_median(parameters: Bytes, out: Array, fill: Fill) -> None:
-    (height, width), _ = read_numbers(parameters, 2, Step.MEDIAN)
+    height, width = read_numbers(parameters, 2, Step.MEDIAN)
     require(height >= _MIN_MEDIAN_HEIGHT and width and out.size % (height * width) == 0, Step.MEDIAN)
     fill(out)
     cpu.median.inverse(out, height, width, memory.array((cpu.median.work_size(width, out.itemsize),), out.dtype))
@@ -104,7 +86,7 @@ def blocks(symbols: Array, quality: int) -> Node:
 
 
 def undo_blocks(parameters: Bytes, out: Array, fill: Fill) -> None:
-    (columns,), source = read_numbers(parameters, 1, Step.BLOCKS)
+    (columns,), source = read_lead(parameters, 1, Step.BLOCKS)
     require(0 < columns <= out.size and out.itemsize == 1, Step.BLOCKS)
     classes = np.empty(cpu.blocks.block_count(out.size, columns), np.uint8)
     require(
@@ -128,7 +110,7 @@ def linear(images: Array) -> Node:
 
 
 def undo_linear(parameters: Bytes, out: Array, fill: Fill) -> None:
-    (channels, height, width), rest = read_numbers(parameters, 3, Step.LINEAR)
+    (channels, height, width), rest = read_lead(parameters, 3, Step.LINEAR)
     require(channels and min(height, width) >= MIN_LINEAR_SIDE and out.itemsize <= 2, Step.LINEAR)
     require(out.size % (channels * height * width) == 0, Step.LINEAR)
     volumes, sums = _volumes(out.size // (height * width), height, width), np.empty(2 * (width + _ROW_SLACK), _INT32)

@@ -29,7 +29,6 @@ class Step(IntEnum):
     COLOUR = 27
     MEDIAN = 28
     DECIMAL = 29
-    SPLIT = 30
 
 
 class Node:
@@ -58,7 +57,14 @@ def require(condition: Any, step: Step) -> None:
         raise CorruptDataError(f"a chunk's {step.name.lower()} step is malformed")
 
 
-def read_numbers(parameters: wire.Bytes, count: int, step: Step) -> tuple[list[int], wire.Bytes]:
+def read_numbers(parameters: wire.Bytes, count: int, step: Step) -> list[int]:
+    """Parameters that are this many varints and nothing more."""
+    numbers, rest = read_lead(parameters, count, step)
+    require(not rest, step)
+    return numbers
+
+
+def read_lead(parameters: wire.Bytes, count: int, step: Step) -> tuple[list[int], wire.Bytes]:
     """The varints that the parameters start with, and what follows them."""
     numbers, position = [], 0
     try:

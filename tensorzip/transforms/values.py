@@ -31,7 +31,7 @@ def narrow(words: Array, lowest: int, step: int, largest: int, encode: Encode) -
 
 
 def undo_narrow(parameters: Bytes, out: Array, fill: Fill) -> None:
-    (width, lowest, step), _ = read_numbers(parameters, 3, Step.RANGE)
+    width, lowest, step = read_numbers(parameters, 3, Step.RANGE)
     require(width in UNSIGNED and width <= out.itemsize, Step.RANGE)
     if width < out.itemsize:
         fill(numbers := memory.array(out.shape, UNSIGNED[width]))
@@ -70,7 +70,7 @@ def dictionary(
 
 
 def undo_dictionary(parameters: Bytes, out: Array, fill: Fill) -> None:
-    (group, count), _ = read_numbers(parameters, 2, Step.DICTIONARY)
+    group, count = read_numbers(parameters, 2, Step.DICTIONARY)
     require(0 < group * out.itemsize <= 8 and out.size % group == 0, Step.DICTIONARY)
     require(0 < count <= min(MAX_DICTIONARY, out.size // group), Step.DICTIONARY)
     fill(table := np.empty(count * group, out.dtype))
@@ -100,7 +100,7 @@ def sparse(words: Array, common: int, encode_bitmap: Encode, encode_rest: Encode
 
 
 def undo_sparse(parameters: Bytes, out: Array, fill: Fill) -> None:
-    (common,), _ = read_numbers(parameters, 1, Step.SPARSE)
+    [common] = read_numbers(parameters, 1, Step.SPARSE)
     fill(bitmap := np.empty(-(-out.size // 8), np.uint8))
     groups = _in_64_bit_words(bitmap)
     rest = memory.array((int(np.bitwise_count(groups).sum()),), out.dtype)
@@ -115,6 +115,7 @@ def bits(words: Array, encode: Encode) -> Node:
 
 
 def undo_bits(parameters: Bytes, out: Array, fill: Fill) -> None:
+    require(not parameters, Step.BITS)
     fill(packed := np.empty(-(-out.size // 8), np.uint8))
     out.ravel()[:] = np.unpackbits(packed, count=out.size, bitorder="little")
 
@@ -127,6 +128,7 @@ def order(words: Array, encode: Encode) -> Node:
 
 
 def undo_order(parameters: Bytes, out: Array, fill: Fill) -> None:
+    require(not parameters, Step.ORDER)
     fill(out)
     cpu.signs.order(out)
 
@@ -149,7 +151,7 @@ def decimal(floats: Array, places: int, encode_numerators: Encode, encode_errors
 
 
 def undo_decimal(parameters: Bytes, out: Array, fill: Fill) -> None:
-    (places,), _ = read_numbers(parameters, 1, Step.DECIMAL)
+    [places] = read_numbers(parameters, 1, Step.DECIMAL)
     require(places <= MAX_DECIMAL_PLACES and out.itemsize >= 4, Step.DECIMAL)
     fill(out)
     quotients = _quotients(out, places, out.itemsize)
@@ -169,7 +171,7 @@ def fold(words: Array, centre: int, encode: Encode) -> Node:
 
 
 def undo_fold(parameters: Bytes, out: Array, fill: Fill) -> None:
-    (centre,), _ = read_numbers(parameters, 1, Step.FOLD)
+    [centre] = read_numbers(parameters, 1, Step.FOLD)
     fill(out)
     cpu.signs.unfold(out, _as_int64(centre))
 

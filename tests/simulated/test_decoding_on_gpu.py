@@ -8,7 +8,7 @@ from support import assert_same, noise, put_together, take_apart, weights
 
 import tensorzip as tz
 from tensorzip import chunks
-from tensorzip.codecs import planes_on_gpu
+from tensorzip.coders import planes_on_gpu
 from tensorzip.gpu import Gpu, Place
 from tensorzip.kernels import cpu
 from tensorzip.kernels import cuda as kernels

@@ -11,9 +11,9 @@ from tensorzip.dtypes import DType
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
 from tensorzip.formats.model import fits_an_array
 from tensorzip.formats.torch7.scanners import Ascii, Binary, Storage
+from tensorzip.grid import MAX_DIMENSIONS
 
 MAX_DEPTH = 20_000  # nngraph saves each node inside the one before it, at about three levels a node.
-MAX_DIMENSIONS = 64
 _ELEMENTS = {"Byte": "u1", "Char": "i1", "Short": "i2", "Int": "i4", "Half": "f2", "Float": "f4", "Double": "f8"}
 _ARRAY_CLASS = re.compile(rf"torch\.(?:Cuda|(?:Cuda)?(Long|{'|'.join(_ELEMENTS)}))(?:Tensor|Storage)")
 

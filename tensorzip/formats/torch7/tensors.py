@@ -13,8 +13,9 @@ from tensorzip import memory
 from tensorzip.dtypes import Array, DType
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats.model import fits_an_array
-from tensorzip.formats.torch7.objects import MAX_DIMENSIONS, Table, Tensor, dtype_of, located
+from tensorzip.formats.torch7.objects import Table, Tensor, dtype_of, located
 from tensorzip.formats.torch7.scanners import Binary, Storage, check_scratch
+from tensorzip.grid import MAX_DIMENSIONS
 
 _BEST_RATIO = 1032  # of deflate
 

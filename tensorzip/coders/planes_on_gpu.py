@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorzip import backend as backends
 from tensorzip import dtypes
-from tensorzip.codecs import planes
+from tensorzip.coders import planes
 from tensorzip.dtypes import Array, DType
 from tensorzip.errors import CorruptDataError
 from tensorzip.gpu import DeviceArray, Gpu

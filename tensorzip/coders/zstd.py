@@ -5,9 +5,9 @@ import threading
 import zstandard
 
 from tensorzip import dtypes
-from tensorzip.codecs.protocol import CompressionResult
 from tensorzip.dtypes import Array
 from tensorzip.errors import CorruptDataError
+from tensorzip.wire import Bytes
 
 LEVELS = (1, 7, 13)
 
@@ -23,24 +23,15 @@ class _Contexts(threading.local):
 _contexts = _Contexts()
 
 
-class ZstdCompressor:
-    name = "zstd"
-
-    def __init__(self, quality: int = 1) -> None:
-        self._quality = quality
-
-    def compress(self, array: Array) -> CompressionResult:
-        return CompressionResult(encode(array, self._quality))
-
-    def decompress(self, result: CompressionResult, out: Array) -> None:
-        try:
-            if zstandard.frame_content_size(result.encoded_data) == out.nbytes:
-                stream = _contexts.decompressor.stream_reader(result.encoded_data)
-                if stream.readinto(dtypes.as_bytes(out).data) == out.nbytes:
-                    return
-        except zstandard.ZstdError as error:
-            raise CorruptDataError(f"a zstd frame is malformed: {error}") from error
-        raise CorruptDataError(f"a zstd frame does not hold exactly {out.nbytes:,} bytes")
+def decode(data: Bytes, out: Array) -> None:
+    try:
+        if zstandard.frame_content_size(data) == out.nbytes:
+            stream = _contexts.decompressor.stream_reader(data)
+            if stream.readinto(dtypes.as_bytes(out).data) == out.nbytes and not stream.read(1):
+                return
+    except zstandard.ZstdError as error:
+        raise CorruptDataError(f"a zstd frame is malformed: {error}") from error
+    raise CorruptDataError(f"a zstd frame does not hold exactly {out.nbytes:,} bytes")
 
 
 def encode(array: Array, quality: int) -> bytes:

@@ -1,29 +1,19 @@
-"""The fast codec for numbers: byte planes, each entropy-coded where that pays."""
+"""The fast coder for numbers: byte planes, each entropy-coded where that pays."""
 
 import functools
 
 import numpy as np
 
 from tensorzip import dtypes, memory
-from tensorzip.codecs.protocol import CompressionResult
 from tensorzip.dtypes import Array, DType
 from tensorzip.errors import CorruptDataError
 from tensorzip.kernels import cpu
+from tensorzip.wire import Bytes
 
 
-class PlanesCompressor:
-    name = "planes"
-
-    def __init__(self, quality: int = 1) -> None:
-        self._quality = quality
-
-    def compress(self, array: Array) -> CompressionResult:
-        return CompressionResult(encode(array, self._quality))
-
-    def decompress(self, result: CompressionResult, out: Array) -> None:
-        source = np.frombuffer(result.encoded_data, np.uint8)
-        if not cpu.planes.decode(source, dtypes.as_bytes(out), memory.buffer(out.nbytes)):
-            raise CorruptDataError("a chunk of the planes codec is malformed")
+def decode(data: Bytes, out: Array) -> None:
+    if not cpu.planes.decode(np.frombuffer(data, np.uint8), dtypes.as_bytes(out), memory.buffer(out.nbytes)):
+        raise CorruptDataError("a chunk of the planes codec is malformed")
 
 
 def encode(array: Array, quality: int) -> Array:
