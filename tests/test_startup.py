@@ -53,7 +53,8 @@ def test_every_kernel_source_is_part_of_the_key(package):
         from pathlib import Path
         from tensorzip.kernels.support.cache import folders
 
-        keys, sources = {folders()[0]}, list(Path(sys.argv[1]).rglob("*.py"))
+        keys = {folders()[0]}
+        sources = [path for part in ("cpu", "support") for path in Path(sys.argv[1], part).rglob("*.py")]
         for source in sources:
             source.write_bytes(source.read_bytes() + b"#")
             folders.cache_clear()

@@ -13,6 +13,12 @@ MAX_SCALE = 4.0
 MID_GREY = 128
 DTYPES = np.float32, np.int32, np.int32
 _BLOCKS_NAMED = 3
+_MAX_DOMAINS = 4096
+
+
+def domain_step(pixels: int) -> int:
+    """One domain in so many is tried. Trying all would take time by the square of the pixels."""
+    return -(-pixels // (64 * _MAX_DOMAINS))
 
 
 class Maps(NamedTuple):

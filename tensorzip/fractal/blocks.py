@@ -14,7 +14,7 @@ from tensorzip import backend as backends
 from tensorzip import threads as pool
 from tensorzip.dtypes import Array
 from tensorzip.fractal import blocks_on_cpu, blocks_on_gpu
-from tensorzip.fractal.block_maps import Maps
+from tensorzip.fractal.block_maps import Maps, domain_step
 from tensorzip.gpu import Gpu, Resident
 
 
@@ -32,10 +32,10 @@ def block_average(image: Any, *, backend: str = "auto", threads: int | None = No
 def encode_blocks(image: Any, *, backend: str = "auto", threads: int | None = None) -> tuple[Any, Any, Any]:
     """The `(scales, offsets, indices)` of a uint8 grey image whose sides are multiples of 8. This is lossy.
 
-    Every block is tried against every domain, so the time grows with the square of the number of pixels.
+    Every block is tried against every domain, or in an image over 512x512 against 4,096 that are spread evenly.
     """
     (image, kind), threads = _grey("image", image, multiple=8), pool.check(threads)
-    comparisons = (image.size // 16) * (image.size // 64)
+    comparisons = (image.size // 16) * (image.size // 64 // domain_step(image.size))
     on_gpu, on_cpu = partial(blocks_on_gpu.encode, image), partial(blocks_on_cpu.encode, image, threads)
     scales, offsets, indices = backends.run(SEARCH_JOB, backend, kind.place, comparisons, on_gpu, on_cpu)
     return kind.restore(scales), kind.restore(offsets), kind.restore(indices)

@@ -7,7 +7,7 @@ import numpy as np
 from tensorzip import arrays
 from tensorzip import threads as pool
 from tensorzip.dtypes import Array
-from tensorzip.fractal.block_maps import MAX_SCALE, MID_GREY, Maps
+from tensorzip.fractal.block_maps import MAX_SCALE, MID_GREY, Maps, domain_step
 from tensorzip.gpu import Resident
 from tensorzip.kernels import cpu
 
@@ -21,7 +21,8 @@ def average(image: Array | Resident, threads: int | None) -> Array | Resident:
 
 def encode(image: Array | Resident, threads: int | None) -> Maps:
     image = np.ascontiguousarray(arrays.on_host(image))
-    ranges, domains = _blocks(image), _blocks(_halve(image, threads))
+    step = domain_step(image.size)
+    ranges, domains = _blocks(image), _blocks(_halve(image, threads))[::step]
     centred = domains - domains.mean(axis=1, keepdims=True)
     energies = np.square(centred).sum(axis=1)
     found = _search(ranges, centred, np.sqrt(energies), threads)
@@ -30,7 +31,7 @@ def encode(image: Array | Resident, threads: int | None) -> Maps:
     scales = (ranges * centred[found]).sum(axis=1) / np.where(energies, energies, 1)[found]
     scales = scales.clip(-MAX_SCALE, MAX_SCALE)
     offsets = np.rint((ranges - np.trunc(domains[found] * scales[:, None])).mean(axis=1)).astype(np.int32)
-    indices = np.stack(np.divmod(found, image.shape[1] // 8), axis=1)
+    indices = np.stack(np.divmod(step * found, image.shape[1] // 8), axis=1)
     rows = len(image) // 4
     return Maps(scales.reshape(rows, -1), offsets.reshape(rows, -1), indices.reshape(rows, -1))
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tensorzip.dtypes import Array
-from tensorzip.fractal.block_maps import DTYPES, MAX_SCALE, MID_GREY, Maps
+from tensorzip.fractal.block_maps import DTYPES, MAX_SCALE, MID_GREY, Maps, domain_step
 from tensorzip.gpu import DeviceArray, Gpu, Resident
 from tensorzip.kernels import cuda
 
@@ -21,7 +21,8 @@ def encode(image: Array | Resident, gpu: Gpu) -> Maps:
     shapes = [(height // 4, columns) for columns in (width // 4, width // 4, width // 2)]
     tables = [gpu.result(shape, dtype) for shape, dtype in zip(shapes, DTYPES, strict=True)]
     cuda.three_arrays.halve(gpu, pixels, width, codebook)
-    cuda.three_arrays.search(gpu, pixels, codebook, width, MAX_SCALE, [table.flat(table.dtype) for table in tables])
+    flat = [table.flat(table.dtype) for table in tables]
+    cuda.three_arrays.search(gpu, pixels, codebook, width, domain_step(image.size), MAX_SCALE, flat)
     return Maps(*tables)
 
 

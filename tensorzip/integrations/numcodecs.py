@@ -13,6 +13,8 @@ except ImportError as error:
 from tensorzip import arguments, dtypes, frame, tensor
 from tensorzip import layout as layouts
 
+__all__ = ["Tensorzip"]
+
 
 class Tensorzip(Codec):  # type: ignore[misc]
     """The arguments are those of `compress`. A Fortran-ordered array's axes count in reverse, as they lie in memory."""

@@ -17,6 +17,8 @@ except ImportError as error:
 from tensorzip import arguments, dtypes, layout, tensor
 from tensorzip.errors import CorruptDataError
 
+__all__ = ["TensorzipCodec"]
+
 _NAME = "tensorzip"
 
 

@@ -8,7 +8,7 @@ from numba import cuda
 
 import tensorzip as tz
 from tensorzip.codecs.fractal import Plane
-from tensorzip.fractal import block_average, decode_blocks, encode_blocks, search
+from tensorzip.fractal import block_average, block_maps, decode_blocks, encode_blocks, search
 from tensorzip.gpu import Gpu, Place, Resident
 from tensorzip.kernels import cpu
 from tensorzip.kernels import cuda as twins
@@ -126,3 +126,11 @@ def test_a_picture_too_small_for_any_domain():
     image = noise(3, 15).reshape(3, 5, 3)
     options = {"bpp": 60, "layout": "HWC"}
     assert tz.fractal.encode(image, **options, backend="cuda") == tz.fractal.encode(image, **options)
+
+
+def test_a_large_image_tries_only_some_domains(monkeypatch):
+    monkeypatch.setattr(block_maps, "_MAX_DOMAINS", 4)
+    image = np.random.default_rng(0).integers(256, size=(24, 40), dtype="u1")
+    found, expected = (tz.fractal.encode_blocks(image, backend=backend)[2] for backend in ("cuda", "cpu"))
+    assert np.array_equal(found, expected)
+    assert set((5 * found[:, ::2] + found[:, 1::2]).ravel()) == {0, 4, 8, 12}

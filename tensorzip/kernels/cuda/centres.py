@@ -13,8 +13,9 @@ from tensorzip.gpu import DeviceArray, Gpu
 from tensorzip.kernels.cpu import kmeans, points
 from tensorzip.kernels.cpu.nearest import MAX_COLOURS
 from tensorzip.kernels.cpu.pixels import OPAQUE
-from tensorzip.kernels.cuda.pixels import VISIBLE, channel, device_function, zeros
+from tensorzip.kernels.cuda.pixels import VISIBLE, channel
 from tensorzip.kernels.cuda.points import BOLDEST, FIRST_CLEAR, NO_CLEAR, SIZE, Points
+from tensorzip.kernels.cuda.support import device_function, zeros
 
 MAX_CENTRES = 2 * MAX_COLOURS
 FAR, HALF = np.float32(kmeans.FAR), np.float32(0.5)

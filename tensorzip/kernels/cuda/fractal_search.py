@@ -12,6 +12,7 @@ from tensorzip.gpu import DeviceArray, Gpu
 from tensorzip.kernels.cpu.fractal_search import MAX_FEATURE_SIDE, MAX_SCALE
 from tensorzip.kernels.cpu.fractal_syntax import FLAT, SCALE_BITS, WINDOW_BITS, WINDOWS
 from tensorzip.kernels.cuda.fractal_syntax import domain_place, grid_step, pack, scale_of, turned, unpack
+from tensorzip.kernels.cuda.support import device_function
 
 _BLOCK = 128
 _LEAST_DOMAINS_A_THREAD = 16
@@ -70,7 +71,7 @@ def _describe_blocks(pixels: DeviceArray, level: int, step: int, features: Devic
     energies[row, column] = energy
 
 
-@cuda.jit(device=True, inline="always")
+@device_function
 def _best_turn(own: DeviceArray, domains: DeviceArray, row: int, column: int, sums: DeviceArray) -> tuple[int, float]:
     """The turn in which a range is most like a domain, or like its negative, and the cosine between them."""
     for turn in range(_TURNS):
@@ -86,14 +87,14 @@ def _best_turn(own: DeviceArray, domains: DeviceArray, row: int, column: int, su
     return best, cosine
 
 
-@cuda.jit(device=True, inline="always")
+@device_function
 def _is_in_window(across: int, down: int, window: int) -> bool:
     size = 1 << WINDOW_BITS[window]
     corner = 32 - size // 2
     return corner <= min(across, down) and max(across, down) < corner + size
 
 
-@cuda.jit(device=True, inline="always")
+@device_function
 def _fit(plane: DeviceArray, half: DeviceArray, x: int, y: int, level: int, packed: int) -> tuple[int, np.float32]:
     """The map with the best quantized scale, and the energy that it removes."""
     window, turn, _, across, down = unpack(packed)

@@ -20,8 +20,8 @@ from tensorzip.kernels.cuda.centres import (
     coordinate,
     put,
 )
-from tensorzip.kernels.cuda.pixels import device_function, grid_for
 from tensorzip.kernels.cuda.points import SIZE, Points
+from tensorzip.kernels.cuda.support import device_function, grid_for
 
 _TOGETHER = 4  # The points that a thread compares with each centre that it loads.
 _ENOUGH_BLOCKS = 2048

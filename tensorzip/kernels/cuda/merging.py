@@ -5,8 +5,8 @@ from numba import cuda
 
 from tensorzip.gpu import DeviceArray, Gpu
 from tensorzip.kernels.cuda.centres import FIXED, IS_DONE, MAX_CENTRES, MOST, WEIGHT, WORST, Centres, put
-from tensorzip.kernels.cuda.pixels import device_function
 from tensorzip.kernels.cuda.points import Points
+from tensorzip.kernels.cuda.support import device_function
 
 _CLUSTERS = (WEIGHT + 1, MAX_CENTRES)  # Means and weights. One that is gone weighs nothing.
 _NEVER, _NOTHING = np.float32(np.inf), np.float32(0)

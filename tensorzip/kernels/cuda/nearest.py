@@ -10,7 +10,8 @@ from numba import cuda
 from tensorzip.gpu import DeviceArray, Gpu
 from tensorzip.kernels.cpu.nearest import BARRED, MAX_COLOURS
 from tensorzip.kernels.cpu.pixels import OPAQUE
-from tensorzip.kernels.cuda.pixels import VISIBLE, channel, device_function, grid_for
+from tensorzip.kernels.cuda.pixels import VISIBLE, channel
+from tensorzip.kernels.cuda.support import device_function, grid_for
 
 ENTRIES = (4, MAX_COLOURS)  # The shape of a palette in shared memory.
 _PARTLY_CLEAR, _CLEAR, _GRID = range(3)

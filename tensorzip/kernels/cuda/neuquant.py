@@ -19,8 +19,9 @@ from tensorzip.kernels.cpu.neuquant import (
 )
 from tensorzip.kernels.cpu.pixels import OPAQUE
 from tensorzip.kernels.cuda.centres import IS_DONE, Centres, put
-from tensorzip.kernels.cuda.pixels import PIXELS, Images, device_function, locate, read
+from tensorzip.kernels.cuda.pixels import PIXELS, Images, locate, read
 from tensorzip.kernels.cuda.points import BOLDEST, Points
+from tensorzip.kernels.cuda.support import device_function
 
 _NEAREST, _FAVOURED = range(2)
 _TURNS = 3  # While one contest is held, the last may still be read and the next is reset. So one barrier is enough.

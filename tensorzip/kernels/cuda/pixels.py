@@ -3,32 +3,20 @@
 A colour is RGBA packed in 32 bits with red lowest, as on the CPU.
 """
 
-import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import cuda
 
 from tensorzip.dtypes import Array
-from tensorzip.gpu import DeviceArray, Gpu, driver
+from tensorzip.gpu import DeviceArray, Gpu
 from tensorzip.kernels.cpu.pixels import OPAQUE
+from tensorzip.kernels.cuda.support import device_function, grid_for
 
 # The table's columns. FIRST counts the pixels of all the images before, and START their samples.
 FIRST, PIXELS, WIDTH, START, CHANNELS, IS_PLANAR = range(6)
 VISIBLE = 1 << 24  # The least colour that is not clear.
 Location = tuple[int, int, int, int]
-
-_BLOCK = 256
-_RUN = 16
-
-
-def device_function(function: Callable[..., Any]) -> Any:
-    """A helper that may take arrays. It may use `cuda` only if it is in the same module as the kernels that call it.
-
-    The simulator gets it bare, since its threads would queue at its wrapper for milliseconds a call.
-    """
-    return function if driver.is_simulated() else cuda.jit(device=True, inline="always")(function)
 
 
 class Images(NamedTuple):
@@ -46,19 +34,6 @@ def describe(gpu: Gpu, samples: DeviceArray, shapes: Array) -> Images:
     sizes = heights * widths
     firsts, starts = np.cumsum(sizes) - sizes, np.cumsum(sizes * channels) - sizes * channels
     return Images(samples, gpu.upload(np.stack([firsts, sizes, widths, starts, channels, is_planar], axis=1)), sizes)
-
-
-def grid_for(items: int, most_blocks: int = 1 << 15, run: int = _RUN) -> tuple[int, int]:
-    """Blocks and threads for a loop that strides by the whole grid, with about `run` items for each thread."""
-    threads = -(-items // run)
-    return min(-(-threads // _BLOCK), most_blocks), min(threads, _BLOCK)
-
-
-def zeros(gpu: Gpu, shape: tuple[int, ...], dtype: type) -> DeviceArray:
-    """Work space, of elements that are whole 32-bit words."""
-    words = gpu.empty(math.prod(shape) * np.dtype(dtype).itemsize // 4, np.uint32)
-    gpu.launch(_clear, *grid_for(len(words), run=4 * _RUN), words)
-    return words.view(dtype).reshape(shape)
 
 
 def from_floats(gpu: Gpu, values: DeviceArray, out: DeviceArray, faults: DeviceArray) -> None:
@@ -107,12 +82,6 @@ def _rounded(value: np.float32) -> int:
     whole = int(value)
     middle = np.float32(whole) + np.float32(0.5)
     return whole + (1 if value > middle else whole & 1 if value == middle else 0)
-
-
-@cuda.jit
-def _clear(words: DeviceArray) -> None:
-    for i in range(cuda.grid(1), len(words), cuda.gridsize(1)):
-        words[i] = 0
 
 
 @cuda.jit

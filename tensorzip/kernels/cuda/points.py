@@ -10,18 +10,8 @@ from numba import cuda
 
 from tensorzip.dtypes import Array
 from tensorzip.gpu import DeviceArray, Gpu
-from tensorzip.kernels.cuda.pixels import (
-    CHANNELS,
-    FIRST,
-    PIXELS,
-    VISIBLE,
-    Images,
-    device_function,
-    grid_for,
-    locate,
-    read,
-    zeros,
-)
+from tensorzip.kernels.cuda.pixels import CHANNELS, FIRST, PIXELS, VISIBLE, Images, locate, read
+from tensorzip.kernels.cuda.support import device_function, grid_for, zeros
 
 # The columns of `facts`. FIRST_CLEAR is a pixel's number above its RGB, and BOLDEST is a colour with the most alpha.
 SIZE, FIRST_CLEAR, BOLDEST, _DISTINCT = range(4)

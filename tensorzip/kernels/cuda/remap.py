@@ -8,7 +8,8 @@ from tensorzip.kernels.cpu.pixels import OPAQUE
 from tensorzip.kernels.cpu.remap import BAYER, MAX_REACH
 from tensorzip.kernels.cuda import nearest
 from tensorzip.kernels.cuda.nearest import ENTRIES, NEVER, cell_of, distance_to, unpack
-from tensorzip.kernels.cuda.pixels import FIRST, PIXELS, VISIBLE, WIDTH, Images, device_function, grid_for, locate, read
+from tensorzip.kernels.cuda.pixels import FIRST, PIXELS, VISIBLE, WIDTH, Images, locate, read
+from tensorzip.kernels.cuda.support import device_function, grid_for
 
 
 def remap(gpu: Gpu, images: Images, palettes: DeviceArray, is_dithered: bool, indices: DeviceArray) -> None:

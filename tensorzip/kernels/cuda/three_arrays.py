@@ -6,6 +6,7 @@ import numpy as np
 from numba import cuda, njit
 
 from tensorzip.gpu import DeviceArray, Gpu
+from tensorzip.kernels.cuda.support import device_function
 
 _BLOCK = 256
 _SEARCH_BLOCK = 128
@@ -40,10 +41,17 @@ def update(gpu: Gpu, codebook: DeviceArray, width: int, maps: list[DeviceArray],
 
 
 def search(
-    gpu: Gpu, image: DeviceArray, codebook: DeviceArray, width: int, max_scale: float, maps: list[DeviceArray]
+    gpu: Gpu,
+    image: DeviceArray,
+    codebook: DeviceArray,
+    width: int,
+    step: int,
+    max_scale: float,
+    maps: list[DeviceArray],
 ) -> None:
-    """For each range, the domain that removes most of its squared error, and its fit; on a tie, the earliest."""
-    _launch(gpu, _search, len(image) // 16, image, codebook, width, np.float32(max_scale), *maps, most=_SEARCH_BLOCK)
+    """For each range, the best of every `step`th domain, and its fit; on a tie, the earliest."""
+    arguments = image, codebook, width, step, np.float32(max_scale), *maps
+    _launch(gpu, _search, len(image) // 16, *arguments, most=_SEARCH_BLOCK)
 
 
 def _launch(gpu: Gpu, kernel: object, threads: int, *arguments: object, most: int = _BLOCK) -> None:
@@ -134,7 +142,7 @@ def _update(
         image[target + y * columns] = mapped
 
 
-@cuda.jit(device=True, inline="always")
+@device_function
 def _read_centred(image: DeviceArray, width: int, block: int, pixels: DeviceArray) -> tuple[np.float32, np.float32]:
     """Set `pixels` to a 4x4 block less its mean. Return that mean and the energy."""
     row, column = divmod(block, width // 4)
@@ -149,7 +157,7 @@ def _read_centred(image: DeviceArray, width: int, block: int, pixels: DeviceArra
     return mean, energy
 
 
-@cuda.jit(device=True, inline="always")
+@device_function
 def _dot(first: DeviceArray, second: DeviceArray) -> np.float32:
     total = np.float32(0)
     for k in range(16):
@@ -162,6 +170,7 @@ def _search(
     image: DeviceArray,
     codebook: DeviceArray,
     width: int,
+    step: int,
     max_scale: np.float32,
     scales: DeviceArray,
     offsets: DeviceArray,
@@ -171,14 +180,14 @@ def _search(
     # A domain is 16 pixels with zero mean and unit length, then the greatest length that a scaled copy may have.
     tile = cuda.shared.array((_SEARCH_BLOCK, 17), np.float32)
     pixels, domain = cuda.local.array(16, np.float32), cuda.local.array(16, np.float32)
-    block, own, domains = cuda.grid(1), cuda.threadIdx.x, len(codebook) // 16
+    block, own, domains = cuda.grid(1), cuda.threadIdx.x, (len(codebook) // 16 + step - 1) // step
     mean, _ = _read_centred(image, width, min(block, len(scales) - 1), pixels)  # Spare threads still help to load.
 
     best, winner = np.float32(-1), 0
     for first in range(0, domains, cuda.blockDim.x):
         count = min(cuda.blockDim.x, domains - first)
         if own < count:
-            length = np.float32(math.sqrt(_read_centred(codebook, width // 2, first + own, domain)[1]))
+            length = np.float32(math.sqrt(_read_centred(codebook, width // 2, (first + own) * step, domain)[1]))
             gain = np.float32(1) / length if length else np.float32(0)
             for k in range(16):
                 tile[own, k] = domain[k] * gain
@@ -189,7 +198,7 @@ def _search(
             taken = min(dot, tile[number, 16])
             removed = taken * (dot + dot - taken)
             if removed > best:
-                best, winner = removed, first + number
+                best, winner = removed, (first + number) * step
         cuda.syncthreads()
 
     if block < len(scales):

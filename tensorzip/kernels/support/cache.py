@@ -29,7 +29,7 @@ _DIGEST_BYTES = 32
 def folders() -> list[Path]:
     """Where compiled kernels are looked for. The first one that is writable gets new ones."""
     state = hashlib.sha256(repr((sys.version, numba.__version__, llvmlite.__version__, CHECKED)).encode())
-    for path in sorted(_SOURCES.rglob("*.py")):
+    for path in sorted([*_SOURCES.glob("cpu/*.py"), *_SOURCES.glob("support/*.py")]):
         state.update(path.read_bytes())
     if chosen := os.environ.get("TENSORZIP_CACHE_DIR"):
         roots = [Path(chosen)]
