@@ -47,7 +47,8 @@ def check(backend: Any) -> str:
     if (name := arguments.choice("backend", backend, BACKENDS)) == "auto":
         name = arguments.choice("TENSORZIP_BACKEND", os.environ.get("TENSORZIP_BACKEND") or name, BACKENDS)
     if name == "cuda" and (problem := driver.problem()):
-        raise BackendError(f"backend='cuda' cannot run here: {problem.reason}")
+        choice = "TENSORZIP_BACKEND=cuda" if backend == "auto" else "backend='cuda'"
+        raise BackendError(f"{choice} cannot run here: {problem.reason}")
     return name
 
 

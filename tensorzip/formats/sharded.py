@@ -57,6 +57,12 @@ def read(
     return Checkpoint("sharded", tensors, metadata | index_metadata)
 
 
+def shard_paths(file: BinaryIO, path: Path) -> list[Path]:
+    """The files that an index names, whether or not they exist."""
+    shard_of, _ = _read_index(file)
+    return [path.parent / name for name in set(shard_of.values())]
+
+
 def _read_index(file: BinaryIO) -> tuple[dict[str, str], dict[str, Any]]:
     data = file.read(_MAX_INDEX_BYTES + 1)
     if len(data) > _MAX_INDEX_BYTES:

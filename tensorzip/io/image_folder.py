@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from tensorzip.errors import TensorzipError
 from tensorzip.io import images
 
-_SUFFIXES = ".bmp .gif .jpeg .jpg .pbm .pgm .png .ppm .qoi .tif .tiff .webp"
+SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".qoi", ".tif", ".tiff", ".webp")
 
 
 class ImageFolder:
     """The images at any depth, by relative name and in order. Hidden files and links to folders are passed over."""
 
     def __init__(self, folder: Path) -> None:
-        paths = {path.relative_to(folder).as_posix(): path for path in _files(folder)}
+        paths = {path.relative_to(folder).as_posix(): path for path in visible_files(folder)}
         read = functools.lru_cache(maxsize=1)(_read)  # a writer asks for an image's shape, then for its pixels
         self.images = {name: LazyImage(path, name, read) for name, path in paths.items() if _is_image(path)}
         self.others = [name for name in paths if name not in self.images]
@@ -53,18 +53,20 @@ class LazyImage:
             return images.appearance(file)
 
 
-def _files(folder: Path) -> Iterator[Path]:
-    def fail(error: OSError) -> NoReturn:
-        raise error
+def _fail(error: OSError) -> NoReturn:
+    raise error
 
-    for parent, folders, names in os.walk(folder, onerror=fail):
+
+def visible_files(folder: Path, on_error: Callable[[OSError], None] = _fail) -> Iterator[Path]:
+    """At any depth, and in order."""
+    for parent, folders, names in os.walk(folder, onerror=on_error):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
 
 
 def _is_image(path: Path) -> bool:
     """A file counts by its content, or by its name, so that a damaged one is reported and not passed over."""
-    named = path.suffix.lower() in _SUFFIXES.split()
+    named = path.suffix.lower() in SUFFIXES
     if not path.is_file():
         return named and not path.exists()  # a broken link is an error, but opening a pipe would wait for ever
     with path.open("rb") as file:
