@@ -3,11 +3,16 @@
 import itertools
 import json
 import math
+import re
 import zlib
+from typing import NamedTuple
 
 import ml_dtypes  # noqa: F401 (it teaches NumPy names such as "bfloat16")
 import numpy as np
+import reference_fractal
 import zstandard
+
+FEATURES = "Sub filter", "attributes", "no chunks", "smaller boxes at the edges"
 
 
 class Reader:
@@ -32,6 +37,9 @@ class Reader:
     def varints(self, count):
         return [self.varint() for _ in range(count)]
 
+    def text(self):
+        return self.take(self.varint()).decode()
+
     def checked_fields(self, start, crc):
         """A size, that many bytes, and the CRC of all from `start`."""
         fields = Reader(self.take(self.varint()))
@@ -40,32 +48,68 @@ class Reader:
         return fields, crc
 
 
+class Frame(NamedTuple):
+    tensor: np.ndarray
+    words: np.ndarray  # The tensor's memory, with a last axis for the words of each element.
+    attributes: dict
+    boxes: list
+    sizes: list  # Of the header, and then of each chunk.
+
+
 def decode(data, seen=None):
-    """The tensor in a frame. The set `seen` gets the numbers of the codecs, steps and run modes that it used."""
-    seen, frame = set() if seen is None else seen, Reader(data)
-    assert frame.take(5) == b"\x89TZF\x01"
-    header, crc = frame.checked_fields(0, 0)
-    text, ndim = header.take(header.varint()).decode(), header.varint()
+    return read(data, seen).tensor
+
+
+def read(data, seen=None):
+    """The set `seen` gets what the frame used: its features, and the numbers of its codecs, steps and run modes."""
+    seen, source = set() if seen is None else seen, Reader(data)
+    assert source.take(5) == b"\x89TZF\x01"
+    header, crc = source.checked_fields(0, 0)
+    text, ndim = header.text(), header.varint()
     shape, chunk_shape, sub_axis = header.varints(ndim), header.varints(ndim), header.varint()
+    attributes, sizes = json.loads(header.rest() or "{}"), [source.at]
     dtype = to_dtype(json.loads(text) if text.startswith("{") else text)
-    width = {"S": 1, "U": 4, "c": math.gcd(8, dtype.itemsize // 2)}.get(dtype.kind, math.gcd(8, dtype.itemsize))
-    words = np.zeros([*shape, dtype.itemsize // width], f"<u{width}")
+    width = word_size(text, dtype.itemsize)
+    words = np.zeros([*shape, dtype.itemsize // width], f"{'>' if text.startswith('>') else '<'}u{width}")
     cuts = [[slice(i, i + step) for i in range(0, size, step)] for size, step in zip(shape, chunk_shape, strict=True)]
-    for number, box in enumerate(itertools.product(*cuts) if words.size else ()):
-        chunk, _ = frame.checked_fields(frame.at, crc + number)
-        codec, ancillary, n = chunk.varint(), chunk.take(chunk.varint()), words[box].size
-        seen.add(("codec", codec))
-        if codec in TFLM:
-            found = tflm(codec, chunk, ancillary, words[box].shape[:-1], words.dtype)
-        elif codec == 5:
-            found = tree(chunk, n, width, seen)
-        else:
-            found = np.frombuffer(plain(codec, chunk, n * width, seen), "u1")
-        assert not chunk.rest()
-        found = found.view(words.dtype).reshape(words[box].shape)
-        words[box] = found.cumsum(sub_axis - 1, words.dtype) if sub_axis else found
-    assert not frame.rest()
-    return np.ndarray(shape, dtype, words.byteswap() if text.startswith(">") else words)
+    boxes = list(itertools.product(*cuts)) if words.size else []
+    for number, box in enumerate(boxes):
+        chunk, _ = source.checked_fields(source.at, crc + number)
+        sizes.append(source.at - sum(sizes))
+        found = chunk_words(chunk, words[box].shape, np.dtype(f"<u{width}"), seen)
+        words[box] = found.cumsum(sub_axis - 1, found.dtype) if sub_axis else found
+    assert not source.rest()
+    uneven = [size % step for size, step in zip(shape, chunk_shape, strict=True)]
+    used = sub_axis, attributes, not boxes, any(uneven)
+    seen.update(("frame", feature) for feature in itertools.compress(FEATURES, used))
+    return Frame(np.ndarray(shape, dtype, words), words, attributes, boxes, sizes)
+
+
+def chunk_words(source, shape, word, seen):
+    """`shape` is the box's, and then the words in an element."""
+    codec, ancillary_size, n = source.varint(), source.varint(), math.prod(shape)
+    name, ancillary = source.text() if codec == 0 else None, source.take(ancillary_size)
+    seen.add(("codec", codec))
+    match codec:
+        case 0:  # The plug-in of the golden files.
+            assert name == "golden-xor"
+            found = np.frombuffer(source.rest(), "u1") ^ ancillary[0]
+        case 1 | 2 | 3 | 4:
+            found = np.frombuffer(plain(codec, source, n * word.itemsize, seen), "u1")
+        case 5:
+            found = tree(source, n, word.itemsize, seen)
+        case 6:
+            found = reference_fractal.decode(source, shape[:-1])
+        case 7 | 8 | 9:
+            found = tflm(codec, source, ancillary, shape[:-1], word)
+    assert not source.rest()
+    return found.view(word).reshape(shape)
+
+
+def word_size(text, itemsize):
+    letter = text[1] if re.fullmatch(r"[<>|].\d+", text) else None
+    is_complex = letter == "c" or text.lstrip(">") == "complex32"
+    return {"S": 1, "U": 4}.get(letter, math.gcd(8, itemsize // 2 if is_complex else itemsize))
 
 
 def to_dtype(described):
@@ -244,6 +288,7 @@ def bins(source, tokens):
         start = (-(-end // 2**bits) + (source.varint() if has_gap else 0)) << bits
         table.append((start, bits))
         end = start + 2**bits
+    table += [(0, 0)] * (256 - len(table))
     offsets, words = source.number(-(-sum(table[token][1] for token in tokens) // 8)), []
     for start, bits in (table[token] for token in tokens):
         words.append(start + (offsets & 2**bits - 1))
@@ -255,6 +300,7 @@ def bins(source, tokens):
 OWN_TAPS = [(0, -1), (0, -2), (-1, 0), (-1, -1), (-1, 1), (-2, 0), (-2, 1), (-1, -2), (-1, 2), (-2, -1)]
 EARLIER_TAPS = [(0, 0), (0, -1), (-1, 0), (-1, -1), (-1, 1), (0, 1), (1, 0), (0, -2), (-2, 0), (1, -1)]
 TAPS = [(0, *tap) for tap in OWN_TAPS] + [(back, *tap) for back in (1, 2) for tap in EARLIER_TAPS]
+ONLY_ZERO = [(0, 2**12, offset) for offset in range(2**12)]
 
 
 def linear(source, n, modulus):
@@ -283,7 +329,7 @@ def linear(source, n, modulus):
         taps = 10 * (1 + min(p % channels, 2))
         *weights, edge_weight = [source.number(2, signed=True) for _ in range(taps + 1)]
         spreads, used = [source.number(2, signed=True) for _ in range(taps)], source.number(8)
-        tables = {context: frequencies(source, 2**12) for context in range(40) if used >> context & 1}
+        tables = [frequencies(source, 2**12) if used >> context & 1 else ONLY_ZERO for context in range(40)]
         state = source.number(8)
         for y, x in np.ndindex(height, width):
             level = min(max(wrapped(weigh(residuals, spreads, p, y, x)) // 32, 0), 2**21 - 3) + 2

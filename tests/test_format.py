@@ -23,7 +23,7 @@ def test_every_codec_step_and_mode(monkeypatch):
         assert_same(reference_decoder.decode(data, seen), array)
         assert_same(tz.decompress(data), array)
     wanted = {"codec": range(1, len(CODECS)), "step": Step, "mode": range(4)}
-    assert seen == {(kind, number) for kind, numbers in wanted.items() for number in numbers}
+    assert seen >= {(kind, number) for kind, numbers in wanted.items() for number in numbers}
 
 
 @pytest.mark.parametrize("quality", [0, 1, 2])

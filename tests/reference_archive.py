@@ -1,0 +1,61 @@
+"""A slow decoder of archives that follows docs/format.md and shares no code with tensorzip."""
+
+import hashlib
+import json
+from typing import NamedTuple
+
+import numpy as np
+import reference_decoder
+
+MAGIC = b"\x89TZA"
+FEATURES = {
+    "shared frame": lambda index: len({number for _, number, _ in index["tensors"]}) < len(index["tensors"]),
+    "transposed": lambda index: any(transposed for _, _, transposed in index["tensors"]),
+    "metadata": lambda index: index["metadata"],
+    "delta": lambda index: index["base"] is not None,
+    "delta with chunks of values": lambda index: any(None in delta[1] for _, *delta in index["frames"] if delta),
+    "file with all names": lambda index: index["file"] is not None and index["names_all"],
+    "file without all names": lambda index: not index["names_all"],
+}
+
+
+class Contents(NamedTuple):
+    tensors: dict
+    metadata: dict
+    file: bytes | None
+    names_all: bool
+
+
+def decode(data, base=None, seen=None):
+    """What an archive holds, given its base's tensors by name. The set `seen` gets the features that it used."""
+    seen = set() if seen is None else seen
+    assert data[:5] == MAGIC + b"\x01"
+    assert data[-4:] == MAGIC
+    index_start = int.from_bytes(data[-12:-4], "little")
+    index = json.loads(reference_decoder.decode(data[index_start:-12]).tobytes())
+    assert index.keys() == {"frames", "tensors", "metadata", "base", "file", "names_all"}
+
+    source, frames = reference_decoder.Reader(data[5:index_start]), []
+    for sizes, *delta in index["frames"]:
+        frame = reference_decoder.read(source.take(sum(sizes)), seen)
+        assert frame.sizes == sizes
+        if delta:
+            name, digests = delta
+            add_base(frame, base[name], digests)
+        frames.append(frame.tensor)
+    assert not source.rest()
+
+    tensors = {name: frames[at].T if transposed else frames[at] for name, at, transposed in index["tensors"]}
+    assert len(tensors) == len(index["tensors"])
+    file = None if index["file"] is None else b"".join(frames[number].tobytes() for number in index["file"])
+    seen.update(("archive", feature) for feature, is_used_by in FEATURES.items() if is_used_by(index))
+    return Contents(tensors, index["metadata"], file, index["names_all"])
+
+
+def add_base(frame, base, digests):
+    assert (base.dtype, base.shape) == (frame.tensor.dtype, frame.tensor.shape)
+    base_words = np.frombuffer(base.tobytes(), frame.words.dtype).reshape(frame.words.shape)
+    for box, digest in zip(frame.boxes, digests, strict=True):
+        if digest is not None:
+            assert hashlib.sha256(base_words[box].tobytes()).hexdigest()[:32] == digest
+            frame.words[box] += base_words[box]
