@@ -1,0 +1,70 @@
+"""Write the cases of golden_cases.py that tests/golden lacks, and add them to its manifest.
+
+A golden file stands for data that users hold, so none is ever written twice: if one stops decoding, mend the decoder.
+"""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from golden_cases import Case, all_cases
+from PIL import Image
+
+from tensorzip import dtypes
+
+FOLDER = Path(__file__).resolve().parents[1] / "tests" / "golden"
+MANIFEST = FOLDER / "manifest.json"
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def describe_tensors(tensors: dict[str, Any]) -> list[dict[str, Any]]:
+    return [{"name": name, **_describe_tensor(tensor)} for name, tensor in tensors.items()]
+
+
+def _describe_tensor(tensor: Any) -> dict[str, Any]:
+    array = np.asarray(tensor)
+    if isinstance(tensor, Image.Image) and tensor.mode == "1":
+        array = array.view("u1") != 0  # Pillow's true is 255.
+    return {"dtype": dtypes.to_text(array.dtype), "shape": list(array.shape), "sha256": sha256(array.tobytes())}
+
+
+def describe_image(image: Image.Image) -> dict[str, Any]:
+    return {"mode": image.mode, "palette": image.getpalette(), "info": {k: repr(v) for k, v in image.info.items()}}
+
+
+def _describe_case(case: Case) -> dict[str, Any]:
+    image = case.tensors.get("tensor")
+    entry = {
+        "sha256": sha256(case.data),
+        "tensors": describe_tensors(case.tensors),
+        "image": describe_image(image) if isinstance(image, Image.Image) else None,
+        "metadata": case.metadata,
+        "base": case.base,
+        "file": case.file and sha256(case.file),
+    }
+    return {key: value for key, value in entry.items() if value is not None}
+
+
+def read_manifest() -> dict[str, Any]:
+    return json.loads(MANIFEST.read_text("utf-8"))
+
+
+def main() -> None:
+    manifest = read_manifest()
+    for name, case in all_cases().items():
+        if name not in manifest:
+            with (FOLDER / name).open("xb") as file:
+                file.write(case.data)
+            manifest[name] = _describe_case(case)
+            print(f"added {name}, {len(case.data):,} bytes")
+    lines = [f"{json.dumps(name)}: {json.dumps(entry)}" for name, entry in sorted(manifest.items())]
+    MANIFEST.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8", newline="\n")
+
+
+if __name__ == "__main__":
+    main()
