@@ -1,7 +1,10 @@
+import array as arrays
+import json
+
 import numcodecs
 import numpy as np
 import pytest
-from numcodecs.tests import common
+from numcodecs.compat import ensure_bytes
 from support import noise, weights
 
 import tensorzip as tz
@@ -21,19 +24,32 @@ ARRAYS = [
 @pytest.mark.parametrize("array", ARRAYS, ids=lambda array: str(array.dtype))
 @pytest.mark.parametrize("codec", [Tensorzip(), Tensorzip(0, "HW")], ids=repr)
 def test_the_conventions_of_numcodecs(array, codec):
-    common.check_encode_decode(array, codec)
+    """Any buffer goes in, either way, and bytes come out in the order that they had in memory."""
+    raw = array.tobytes("A")
+    for buf in (array, raw, bytearray(raw), arrays.array("b", raw)):
+        assert ensure_bytes(codec.decode(codec.encode(buf))) == raw
+    data = ensure_bytes(codec.encode(array))
+    for buf in (data, bytearray(data), arrays.array("b", data), np.frombuffer(data, "u1")):
+        assert ensure_bytes(codec.decode(buf)) == raw
+    for out in (np.empty_like(array), bytearray(len(raw))):
+        assert codec.decode(data, out=out) is out
+        assert ensure_bytes(out) == raw
 
 
 def test_configuration():
-    common.check_config(Tensorzip(2, "HWC"))
+    codec = Tensorzip(2, "HWC")
+    assert numcodecs.get_codec(json.loads(json.dumps(codec.get_config()))) == codec != Tensorzip()
     assert repr(numcodecs.get_codec({"id": "tensorzip"})) == "Tensorzip(layout=None, quality=1)"
     with pytest.raises(ValueError, match="layout"):
         Tensorzip(layout="WH")
 
 
 def test_objects_are_refused():
-    common.check_err_encode_object_buffer(Tensorzip())
-    common.check_err_decode_object_buffer(Tensorzip())
+    objects, data = np.array(["a", None]), Tensorzip().encode(np.arange(2))
+    with pytest.raises(TypeError, match="object"):
+        Tensorzip().encode(objects)
+    with pytest.raises(TypeError, match="object"):
+        Tensorzip().decode(data, out=objects)
 
 
 def test_an_array_keeps_its_shape_and_dtype_for_the_search():
