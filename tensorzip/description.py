@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorzip import arrays, dtypes, inputs
 from tensorzip.archive.index import BARE_TENSOR
-from tensorzip.archive.reader import Reader
+from tensorzip.archive.reader import StoredTensor
 from tensorzip.codecs import registry
 from tensorzip.codecs.fractal import FractalDecoder
 from tensorzip.codecs.transforms import TransformsCompressor
@@ -21,11 +21,12 @@ from tensorzip.io import streams
 from tensorzip.transforms import decoding
 
 
-def info(data_or_file: Any) -> dict[str, Any]:
+def info(data_or_file: Any, *, max_bytes: int | None = None) -> dict[str, Any]:
     """Describe compressed data, or a file in any format that `load` reads, without decoding it.
 
     For one tensor, "codecs" counts the chunks by how they were coded, such as "channels > colour > median > blocks",
     and "codec" is the commonest of those. For an archive or another format, "tensors" has such a dict for each name.
+    Some other formats must be decoded to be described, and `max_bytes` limits that as it does for `load`.
 
     >>> info(compress(np.arange(10_000)))["shape"]
     (10000,)
@@ -35,16 +36,18 @@ def info(data_or_file: Any) -> dict[str, Any]:
         source = io.BytesIO(source if type(source) is bytes else arrays.byte_view(source))
     with ExitStack() as stack:
         file = stack.enter_context(streams.for_reading(source))
-        options = inputs.read_options(stack, "numpy", None, None, "cpu", None)
+        options = inputs.read_options(stack, "numpy", None, max_bytes, "cpu", None)
         found = inputs.open_as_it_is(file, stack, options, inputs.path_behind(source))
         if isinstance(found, Checkpoint):
             tensors = {name: _describe_uncompressed(tensor) for name, tensor in found.tensors.items()}
             return _describe_file(found.format, tensors, found.metadata, None, file.seek(0, io.SEEK_END))
-        tensors = {name: _describe_stored(found, name) for name in found.index.tensors}
+        blobs = {number: _describe_stored(stored) for number, stored in found.named_blobs().items()}
+        tensors = {name: _oriented(blobs[blob], turned) for name, (blob, turned) in found.index.tensors.items()}
         if found.is_bare_frame:
             return tensors[BARE_TENSOR]
         parts = found.index.file
-        nbytes = None if parts is None else sum(found.blob(number, "the file").header.nbytes for number in parts)
+        sizes = (uses * found.blob(number, "the file").header.nbytes for number, uses in Counter(parts).items())
+        nbytes = None if parts is None else sum(sizes)
         described = _describe_file("tzip", tensors, found.index.metadata, nbytes, found.file.size)
         return described | {"base": found.index.base, "holds_file": parts is not None}
 
@@ -62,16 +65,19 @@ def _describe_uncompressed(tensor: Source) -> dict[str, Any]:
     return _describe(tensor.dtype, shape, shape, nbytes, nbytes, Counter())
 
 
-def _describe_stored(reader: Reader, name: str) -> dict[str, Any]:
-    stored = reader.tensor(name)
-    header, order = stored.header, -1 if reader.index.tensors[name].is_transposed else 1
+def _oriented(described: dict[str, Any], is_transposed: bool) -> dict[str, Any]:
+    return described | {key: described[key][:: -1 if is_transposed else 1] for key in ("shape", "chunk_shape")}
+
+
+def _describe_stored(stored: StoredTensor) -> dict[str, Any]:
+    header = stored.header
     lead = "" if header.sub_filter_axis is None else "sub > "
     with stored.naming_itself():
         codecs = Counter(
             "delta > " * stored.is_delta(number) + lead + _describe_chunk(stored.read_chunk(number))
             for number in range(header.chunk_count)
         )
-    shapes = header.shape[::order], header.chunk_shape[::order]
+    shapes = header.shape, header.chunk_shape
     return _describe(header.stored_dtype, *shapes, header.nbytes, stored.compressed_nbytes, codecs)
 
 

@@ -9,11 +9,13 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorzip import limits
 from tensorzip.errors import CorruptDataError
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
+MAX_RECORD_BYTES = 1 << 20  # Of a record's description.
 UNSIGNED: dict[int, DType] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 _PLAIN_NAME = re.compile(r"[<>|][biufcSUV]\d+|[<>][mM]8(\[\w+\])?", re.ASCII)
 
@@ -78,7 +80,20 @@ def by_name(name: str) -> DType | None:
 def to_text(dtype: DType) -> str:
     if dtype.names is None:
         return _plain_text(dtype)
-    return _STAND_IN_NAMES.get(dtype) or json.dumps(_describe(dtype), separators=(",", ":"))
+    if dtype in _STAND_IN_NAMES:
+        return _STAND_IN_NAMES[dtype]
+    try:
+        text = json.dumps(_describe(dtype), separators=(",", ":"))
+    except RecursionError:
+        raise limits.too_deep("a dtype") from None
+    _parse_record(text)  # What is past a limit could not be read back.
+    return text
+
+
+def _parse_record(text: str) -> Any:
+    limits.check(len(text), MAX_RECORD_BYTES, "characters in a dtype")
+    limits.check_nesting(description := limits.parse_json(text, "a dtype"), "a dtype")
+    return description
 
 
 @functools.lru_cache(maxsize=256)
@@ -95,8 +110,15 @@ def _describe(dtype: DType) -> Any:
         return [_describe(dtype.base), dtype.shape]
     if dtype.names is None or dtype.fields is None:
         return _plain_text(dtype)
-    fields = [(name, _describe(dtype[name]), *dtype.fields[name][1:]) for name in dtype.names]
+    fields = [(name, _describe(dtype[name]), *map(_scalar, dtype.fields[name][1:])) for name in dtype.names]
     return {"fields": fields, "itemsize": dtype.itemsize, "aligned": dtype.isalignedstruct}
+
+
+def _scalar(title: Any) -> Any:
+    """NumPy takes any object as a field's title, but JSON gives back only these, and a list breaks the dtype's hash."""
+    if not isinstance(title, str | int | float | None):
+        raise TypeError(f"a field's title must be a string or a number, not {type(title).__name__}")
+    return title
 
 
 def from_text(text: str) -> DType:
@@ -104,8 +126,8 @@ def from_text(text: str) -> DType:
     if text in _STAND_INS:
         return _STAND_INS[text]
     try:
-        return _build(json.loads(text)) if text.startswith("{") else _build_plain(text)
-    except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+        return _build(_parse_record(text)) if text.startswith("{") else _build_plain(text)
+    except (ValueError, TypeError, LookupError, OverflowError) as error:
         raise CorruptDataError(f"unknown dtype {text[:80]!r}") from error
 
 
@@ -128,7 +150,7 @@ def _build(description: Any) -> DType:
         "names": [field[0] for field in fields],
         "formats": [_build(field[1]) for field in fields],
         "offsets": [field[2] for field in fields],
-        "titles": [field[3] if len(field) > 3 else None for field in fields],
+        "titles": [_scalar(field[3]) if len(field) > 3 else None for field in fields],
         "itemsize": description["itemsize"],
     }
     dtype: DType = np.dtype(layout, align=bool(description["aligned"]))

@@ -145,10 +145,10 @@ def open_checkpoint(
         yield inputs.as_checkpoint(inputs.open_for_tensors(file, stack, options))
 
 
-def verify(file: File, *, base: Any = None, threads: int | None = None) -> dict[str, str]:
+def verify(file: File, *, base: Any = None, max_bytes: int | None = None, threads: int | None = None) -> dict[str, str]:
     """Decode everything, and return each damaged tensor's name and its fault. A damaged index raises instead."""
     with ExitStack() as stack:
-        reader, faults = inputs.open_ours(file, stack, base, threads), {}
+        reader, faults = inputs.open_ours(file, stack, base, threads, max_bytes), {}
         for number in range(len(reader.index.blobs)):
             try:
                 reader.blob(number, "").check()

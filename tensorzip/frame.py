@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from tensorzip import checksum, dtypes, grid, memory, wire
+from tensorzip import checksum, dtypes, grid, limits, memory, wire
 from tensorzip.checksum import crc32
 from tensorzip.dtypes import DType
 from tensorzip.errors import CorruptDataError, LimitError
@@ -59,6 +59,7 @@ class Header:
 
     def _pack(self) -> bytes:
         axis = 0 if self.sub_filter_axis is None else self.sub_filter_axis + 1
+        limits.check_nesting(self.attributes, "an attribute")
         fields = (
             wire.text(dtypes.to_text(self.stored_dtype))
             + wire.varints(len(self.shape), *self.shape, *self.chunk_shape, axis)
@@ -91,9 +92,7 @@ def read_header(data: Bytes) -> Header:
 
 
 def check_header_size(size: int) -> int:
-    if size > MAX_HEADER_BYTES:
-        raise LimitError(f"a tensor's header takes {size:,} bytes, over the limit of {MAX_HEADER_BYTES:,}")
-    return size
+    return limits.check(size, MAX_HEADER_BYTES, "bytes in a tensor's header")
 
 
 def check_lead(data: Bytes) -> None:
@@ -118,9 +117,7 @@ def _parse_header(packed: bytes, position: int) -> Header:
     if crc32(packed) != checksum.RESIDUE:
         raise CorruptDataError("the header is damaged: its checksum does not match")
     fields = Reader(packed[position : -checksum.SIZE], "the header")
-    dtype, ndim = dtypes.from_text(fields.text()), fields.varint()
-    if ndim > grid.MAX_DIMENSIONS:
-        raise LimitError(f"the tensor has {ndim} dimensions, over the limit of {grid.MAX_DIMENSIONS}")
+    dtype, ndim = dtypes.from_text(fields.text()), grid.check_dimensions(fields.varint())
     *sizes, axis = [fields.varint() for _ in range(2 * ndim + 1)]
     shape, chunk_shape = tuple(sizes[:ndim]), tuple(sizes[ndim:])
     if math.prod(filter(None, shape)) * (dtype.itemsize or 1) > sys.maxsize:
@@ -135,12 +132,15 @@ _parse_small_header = functools.lru_cache(maxsize=256)(_parse_header)
 
 
 def _parse_attributes(text: Bytes) -> dict[str, Any]:
+    if not text:
+        return {}
     try:
-        attributes = json.loads(str(text, "utf-8")) if text else {}
-    except (ValueError, RecursionError):
+        attributes = limits.parse_json(str(text, "utf-8"), "an attribute")
+    except ValueError:
         attributes = None
     if not isinstance(attributes, dict):
         raise CorruptDataError("the header's attributes are not a JSON object")
+    limits.check_nesting(attributes, "an attribute")
     return attributes
 
 

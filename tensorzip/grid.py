@@ -6,10 +6,16 @@ from collections.abc import Iterator
 from types import EllipsisType
 from typing import TypeAlias
 
+from tensorzip import limits
+
 Shape: TypeAlias = tuple[int, ...]
 Region: TypeAlias = tuple[slice, ...] | EllipsisType
 
 MAX_DIMENSIONS = 64  # As in NumPy.
+
+
+def check_dimensions(count: int) -> int:
+    return limits.check(count, MAX_DIMENSIONS, "dimensions in a tensor")
 
 
 def fit(shape: Shape, elements: int, at_least: dict[int, int] | None = None) -> Shape:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any, Self
 
-from tensorzip import arrays, dtypes, inputs, memory
+from tensorzip import arrays, dtypes, inputs, limits, memory
 from tensorzip.archive.reader import Options, Reader
 from tensorzip.archive.writer import Item, Writer
 from tensorzip.formats.model import Checkpoint
@@ -52,8 +52,11 @@ def check_metadata(metadata: Any) -> dict[str, Any]:
         raise TypeError(f"metadata must be a dict, not {type(metadata).__name__}")
     try:
         copy: dict[str, Any] = json.loads(json.dumps(dict(metadata)))
-    except (TypeError, ValueError, RecursionError) as error:
+    except (TypeError, ValueError) as error:
         raise TypeError(f"metadata must be JSON: {error}") from error
+    except RecursionError:
+        raise limits.too_deep("the metadata") from None
+    limits.check_nesting(copy, "the metadata")
     _check_keys(metadata)
     return copy
 

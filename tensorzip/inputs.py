@@ -1,5 +1,6 @@
 """Opening whatever a user hands us: a file of any format, a base checkpoint, or a tensor to store."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -47,20 +48,22 @@ def path_behind(file: Any) -> Path | None:
     return streams.path_of(file) or streams.path_of(getattr(file, "name", None))
 
 
-def open_ours(file: Any, stack: ExitStack, base: Any, threads: Any) -> Reader:
-    options = read_options(stack, "numpy", base, None, "auto", threads)
+def open_ours(file: Any, stack: ExitStack, base: Any, threads: Any, max_bytes: Any = None) -> Reader:
+    options = read_options(stack, "numpy", base, max_bytes, "auto", threads)
     return Reader(RandomReader(stack.enter_context(streams.for_reading(file))), options)
 
 
 def open_for_tensors(file: Any, stack: ExitStack, options: Options) -> Reader | Checkpoint:
     """A packed file whose tensors have no names in the archive, such as torch's, is restored and then read."""
     found = open_as_it_is(file, stack, options)
-    for _ in range(_MAX_NESTING):
+    for depth in itertools.count():
         if isinstance(found, Checkpoint):
             return found
         found.require_base()
         if found.index.names_all:
             return found
+        if depth == _MAX_NESTING:
+            break
         parts = restore.open_parts(found)
         memory.check_claim(sum(part.header.nbytes for part in parts), options.max_bytes)
         restored = stack.enter_context(streams.temporary())

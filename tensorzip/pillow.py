@@ -1,5 +1,6 @@
 """Pillow images as an array of pixels plus JSON attributes, and back."""
 
+import math
 from base64 import b64decode, b64encode
 from typing import Any
 
@@ -11,6 +12,7 @@ from tensorzip.errors import CorruptDataError
 
 # The entries of `Image.info` that decide how the pixels look.
 _APPEARANCE = ("transparency", "icc_profile", "exif", "gamma", "dpi")
+_LONGEST_EMPTY_SIDE = 1 << 20  # Even a row of no pixels costs Pillow a pointer.
 
 
 def from_image(image: Any) -> tuple[Array, dict[str, Any]]:
@@ -37,6 +39,8 @@ def to_image(pixels: Array, attributes: dict[str, Any]) -> Any:
     try:
         described = attributes["image"]
         mode, size = described["mode"], (pixels.shape[1], pixels.shape[0])
+        if max(math.prod(size), max(size) - _LONGEST_EMPTY_SIDE) > pixels.nbytes:  # Pillow allocates before it looks.
+            raise ValueError(f"{pixels.nbytes:,} bytes cannot fill {size[0]:,}x{size[1]:,}")
         image = Image.frombytes(mode, size, dtypes.contiguous(pixels).data, "raw", "1;8" if mode == "1" else mode)
         if "palette" in described:
             image.putpalette(_from_json(described["palette"][1]), described["palette"][0])

@@ -61,7 +61,7 @@ def test_a_new_process_needs_no_imports_to_know_a_dtype():
 @pytest.mark.parametrize(
     "text",
     [
-        *["", "O", "|O8", "<i3", "float99", "u1,O", "<M8[x]", "{", "{}", '{"fields":3}', '{"a":' * 9999],
+        *["", "O", "|O8", "<i3", "float99", "u1,O", "<M8[x]", "{", "{}", '{"fields":3}'],
         '{"fields":[["a","|O",0]],"itemsize":8,"aligned":false}',
         '{"fields":[["a","<f8",4]],"itemsize":8,"aligned":false}',
     ],

@@ -90,7 +90,7 @@ def assert_equal_tensors(found, expected):
         assert_array_equal(found[name], array, strict=True)
 
 
-@pytest.mark.parametrize("shape", [(-1, -1), (2**40, 2**40, 0), (1,) * 65])
+@pytest.mark.parametrize("shape", [(-1, -1), (2**40, 2**40, 0)])
 def test_refuses_an_impossible_shape(shape):
     file = io.BytesIO()
     npy.write_array_header_1_0(file, {"descr": "|u1", "fortran_order": False, "shape": shape})

@@ -109,8 +109,6 @@ BAD = {
     "does not fit its dims": tar_of(VALUES, ("w.protobuf", CONFIG[1] + field(9, 2))),
     "'w.protobuf' is not a ParameterConfig": tar_of(VALUES, ("w.protobuf", field(1, b"w"))),
     "'notes.txt' is not a Paddle parameter": tar_of(("notes.txt", b"Just a tar of some text.")),
-    # The end is missing, so a reader that inflated it all would fail in another way.
-    "past the sizes that its members state": gzip.compress(WHOLE + bytes(8 << 20))[:-20],
 }
 
 

@@ -68,7 +68,7 @@ def test_tensors_come_in_the_order_of_the_header_and_spans_in_that_of_the_data()
     [
         (b"{nonsense", 0, CorruptDataError, "not valid JSON"),
         (b'{"\xff": 1}', 0, CorruptDataError, "not valid JSON"),
-        pytest.param(b'{"a":' * 100_000, 0, CorruptDataError, "not valid JSON", id="deep nesting"),
+        pytest.param(b'{"a":' * 100_000, 0, LimitError, "nested more than", id="deep nesting"),
         (b'{"a": 1, "a": 1}', 0, CorruptDataError, "'a' appears twice"),
         ([], 0, CorruptDataError, "not a JSON object"),
         ({"__metadata__": {"epoch": 1}}, 0, CorruptDataError, "strings to strings"),

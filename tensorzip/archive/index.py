@@ -5,10 +5,8 @@ import struct
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from tensorzip import frame, tensor, wire
-from tensorzip.errors import CorruptDataError, LimitError
+from tensorzip import frame, limits, tensor, wire
+from tensorzip.errors import CorruptDataError
 from tensorzip.io.ranges import RandomReader
 
 MAGIC = frame.ARCHIVE_MAGIC
@@ -16,6 +14,7 @@ VERSION = 1
 LEAD = MAGIC + bytes([VERSION])
 MAX_INDEX_BYTES = 256 << 20
 BARE_TENSOR = "tensor"
+_SIZE = "bytes of names and metadata in the archive's index"
 _TRAILER = struct.Struct("<Q4s")  # Where the index starts, and the magic again.
 
 
@@ -56,9 +55,11 @@ def pack(index: Index, position: int) -> bytes:
         "names_all": index.names_all,
     }
     text = json.dumps(fields, separators=(",", ":")).encode()
-    if len(text) > MAX_INDEX_BYTES:
-        raise LimitError(f"the names and metadata take {len(text):,} bytes, over the limit of {MAX_INDEX_BYTES:,}")
-    return tensor.compress(np.frombuffer(text, np.uint8), codec="zlib", backend="cpu") + _TRAILER.pack(position, MAGIC)
+    limits.check(len(text), MAX_INDEX_BYTES, _SIZE)
+    packed = tensor.compress(text, codec="zlib", backend="cpu")
+    if len(text) > limits.allowance(len(packed)):  # A reader would take it for a decompression bomb.
+        packed = tensor.compress(text, codec="stored", backend="cpu")
+    return packed + _TRAILER.pack(position, MAGIC)
 
 
 def read(reader: RandomReader) -> tuple[Index, int]:
@@ -73,9 +74,11 @@ def read(reader: RandomReader) -> tuple[Index, int]:
     if magic != MAGIC or not max(len(LEAD), end - 2 * MAX_INDEX_BYTES) <= position < end:
         raise CorruptDataError("the archive is cut short, or its end is damaged or followed by other bytes")
     try:
-        text = tensor.decompress(reader.read(position, end - position), max_bytes=MAX_INDEX_BYTES, backend="cpu")
-        index = _parse(json.loads(text.tobytes()))
-    except (CorruptDataError, ValueError, RecursionError) as error:
+        most = min(MAX_INDEX_BYTES, limits.allowance(end - position))
+        limits.check(_header_at(reader, position).nbytes, most, _SIZE)
+        text = tensor.decompress(reader.read(position, end - position), backend="cpu").tobytes()
+        index = _parse(limits.parse_json(text, "the archive's index"))
+    except (CorruptDataError, ValueError) as error:
         raise CorruptDataError(f"the archive's index is damaged: {error}") from error
     if len(LEAD) + sum(sum(blob.sizes) for blob in index.blobs) != position:
         raise CorruptDataError("the archive's index does not fit its frames")
@@ -97,6 +100,7 @@ def _parse(fields: Any) -> Index:
             )
         case _:
             raise ValueError("a field is missing or of the wrong type")
+    limits.check_nesting(metadata, "the metadata")
     if len(index.tensors) != len(tensors):
         raise ValueError("a name appears twice")
     numbers = [entry.blob for entry in index.tensors.values()] + (index.file or [])
@@ -125,16 +129,23 @@ def _parse_entry(fields: Any) -> tuple[str, Entry]:
     raise ValueError("a tensor's record is malformed")
 
 
-def _of_bare_frame(reader: RandomReader) -> Index:
-    def size_of_part(position: int) -> int:
-        """Of a varint size, that many bytes and a checksum."""
-        start = wire.Reader(reader.read(position, max(1, min(10, reader.size - position))), "the file")
-        return start.varint() + start.position + 4
+def _size_of_part(reader: RandomReader, position: int) -> int:
+    """Of a varint size, that many bytes and a checksum."""
+    start = wire.Reader(reader.read(position, max(1, min(10, reader.size - position))), "the file")
+    return start.varint() + start.position + 4
 
-    frame.check_lead(reader.read(0, min(reader.size, 8)))
-    sizes = [position := frame.LEAD_BYTES + size_of_part(frame.LEAD_BYTES)]
-    for _ in range(frame.read_header(reader.read(0, frame.check_header_size(position))).chunk_count):
-        sizes.append(size_of_part(position))
+
+def _header_at(reader: RandomReader, position: int) -> frame.Header:
+    frame.check_lead(reader.read(position, min(reader.size - position, 8)))
+    size = frame.LEAD_BYTES + _size_of_part(reader, position + frame.LEAD_BYTES)
+    return frame.read_header(reader.read(position, frame.check_header_size(size)))
+
+
+def _of_bare_frame(reader: RandomReader) -> Index:
+    header = _header_at(reader, 0)
+    sizes = [position := len(header.packed)]
+    for _ in range(header.chunk_count):
+        sizes.append(_size_of_part(reader, position))
         position += sizes[-1]
     if position != reader.size:
         raise CorruptDataError(f"the file should have {position:,} bytes, but has {reader.size:,}")

@@ -48,23 +48,35 @@ class Reader:
         """As it is stored, even if its entry says that it is transposed."""
         return self.blob(self.index.tensors[name].blob, f"tensor {name!r}")
 
+    def named_blobs(self) -> dict[int, "StoredTensor"]:
+        """Each frame that has a name, opened once: an index can give one frame millions of names."""
+        opened = {}
+        for name, entry in self.index.tensors.items():
+            if entry.blob not in opened:
+                opened[entry.blob] = self.tensor(name)
+        return opened
+
     def read_all(self) -> dict[str, Any]:
         """Every tensor, each in memory of its own. Threads work on several at once, so small ones share."""
-        stored = {name: self.tensor(name) for name in self.index.tensors}
-        memory.check_claim(sum(tensor.header.nbytes for tensor in stored.values()), self.options.max_bytes)
-        found = {name: np.ndarray(tensor.shape, tensor.header.dtype) for name, tensor in stored.items()}
+        stored, entries = self.named_blobs(), self.index.tensors
+        memory.check_claim(sum(stored[entry.blob].header.nbytes for entry in entries.values()), self.options.max_bytes)
+        decoded = {blob: np.ndarray(tensor.shape, tensor.header.dtype) for blob, tensor in stored.items()}
         tasks = [
-            (stored[name], number, out[region])
-            for name, out in found.items()
-            for number, region in stored[name].header.regions()
+            (stored[blob], number, out[region])
+            for blob, out in decoded.items()
+            for number, region in stored[blob].header.regions()
         ]
         pool.run(lambda task: task[0]._fill(task[1], task[2]), tasks, len(tasks), self.options.threads)
-        for number in sorted(set(range(len(self.index.blobs))) - {entry.blob for entry in self.index.tensors.values()}):
+        for number in sorted(set(range(len(self.index.blobs))) - stored.keys()):
             self.blob(number, "the bytes between the tensors").check()
-        return {
-            name: stored[name]._kind.restore(array.T if self.index.tensors[name].is_transposed else array)
-            for name, array in found.items()
-        }
+        found, handed_out = {}, set()
+        for name, (blob, is_transposed) in entries.items():
+            array = decoded[blob]
+            if blob in handed_out:
+                array = dtypes.opaque(array).copy().view(array.dtype) if array.nbytes else array.view()
+            handed_out.add(blob)
+            found[name] = stored[blob]._kind.restore(array.T if is_transposed else array)
+        return found
 
 
 class StoredTensor(Chunked):

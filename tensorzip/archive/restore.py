@@ -18,7 +18,8 @@ def open_parts(reader: Reader) -> list[StoredTensor]:
         raise TensorzipError("this holds tensors, not a file; `tensorzip convert` writes them in another format")
     reader.require_base()
     names = {entry.blob: f"tensor {name!r}" for name, entry in reader.index.tensors.items()}
-    return [reader.blob(number, names.get(number, f"part {number} of the file")) for number in reader.index.file]
+    opened = {n: reader.blob(n, names.get(n, f"part {n} of the file")) for n in dict.fromkeys(reader.index.file)}
+    return [opened[number] for number in reader.index.file]
 
 
 def restore(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tensorzip.dtypes import DType, Source
-from tensorzip.grid import MAX_DIMENSIONS
+from tensorzip.grid import check_dimensions
 
 UNNAMED = "tensor"  # the key in a file that holds one tensor and no name
 
@@ -50,5 +50,9 @@ class Located:
 
 
 def fits_an_array(shape: Sequence[int], itemsize: int) -> bool:
-    """Whether NumPy takes this shape. It holds even an empty array to the product of its other sizes."""
-    return len(shape) <= MAX_DIMENSIONS and math.prod(filter(None, shape)) * max(itemsize, 1) <= sys.maxsize
+    """Whether NumPy takes this shape. It holds even an empty array to the product of its other sizes.
+
+    Too many dimensions are a LimitError instead, as they need not be damage.
+    """
+    check_dimensions(len(shape))
+    return math.prod(filter(None, shape)) * max(itemsize, 1) <= sys.maxsize

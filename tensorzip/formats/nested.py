@@ -7,22 +7,28 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from tensorzip import arrays
+from tensorzip import arrays, grid, limits, memory
 from tensorzip.dtypes import Array
 from tensorzip.errors import LimitError
 from tensorzip.formats.model import UNNAMED
 
-_MAX_DEPTH = 100
 _SPARE_VALUES = 100_000
 
 
-def split(contents: Any, tensor_type: type, file_size: int) -> tuple[dict[str, Array], dict[str, Any]]:
+def split(
+    contents: Any, tensor_type: Any, file_size: int, max_bytes: int | None
+) -> tuple[dict[str, Array], dict[str, Any]]:
     """The tensors and the metadata, under dotted names. Whatever is neither is named in a warning."""
-    _check_extent(contents, file_size + _SPARE_VALUES)
+    _check_extent(contents, file_size)
+    leaves = list(distinct(list(_leaves(contents, None))))
+    dense = [value for _, value in leaves if isinstance(value, tensor_type) and not (value.is_sparse or value.is_meta)]
+    grid.check_dimensions(max((tensor.dim() for tensor in dense), default=0))
+    # A view may be far larger than its storage, and some views are copied on the way to NumPy.
+    memory.check_claim(sum(tensor.numel() * tensor.element_size() for tensor in dense), max_bytes)
     tensors: dict[str, Array] = {}
     metadata: dict[str, Any] = {}
     left_out = []
-    for name, value in distinct(list(_leaves(contents, None))):
+    for name, value in leaves:
         if isinstance(value, tensor_type):
             try:
                 tensors[name], _ = arrays.to_numpy(value, repr(name))
@@ -37,17 +43,35 @@ def split(contents: Any, tensor_type: type, file_size: int) -> tuple[dict[str, A
     return tensors, metadata
 
 
-def _check_extent(contents: Any, budget: int) -> None:
+def _check_extent(contents: Any, file_size: int) -> None:
     """A pickle can put a list inside itself, or double it at each level, so a small file may unfold for ever."""
-    level = [contents]
-    for _ in range(_MAX_DEPTH):
-        containers = [value for value in level if isinstance(value, dict | list | tuple)]
+    values, characters = file_size + _SPARE_VALUES, limits.allowance(file_size)
+    level = [(0, contents)]  # Each value, after the length of its name.
+    for _ in range(limits.MAX_NESTING + 1):
+        containers = [(length, value) for length, value in level if isinstance(value, dict | list | tuple)]
+        values -= sum(len(value) for _, value in containers)
+        characters -= sum(length + _text_length(value) for length, value in level)
+        if min(values, characters) < 0:
+            break
         if not containers:
             return
-        if (budget := budget - sum(map(len, containers))) < 0:
-            break
-        level = [child for value in containers for child in (value.values() if isinstance(value, dict) else value)]
+        level = [inner for length, value in containers for inner in _contents(length, value)]
     raise LimitError("the checkpoint's dicts and lists contain themselves, or are nested or repeated beyond reason")
+
+
+def _text_length(value: Any) -> int:
+    return len(value) if isinstance(value, str | bytes) else 0
+
+
+def _contents(name_length: int, container: Any) -> Iterator[tuple[int, Any]]:
+    """Keys count too, as a tuple can be one."""
+    if isinstance(container, dict):
+        for key, child in container.items():
+            yield name_length + _text_length(key), child
+            if isinstance(key, tuple):
+                yield name_length, key
+    else:
+        yield from ((name_length, child) for child in container)
 
 
 def _leaves(value: Any, name: str | None) -> Iterator[tuple[str, Any]]:

@@ -3,14 +3,14 @@
 import functools
 import io
 import warnings
-from collections.abc import Mapping
-from contextlib import suppress
-from typing import IO, TYPE_CHECKING, BinaryIO
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import IO, TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 
-from tensorzip import dtypes, memory
+from tensorzip import dtypes, limits, memory
 from tensorzip.dtypes import Array, DType, Source
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
 from tensorzip.formats import streaming, zips
@@ -22,9 +22,18 @@ if TYPE_CHECKING:
 
 _SUFFIX = ".npy"
 _VERSIONS = {1: (2, "latin-1"), 2: (4, "latin-1"), 3: (4, "utf-8")}  # bytes of the header's length, and its encoding
-_MAX_HEADER_BYTES = 1 << 20
+_MAX_HEADER_BYTES = 256 << 10  # It is Python source, which takes hundreds of times its size to parse.
 _MAX_NAME_BYTES = 0xFFFF - len(_SUFFIX)
 _READ_BYTES = 4 << 20
+
+
+class _Header(NamedTuple):
+    stop: int
+    text: bytes
+    encoding: str
+
+    def span(self, name: str) -> Span:
+        return Span(name, self.stop, *_parse_header(self.text, self.encoding))
 
 
 def matches(head: bytes) -> bool:
@@ -36,7 +45,7 @@ def read_npy(file: BinaryIO, max_bytes: int | None = None) -> Checkpoint:
     """The array in a seekable .npy file. It is lazy unless in Fortran order, where each row is spread over the file."""
     reader = RandomReader(file)
     file.seek(0)
-    span = _read_header(file, UNNAMED)
+    span = _read_header(file).span(UNNAMED)
     _check_size(span, reader.size)
     if not span.transposed:
         return Checkpoint("npy", {UNNAMED: FileTensor(reader, span.start, span.dtype, span.shape)})
@@ -45,7 +54,7 @@ def read_npy(file: BinaryIO, max_bytes: int | None = None) -> Checkpoint:
 
 
 def locate_npy(file: BinaryIO) -> Located:
-    span = _read_header(file, UNNAMED)
+    span = _read_header(file).span(UNNAMED)
     return Located([span], is_complete=span.stop == file.seek(0, io.SEEK_END))
 
 
@@ -57,7 +66,12 @@ def read_npz(archive: zips.Zip, max_bytes: int | None = None) -> Checkpoint:
             raise CorruptDataError(f"this is a zip file of {others[0]!r} and the like, not .npz or a torch checkpoint")
         warnings.warn(f"left out of the .npz file, as they are not arrays: {str(others)[1:-1]}", stacklevel=2)
 
-    spans = {name: _member_span(archive, member, name) for name, member in members.items()}
+    headers, total = {}, 0
+    for name, member in members.items():  # All are counted before any is parsed, which is far slower.
+        headers[name] = _member_header(archive, member, name)
+        total += headers[name].stop
+        limits.check(total, limits.allowance(archive.reader.size), "bytes in the .npz file's headers")
+    spans = {name: _member_span(headers[name], member, name) for name, member in members.items()}
     eager = {name for name, span in spans.items() if span.transposed or not zips.is_stored(members[name])}
     memory.check_claim(sum(spans[name].nbytes for name in eager), max_bytes)
     tensors: dict[str, Source] = {}
@@ -78,7 +92,7 @@ def locate_npz(archive: zips.Zip) -> Located:
     for name, member in members.items():
         if zips.is_stored(member):
             with suppress(TensorzipError):
-                span = _member_span(archive, member, name)
+                span = _member_span(_member_header(archive, member, name), member, name)
                 spans.append(span._replace(start=archive.start_of(member) + span.start))
     is_npz = bool(members) or not archive.members
     return Located(spans, is_complete=is_npz and len(spans) == len(members))
@@ -95,28 +109,39 @@ def _array_members(archive: zips.Zip) -> dict[str, "ZipInfo"]:
     return members
 
 
-def _member_span(archive: zips.Zip, member: "ZipInfo", name: str) -> Span:
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except TensorzipError as error:
+        raise type(error)(f"tensor {name!r}: {error}") from error
+
+
+def _member_header(archive: zips.Zip, member: "ZipInfo", name: str) -> _Header:
+    with archive.open(member) as stream, _naming(name):
+        return _read_header(stream)
+
+
+def _member_span(header: _Header, member: "ZipInfo", name: str) -> Span:
     """The span of a member's array, counted from the start of the member."""
-    with archive.open(member) as stream:
-        try:
-            span = _read_header(stream, name)
-            _check_size(span, member.file_size)
-        except TensorzipError as error:
-            raise type(error)(f"tensor {name!r}: {error}") from error
+    with _naming(name):
+        _check_size(span := header.span(name), member.file_size)
     return span
 
 
-def _read_header(file: IO[bytes], name: str) -> Span:
+def _check_header_size(size: int) -> int:
+    return limits.check(size, _MAX_HEADER_BYTES, "bytes in a .npy header")
+
+
+def _read_header(file: IO[bytes]) -> _Header:
     if not matches(magic := _read_exactly(file, npy.MAGIC_LEN)):
         raise CorruptDataError("not a .npy file")
     major, minor = magic[-2:]
     if major not in _VERSIONS:
         raise TensorzipError(f".npy version {major}.{minor} is not supported")
     width, encoding = _VERSIONS[major]
-    length = int.from_bytes(_read_exactly(file, width), "little")
-    if length > _MAX_HEADER_BYTES:
-        raise LimitError(f"the .npy header claims {length:,} bytes; the limit is {_MAX_HEADER_BYTES:,}")
-    return Span(name, len(magic) + width + length, *_parse_header(_read_exactly(file, length), encoding))
+    length = _check_header_size(int.from_bytes(_read_exactly(file, width), "little"))
+    return _Header(len(magic) + width + length, _read_exactly(file, length), encoding)
 
 
 @functools.lru_cache(maxsize=64)  # The members of a large .npz file tend to be alike.
@@ -127,6 +152,10 @@ def _parse_header(data: bytes, encoding: str) -> tuple[DType, tuple[int, ...], b
         with warnings.catch_warnings(action="ignore"):  # It warns of files from Python 2.
             header = io.BytesIO(len(text).to_bytes(4, "little") + text)
             shape, is_fortran, dtype = npy.read_array_header_2_0(header, max_header_size=len(text))
+        if not dtype.hasobject:
+            dtypes.to_text(dtype)  # Refuses what the rest of tensorzip cannot handle.
+    except LimitError:
+        raise
     except Exception as error:  # the header is Python source, and its parser fails in many ways
         raise CorruptDataError(f"damaged .npy header: {str(error)[:200]}") from error
     if dtype.hasobject:
@@ -197,7 +226,7 @@ def _header_for(name: str, source: Source) -> bytes:
     major = 1 if len(text) < 0xFFFF - npy.ARRAY_ALIGN else 2
     width, _ = _VERSIONS[major]
     text += b" " * (-(npy.MAGIC_LEN + width + len(text) + 1) % npy.ARRAY_ALIGN) + b"\n"
-    return npy.magic(major, 0) + len(text).to_bytes(width, "little") + text
+    return npy.magic(major, 0) + _check_header_size(len(text)).to_bytes(width, "little") + text
 
 
 def _survives(dtype: DType) -> bool:

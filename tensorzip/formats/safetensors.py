@@ -10,7 +10,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, BinaryIO, NamedTuple
 
-from tensorzip import dtypes
+from tensorzip import dtypes, limits
 from tensorzip.dtypes import Source
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
 from tensorzip.formats import streaming
@@ -98,8 +98,7 @@ def write(file: BinaryIO, tensors: Mapping[str, Source], metadata: Mapping[str, 
     except UnicodeEncodeError as error:
         raise TensorzipError("safetensors cannot hold metadata that is not valid Unicode") from error
     text += b" " * (-len(text) % 8)
-    if len(text) > _MAX_HEADER_BYTES:
-        raise LimitError(f"the safetensors header would take {len(text):,} bytes; the limit is {_MAX_HEADER_BYTES:,}")
+    limits.check(len(text), _MAX_HEADER_BYTES, "bytes in the safetensors header")
     file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
     for name in order:
         for piece in streaming.pieces(tensors[name]):
@@ -157,8 +156,8 @@ def _read_exactly(file: BinaryIO, size: int) -> bytes:
 
 def _parse_json(text: bytes) -> dict[str, Any]:
     try:
-        fields = json.loads(text.decode(), object_pairs_hook=_without_duplicates)
-    except (ValueError, RecursionError) as error:
+        fields = limits.parse_json(text.decode(), "the safetensors header", object_pairs_hook=_without_duplicates)
+    except ValueError as error:
         raise CorruptDataError(f"the safetensors header is not valid JSON: {error}") from error
     if not isinstance(fields, dict):
         raise CorruptDataError("the safetensors header is not a JSON object")

@@ -1,6 +1,7 @@
 """A model in several files, found through a JSON index that maps each tensor's name to its shard."""
 
-import json
+import functools
+import io
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -9,13 +10,14 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tensorzip import memory
+from tensorzip import limits, memory
 from tensorzip.dtypes import Source
-from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
+from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats import impostors
 from tensorzip.formats.model import Checkpoint
 
 _MAX_INDEX_BYTES = 100_000_000
+_MAX_SHARDS = 1000  # They are all kept open, and a process may often open only 1,024 files.
 
 
 def matches(head: bytes) -> bool:
@@ -37,9 +39,10 @@ def read(
     paths = {name: _find(path.parent, name) for name in dict.fromkeys(shard_of.values())}
     shards: dict[str, Checkpoint] = {}
     loaded = 0
+    read_once = functools.cache(lambda path: read_shard(stack.enter_context(path.open("rb"))))  # "a" is also "./a".
     for name, shard_path in paths.items():
         try:
-            shards[name] = read_shard(stack.enter_context(shard_path.open("rb")))
+            shards[name] = read_once(shard_path)
         except TensorzipError as error:
             raise type(error)(f"shard {name!r}: {error}") from error
         loaded += sum(tensor.nbytes for tensor in shards[name].tensors.values() if isinstance(tensor, np.ndarray))
@@ -64,13 +67,12 @@ def shard_paths(file: BinaryIO, path: Path) -> list[Path]:
 
 
 def _read_index(file: BinaryIO) -> tuple[dict[str, str], dict[str, Any]]:
-    data = file.read(_MAX_INDEX_BYTES + 1)
-    if len(data) > _MAX_INDEX_BYTES:
-        raise LimitError(f"this JSON file is over the limit of {_MAX_INDEX_BYTES:,} bytes for a sharded model's index")
+    limits.check(file.seek(0, io.SEEK_END), _MAX_INDEX_BYTES, "bytes of JSON for a sharded model's index")
+    file.seek(0)
     try:
-        text = data.decode("utf-8-sig")
-        index = json.loads(text)
-    except (ValueError, RecursionError) as error:
+        text = file.read().decode("utf-8-sig")
+        index = limits.parse_json(text, "this JSON")
+    except ValueError as error:
         raise CorruptDataError(f"this is damaged JSON, not the index of a sharded model: {error}") from error
     if "weight_map" not in index:
         raise CorruptDataError(
@@ -80,6 +82,8 @@ def _read_index(file: BinaryIO) -> tuple[dict[str, str], dict[str, Any]]:
     shard_of, metadata = index["weight_map"], index.get("metadata")
     if not isinstance(shard_of, dict) or not all(isinstance(name, str) for name in shard_of.values()):
         raise CorruptDataError("the index's weight_map must map the names of tensors to the names of files")
+    limits.check(len(set(shard_of.values())), _MAX_SHARDS, "shards in the model")
+    limits.check_nesting(metadata, "the index's metadata")
     return shard_of, metadata if isinstance(metadata, dict) else {}
 
 

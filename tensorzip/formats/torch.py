@@ -7,7 +7,7 @@ import warnings
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from tensorzip import dtypes, memory
+from tensorzip import dtypes, limits, memory
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats import nested, zips
 from tensorzip.formats.model import Checkpoint, Located, Span
@@ -59,6 +59,8 @@ def _pickle_of(archive: zips.Zip) -> "ZipInfo | None":
 def read_zip(archive: zips.Zip, max_bytes: int | None) -> Checkpoint:
     if any(member.filename.endswith("/constants.pkl") for member in archive.members):
         raise TensorzipError("this is a TorchScript program, which tensorzip never loads; save its state_dict()")
+    described = sum(member.file_size for member in archive.members if not _STORAGE.match(member.filename))
+    limits.check(described, limits.allowance(archive.reader.size), "bytes beside the checkpoint's storages")
     large = (member for member in archive.members if _STORAGE.match(member.filename) or not zips.is_stored(member))
     memory.check_claim(sum(member.file_size for member in large), max_bytes)
     return _read(archive.file, max_bytes)
@@ -80,8 +82,7 @@ def _read(file: BinaryIO, max_bytes: int | None) -> Checkpoint:
         raise
     except Exception as error:  # torch raises many unrelated types
         raise _refusal(error, at_end=file.tell() >= size) from error
-    tensors, metadata = nested.split(contents, torch.Tensor, size)
-    memory.check_claim(sum(map(dtypes.nbytes, tensors.values())), max_bytes)  # A view may outgrow its storage.
+    tensors, metadata = nested.split(contents, torch.Tensor, size, max_bytes)
     return Checkpoint("torch", tensors, metadata)
 
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _LOCAL_MAGIC, _EMPTY_MAGIC = b"PK\3\4", b"PK\5\6"
 _ENCRYPTED = 1
+_STORED, _DEFLATED = 0, 8
 _CHECK_BYTES = 4 << 20
 
 
@@ -28,7 +29,7 @@ def matches(head: bytes) -> bool:
 
 def is_stored(member: "ZipInfo") -> bool:
     """Whether a member's bytes lie in the file as they are."""
-    is_plain = member.compress_type == 0 and not member.flag_bits & _ENCRYPTED
+    is_plain = member.compress_type == _STORED and not member.flag_bits & _ENCRYPTED
     return is_plain and member.compress_size == member.file_size
 
 
@@ -66,6 +67,8 @@ class Zip:
     @contextmanager
     def open(self, member: "ZipInfo") -> Iterator[IO[bytes]]:
         """A member's contents. Reading them to the end checks their CRC."""
+        if member.compress_type not in (_STORED, _DEFLATED):  # zipfile inflates bzip2 and LZMA with no bound.
+            raise CorruptDataError(f"zip member {member.filename!r} is damaged, or is neither stored nor deflated")
         with _naming_damage(f"zip member {member.filename!r}"), self._zip.open(member) as stream:
             yield stream
 

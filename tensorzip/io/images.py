@@ -10,8 +10,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageFile, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageMode, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
+from tensorzip import limits, memory
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
 from tensorzip.io import png
 
@@ -36,7 +37,7 @@ def matches(head: bytes) -> bool:
     return _format_of(head) is not None
 
 
-def read(file: BinaryIO) -> NDArray[Any]:
+def read(file: BinaryIO, max_bytes: int | None = None) -> NDArray[Any]:
     """The pixels of an image as an HW or HWC array, in the order stored and with no colour management.
 
     A palette becomes its colours, a transparent colour becomes an alpha channel, and samples of under 8 bits are
@@ -49,9 +50,10 @@ def read(file: BinaryIO) -> NDArray[Any]:
     try:
         # Pillow warns of large images and of odd metadata; neither changes the pixels.
         with warnings.catch_warnings(action="ignore"):
+            image = Image.open(io.BytesIO(data), formats=[kind])
+            memory.check_claim(_least_bytes(image, data), max_bytes)
             if kind == "PNG":
                 _verify_png(data)
-            image = Image.open(io.BytesIO(data), formats=[kind])
             _refuse_partial_reading(image)
             pixels = _pixels(image, data)
     except (TensorzipError, MemoryError):
@@ -61,7 +63,10 @@ def read(file: BinaryIO) -> NDArray[Any]:
     except UnidentifiedImageError as error:
         raise CorruptDataError(f"the {kind} header is damaged, or of a kind that Pillow does not read") from error
     except Exception as error:  # the decoders raise a dozen unrelated types
+        if "MAX_TEXT_" in str(error):  # Pillow names its limit, but raises a plain ValueError.
+            raise LimitError(f"this PNG's text or colour profile is too large: {error}") from error
         raise CorruptDataError(f"damaged {kind} image: {error}") from error
+    memory.check_claim(pixels.nbytes, max_bytes)
     return np.require(pixels, pixels.dtype.newbyteorder("="), ["C", "W"])
 
 
@@ -89,6 +94,7 @@ def write_png(file: BinaryIO, pixels: NDArray[Any], appearance: Mapping[str, Any
         profile = base64.b64decode(appearance.get("icc_profile", ""), validate=True)
     except (TypeError, ValueError) as error:
         raise CorruptDataError("the metadata's icc_profile is not base64 text") from error
+    limits.check(len(profile), PngImagePlugin.MAX_TEXT_CHUNK, "bytes in the PNG's colour profile")
     orientation = str(appearance.get("exif_orientation"))
     file.write(png.with_appearance(png.encode(pixels), profile, int(orientation) if orientation in _TURNED else 1))
 
@@ -103,6 +109,14 @@ def _verify_png(data: bytes) -> None:
     if not image.tile:
         raise CorruptDataError("damaged PNG image: it has no pixel data")
     image.verify()
+
+
+def _least_bytes(image: ImageFile.ImageFile, data: bytes) -> int:
+    """What the header promises. A transparent colour may yet add a channel."""
+    mode = ImageMode.getmode("RGB" if image.mode in ("P", "PA") else image.mode)
+    is_16_bit = (image.format == "PNG" and png.bit_depth(data) == 16) or (image.format, image.mode) == ("PPM", "I")
+    channels = png.channels(data) if is_16_bit and image.format == "PNG" else len(mode.bands)
+    return image.width * image.height * channels * (2 if is_16_bit else np.dtype(mode.typestr).itemsize)
 
 
 def _refuse_partial_reading(image: ImageFile.ImageFile) -> None:

@@ -15,8 +15,12 @@ import png
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
+from tensorzip import limits
+from tensorzip.errors import CorruptDataError
+
 _BIT_DEPTH_AT, _COLOUR_TYPE_AT = 24, 25  # in IHDR, which always comes first
 _HEADER_END = 33
+_PASSES = 7  # of interlacing; each may give a row one more filter byte
 _CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
 
 
@@ -36,8 +40,15 @@ def bit_depth(data: bytes) -> int:
     return data[_BIT_DEPTH_AT]
 
 
+def channels(data: bytes) -> int:
+    """The stored samples in each pixel."""
+    return _CHANNELS[data[_COLOUR_TYPE_AT]]
+
+
 def encode(pixels: NDArray[Any]) -> bytes:
     """A lossless PNG of an array that `can_hold` accepts, at the library's default settings."""
+    if Image.MAX_IMAGE_PIXELS:  # Pillow refuses to open twice that many.
+        limits.check(pixels.shape[0] * pixels.shape[1], 2 * Image.MAX_IMAGE_PIXELS, "pixels in the image")
     file = io.BytesIO()
     if not _is_deep_colour(pixels):
         Image.fromarray(pixels).save(file, "PNG")
@@ -46,8 +57,8 @@ def encode(pixels: NDArray[Any]) -> bytes:
 
         return bytes(imagecodecs.png_encode(np.ascontiguousarray(pixels)))
     else:
-        height, width, channels = pixels.shape
-        writer = png.Writer(width, height, greyscale=channels == 2, alpha=channels != 3, bitdepth=16)
+        height, width, samples = pixels.shape
+        writer = png.Writer(width, height, greyscale=samples == 2, alpha=samples != 3, bitdepth=16)
         writer.write_packed(file, (row.tobytes() for row in pixels.astype(">u2")))
     return file.getvalue()
 
@@ -66,16 +77,23 @@ def with_appearance(data: bytes, icc_profile: bytes, orientation: int) -> bytes:
 
 def decode(data: bytes) -> NDArray[Any]:
     """The samples of a PNG of 8 or 16 bits as they are stored: neither a palette nor tRNS is applied."""
-    channels = _CHANNELS[data[_COLOUR_TYPE_AT]]
-    if bit_depth(data) < 16 or channels == 1:
+    if bit_depth(data) < 16 or channels(data) == 1:
         return np.asarray(Image.open(io.BytesIO(data), formats=["PNG"]))
     if _has_libpng():
         import imagecodecs
 
         logging.getLogger("imagecodecs").addFilter(_is_about_the_file)
-        return np.asarray(imagecodecs.png_decode(data))[..., :channels]  # libpng turns tRNS into a channel
+        return np.asarray(imagecodecs.png_decode(data))[..., : channels(data)]  # libpng turns tRNS into a channel
     width, height, rows, _ = png.Reader(bytes=data).read()
-    return np.array([np.asarray(row, np.uint16) for row in rows]).reshape(height, width, channels)
+    _check_inflated_size(data, height * (2 * width * channels(data) + _PASSES))
+    return np.array([np.asarray(row, np.uint16) for row in rows]).reshape(height, width, channels(data))
+
+
+def _check_inflated_size(data: bytes, most: int) -> None:
+    """pypng inflates whatever is there, however small the image says it is."""
+    stream = b"".join(contents for kind, contents in png.Reader(bytes=data).chunks() if kind == b"IDAT")
+    if len(zlib.decompressobj().decompress(stream, most + 1)) > most:
+        raise CorruptDataError("damaged PNG image: it has more pixel data than its size needs")
 
 
 def _is_about_the_file(record: logging.LogRecord) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tensorzip import memory
+from tensorzip import limits, memory
 from tensorzip.dtypes import Array, Source
 from tensorzip.errors import CorruptDataError
 from tensorzip.formats import protos
@@ -17,6 +17,7 @@ from tensorzip.formats.model import Checkpoint, fits_an_array
 METADATA_KEY = "caffe_layers"
 DEFAULT_EPS = 1e-5
 
+_MAX_PARTS = 100_000  # An empty layer or blob takes a few bytes in the file, and hundreds in Python.
 _V0_TYPES = {"conv": "Convolution", "innerproduct": "InnerProduct"}
 _LEGACY_SHAPE = ("num", "channels", "height", "width")
 
@@ -36,7 +37,12 @@ class Layer:
 
 def read_layers(file: BinaryIO, max_bytes: int | None = None) -> list[Layer]:
     """Every layer in order, those with no weights included. A repeated name gets "#" and the layer's number."""
-    found = list(_layers(_parse(file.read())))  # The file's bytes are let go before the arrays are made.
+    net, size = _parse(file.read()), file.tell()  # The file's bytes are let go before the arrays are made.
+    limits.check(len(net.layers) + len(net.layer), _MAX_PARTS, "layers in the Caffe model")
+    found = list(_layers(net))
+    limits.check(sum(len(blobs) for _, blobs in found), _MAX_PARTS, "blobs in the Caffe model")
+    characters = sum(len(layer.name) * len(blobs) for layer, blobs in found)
+    limits.check(characters, limits.allowance(size), "characters in the names of the Caffe model's blobs")
     blobs = [blob for _, blobs in found for blob in blobs]
     memory.check_claim(sum(8 * len(blob.double_data) or 4 * len(blob.data) for blob in blobs), max_bytes)
     taken: set[str] = set()

@@ -7,15 +7,17 @@ import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
-from tensorzip import memory
+from tensorzip import limits, memory
 from tensorzip.dtypes import Array
-from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
+from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats import streaming
 from tensorzip.formats.paddle import GZIP_MAGIC, config, values
 
 _SUFFIX = ".protobuf"
-_MAX_CONFIG_BYTES = 1 << 16
-_SLACK_BYTES = 1 << 20  # of headers and padding between two members, or after the last
+_MAX_PIECE_BYTES = 1 << 16  # of a config, or of a member's long name or extended header
+_MAX_FRAMING_BYTES = 8 << 20  # of everything but the values. A parameter usually has about 2 KiB.
+# `tarfile` converts the numbers of an extended header unchecked, and recurses on a chain of such headers.
+_DAMAGE = (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, RecursionError, ValueError, OverflowError)
 
 
 class Parameter(NamedTuple):
@@ -24,19 +26,22 @@ class Parameter(NamedTuple):
 
 
 class _Stream:
-    """What `tarfile` reads from: it only goes forward, and no further than the members so far account for."""
+    """What `tarfile` reads from: it only goes forward, and limits what lies around the values, which gzip can hide."""
 
     def __init__(self, file: Any) -> None:
-        self._file, self._position = file, 0
-        self.limit = _SLACK_BYTES
+        self._file, self._position, self._framing = file, 0, 0
         self.last_read = b""
 
     def read(self, size: int) -> bytes:
-        if size < 0 or self._position + size > self.limit:
-            raise tarfile.ReadError("it runs on past the sizes that its members state")
+        if size < 0:
+            raise tarfile.ReadError("a size is negative")
+        self.last_read = self.read_values(_check_piece(size))
+        self._framing = _check_framing(self._framing + len(self.last_read))
+        return self.last_read
+
+    def read_values(self, size: int) -> bytes:
         data: bytes = self._file.read(size)
         self._position += len(data)
-        self.last_read = data
         return data
 
     def seek(self, position: int) -> None:
@@ -44,6 +49,14 @@ class _Stream:
 
     def tell(self) -> int:
         return self._position
+
+
+def _check_piece(size: int) -> int:
+    return limits.check(size, _MAX_PIECE_BYTES, "bytes in a config or a header of the tar file")
+
+
+def _check_framing(size: int) -> int:
+    return limits.check(size, _MAX_FRAMING_BYTES, "bytes of headers, configs and padding in the tar file")
 
 
 def read(file: BinaryIO, max_bytes: int | None) -> dict[str, Parameter]:
@@ -65,7 +78,7 @@ def read(file: BinaryIO, max_bytes: int | None) -> dict[str, Parameter]:
             else:
                 memory.check_claim(total := total + max(size - values.HEADER.size, 0), max_bytes)
                 arrays[name] = _read_values(stream, size, part)
-    except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, RecursionError) as error:
+    except _DAMAGE as error:
         raise CorruptDataError(f"the tar file is damaged or cut short at or after {place}: {error}") from error
     return _paired(configs, arrays)
 
@@ -79,7 +92,6 @@ def _members(stream: _Stream) -> Iterator[tuple[str, int]]:
                 continue
             if not member.isfile() or member.issparse() or member.size < 0:
                 raise CorruptDataError(f"member {member.name!r} is not a plain file, and so not a Paddle parameter")
-            stream.limit = stream.tell() + member.size + _SLACK_BYTES
             yield member.name.removeprefix("./"), member.size
     # `tarfile` takes a bad header for the end. Reading on also makes gzip test its checksum.
     while stream.last_read:
@@ -89,8 +101,6 @@ def _members(stream: _Stream) -> Iterator[tuple[str, int]]:
 
 
 def _read_config(stream: _Stream, size: int, part: str) -> bytes:
-    if size > _MAX_CONFIG_BYTES:
-        raise LimitError(f"{part} takes {size:,} bytes; the limit for a config is {_MAX_CONFIG_BYTES:,}")
     if len(data := stream.read(size)) < size:
         raise CorruptDataError(f"{part} is cut short")
     return data
@@ -102,7 +112,7 @@ def _read_values(stream: _Stream, size: int, part: str) -> Array:
     dtype, count = values.parse_header(stream.read(values.HEADER.size), part)
     if count * dtype.itemsize != (stored := size - values.HEADER.size):
         raise CorruptDataError(f"the header of {part} states {count:,} {dtype} values, but {stored:,} bytes follow it")
-    return values.read(stream.read, dtype, count, part)
+    return values.read(stream.read_values, dtype, count, part)
 
 
 def _paired(configs: dict[str, bytes], arrays: dict[str, Array]) -> dict[str, Parameter]:
@@ -126,12 +136,22 @@ def write(file: Any, parameters: Mapping[str, Parameter]) -> None:
     """Write to a file or a pipe, with the headers and the order that Paddle gives its members."""
     for name in parameters:
         check_name(name)
+    end_padding = 2 * tarfile.RECORDSIZE  # at most
+    _check_framing(sum(_framing_of(*named) for named in parameters.items()) + end_padding)
     with tarfile.open(fileobj=file, mode="w|", format=tarfile.GNU_FORMAT, encoding="utf-8") as archive:
         for name, parameter in parameters.items():
             for member, data in (name, values.to_bytes(parameter.values)), (name + _SUFFIX, parameter.config):
                 info = tarfile.TarInfo(member)
                 info.size = len(data)
                 archive.addfile(info, io.BytesIO(data))
+
+
+def _framing_of(name: str, parameter: Parameter) -> int:
+    """What a reader will count against its limit."""
+    _check_piece(max(len(parameter.config), len((name + _SUFFIX).encode()) + 1))
+    headers = sum(len(tarfile.TarInfo(each).tobuf(tarfile.GNU_FORMAT, "utf-8")) for each in (name, name + _SUFFIX))
+    sizes = values.HEADER.size + parameter.values.nbytes, len(parameter.config)
+    return headers + sum(size + -size % tarfile.BLOCKSIZE for size in sizes) - parameter.values.nbytes
 
 
 def check_name(name: str) -> None:

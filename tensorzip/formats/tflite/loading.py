@@ -8,6 +8,7 @@ from typing import Any
 from tensorzip import memory
 from tensorzip.dtypes import Array
 from tensorzip.errors import CompressionError, CorruptDataError
+from tensorzip.formats import nested
 from tensorzip.formats.tflite import container, encoding, graph
 from tensorzip.formats.tflite.graph import Tensor
 
@@ -17,13 +18,14 @@ _Stored = tuple[Tensor, Tensor | None, Tensor]  # the data, its ancillary data i
 def load(data: bytes, max_bytes: int | None) -> dict[str, Array]:
     stored = list(_constants(container.parse(data)))
     memory.check_claim(sum(map(_nbytes, stored)), max_bytes)
-    taken, arrays = {tensor.name for tensor, _, _ in stored}, {}
+    taken, seen, arrays = {tensor.name for tensor, _, _ in stored}, set(), []
     for tensor, ancillary, output in stored:
         name = tensor.name
-        while name in arrays or (name != tensor.name and name in taken):
+        while tensor.name in seen and name in taken:
             name += f"#{tensor.subgraph}.{tensor.index}"
-        arrays[name] = _decoded(tensor, ancillary, output) if ancillary else _plain(tensor)
-    return arrays
+        seen.add(tensor.name)
+        arrays.append((name, _decoded(tensor, ancillary, output) if ancillary else _plain(tensor)))
+    return dict(nested.distinct(arrays))  # One tensor may be decoded in several ways.
 
 
 def _constants(model: Any) -> Iterator[_Stored]:

@@ -7,11 +7,14 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from tensorzip.errors import TensorzipError
+import numpy as np
+
+from tensorzip.errors import LimitError, TensorzipError
 
 MISSING_EXTRA = "TensorFlow Lite models need the tflite extra: pip install ai-edge-litert flatbuffers pyyaml"
 
-_MOST_REREADS = 16  # tables and strings may be shared, but a few bytes must not unfold into gigabytes
+# Tables, strings and vectors may be shared, but a few bytes must not unfold into gigabytes.
+_MOST_REREADS, _SPARE_BYTES, _SPARE_VISITS = 4, 1 << 20, 1000
 _ALIGNMENT = 16  # of a buffer's data, as the schema demands
 _UNIONS = ("builtinOptions", "builtinOptions2", "details", "arraySegments", "arrayIndices")
 
@@ -21,12 +24,17 @@ class Source(bytes):
 
     def __init__(self, data: bytes) -> None:
         self.unknown: set[str] = set()
-        self._allowance = _MOST_REREADS * len(data)
+        self._bytes_left, self._visits_left = _SPARE_BYTES + _MOST_REREADS * len(data), _SPARE_VISITS
+        self._visited: set[int] = set()
+
+    def visit(self, table: int) -> None:
+        self._visits_left += -1 if table in self._visited else _MOST_REREADS
+        self._visited.add(table)
 
     def charge(self, nbytes: int) -> None:
-        self._allowance -= nbytes
-        if self._allowance < 0:
-            raise ValueError("its tables refer to each other without end")
+        self._bytes_left -= nbytes
+        if min(self._bytes_left, self._visits_left) < 0:
+            raise LimitError(f"the model is damaged, or uses its tables more than {_MOST_REREADS} times over")
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice) and key.stop is not None:  # a string, which a plain slice would quietly cut short
@@ -69,8 +77,11 @@ def _watch(kind: Any, start: Any) -> None:
         vtable = position - struct.unpack_from("<i", source, position)[0]
         if not 0 <= vtable <= vtable + (size := struct.unpack_from("<H", source, vtable)[0]) <= len(source):
             raise ValueError("a table lies outside the file")
-        source.charge(8)
+        source.visit(position)
         unpack(self, view)
+        # A buffer's data is only looked at when it is loaded, and max_bytes limits that.
+        vectors = (value for name, value in vars(self).items() if isinstance(value, np.ndarray) and name != "data")
+        source.charge(sum(vector.nbytes for vector in vectors))
         lost = any(getattr(self, f"{name}Type", 0) and getattr(self, name) is None for name in _UNIONS)
         if lost or any(source[vtable + 4 + 2 * field_counts[0] : vtable + size]):
             source.unknown.add(type(view).__name__)

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+from tensorzip import limits
 from tensorzip.errors import LimitError
 from tensorzip.formats import nested
 from tensorzip.formats.model import UNNAMED
@@ -12,8 +13,6 @@ from tensorzip.formats.torch7.objects import Table, Tensor, plain
 from tensorzip.formats.torch7.scanners import Storage
 
 _COMPRESSED = "torch.CompressedTensor"
-_SPARE_CHARACTERS = 1 << 24
-_CHARACTERS_PER_BYTE = 32
 _SCALAR = str | float | bool
 
 
@@ -23,7 +22,7 @@ def split(root: Any, file_size: int) -> tuple[dict[str, Tensor | Storage | Table
         return {UNNAMED: root}, {}
     if not isinstance(root, Table):
         return {}, {} if root is None else {"value": _json(root)}
-    leaves = list(_Tree(root, _SPARE_CHARACTERS + _CHARACTERS_PER_BYTE * file_size).leaves())
+    leaves = list(_Tree(root, limits.allowance(file_size)).leaves())
     tensors = [leaf for leaf in leaves if _is_tensor(leaf[1])]
     metadata = [leaf for leaf in leaves if not _is_tensor(leaf[1])]
     return dict(nested.distinct(tensors)), dict(nested.distinct(metadata))

@@ -11,7 +11,7 @@ from tensorzip.dtypes import DType
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
 from tensorzip.formats.model import fits_an_array
 from tensorzip.formats.torch7.scanners import Ascii, Binary, Storage
-from tensorzip.grid import MAX_DIMENSIONS
+from tensorzip.grid import check_dimensions
 
 MAX_DEPTH = 20_000  # nngraph saves each node inside the one before it, at about three levels a node.
 _ELEMENTS = {"Byte": "u1", "Char": "i1", "Short": "i2", "Int": "i4", "Half": "f2", "Float": "f4", "Double": "f8"}
@@ -174,8 +174,7 @@ class _Parser:
 
     def _tensor(self, dtype: DType) -> _Steps:
         scanner = self.scanner
-        if (ndim := self._count()) > MAX_DIMENSIONS:
-            raise CorruptDataError(f"a tensor cannot have {ndim:,} dimensions")
+        ndim = check_dimensions(self._count())
         shape, strides, offset = scanner.longs(ndim), scanner.longs(ndim), scanner.long() - 1
         # Torch itself writes no size of 0, and that is how the upper half of an 8-byte long would look.
         if min(shape, default=1) < (1 if scanner.long_bytes == 4 else 0) or not fits_an_array(shape, dtype.itemsize):

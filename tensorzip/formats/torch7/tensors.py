@@ -15,7 +15,7 @@ from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats.model import fits_an_array
 from tensorzip.formats.torch7.objects import Table, Tensor, dtype_of, located
 from tensorzip.formats.torch7.scanners import Binary, Storage, check_scratch
-from tensorzip.grid import MAX_DIMENSIONS
+from tensorzip.grid import check_dimensions
 
 _BEST_RATIO = 1032  # of deflate
 
@@ -80,10 +80,11 @@ def _plan(value: Tensor | Storage | Table, scanner: Binary) -> _Plan:
         raise CorruptDataError("the CompressedTensor's `data` is not a ByteTensor of one dimension")
     if data.shape[0] > data.storage.length:
         raise CorruptDataError("the CompressedTensor's `data` is longer than its storage")
-    if not isinstance(size, Storage) or size.dtype.kind != "i" or size.length > MAX_DIMENSIONS:
+    if not isinstance(size, Storage) or size.dtype.kind != "i":
         raise CorruptDataError("the CompressedTensor's `size` is not a LongStorage of sizes")
     if not isinstance(source, str) or (dtype := dtype_of(source, scanner.long_bytes)) is None:
         raise CorruptDataError("the CompressedTensor's `src_type` is not a class of tensor")
+    check_dimensions(size.length)
     shape = tuple(scanner.elements(size).tolist()) or (0,)
     plan = _Plan(data, dtype, shape, is_deflated=True, is_filtered=fields.get("apply_sub_filter") is True)
     if min(shape) < 0 or not fits_an_array(shape, dtype.itemsize) or plan.nbytes > _BEST_RATIO * data.shape[0]:
