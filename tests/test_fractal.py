@@ -4,7 +4,7 @@ import re
 import numpy as np
 import pytest
 from PIL import Image
-from support import PACKAGE, assert_same, noise, run_python, take_apart
+from support import PACKAGE, assert_same, noise, take_apart
 
 import tensorzip as tz
 from tensorzip import wire
@@ -131,29 +131,3 @@ def test_a_zoom_shrinks_back_to_the_plain_picture_but_has_more_in_it(data, scale
 def test_wrong_arguments_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
-
-
-def test_forged_data_stays_inside_its_buffers():
-    code = """
-        import random
-        import tensorzip as tz
-        from support import put_together, take_apart
-        from tensorzip.frame import Header
-        from test_fractal import COLOUR, GREY
-
-        rng, outcomes = random.Random(0), set()
-        for image in (GREY[:70, :100], COLOUR[:45, :67], GREY[:9, :5]):
-            header, [chunk] = take_apart(tz.fractal.encode(image, bpp=2 if image.size > 99 else 20))
-            for _ in range(500):
-                body = bytearray(chunk.encoded_data)
-                body[int(len(body) ** rng.random()) - 1] = rng.randrange(256)
-                shape = rng.choice([header.shape] * 4 + [(rng.randint(1, 99), *header.shape[1:]), (50,), (5, 5, 5, 5)])
-                try:
-                    forged = put_together(Header(header.dtype, shape, shape), [chunk._replace(encoded_data=body)])
-                    tz.fractal.decode(forged, scale=rng.choice([1, 2, 4]))
-                    outcomes.add("decoded")
-                except tz.CorruptDataError:
-                    outcomes.add("refused")
-        print(sorted(outcomes))
-    """
-    assert run_python(code, TENSORZIP_CHECKED=1) == "['decoded', 'refused']"

@@ -88,57 +88,23 @@ def test_varints_hold_64_bits_and_no_more():
         reader.varint()
 
 
-def test_kernels_stay_inside_their_buffers_even_when_checksums_lie():
-    """With TENSORZIP_CHECKED, a kernel that leaves a buffer raises IndexError."""
+def test_encoders_stay_inside_their_buffers():
+    """With TENSORZIP_CHECKED, a kernel that leaves a buffer raises IndexError. scripts/fuzz.py tries the decoders."""
     code = """
-        import random, tracemalloc
         import numpy as np
-        import tensorzip as tz
-        from samples import STRUCTURES, every_step, photo, sweep
-        from support import CODECS, assert_round_trip, noise, put_together, take_apart, weights
-        from tensorzip.frame import Header
-        from tensorzip.kernels import compile_listeners
+        from samples import STRUCTURES, photo, sweep
+        from support import CODECS, assert_round_trip, noise, weights
 
-        def mutants(header, body):
-            for _ in range(150):
-                changed = bytearray(body)
-                for _ in range(rng.choice([1, 1, 2, 8])):
-                    # Tables and sizes are near the ends, so aim there more often.
-                    at = int(len(body) ** rng.random() - 1) * rng.choice([1, 1, -1])
-                    changed[at] = rng.choice([0, 255, rng.randrange(256), changed[at] ^ 1 << rng.randrange(8)])
-                yield header, bytes(changed)
-            for size in [*range(12), *range(len(body) - 12, len(body)), *rng.choices(range(len(body)), k=20)]:
-                yield header, body[:size]
-            yield header, body + bytes(40)
-            for size in (1, header.shape[0] - 1, header.shape[0] + 1, 3 * header.shape[0]):
-                yield Header(header.dtype, (size,), (size,), header.sub_filter_axis), body
-
-        compiled = []
-        compile_listeners.append(compiled.append)
-        rng, refused, frames = random.Random(0), 0, [data for _, data in every_step()]
         arrays = [weights(20_001, "bfloat16"), weights(700), weights(300, "f8"), noise(99) & 0x11, noise(50, "u2")]
         arrays += [np.zeros(40, "u4"), (noise(70_001) // 100) ** 3, noise(999, "u8") >> noise(999) % 64]
+        # On tiny inputs, an encoder's own overhead is what overflows.
+        arrays += [noise(size, "u8") & 0x7F7F_7F7F_7F7F_7F7F for size in range(1, 67)]
         for codec in CODECS[1:]:
-            for size in range(1, 67):  # Encoders too: on tiny inputs, their own overhead is what overflows.
-                assert_round_trip(noise(size, "u8") & 0x7F7F_7F7F_7F7F_7F7F, codec=codec)
-            frames += [assert_round_trip(a, codec=codec) for a in (arrays if codec == "planes" else arrays[1:4])]
+            for array in arrays:
+                assert_round_trip(array, codec=codec)
         for structure in STRUCTURES:
             sweep(structure, 96, seed=1)
         for size in [(8, 1025), (1025, 8), (91, 93)]:
             assert_round_trip(photo(*size, 4), 2)
-        for data in frames:
-            tz.decompress(data)  # Compiles, so that the compiler's memory is not counted below.
-
-        for header, [chunk] in map(take_apart, frames):
-            for claimed, body in mutants(header, bytes(chunk.encoded_data)):
-                data, kernels = put_together(claimed, [chunk._replace(encoded_data=body)]), len(compiled)
-                tracemalloc.start()
-                try:
-                    tz.decompress(data)
-                except tz.TensorzipError:
-                    refused += 1
-                assert tracemalloc.get_traced_memory()[1] < 16 << 20 or len(compiled) > kernels
-                tracemalloc.stop()
-        print(refused)
     """
-    assert int(run_python(code, TENSORZIP_CHECKED=1)) > 4000
+    run_python(code, TENSORZIP_CHECKED=1)

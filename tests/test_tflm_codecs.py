@@ -6,7 +6,7 @@ import heapq
 import numpy as np
 import pytest
 import reference_decoder
-from support import assert_round_trip, assert_same, noise, run_python
+from support import assert_round_trip, assert_same, noise
 
 import tensorzip as tz
 from tensorzip.codecs import (
@@ -205,31 +205,3 @@ MALFORMED = [
 def test_malformed_data(codec, result, reason):
     with pytest.raises(tz.CorruptDataError, match=reason):
         codec.decompress(result, np.empty_like(SMALL))
-
-
-def decode_damaged_data():
-    """Return how much was refused. Some damage leaves well-formed data, which only the checksum of a frame finds."""
-    rng, refused = np.random.default_rng(0), 0
-    small, wide = (rng.laplace(0, 3, (3, 21)).astype(dtype) for dtype in ("i1", "i2"))
-    cases = [(codec, wide) for codec in (LutCompressor(None, 0), HuffmanCompressor(), PruningCompressor())]
-    cases += [(codec, small) for codec in (LutCompressor(7, 1), HuffmanCompressor(), PruningCompressor([1, 0, 2], 0))]
-    for codec, array in cases:
-        result = codec.compress(array)
-        for _ in range(1000):
-            parts = [bytearray(result.encoded_data), bytearray(result.ancillary_data)]
-            part = parts[rng.integers(2)]
-            at = rng.integers(len(part))
-            if rng.random() < 0.3:
-                del part[at:]
-            else:
-                part[at] = rng.integers(256)
-            try:
-                codec.decompress(CompressionResult(*parts), np.empty_like(array))
-            except tz.CorruptDataError:
-                refused += 1
-    return refused
-
-
-def test_damage_never_leads_outside_a_buffer():
-    code = "import test_tflm_codecs as tests; print(tests.decode_damaged_data())"
-    assert int(run_python(code, TENSORZIP_CHECKED=1)) > 2000

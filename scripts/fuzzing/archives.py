@@ -1,0 +1,81 @@
+"""Archives, deltas and packed files, with the index and each frame open to change."""
+
+import functools
+import io
+import json
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from support import noise, weights
+
+import tensorzip as tz
+from fuzzing import foreign, frames
+from fuzzing.cases import Seed
+from fuzzing.mutations import to_bytes
+from tensorzip import pack
+from tensorzip.archive import index
+
+BASE = {"a": weights((8, 9)), "b": noise(40, ">u2")}
+
+
+def _seed(data: bytes, frames_may_change: bool) -> Seed:
+    (end,) = struct.unpack("<Q", data[-12:-4])
+    text = tz.decompress(data[end:-12]).tobytes().decode()
+    if not frames_may_change:
+        return Seed([text], lambda parts: _finish(data[:end], parts[0]))
+    fields, position, groups = json.loads(text), len(index.LEAD), []
+    for sizes, *_ in fields["frames"]:
+        groups.append(frames.split(data[position : (position := position + sum(sizes))]))
+    return Seed([part for group in groups for part in group], functools.partial(_join, fields, list(map(len, groups))))
+
+
+def _join(fields: dict[str, Any], counts: list[int], parts: list[Any]) -> bytes:
+    """The index is kept true to the frames."""
+    body, records = index.LEAD, []
+    for count, (_, *rest) in zip(counts, fields["frames"], strict=True):
+        pieces, parts = frames.pieces(parts[:count]), parts[count:]
+        body += b"".join(pieces)
+        records.append([list(map(len, pieces)), *rest])
+    return _finish(body, json.dumps(fields | {"frames": records}))
+
+
+def _finish(body: bytes, text: str) -> bytes:
+    packed = tz.compress(np.frombuffer(to_bytes(text), np.uint8), codec="stored")
+    return body + packed + struct.pack("<Q", len(body)) + index.MAGIC
+
+
+def _saved(tensors: dict[str, Any], **options: Any) -> bytes:
+    tz.save(file := io.BytesIO(), tensors, **options)
+    return file.getvalue()
+
+
+def _packed(data: bytes, **options: Any) -> bytes:
+    pack.pack(io.BytesIO(data), file := io.BytesIO(), **options)
+    return file.getvalue()
+
+
+def _seeds(*archives: bytes) -> Iterator[Seed]:
+    for data in archives:
+        yield from (_seed(data, frames_may_change) for frames_may_change in (False, False, True, True))
+        yield Seed.whole(data)
+
+
+def plain() -> Iterator[Seed]:
+    tensors = {"a": np.arange(60).reshape(6, 10), "same": np.arange(60).reshape(6, 10), "": np.zeros((0, 2), "f2")}
+    return _seeds(_saved(tensors, metadata={"step": [1]}), _saved({"x": noise(3, "u1,>f4"), "y": np.float32(1)}))
+
+
+def deltas() -> Iterator[Seed]:
+    changed = {name: array.copy() for name, array in BASE.items()}
+    for array in changed.values():
+        array.flat[3] = 0
+    return _seeds(_saved(changed, base=BASE), _packed(safetensors.numpy.save({"a": changed["a"]}), base=BASE))
+
+
+def packed_files() -> Iterator[Seed]:
+    files = [safetensors.numpy.save({"a": BASE["a"]}, {"k": "v"}), foreign.npy_of(np.asfortranarray(noise((3, 4))))]
+    files += [foreign.npz_of(np.savez_compressed), _saved({"a": noise(5)})]
+    return _seeds(*map(_packed, files))

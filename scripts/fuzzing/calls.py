@@ -1,0 +1,84 @@
+"""The ways in which a careful user might read data that came from a stranger."""
+
+import io
+from contextlib import ExitStack
+from pathlib import Path
+
+import tensorzip as tz
+from fuzzing import archives, foreign
+from tensorzip import dtypes, files, inputs, memory
+from tensorzip.archive import restore as restoring
+from tensorzip.coders import planes_on_gpu
+from tensorzip.formats import detect
+from tensorzip.frame import Frame
+
+MAX_BYTES = 2 << 20
+
+
+def decompress(data: bytes) -> None:
+    tz.decompress(data, max_bytes=MAX_BYTES)
+
+
+def decompress_to_pillow(data: bytes) -> None:
+    is_image = "image" in Frame(memoryview(data)).header.attributes  # Otherwise Pillow is the caller's mistake.
+    tz.decompress(data, max_bytes=MAX_BYTES, framework="pillow" if is_image else "numpy")
+
+
+def index(data: bytes) -> None:
+    _read_last_row(tz.CompressedTensor.from_bytes(data, max_bytes=MAX_BYTES))
+
+
+def _read_last_row(tensor: tz.CompressedTensor) -> None:
+    tensor[-1 if tensor.shape and tensor.shape[0] else ...]
+
+
+def locate_planes(data: bytes) -> None:
+    """The host's half of decoding on a GPU."""
+    frame = Frame(memoryview(data), MAX_BYTES)
+    if frame.header.chunk_count:
+        word = dtypes.UNSIGNED[dtypes.word_size(frame.header.dtype)]
+        if not planes_on_gpu.locate(frame.chunk(0).encoded_data, frame.header.nbytes // word.itemsize, word):
+            raise tz.CorruptDataError("it is left to the CPU")
+
+
+def zoom(data: bytes) -> None:
+    tz.fractal.decode(data, scale=2 << data[-1] % 2, max_bytes=MAX_BYTES)
+
+
+def load(data: bytes) -> None:
+    tz.load(io.BytesIO(data), max_bytes=MAX_BYTES, base=archives.BASE)
+
+
+def load_beside_shards(data: bytes) -> None:
+    file = io.BytesIO(data)
+    file.name = Path(foreign.shard_folder().name, "index.json")
+    tz.load(file, max_bytes=MAX_BYTES)
+
+
+def open_and_index(data: bytes) -> None:
+    with tz.open(io.BytesIO(data), max_bytes=MAX_BYTES, base=archives.BASE) as archive:
+        for tensor in archive.values():
+            _read_last_row(tensor)
+
+
+def info(data: bytes) -> None:
+    tz.info(data, max_bytes=MAX_BYTES)
+
+
+def verify(data: bytes) -> None:
+    if files.verify(io.BytesIO(data), max_bytes=MAX_BYTES):
+        raise tz.CorruptDataError("some tensors are damaged")
+
+
+def restore(data: bytes) -> None:
+    with ExitStack() as stack:
+        reader = inputs.open_ours(io.BytesIO(data), stack, archives.BASE, None, MAX_BYTES)
+        parts = restoring.open_parts(reader)
+        memory.check_claim(sum(part.header.nbytes for part in parts), MAX_BYTES)
+        restoring.restore(parts, io.BytesIO(), None, None)
+
+
+def locate_tensors(data: bytes) -> None:
+    """What `tensorzip compress` does to find the tensors in a file."""
+    if not detect.locate(io.BytesIO(data)).spans:
+        raise tz.CorruptDataError("it is packed as plain bytes")
