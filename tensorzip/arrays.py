@@ -1,6 +1,9 @@
 """The caller's kind of array, in and out. Inside the package each is a NumPy array, or a `Resident` of a GPU."""
 
+import io
+import os
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -53,6 +56,10 @@ def _is_instance(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
+def _is_a_file(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike | io.IOBase) and not isinstance(value, np.generic)
+
+
 def to_numpy(tensor: Any, name: str = "tensor") -> tuple[Array, Kind]:
     """The values in host memory, shared with the argument where that is possible, and the way back."""
     array, kind = where_it_is(tensor, name)
@@ -81,8 +88,10 @@ def where_it_is(tensor: Any, name: str = "tensor") -> tuple[Array | Resident, Ki
         raise TypeError(f"{name} is sparse; pass its .toarray(), or its indices and values separately")
     elif isinstance(tensor, bytes) and not isinstance(tensor, np.generic):
         array = np.frombuffer(tensor, np.uint8)
-    elif isinstance(tensor, str) and not isinstance(tensor, np.generic):
-        raise TypeError(f"{name} must be an array, not a str; to compress a file, load it first")
+    elif _is_a_file(tensor):
+        raise TypeError(f"{name} must be an array, not {type(tensor).__name__}; tensorzip.load reads a file's arrays")
+    elif isinstance(tensor, Mapping):  # NumPy would make an array of its keys.
+        raise TypeError(f"{name} must be one array, not a mapping; pick one, or store them all with tensorzip.save")
     elif resident := Resident.of(tensor):
         array, kind = resident, Kind(place=resident.place)
     else:
@@ -92,9 +101,10 @@ def where_it_is(tensor: Any, name: str = "tensor") -> tuple[Array | Resident, Ki
             refusal = TypeError if isinstance(error, TypeError) else ValueError
             raise refusal(f"{name} is not an array: {error}") from error
     if array.dtype.hasobject or array.dtype.kind == "T":
-        what = f"has dtype {array.dtype}" if isinstance(tensor, np.ndarray) else f"is a {type(tensor).__name__}"
+        if not isinstance(tensor, list | tuple) and not hasattr(tensor, "__array__"):
+            raise TypeError(f"{name} must be an array, not {type(tensor).__name__}")
         raise TypeError(
-            f"{name} {what}, whose elements have no fixed size; "
+            f"{name} has dtype {array.dtype}, whose elements have no fixed size; "
             "pass an array of numbers or of fixed-width strings, such as x.astype('f8') or x.astype('U20')"
         )
     return array, kind
@@ -174,7 +184,8 @@ def byte_view(data: Any) -> memoryview:
     try:
         view = memoryview(data)
     except (TypeError, ValueError):
-        raise TypeError(f"data must be bytes or another buffer of bytes, not {type(data).__name__}") from None
+        advice = "; read the file first, or use tensorzip.load" if _is_a_file(data) else ""
+        raise TypeError(f"data must be bytes or another buffer of bytes, not {type(data).__name__}{advice}") from None
     if view.itemsize != 1:
-        raise TypeError(f"data must be a buffer of bytes, not of {view.itemsize}-byte items")
+        raise TypeError(f"data must be the bytes that compress returned, not an array of {view.itemsize}-byte items")
     return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())

@@ -1,5 +1,10 @@
 """Wrong arguments get an error that names them."""
 
+import io
+from collections import UserDict
+from pathlib import Path
+from types import MappingProxyType
+
 import numpy as np
 import pytest
 
@@ -36,6 +41,11 @@ def test_wrong_options(function, takes_data, name):
             function(tz.compress(ARRAY) if takes_data else ARRAY, **{name: value})
 
 
+def test_bytes_given_to_load():
+    with pytest.raises(TypeError, match=r"not bytes; wrap data in io\.BytesIO"):
+        tz.load(tz.compress(ARRAY))
+
+
 def test_numpy_scalars_are_right():
     assert tz.compress(ARRAY, np.int8(2), np.True_, axis=np.array(0)) == tz.compress(ARRAY, 2, True, axis=0)
 
@@ -56,18 +66,21 @@ class OnAnotherDevice:
         (np.array([1, None]), "astype"),
         (np.zeros(2, [("a", "O")]), "astype"),
         (np.array(["a"], "T"), "astype"),
-        ({"a": ARRAY}, "dict.*pass an array"),
-        (None, "pass an array"),
+        ([2**70], "astype"),
+        ({"a": ARRAY}, "tensorzip.save"),
+        (MappingProxyType({"a": ARRAY}), "tensorzip.save"),
+        (UserDict(a=ARRAY), "tensorzip.save"),  # As an open .npz is: NumPy takes it for the list of its keys.
+        (None, "must be an array, not NoneType"),
         (np.ma.array([1, 2], mask=[0, 1]), "mask"),
         (Sparse(), "toarray"),
         (OnAnotherDevice(), "get"),
-        ("weights.npy", "load it first"),
+        *((file, "tensorzip.load") for file in ("weights.npy", Path("weights.npy"), io.BytesIO())),
         ([[1], [2, 3]], "not an array"),
     ],
 )
 def test_wrong_tensors(tensor, advice):
     for function in (tz.compress, tz.CompressedTensor, tz.sub_filter):
-        with pytest.raises(ValueError if isinstance(tensor, list) else TypeError, match=f"^tensor .*{advice}"):
+        with pytest.raises(ValueError if advice == "not an array" else TypeError, match=f"^tensor .*{advice}"):
             function(tensor)
 
 
@@ -75,3 +88,9 @@ def test_wrong_tensors(tensor, advice):
 def test_wrong_data(data):
     with pytest.raises(TypeError, match=r"^data "):
         tz.decompress(data)
+
+
+@pytest.mark.parametrize("file", ["a.tzip", Path("a.tzip"), io.BytesIO()])
+def test_a_file_given_to_decompress(file):
+    with pytest.raises(TypeError, match=r"read the file first, or use tensorzip\.load"):
+        tz.decompress(file)

@@ -20,7 +20,8 @@ def _check_file_object(file: Any, method: str) -> None:
     if isinstance(file, io.TextIOBase):
         raise TypeError("file is open in text mode; open it with 'b' in the mode")
     if not hasattr(file, method):
-        raise TypeError(f"file must be a path or a binary file object, not {type(file).__name__}")
+        advice = "; wrap data in io.BytesIO" if isinstance(file, bytes | bytearray | memoryview) else ""
+        raise TypeError(f"file must be a path or a binary file object, not {type(file).__name__}{advice}")
 
 
 @contextmanager
