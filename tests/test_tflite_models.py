@@ -255,6 +255,7 @@ SPEC = spec_text({0: "lut:\n          index_bitwidth: 3\n          per_tensor:"}
         SPEC.replace("\n", "\r\n").encode(),
         SPEC.encode("utf-8-sig"),
         SPEC.encode("utf-16"),
+        SPEC.replace(" ", "\N{NO-BREAK SPACE}").encode(),
         ("# café\n---\n" + SPEC.replace("\n", "  # note\n")).encode("cp1252"),
         SPEC.replace("per_tensor:", "").encode(),
         SPEC.replace("subgraph: 0", "<<: {subgraph: 0}").encode(),
@@ -270,7 +271,7 @@ def test_spellings_of_a_spec(tmp_path, text):
     [
         (SPEC, "# nothing", 1, "empty"),
         (SPEC, "tensors: []", 1, "at least one"),
-        ("    tensor: 0", "\ttensor: 0", 3, "not YAML"),
+        ("    tensor: 0", "\ttensor: 0", 3, "use spaces, not tabs"),
         ("tensor: 0", "tensor: \0", 3, "not YAML"),
         ("tensor: 0", "tensor: -1", 3, "whole number"),
         ("tensor: 0", "tensor: 5", 2, "no tensor 5"),

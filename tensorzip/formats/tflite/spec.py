@@ -45,9 +45,11 @@ def _compose(text: str | bytes) -> Any:
     if isinstance(text, bytes):  # only a comment can need more than ASCII, so its encoding does not matter
         text = text.decode("utf-16" if text.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8", "replace")
     try:
-        root = yaml.compose(text, yaml.SafeLoader)
+        root = yaml.compose(text.replace("\N{NO-BREAK SPACE}", " "), yaml.SafeLoader)  # as pasted from a web page
     except yaml.MarkedYAMLError as error:
-        raise fault(error.problem_mark.line + 1 if error.problem_mark else 1, f"not YAML: {error.problem}") from error
+        mark = error.problem_mark
+        cause = "use spaces, not tabs" if mark and text.startswith("\t", mark.index) else error.problem
+        raise fault(mark.line + 1 if mark else 1, f"not YAML: {cause}") from error
     except yaml.reader.ReaderError as error:
         raise fault(text.count("\n", 0, error.position) + 1, f"not YAML: {error.reason}") from error
     except RecursionError as error:
