@@ -1,6 +1,6 @@
 """Moving tensors or pixels from one file format to another, a piece at a time."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -58,10 +58,10 @@ def convert(
             safetensors.write(target, tensors, metadata)
             if encoded := [key for key, value in metadata.items() if not isinstance(value, str)]:
                 notes.append(f"safetensors metadata is text, so these became JSON: {_some(encoded)}")
-        elif kind in ("tar", "tar.gz"):
-            _write_paddle(target, kind, tensors, metadata, notes)
         else:
-            _write_bare(target, kind, tensors, metadata, notes)
+            kept = _write_bare(target, kind, tensors, metadata)
+            if lost := [key for key in metadata if key not in kept]:
+                notes.append(f".{kind} cannot hold this metadata, which was left out: {_some(lost)}")
 
     if marked := [name for name, picture in pictures.items() if picture.appearance()]:
         notes.append(f"only the pixels were kept, not the colour space or orientation, of {_some(marked)}")
@@ -69,7 +69,7 @@ def convert(
 
 
 def files_read(source: Path | BinaryIO) -> list[Path | BinaryIO]:
-    """The files that the target must not replace."""
+    """A folder's images, or else the source itself."""
     if isinstance(source, Path) and source.is_dir():
         return [image.path for image in ImageFolder(source).images.values()]
     return [source]
@@ -106,30 +106,24 @@ def _pick(tensors: Mapping[str, Source], names: Sequence[str] | None, kind: str)
     return picked
 
 
-def _write_paddle(
-    target: BinaryIO, kind: str, tensors: Mapping[str, Source], metadata: dict[str, Any], notes: list[str]
-) -> None:
-    from tensorzip.formats.paddle import checkpoints  # `tarfile` is slow to import
-
-    checkpoints.write(target, tensors, metadata, gzipped=kind == "tar.gz")
-    if lost := [key for key in metadata if key not in checkpoints.KEYS_USED]:
-        notes.append(f".{kind} cannot hold this metadata, which was left out: {_some(lost)}")
-
-
 def _write_bare(
-    target: BinaryIO, kind: str, tensors: Mapping[str, Source], metadata: dict[str, Any], notes: list[str]
-) -> None:
-    """Write one of the formats that have no room for metadata."""
+    target: BinaryIO, kind: str, tensors: Mapping[str, Source], metadata: dict[str, Any]
+) -> Collection[str]:
+    """Write a format that has little or no room for metadata, and return the keys that it has room for."""
+    if kind in ("tar", "tar.gz"):
+        from tensorzip.formats.paddle import checkpoints  # `tarfile` is slow to import
+
+        checkpoints.write(target, tensors, metadata, gzipped=kind == "tar.gz")
+        return checkpoints.KEYS_USED
     if kind == "npz":
         numpy.write_npz(target, tensors)
-    elif kind == "npy":
-        [(name, tensor)] = tensors.items()
+        return ()
+    [(name, tensor)] = tensors.items()
+    if kind == "npy":
         numpy.write_npy(target, tensor, name)
-    else:
-        [tensor] = tensors.values()
-        images.write_png(target, _pixels(tensor), metadata)
-    if lost := [key for key in metadata if kind != "png" or key not in images.APPEARANCE_KEYS]:
-        notes.append(f".{kind} cannot hold this metadata, which was left out: {_some(lost)}")
+        return ()
+    images.write_png(target, _pixels(tensor), metadata)
+    return images.APPEARANCE_KEYS
 
 
 def _pixels(tensor: Source) -> NDArray[Any]:

@@ -10,6 +10,7 @@ from tensorzip.coders import planes_on_gpu
 from tensorzip.color import jobs as colour
 from tensorzip.fractal import blocks, search
 from tensorzip.gpu import driver
+from tensorzip.io.text import counted
 
 JOBS = (
     filters.JOB,
@@ -31,7 +32,7 @@ def machine() -> dict[str, str]:
     default, count = os.environ.get("TENSORZIP_BACKEND"), threads.default_count()
     return {
         "default": f"{default}, from TENSORZIP_BACKEND" if default else "auto",
-        "cpu": f"{llvmlite.binding.get_host_cpu_name()}, {count} {'thread' if count == 1 else 'threads'}",
+        "cpu": f"{llvmlite.binding.get_host_cpu_name()}, {counted(count, 'thread')}",
         "cuda": _gpus(),
     }
 

@@ -7,9 +7,10 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tensorzip import fractal
+from tensorzip import fractal, frame
 from tensorzip.color import from_file
 from tensorzip.color.samples import to_bytes
+from tensorzip.description import info
 from tensorzip.dtypes import Array
 from tensorzip.errors import TensorzipError
 from tensorzip.formats import numpy
@@ -36,8 +37,11 @@ def encode(source: Path | BinaryIO, *, bpp: float, threads: int | None) -> bytes
 
 def decode(source: BinaryIO, *, scale: int, threads: int | None) -> bytes:
     """A fractal frame as PNG."""
+    data = source.read()
+    if data.startswith((frame.MAGIC, frame.ARCHIVE_MAGIC)) and not info(data).get("lossy"):
+        raise TensorzipError("this is not a fractal image; read it with `tensorzip decompress` or `tensorzip convert`")
     with _blaming_the_file():
-        pixels = fractal.decode(source.read(), scale=scale, threads=threads)
+        pixels = fractal.decode(data, scale=scale, threads=threads)
     if pixels.ndim == 3 and pixels.shape[2] not in (1, 3):  # encoded from an array with its channels first
         pixels = pixels.transpose(1, 2, 0)
     return png.encode(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)

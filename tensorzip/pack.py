@@ -1,6 +1,5 @@
 """Keeping a whole file byte for byte, with the tensors in it compressed as tensors."""
 
-import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -48,7 +47,7 @@ def _items(reader: RandomReader, located: Located) -> Iterator[Item]:
     for span in located.spans:
         yield from gap(position, span.start)
         yield Item(span.name, FileTensor(reader, span.start, span.dtype, span.shape), None, span.transposed)
-        position = span.start + math.prod(span.shape) * span.dtype.itemsize
+        position = span.stop
     yield from gap(position, reader.size)
 
 

@@ -13,6 +13,7 @@ import tensorzip as tz
 import tensorzip.compare
 from tensorzip import kernels
 from tensorzip.cli import compare, main
+from tensorzip.kernels.support import cache
 
 SCRIPT = Path(__file__).parents[1] / "scripts" / "compare_png.py"
 
@@ -77,8 +78,14 @@ def test_several_files_plot_their_total(run):
     assert "total: 2 files" in Path("out.svg").read_text("utf-8")
 
 
+def test_any_checkpoint_is_compared(run):
+    tz.save("d.tzip", tz.load("c.safetensors"))
+    assert run("compare", "d.tzip")[1].startswith("d.tzip: 2 tensors of float32")
+
+
 def test_plot_as_png(run):
-    assert run("compare", "a.png", "--plot", "OUT.PNG")[0] == 0
+    Path("OUT.PNG").touch()
+    assert run("compare", "a.png", "-f", "--plot", "OUT.PNG")[0] == 0
     with Image.open("OUT.PNG") as image:
         assert image.format == "PNG"
 
@@ -101,24 +108,24 @@ def test_bad_files_are_reported_and_the_rest_go_on(run):
     status, out, errors = run("compare", "missing", "notes\x1b[2J\n", "empty", "folder", "cut.png", "b.npy")
     assert status == 1
     assert out.startswith("b.npy: float32 (100,)")
-    assert errors[:-1] == [
+    assert errors[:2] == [
         "tensorzip: missing: No such file or directory",
-        r"tensorzip: notes\x1b[2J\n: not an image, .npy or safetensors file",
-        "tensorzip: empty: the file is empty",
         "tensorzip: folder: no images, .npy or safetensors files in this folder",
     ]
+    assert errors[2].startswith(r"tensorzip: notes\x1b[2J\n: unknown format")
+    assert errors[3] == "tensorzip: empty: the file is empty"
     assert errors[-1].startswith("tensorzip: cut.png: damaged PNG")
 
 
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
-        ([], 2, "COMMAND"),
-        (["squash"], 2, "squash"),
         (["compare", "-T", "0"], 2, "from 1 up"),
         (["compare", "--plot", "out.docx"], 1, "such as .png"),
-        (["compare", "--plot", "missing/out.png"], 1, "does not exist"),
-        (["compare", "a.png", "--plot", "./a.png"], 1, "overwrite an input"),
+        (["compare", "--plot", "missing/out.png"], 1, "there is no folder missing"),
+        (["compare", "a.png", "--plot", "./a.png"], 1, "is an input"),
+        (["compare", ".", "--plot", "a.png", "-f"], 1, "is an input"),
+        (["compare", "--plot", "a.png"], 1, "already exists"),
     ],
 )
 def test_wrong_arguments_get_one_line_and_no_measuring(run, arguments, status, message):
@@ -166,15 +173,18 @@ def test_closed_pipe(arguments):
     assert (result.returncode, complaints(result.stderr)) == (141, ["tensorzip: the output pipe was closed"])
 
 
-def test_compiling_is_explained_once(capsys, monkeypatch):
+@pytest.mark.parametrize("folder", [Path(), None])
+def test_compiling_is_explained_once(capsys, monkeypatch, folder):
     def compile_twice(_arguments):
         for listener in kernels.compile_listeners:
             listener("first"), listener("second")
         return 0
 
     before = list(kernels.compile_listeners)
+    monkeypatch.setattr(cache, "writable_folder", lambda: folder)
     monkeypatch.setattr(compare, "run", compile_twice)
     assert main(["compare"]) == 0
     [line] = capsys.readouterr().err.splitlines()
     assert "compiling kernels" in line
+    assert ("set TENSORZIP_CACHE_DIR" in line) == (folder is None)
     assert kernels.compile_listeners == before

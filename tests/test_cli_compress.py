@@ -166,7 +166,8 @@ def test_permissions_and_time_are_kept():
 def test_one_failure_does_not_stop_the_rest():
     Path("folder").mkdir()
     status, _, errors = run("compress", "missing", "folder", "model")
-    assert errors == ["tensorzip: missing: No such file or directory", "tensorzip: folder: Is a directory"]
+    assert errors[0] == "tensorzip: missing: No such file or directory"
+    assert errors[1].startswith("tensorzip: folder: this is a folder")
     assert status == 1
     assert set(snapshot()) == {Path("model"), Path("model.tzip")}
 
@@ -190,8 +191,8 @@ def test_awkward_file_names(model, name):
         ("compress - -", 2, "only once"),
         ("compress model --quality 3", 2, "--quality"),
         ("compress model -T many", 2, "whole number"),
-        ("compress model -o absent/out", 1, "absent/out: No such file"),
-        ("compress model -o .", 1, ".: Is a directory"),
+        ("compress model -o absent/out", 1, "there is no folder absent"),
+        ("compress model -o .", 1, ". names a folder"),
         ("decompress a.tzip b.tzip -o out", 2, "one input"),
         ("decompress model", 1, "does not end in .tzip"),
         ("decompress model -o out", 1, "not tensorzip data"),

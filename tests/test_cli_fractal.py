@@ -77,7 +77,7 @@ def test_alpha_in_use_is_refused():
 def test_nothing_is_overwritten_by_accident(maps):
     Path("a.fractal.tzip").write_bytes(b"old")
     assert "already exists" in fail("fractal", "encode", "a.png")
-    assert "is an input" in fail("fractal", "encode", "a.png", "-f", "-o", "a.png")
+    assert "is an input" in fail("fractal", "decode", "a.fractal.tzip", "-f", "-o", "a.fractal.tzip")
     assert "is an input" in fail("fractal", "decode", "maps", "-f", "-o", "maps/scales.npy")
     assert "terminal" in fail("fractal", "encode", "a.png", "-c", terminals=["stdout"])
     PHOTO.rotate(180).save("a.bmp")
@@ -93,6 +93,8 @@ def test_nothing_is_overwritten_by_accident(maps):
         ("encode a.png --scale 2", "--scale is not an option of encode"),
         ("decode a.png --bpp 1", "--bpp is not an option of decode"),
         ("decode a.png --scale 3", "invalid choice"),
+        ("encode a.png -f -o a.png", "encode writes .fractal.tzip files, not .png"),
+        ("decode a.tzip -o b.JPG", "decode writes .png files, not .jpg"),
         ("encode a.png a.png -o b", "one input"),
         *((f"encode a.png --bpp {rate}", "above 0") for rate in ("0", "nan", "inf", "low")),
     ],

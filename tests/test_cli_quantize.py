@@ -141,7 +141,7 @@ def test_bad_files_are_reported_and_the_rest_go_on(flags):
     PHOTO.save("film.gif", save_all=True, append_images=[ImageOps.invert(PHOTO)])
     status, out, errors = run("quantize", "cut.png", "a.png", "gone.png", "film.gif", "b.png", "-o", "out", *flags)
     assert (status, len(out.splitlines()), written("out")) == (1, 2, ["a.png", "b.png"])
-    causes = ["cut.png: damaged PNG", "gone.png: No such file", "film.gif: this GIF holds 2 frames"]
+    causes = ["gone.png: No such file", "cut.png: damaged PNG", "film.gif: this GIF holds 2 frames"]
     assert all(cause in error for cause, error in zip(causes, errors, strict=True))
 
 

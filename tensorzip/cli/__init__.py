@@ -7,12 +7,13 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
-from tensorzip import __version__
-from tensorzip.cli import signals
+from tensorzip.cli import parsing, signals
 from tensorzip.cli.messages import UsageError, describe, explaining_compilation, say, saying_warnings
+from tensorzip.errors import BackendError, TensorzipError
 
 _COMMANDS = {
     "compress": "compress files, to be restored byte for byte",
@@ -34,13 +35,7 @@ _EXAMPLES = """\
   tensorzip compress --help                     the options of one command
 """
 
-_FAILED, _MISUSED, _PIPE_CLOSED = 1, 2, 141  # the last is what a shell reports of a program that SIGPIPE ended
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        say(f"{message} (see `{self.prog} --help`)")
-        raise SystemExit(_MISUSED)
+_FAILED, _PIPE_CLOSED = 1, 141  # the last is what a shell reports of a program that SIGPIPE ended
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -74,13 +69,13 @@ def _tune_process() -> None:
 def _run(argv: Sequence[str]) -> int:
     try:
         if not argv or argv[0] not in _COMMANDS:
-            _overview().parse_args(argv)  # prints the help, the version or the mistake, and exits
+            _answer_without_a_command(argv)
         name, *rest = argv
         command = import_module(f"{__name__}.{name}")  # this one alone, as imports are much of a run's time
-        parser = _parser(f"tensorzip {name}", command.DESCRIPTION, command.EXAMPLES)
+        parser = parsing.Parser(f"tensorzip {name}", command.DESCRIPTION, command.EXAMPLES)
         command.add_arguments(parser)
-        # Options may come between files, but the intermixed parser of older Pythons loses a "--".
-        arguments = parser.parse_args(rest) if "--" in rest else parser.parse_intermixed_args(rest)
+        arguments = parser.read(rest)
+        _check_environment()
         try:
             return int(command.run(arguments))
         except UsageError as error:
@@ -89,19 +84,29 @@ def _run(argv: Sequence[str]) -> int:
         sys.stdout.flush()  # while a failure to write can still be reported
 
 
-def _overview() -> argparse.ArgumentParser:
-    parser = _parser("tensorzip", "Fast lossless compression for weights, images and other arrays.", _EXAMPLES)
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+def _answer_without_a_command(argv: Sequence[str]) -> NoReturn:
+    """Print the help, the version or the mistake, and exit."""
+    parser = parsing.Parser("tensorzip", "Fast lossless compression for weights, images and other arrays.", _EXAMPLES)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", parser_class=argparse.ArgumentParser)
     for name, summary in _COMMANDS.items():
         commands.add_parser(name, help=summary)
-    return parser
+    if not argv:
+        parser.error(f"name a command: {', '.join(_COMMANDS)}")
+    if argv[0] in ("-h", "--help", "-V", "--version"):
+        parser.parse_args(argv[:1])
+    parser.error(parsing.not_a_command(argv[0], _COMMANDS))
 
 
-def _parser(name: str, description: str, examples: str) -> argparse.ArgumentParser:
-    epilog = f"examples:\n{examples}"
-    parser = _Parser(name, description=description, epilog=epilog, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("-V", "--version", action="version", version=f"tensorzip {__version__}")
-    return parser
+def _check_environment() -> None:
+    """A wrong variable is reported once, and not as the fault of each file."""
+    from tensorzip import backend, threads
+
+    try:
+        threads.default_count()
+        with suppress(BackendError):  # a missing GPU stops only the commands that would use it
+            backend.check("auto")
+    except ValueError as error:
+        raise TensorzipError(str(error)) from error
 
 
 def _drop_unwritable_output() -> None:

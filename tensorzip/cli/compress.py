@@ -4,6 +4,8 @@ import argparse
 
 from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import UsageError
+from tensorzip.cli.outputs import Outputs
+from tensorzip.cli.shards import shards_of
 from tensorzip.pack import pack
 
 DESCRIPTION = """\
@@ -31,7 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.output is not None and len(arguments.inputs) > 1:
         raise UsageError("an archive holds one file, so -o and -c take one input")
-    outputs = streams.Outputs([*map(streams.locate, arguments.inputs), arguments.base], force=arguments.force)
+    read = [*map(streams.locate, arguments.inputs), arguments.base, *shards_of(arguments.base)]
+    outputs = Outputs(read, force=arguments.force)
 
     def compress(name: str) -> None:
         output = arguments.output or (name if name == streams.PIPE else name + streams.SUFFIX)
@@ -44,4 +47,5 @@ def run(arguments: argparse.Namespace) -> int:
                 source, target, quality=arguments.quality, base=arguments.base, threads=arguments.threads, progress=bar
             )
 
-    return 1 if streams.for_each(arguments.inputs, compress) else 0
+    advice = "name the files in it, or gather its images with `tensorzip convert`"
+    return streams.for_each(arguments.inputs, compress, if_folder=advice, lacks_output=not arguments.output).status

@@ -1,10 +1,11 @@
 """`tensorzip convert`: tensors or pixels from one format to another."""
 
 import argparse
-from pathlib import Path
 
 from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import UsageError, say
+from tensorzip.cli.outputs import Outputs
+from tensorzip.cli.shards import shards_of
 from tensorzip.convert import FORMATS, convert, files_read
 
 DESCRIPTION = """\
@@ -26,7 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("input", metavar="IN", help="a checkpoint, an array, an image or a folder of images; - is standard input")
     add("output", metavar="OUT", help="the file to write; - is standard output, and needs --to")
-    add("--to", type=str.lower, choices=FORMATS, help="the output's format, whatever its extension")
+    text = "the output's format, whatever its extension"
+    add("--to", type=lambda kind: kind.lower().removeprefix("."), choices=FORMATS, help=text)
     add("--tensor", action="append", dest="names", metavar="NAME", help="take only this tensor; may be repeated")
     options.add_writing(parser)
     options.add_quality(parser)
@@ -35,15 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    extension = "".join(Path(arguments.output).suffixes).lower()
-    kind = arguments.to or next((known for known in FORMATS if extension.endswith(f".{known}")), "")
-    if not kind:
-        extensions = ", ".join(f".{known}" for known in FORMATS)
-        raise UsageError(f"cannot tell a format from {arguments.output!r}: use --to, or one of {extensions}")
+    kind = arguments.to or _format_of(arguments.output)
 
     def work(name: str) -> None:
         source = streams.locate(name)
-        outputs = streams.Outputs([*files_read(source), arguments.base], force=arguments.force)
+        read = [*files_read(source), *shards_of(source), arguments.base, *shards_of(arguments.base)]
+        outputs = Outputs(read, force=arguments.force)
         settings = {key: getattr(arguments, key) for key in ("names", "quality", "base", "threads")}
         with (
             outputs.writing(arguments.output, like=source) as target,
@@ -53,4 +52,14 @@ def run(arguments: argparse.Namespace) -> int:
         for note in notes:
             say(f"note: {note}")
 
-    return 1 if streams.for_each([arguments.input], work) else 0
+    return streams.for_each([arguments.input], work, if_folder=None).status
+
+
+def _format_of(output: str) -> str:
+    if output == streams.PIPE:
+        raise UsageError("name the format of standard output with --to")
+    for kind in FORMATS:
+        if output.lower().endswith(f".{kind}"):
+            return kind
+    extensions = ", ".join(f".{kind}" for kind in FORMATS)
+    raise UsageError(f"cannot write {output!r}: OUT must end in one of {extensions}, unless --to names the format")

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import UsageError
+from tensorzip.cli.outputs import Outputs
+from tensorzip.cli.shards import shards_of
 from tensorzip.errors import TensorzipError
 from tensorzip.pack import unpack
 
@@ -30,7 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.output not in (None, streams.PIPE) and len(arguments.inputs) > 1:
         raise UsageError("-o names one file, so it takes one input")
-    outputs = streams.Outputs([*map(streams.locate, arguments.inputs), arguments.base], force=arguments.force)
+    read = [*map(streams.locate, arguments.inputs), arguments.base, *shards_of(arguments.base)]
+    outputs = Outputs(read, force=arguments.force)
 
     def decompress(name: str) -> None:
         with (
@@ -40,13 +43,13 @@ def run(arguments: argparse.Namespace) -> int:
         ):
             unpack(source, target, base=arguments.base, threads=arguments.threads, progress=bar)
 
-    return 1 if streams.for_each(arguments.inputs, decompress) else 0
+    return streams.for_each(arguments.inputs, decompress, lacks_output=not arguments.output).status
 
 
 def _original(name: str) -> str:
     if name == streams.PIPE:
         return name
     if Path(name).suffix.lower() != streams.SUFFIX:
-        raise TensorzipError(f"the name does not end in {streams.SUFFIX}, so give the output's with -o, or use -c")
+        raise TensorzipError(f"the name does not end in {streams.SUFFIX}; if it is an archive, name the output with -o")
     original = name[: -len(streams.SUFFIX)]
     return f"./{original}" if original == streams.PIPE else original

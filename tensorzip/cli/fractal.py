@@ -2,13 +2,14 @@
 
 import argparse
 import math
-from contextlib import suppress
 from pathlib import Path
 
 from tensorzip import fractal_files
 from tensorzip.cli import options, streams
 from tensorzip.cli.messages import UsageError
+from tensorzip.cli.outputs import Outputs
 from tensorzip.errors import TensorzipError
+from tensorzip.io import image_folder
 
 DESCRIPTION = """\
 Encode grey or RGB images with the fractal codec, or decode them to PNG. This is
@@ -27,7 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("action", choices=("encode", "decode"), help="images to .tzip, or back to PNG")
     options.add_inputs(parser, "an image to encode; a .tzip, or a folder of the three arrays, to decode")
-    add("--bpp", type=_rate, metavar="BITS", help=f"encode: the most bits a pixel (default: {_DEFAULT_BPP})")
+    rate = options.number("above 0", lambda bits: 0 < bits < math.inf)
+    add("--bpp", type=rate, metavar="BITS", help=f"encode: the most bits a pixel (default: {_DEFAULT_BPP})")
     add("--scale", type=int, choices=(1, 2, 4), help="decode: how many times as wide and high (default: 1)")
     options.add_destination(parser)
     options.add_force(parser)
@@ -41,8 +43,10 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.output is not None and len(arguments.inputs) > 1:
         raise UsageError("a file holds one image, so -o and -c take one input")
     read = [file for name in arguments.inputs for file in fractal_files.files_read(streams.locate(name))]
-    outputs = streams.Outputs(read, force=arguments.force)
+    outputs = Outputs(read, force=arguments.force)
     convert, suffix = (_encode, f".fractal{streams.SUFFIX}") if is_encoding else (_decode, ".png")
+    if (asked := Path(arguments.output or "").suffix.lower()) in image_folder.SUFFIXES and asked != suffix:
+        raise UsageError(f"{arguments.action} writes {suffix} files, not {asked}")
     written: dict[Path, str] = {}
 
     def work(name: str) -> None:
@@ -52,7 +56,8 @@ def run(arguments: argparse.Namespace) -> int:
         with outputs.writing(output, like=streams.locate(name)) as target:
             target.write(convert(name, arguments))
 
-    return 1 if streams.for_each(arguments.inputs, work) else 0
+    advice = "name the images in it" if is_encoding else None
+    return streams.for_each(arguments.inputs, work, if_folder=advice, lacks_output=not arguments.output).status
 
 
 def _encode(name: str, arguments: argparse.Namespace) -> bytes:
@@ -76,10 +81,3 @@ def _beside(name: str, suffix: str) -> str:
     if not path.is_dir():
         return str(path.with_suffix(suffix))
     return f"{path.resolve() if path.name in ('', '..') else path}{suffix}"
-
-
-def _rate(text: str) -> float:
-    with suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"must be a number above 0, not {text!r}")

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorzip as tz
 from tensorzip.cli import options, streams
-from tensorzip.io.text import printable
+from tensorzip.io.text import aligned, counted, printable
 
 DESCRIPTION = """\
 List each tensor's name, dtype, shape, codec, stored bytes and ratio.
@@ -19,13 +19,12 @@ EXAMPLES = """\
 """
 
 _COLUMNS = ("name", "dtype", "shape", "codec", "bytes", "ratio")
-_ALIGNMENTS = "<<<<>>"
-_WIDEST_COLUMN = 80  # one long name must not push every row aside
+_SIDES = "<<<<>>"
 _LONGEST_METADATA = 200
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_inputs(parser, "a .tzip, safetensors, .npy, .npz or torch file")
+    options.add_inputs(parser, "a .tzip file, a checkpoint, an array or an image")
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
 
 
@@ -38,10 +37,10 @@ def run(arguments: argparse.Namespace) -> int:
             print(("\n" if reports else "") + "\n".join(_lines(report)), flush=True)
         reports.append(report)
 
-    errors = streams.for_each(arguments.inputs, describe)
+    failures = streams.for_each(arguments.inputs, describe, if_folder="name the files in it, or a model's index")
     if arguments.json:
-        print(json.dumps({"files": reports, "errors": errors}, indent=2))
-    return 1 if errors else 0
+        print(json.dumps({"files": reports, "errors": failures.lines}, indent=2))
+    return failures.status
 
 
 def _as_archive(found: dict[str, Any]) -> dict[str, Any]:
@@ -53,9 +52,8 @@ def _as_archive(found: dict[str, Any]) -> dict[str, Any]:
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
-    count = len(report["tensors"])
     yield printable(
-        f"{report['name']}: {report['format']}, {count:,} {'tensor' if count == 1 else 'tensors'}, "
+        f"{report['name']}: {report['format']}, {counted(len(report['tensors']), 'tensor')}, "
         f"{report['nbytes']:,} bytes stored in {report['compressed_nbytes']:,}, ratio {_ratio(report)}"
     )
     if report["holds_file"]:
@@ -68,18 +66,13 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         text = json.dumps(report["metadata"], ensure_ascii=False)
         cut = "... (--json has it all)" if len(text) > _LONGEST_METADATA else ""
         yield printable(f"metadata: {text[:_LONGEST_METADATA]}{cut}")
-    if count:
-        yield from _table(report["tensors"])
+    if report["tensors"]:
+        yield from aligned([_COLUMNS, *(_row(name, tensor) for name, tensor in report["tensors"].items())], _SIDES)
 
 
-def _table(tensors: dict[str, dict[str, Any]]) -> Iterator[str]:
-    rows = [list(_COLUMNS)]
-    for name, tensor in tensors.items():
-        cells = name, tensor["dtype"], str(tensor["shape"]), tensor["codec"], f"{tensor['compressed_nbytes']:,}"
-        rows.append([*map(printable, cells), _ratio(tensor)])
-    widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, _ALIGNMENTS, widths, strict=True))
+def _row(name: str, tensor: dict[str, Any]) -> tuple[str, ...]:
+    stored = f"{tensor['compressed_nbytes']:,}"
+    return name, tensor["dtype"], str(tensor["shape"]), tensor["codec"], stored, _ratio(tensor)
 
 
 def _ratio(item: dict[str, Any]) -> str:

@@ -33,6 +33,30 @@ def describe(error: Exception, subject: object = None) -> str:
     return cause if subject is None or cause.startswith(f"{subject}: ") else f"{subject}: {cause}"
 
 
+class Failures:
+    """The failures of a run that goes on after them, each said as it happens."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    def add(self, error: Exception, subject: object = None) -> None:
+        self.lines.append(describe(error, subject))
+        say(self.lines[-1])
+
+    @contextmanager
+    def blaming(self, subject: object) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:  # no later input could be written either
+            raise
+        except Exception as error:
+            self.add(error, subject)
+
+    @property
+    def status(self) -> int:
+        return 1 if self.lines else 0
+
+
 @contextmanager
 def saying_warnings() -> Iterator[None]:
     """Show a warning as one line, without the source code that Python would add."""
@@ -47,9 +71,13 @@ def explaining_compilation() -> Iterator[None]:
     said = False
 
     def explain(_kernel: str) -> None:
+        from tensorzip.kernels.support import cache  # not sooner, as it imports Numba
+
         nonlocal said
         if not said:
-            say("compiling kernels for this machine, so this run is slow; they are cached for the next")
+            kept = "they are cached for the next"
+            lost = "to keep them for the next, set TENSORZIP_CACHE_DIR to a folder that can be written"
+            say(f"compiling kernels for this machine, so this run is slow; {kept if cache.writable_folder() else lost}")
         said = True
 
     kernels.compile_listeners.append(explain)

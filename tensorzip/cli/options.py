@@ -1,6 +1,8 @@
-"""The options that several commands share."""
+"""The options that several commands share, and the kinds of number that options take."""
 
 import argparse
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -25,7 +27,7 @@ def add_writing(parser: argparse.ArgumentParser) -> None:
 
 def add_quality(parser: argparse.ArgumentParser) -> None:
     text = "0 is fastest and 2 smallest; all are lossless (default: 1)"
-    parser.add_argument("--quality", type=int, choices=(0, 1, 2), default=1, help=text)
+    parser.add_argument("--quality", type=whole_number(0, 2), default=1, metavar="0|1|2", help=text)
 
 
 def add_base(parser: argparse.ArgumentParser, text: str = "the checkpoint that a delta was made against") -> None:
@@ -37,6 +39,24 @@ def add_threads(parser: argparse.ArgumentParser) -> None:
 
 
 def _thread_count(text: str) -> int | None:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"must be a whole number from 0 up, not {text!r}")
-    return int(text) or None
+    return whole_number(0)(text) or None
+
+
+def whole_number(lowest: int, highest: int | None = None) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if text.isdecimal() and lowest <= int(text) and (highest is None or int(text) <= highest):
+            return int(text)
+        end = "up" if highest is None else f"to {highest}"
+        raise argparse.ArgumentTypeError(f"must be a whole number from {lowest} {end}, not {text!r}")
+
+    return parse
+
+
+def number(allowed: str, is_allowed: Callable[[float], bool]) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        with suppress(ValueError):
+            if is_allowed(float(text)):
+                return float(text)
+        raise argparse.ArgumentTypeError(f"must be a number {allowed}, not {text!r}")
+
+    return parse

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tensorzip.cli import options, progress, streams
-from tensorzip.cli.messages import UsageError, describe, say
+from tensorzip.cli.messages import Failures, UsageError
+from tensorzip.cli.outputs import Outputs
 from tensorzip.color import DITHERS, METHODS
 from tensorzip.errors import TensorzipError
 from tensorzip.io.image_folder import ImageFolder
-from tensorzip.io.text import printable
+from tensorzip.io.text import counted, printable
 from tensorzip.quantize_files import FileQuantizer, Job, Result
 
 DESCRIPTION = """\
@@ -29,44 +30,36 @@ EXAMPLES = """\
 
 _SUFFIX = ".quantized.png"
 
-Fail = Callable[[Exception, Path], None]
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("inputs", nargs="+", type=Path, metavar="FILE", help="an image, or a folder of them")
+    add, between = parser.add_argument, options.whole_number
+    add("inputs", nargs="+", metavar="FILE", help="an image, or a folder of them")
     add("-o", "--output", metavar="OUT", help="a folder, a .png or a .gif; several images make a .gif an animation")
-    add("--colors", type=_between(2, 256), default=256, metavar="N", help="the most colours, from 2 (default: 256)")
+    add("--colors", type=between(2, 256), default=256, metavar="N", help="the most colours, from 2 (default: 256)")
     add("--method", choices=METHODS, default="kmeans", help="how to find them (default: kmeans)")
     add("--dither", choices=("none", *DITHERS), default="none", help="trade bands for grain")
     add("--shared-palette", action="store_true", help="one palette for all the images")
     text = "neuquant learns from one pixel in N, up to 30 (default: 10)"
-    add("--sample-factor", type=_between(1, 30), default=10, metavar="N", help=text)
-    add("--duration", type=_between(10, 65_535), default=100, metavar="MS", help="of each frame (default: 100)")
+    add("--sample-factor", type=between(1, 30), default=10, metavar="N", help=text)
+    add("--duration", type=between(10, 65_535), default=100, metavar="MS", help="of each frame (default: 100)")
     options.add_writing(parser)
     options.add_threads(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if streams.PIPE in (arguments.output, *map(str, arguments.inputs)):
+    if streams.PIPE in (arguments.output, *arguments.inputs):
         raise UsageError("quantize takes files and folders, not pipes")
     file, folder = _destination(arguments.output)
-    status = 0
-
-    def fail(error: Exception, path: Path) -> None:
-        nonlocal status
-        status = 1
-        say(describe(error, path))
-
-    found = list(_find(arguments.inputs, file or folder, fail))
+    failures = Failures()
+    found = list(_find(arguments.inputs, file or folder, failures))
     if file:
         jobs = [Job(source, file) for source, _ in found]
         if len(jobs) > 1 and not jobs[0].is_gif:
             raise UsageError(f"a PNG holds one image, not {len(jobs):,}: give -o a folder, or a .gif for an animation")
     else:
-        jobs = list(_one_output_each(found, folder, fail))
+        jobs = list(_one_output_each(found, folder, failures))
     animated = file is not None and len(jobs) > 1
-    outputs = streams.Outputs([job.source for job in jobs], force=arguments.force)
+    outputs = Outputs([job.source for job in jobs], force=arguments.force)
 
     def writing(job: Job) -> AbstractContextManager[BinaryIO]:
         if folder:
@@ -74,7 +67,7 @@ def run(arguments: argparse.Namespace) -> int:
         if not animated and job.target.resolve() == job.source.resolve():
             if not arguments.force:
                 raise TensorzipError("the output would replace this input; use -f if that is meant")
-            return streams.Outputs([], force=True).writing(str(job.target), like=job.source)
+            return Outputs([], force=True).writing(str(job.target), like=job.source)
         return outputs.writing(str(job.target), like=job.source)
 
     passes = 2 if arguments.shared_palette and not animated else 1
@@ -87,23 +80,14 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.threads,
             writing=writing,
             done=_print,
-            failed=lambda job, error: fail(error, job.source),
+            failed=lambda job, error: failures.add(error, job.source),
             advance=_meter(bar, jobs, passes) if bar else lambda _: None,
         )
         if animated:
             quantizer.write_animation(jobs, duration=arguments.duration)
         else:
             quantizer.write_each(jobs, shared_palette=arguments.shared_palette)
-    return status
-
-
-def _between(lowest: int, highest: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not text.isdecimal() or not lowest <= int(text) <= highest:
-            raise argparse.ArgumentTypeError(f"must be a whole number from {lowest} to {highest}, not {text!r}")
-        return int(text)
-
-    return parse
+    return failures.status
 
 
 def _destination(output: str | None) -> tuple[Path | None, Path | None]:
@@ -120,25 +104,28 @@ def _destination(output: str | None) -> tuple[Path | None, Path | None]:
     return path, None
 
 
-def _find(inputs: list[Path], output: Path | None, fail: Fail) -> Iterator[tuple[Path, Path]]:
-    """Each image, and its name within the folder it was found in. A second run passes over the first's results."""
-    for path in inputs:
-        if not path.is_dir():
-            yield path, Path(path.name)
-            continue
-        try:
-            names = [Path(name) for name in ImageFolder(path).images if not name.endswith(_SUFFIX)]
-        except OSError as error:
-            fail(error, path)
-            continue
-        if output and path.resolve() in output.resolve().parents:
-            names = [name for name in names if not (path / name).resolve().is_relative_to(output.resolve())]
-        if not names:
-            fail(TensorzipError("no images in this folder"), path)
-        yield from ((path / name, name) for name in names)
+def _find(inputs: list[str], output: Path | None, failures: Failures) -> Iterator[tuple[Path, Path]]:
+    """Each image, and its name within the folder it was found in."""
+    for name in inputs:
+        with failures.blaming(name):
+            streams.check_exists(name, () if output else inputs)
+            if (path := Path(name)).is_dir():
+                yield from ((path / inner, inner) for inner in _images_in(path, output))
+            else:
+                yield path, Path(path.name)
 
 
-def _one_output_each(found: list[tuple[Path, Path]], folder: Path | None, fail: Fail) -> Iterator[Job]:
+def _images_in(folder: Path, output: Path | None) -> list[Path]:
+    """A second run passes over the first's results."""
+    names = [Path(name) for name in ImageFolder(folder).images if not name.endswith(_SUFFIX)]
+    if output and folder.resolve() in output.resolve().parents:
+        names = [name for name in names if not (folder / name).resolve().is_relative_to(output.resolve())]
+    if not names:
+        raise TensorzipError("no images in this folder")
+    return names
+
+
+def _one_output_each(found: list[tuple[Path, Path]], folder: Path | None, failures: Failures) -> Iterator[Job]:
     taken: dict[str, Path] = {}
     for source, name in found:
         target = (folder / name).with_suffix(".png") if folder else source.with_name(source.stem + _SUFFIX)
@@ -147,7 +134,7 @@ def _one_output_each(found: list[tuple[Path, Path]], folder: Path | None, fail: 
             taken[key] = source
             yield Job(source, target)
         elif os.path.realpath(taken[key]) != os.path.realpath(source):
-            fail(TensorzipError(f"{target} is already the output of {taken[key]}"), source)
+            failures.add(TensorzipError(f"{target} is already the output of {taken[key]}"), source)
 
 
 def _meter(bar: Callable[[int, int], None], jobs: list[Job], passes: int) -> Callable[[Job], None]:
@@ -167,7 +154,7 @@ def _meter(bar: Callable[[int, int], None], jobs: list[Job], passes: int) -> Cal
 
 def _print(result: Result) -> None:
     source = result.jobs[0].source if len(result.jobs) == 1 else f"{len(result.jobs):,} frames"
-    colours = f"{result.colors} {'colour' if result.colors == 1 else 'colours'}"
+    colours = counted(result.colors, "colour")
     quality = "exact" if math.isinf(result.psnr) else f"PSNR {result.psnr:.2f} dB"
     line = f"{source} -> {result.jobs[0].target}: {colours}, {result.nbytes:,} bytes, {quality}"
     with progress.set_aside():

@@ -3,13 +3,13 @@
 import argparse
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from tensorzip.cli import options, streams
 from tensorzip.cli.messages import UsageError
+from tensorzip.cli.outputs import Outputs
 from tensorzip.formats.tflite.compression import CompressedModel, compress_model
-from tensorzip.io.text import printable
+from tensorzip.io.text import aligned
 
 DESCRIPTION = """\
 Rewrite a .tflite model with TFLite Micro's DECODE operators. Each constant tensor
@@ -23,15 +23,16 @@ EXAMPLES = """\
 """
 
 _COLUMNS = ("tensor", "dtype", "shape", "method", "bytes", "stored", "error", "name")
-_ALIGNMENTS = "<<<<>>>"  # names come last, as they can be very long
+_SIDES = "<<<<>>><"  # names come last, as they can be very long
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("input", metavar="IN", help="a .tflite model; - is standard input")
     options.add_destination(parser)
-    add("--bits", type=int, choices=range(1, 8), metavar="N", help="bin weights to 2**N values a channel; 1 to 7")
-    add("--sparsity", type=_fraction, metavar="S", help="set this fraction of the weights to zero; 0 to 1")
+    bits, fraction = options.whole_number(1, 7), options.number("from 0 to 1", lambda share: 0 <= share <= 1)
+    add("--bits", type=bits, metavar="N", help="bin weights to 2**N values a channel; 1 to 7")
+    add("--sparsity", type=fraction, metavar="S", help="set this fraction of the weights to zero; 0 to 1")
     add("--spec", type=Path, metavar="FILE", help="TFLite Micro's YAML list of tensors and methods")
     options.add_force(parser)
 
@@ -42,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     output = arguments.output or streams.PIPE
 
     def work(name: str) -> None:
-        outputs = streams.Outputs([streams.locate(name), arguments.spec], force=arguments.force)
+        outputs = Outputs([streams.locate(name), arguments.spec], force=arguments.force)
         with streams.reading(name) as source, outputs.writing(output, like=streams.locate(name)) as target:
             original = source.read()
             result = compress_model(original, bits=arguments.bits, sparsity=arguments.sparsity, spec=arguments.spec)
@@ -50,26 +51,16 @@ def run(arguments: argparse.Namespace) -> int:
         lines = [*_table(result), *_summary(result, len(original))]
         print("\n".join(lines), file=sys.stderr if output == streams.PIPE else sys.stdout)
 
-    return 1 if streams.for_each([arguments.input], work) else 0
+    return streams.for_each([arguments.input], work, if_folder="name a .tflite file").status
 
 
-def _fraction(text: str) -> float:
-    with suppress(ValueError):
-        if 0 <= float(text) <= 1:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"must be a number from 0 to 1, not {text!r}")
-
-
-def _table(result: CompressedModel) -> Iterator[str]:
+def _table(result: CompressedModel) -> list[str]:
     rows = [_COLUMNS]
     for each in result.tensors:
         about = f"{each.subgraph}.{each.index}", each.dtype, str(each.shape), each.method or "-"
         sizes = f"{each.nbytes:,}", f"{each.compressed_nbytes:,}", f"{100 * each.error:#.3g}%" if each.error else "0"
-        rows.append((*about, *sizes, printable(f"{each.name} ({each.reason})" if each.reason else each.name)))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for *cells, name in rows:
-        padded = (f"{cell:{side}{width}}" for cell, side, width in zip(cells, _ALIGNMENTS, widths, strict=False))
-        yield "  ".join([*padded, name])
+        rows.append((*about, *sizes, f"{each.name} ({each.reason})" if each.reason else each.name))
+    return aligned(rows, _SIDES)
 
 
 def _summary(result: CompressedModel, size: int) -> Iterator[str]:

@@ -5,7 +5,7 @@ import argparse
 from tensorzip import files
 from tensorzip.cli import options, streams
 from tensorzip.errors import CorruptDataError
-from tensorzip.io.text import printable
+from tensorzip.io.text import counted, printable
 
 DESCRIPTION = """\
 Check each archive and name every damaged tensor. Nothing is written, and the
@@ -29,6 +29,6 @@ def run(arguments: argparse.Namespace) -> int:
         for finding in [f"{tensor}: {fault}" for tensor, fault in faults.items()] or ["ok"]:
             print(printable(f"{streams.label(name)}: {finding}"), flush=True)
         if faults:
-            raise CorruptDataError(f"damaged in {len(faults):,} {'place' if len(faults) == 1 else 'places'}")
+            raise CorruptDataError(f"damaged in {counted(len(faults), 'place')}")
 
-    return 1 if streams.for_each(arguments.inputs, verify) else 0
+    return streams.for_each(arguments.inputs, verify).status

@@ -1,7 +1,5 @@
 """Finding the files to compare, and telling their formats by content."""
 
-import io
-import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,15 +8,14 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tensorzip import dtypes
-from tensorzip.errors import TensorzipError
+from tensorzip import dtypes, files
 from tensorzip.formats import numpy, safetensors
-from tensorzip.io import images
+from tensorzip.formats.model import UNNAMED
+from tensorzip.io import image_folder, images, streams
 
 SAMPLE_PHOTO = Path(__file__).parents[1] / "data" / "chelsea.png"
 
-_HEAD_BYTES = 32
-_SUFFIXES = ".bmp .gif .jpeg .jpg .npy .pbm .pgm .png .ppm .qoi .safetensors .tif .tiff .webp"
+_SUFFIXES = (*image_folder.SUFFIXES, ".npy", ".safetensors")
 
 
 @dataclass(frozen=True)
@@ -48,37 +45,30 @@ class _Arrays(Mapping[str, NDArray[Any]]):
 
 @contextmanager
 def open_source(path: Path) -> Iterator[Source]:
-    """Open an image, a .npy or a safetensors file, whatever it is called."""
-    with path.open("rb") as stream:
-        file = stream if stream.seekable() else io.BytesIO(stream.read())
-        head = file.read(_HEAD_BYTES)
+    """Open an image, or anything else that `load` reads, whatever it is called."""
+    with streams.for_reading(path) as file:
+        is_image = images.matches(file.read(images.HEAD_BYTES))
         file.seek(0)
-        if numpy.matches(head):
-            yield Source(_Arrays(numpy.read_npy(file).tensors))
-        elif safetensors.matches(head):
-            yield Source(_Arrays(safetensors.read(file).tensors))
-        elif images.matches(head):
-            yield Source({"tensor": images.read(file)}, is_image=True)
+        if is_image:
+            yield Source({UNNAMED: images.read(file)}, is_image=True)
         else:
-            raise TensorzipError("not an image, .npy or safetensors file" if head else "the file is empty")
+            with files.open_checkpoint(file) as checkpoint:
+                yield Source(_Arrays(checkpoint.tensors))
 
 
 def find_files(folder: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
-    """The files to compare at any depth under a folder, in order, passing over hidden ones and other formats."""
-    for parent, folders, names in os.walk(folder, onerror=on_error):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        paths = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
-        yield from filter(_is_candidate, paths)
+    """The images, .npy and safetensors files under a folder."""
+    return filter(_is_candidate, image_folder.visible_files(folder, on_error))
 
 
 def _is_candidate(path: Path) -> bool:
     """A file counts by its content, or by its name, so that a damaged one is reported and not passed over."""
-    named = path.suffix.lower() in _SUFFIXES.split()
+    named = path.suffix.lower() in _SUFFIXES
     try:
         if path.exists() and not path.is_file():  # opening a pipe would wait for ever
             return False
         with path.open("rb") as file:
-            head = file.read(_HEAD_BYTES)
+            head = file.read(images.HEAD_BYTES)
     except OSError:
         return named
     return named or any(reader.matches(head) for reader in (numpy, safetensors, images))

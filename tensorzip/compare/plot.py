@@ -22,14 +22,10 @@ _OTHER_LOOKS = [("#737373", "s", 80), ("#2171b5", "D", 70), ("#41ab5d", "^", 100
 _LOSSY_LOOKS = [("#c51b7d", "*", 200), ("#35978f", "P", 100), ("#252525", "X", 100), ("#bf812d", "X", 100)]
 
 
-def check_destination(path: Path) -> None:
+def check_format(path: Path) -> None:
     """Refuse now what `save` would refuse once the measuring is over."""
     if _format_of(path) not in FigureCanvasBase.get_supported_filetypes():
         raise TensorzipError(f"{path}: a plot's name must end in an image suffix such as .png, .svg or .pdf")
-    if path.is_dir():
-        raise TensorzipError(f"{path}: is a folder")
-    if not path.parent.is_dir():
-        raise TensorzipError(f"{path}: the folder {path.parent} does not exist")
 
 
 def save(report: Report, path: Path) -> None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tensorzip.compare.measure import Report
-from tensorzip.io.text import printable
+from tensorzip.io.text import aligned, printable
 
 _COLUMNS = ("method", "bytes", "ratio", "compress MB/s", "decompress MB/s")
 
@@ -24,8 +24,7 @@ def as_text(report: Report) -> str:
     if any(row.is_lossy for row in report.rows):
         column = ["PSNR dB", *("exact" if row.psnr is None else f"{row.psnr:.2f}" for row in report.rows)]
         cells = [(*line, cell) for line, cell in zip(cells, column, strict=True)]
-    first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))
-    lines = ["  ".join([name.ljust(first), *map(str.rjust, numbers, others)]) for name, *numbers in cells]
+    lines = aligned(cells, "<".ljust(len(cells[0]), ">"))
     return "\n".join([heading(report), *lines, *(f"note: {note}" for note in report.notes)])
 
 

@@ -1,0 +1,81 @@
+"""The outputs of a command: each appears only once it is whole, and none replaces a file by accident."""
+
+import io
+import os
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from tensorzip.cli.streams import PIPE
+from tensorzip.errors import TensorzipError
+from tensorzip.io.atomic import NamedFile, atomic_write
+
+_PIPE_BYTES = 1 << 20  # the most that Linux grants anyone; at its usual 64 KiB our threads wait for the reader
+
+
+class Outputs:
+    """Opens the outputs of one run, none of which may be one of its inputs."""
+
+    def __init__(self, inputs: Iterable[Path | BinaryIO | None], *, force: bool) -> None:
+        self._inputs = {(found.st_dev, found.st_ino) for found in map(_regular_file, inputs) if found}
+        self._force = force
+
+    @contextmanager
+    def writing(self, name: str, *, like: Path | BinaryIO, binary: bool = True) -> Iterator[BinaryIO]:
+        """A file gets the permissions and times of `like`, if that is a file's path."""
+        self.check(name)
+        model = _regular_file(like) if isinstance(like, Path) else None
+        with _standard_output() if name == PIPE else atomic_write(name, like=model) as file:
+            if binary and file.isatty() and not self._force:
+                raise TensorzipError("binary data is not written to a terminal; redirect it, or use -f")
+            yield file
+
+    def check(self, name: str) -> None:
+        if name != PIPE:
+            _check_place(name)
+        existing = _regular_file(sys.stdout.buffer if name == PIPE else Path(name))
+        if existing and (existing.st_dev, existing.st_ino) in self._inputs:
+            raise TensorzipError(f"{'standard output' if name == PIPE else name} is an input, and is never overwritten")
+        if existing and name != PIPE and not self._force:
+            raise TensorzipError(f"{name} already exists; use -f to overwrite it")
+
+
+def _check_place(name: str) -> None:
+    path = Path(name)
+    if path.is_dir() or name.endswith(("/", os.sep)):
+        raise TensorzipError(f"the output must be a file, but {name} names a folder")
+    if not path.parent.is_dir():
+        raise TensorzipError(f"cannot write {name}: there is no folder {path.parent}")
+    with suppress(FileNotFoundError):
+        path.stat()  # reports a link that leads to itself
+
+
+def _regular_file(file: Path | BinaryIO | None) -> os.stat_result | None:
+    if file is not None:
+        with suppress(OSError, ValueError):
+            status = file.stat() if isinstance(file, Path) else os.fstat(file.fileno())
+            return status if stat.S_ISREG(status.st_mode) else None
+    return None
+
+
+@contextmanager
+def _standard_output() -> Iterator[BinaryIO]:
+    """A file of our own where possible: under `python -u`, a write to Python's may stop short without an error."""
+    try:
+        raw = NamedFile(sys.stdout.fileno(), "w", closefd=False)
+    except io.UnsupportedOperation:  # redirected inside Python
+        raw = None
+    if raw is None:
+        yield sys.stdout.buffer
+        return
+    raw.name = "standard output"
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):  # not a pipe
+            fcntl.fcntl(raw, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+    with io.BufferedWriter(raw) as file:
+        yield file

@@ -1,0 +1,41 @@
+"""The inputs that no argument names: the shards behind a model's index."""
+
+import io
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from tensorzip import inputs
+from tensorzip.archive import restore
+from tensorzip.errors import TensorzipError
+from tensorzip.formats import sharded
+from tensorzip.io import streams
+
+_HEAD_BYTES = 512
+_LARGEST_PACKED_INDEX = 1 << 25
+
+
+def shards_of(checkpoint: Path | BinaryIO | None) -> list[Path]:
+    """Empty, unless this is the index of a sharded model, as it is or as `compress` left it."""
+    path = inputs.path_behind(checkpoint)
+    with suppress(OSError, TensorzipError), ExitStack() as stack:  # whoever reads it next will say what is wrong
+        if path and _can_be_read_twice(checkpoint):
+            file = _unpacked_if_small(stack.enter_context(streams.for_reading(checkpoint)), stack)
+            file.seek(0)
+            if sharded.matches(file.read(_HEAD_BYTES)):
+                file.seek(0)
+                return sharded.shard_paths(file, path)
+    return []
+
+
+def _can_be_read_twice(source: Path | BinaryIO | None) -> bool:
+    return source.is_file() if isinstance(source, Path) else source is not None and source.seekable()
+
+
+def _unpacked_if_small(file: BinaryIO, stack: ExitStack) -> BinaryIO:
+    with suppress(TensorzipError):  # it is not a packed file
+        parts = restore.open_parts(inputs.open_ours(file, stack, None, 1))
+        if len(parts) == 1 and parts[0].header.nbytes <= _LARGEST_PACKED_INDEX:
+            restore.restore(parts, unpacked := io.BytesIO(), 1, None)
+            return unpacked
+    return file
