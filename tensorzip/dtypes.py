@@ -163,6 +163,8 @@ def is_big_endian(dtype: DType) -> bool:
 
 def word_size(dtype: DType) -> int:
     """The bytes in each of the numbers that an element is made of: 1, 2, 4 or 8."""
+    if _is_extended(dtype):  # By name, since stored data must not depend on the kind that ml_dtypes gives them.
+        return 2 if "complex32" in dtype.name else math.gcd(dtype.itemsize, 8)
     if dtype.kind in "SU":
         return 1 if dtype.kind == "S" else 4
     return math.gcd(dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize, 8)

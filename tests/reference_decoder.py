@@ -108,7 +108,7 @@ def chunk_words(source, shape, word, seen):
 
 def word_size(text, itemsize):
     letter = text[1] if re.fullmatch(r"[<>|].\d+", text) else None
-    is_complex = letter == "c" or text.lstrip(">") == "complex32"
+    is_complex = letter == "c" or text.lstrip(">") in ("complex32", "bcomplex32")
     return {"S": 1, "U": 4}.get(letter, math.gcd(8, itemsize // 2 if is_complex else itemsize))
 
 

@@ -70,3 +70,9 @@ def test_a_new_process_needs_no_imports_to_know_a_dtype():
 def test_unknown_or_unsafe_stored_dtypes_are_refused(text):
     with pytest.raises(tz.CorruptDataError, match="dtype"):
         dtypes.from_text(text)
+
+
+def test_the_words_of_extended_types_are_fixed_by_name():
+    wide = {"bfloat16": 2, "complex32": 2, "bcomplex32": 2}
+    found = {name: dtypes.word_size(dtype) for name, dtype in dtypes._extended().items()}
+    assert found == {name: wide.get(name, 1) for name in found}

@@ -1,5 +1,8 @@
 """docs/format.md is enough to write a decoder, and ours refuses what breaks its rules."""
 
+import io
+import json
+
 import numpy as np
 import pytest
 import reference_decoder
@@ -134,3 +137,19 @@ def test_ancillary_data_where_a_codec_has_none(codec):
 def test_a_dtype_has_one_spelling(text):
     with pytest.raises(tz.CorruptDataError, match="unknown dtype"):
         dtypes.from_text(text)
+
+
+@pytest.mark.parametrize("changes", [{"base": None}, {"names_all": False}, {"frames": [[[18, 12], "w", [7]]]}])
+def test_an_index_that_contradicts_itself(changes):
+    frame = tz.compress(np.zeros(5, "u1"))
+    fields = {"frames": [[[18, 12], "w", [None]]], "tensors": [["w", 0, False]], "metadata": {}, "base": "old"}
+    fields |= {"file": None, "names_all": True}
+
+    def load(fields):
+        index = tz.compress(json.dumps(fields).encode())
+        data = b"\x89TZA\x01" + frame + index + (5 + len(frame)).to_bytes(8, "little") + b"\x89TZA"
+        return tz.load(io.BytesIO(data), base={"w": np.ones(5, "u1")})
+
+    assert_same(load(fields)["w"], np.zeros(5, "u1"))
+    with pytest.raises(tz.CorruptDataError, match="index"):
+        load(fields | changes)

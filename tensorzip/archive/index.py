@@ -103,6 +103,8 @@ def _parse(fields: Any) -> Index:
     limits.check_nesting(metadata, "the metadata")
     if len(index.tensors) != len(tensors):
         raise ValueError("a name appears twice")
+    if (base is None and any(blob.base is not None for blob in index.blobs)) or (file is None and not names_all):
+        raise ValueError("it has deltas but no base, or unnamed tensors but no file")
     numbers = [entry.blob for entry in index.tensors.values()] + (index.file or [])
     if not all(type(number) is int and 0 <= number < len(index.blobs) for number in numbers):
         raise ValueError("it refers to a frame that is not there")
@@ -119,6 +121,8 @@ def _parse_blob(fields: Any) -> Blob:
             raise ValueError("a frame's record is malformed")
     if not sizes or not all(type(size) is int and size > 0 for size in sizes):
         raise ValueError("a frame's sizes are malformed")
+    if not all(digest is None or type(digest) is str for digest in blob.digests):
+        raise ValueError("a frame's digests are malformed")
     return blob
 
 
