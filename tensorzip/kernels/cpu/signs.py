@@ -3,7 +3,7 @@
 from tensorzip.kernels.support.bits import shift_right
 from tensorzip.kernels.support.jit import inline, kernel
 from tensorzip.kernels.support.pointer import Pointer, itemsize
-from tensorzip.kernels.support.vector import Vector, load, store, where
+from tensorzip.kernels.support.vector import Vector, load, store
 
 _LANES = 32
 
@@ -59,6 +59,7 @@ def order(words: Pointer) -> None:
     whole, bits = len(words) // _LANES * _LANES, 8 * itemsize(words)
     for i in range(0, whole, _LANES):
         vector = load(words + i, _LANES)
-        store(words + i, where(vector >> bits - 1 != 0, 0 - vector | 1 << bits - 1, vector))
+        signs = vector >> bits - 1  # Arithmetic, since a mask of this many lanes is slow to widen.
+        store(words + i, (vector ^ 0 - signs) + signs | signs << bits - 1)
     for i in range(whole, len(words)):
         words[i] = ordered(words[i], bits)
