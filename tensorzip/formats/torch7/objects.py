@@ -69,6 +69,8 @@ def parse(file: BinaryIO, max_bytes: int | None) -> tuple[Any, Binary]:
             return parser.run(), parser.scanner
         except TensorzipError as error:
             failures.append((len(parser.seen), error))
+            if isinstance(error, LimitError) and len(parser.seen) >= MAX_DEPTH:  # The other width would change nothing.
+                break
     raise max(failures, key=lambda failure: failure[0])[1]
 
 
