@@ -28,6 +28,8 @@ def decode(
     header: Header, read: Read, fill: Fill, kind: arrays.Kind, out: Any, backend: str, threads: int | None
 ) -> Any:
     """The whole tensor, in `out` or in a new array of the given kind."""
+    if out is None and not backends.is_for_gpu(planes_on_gpu.JOB, backend, kind.place, header.nbytes):
+        return kind.restore(on_host(header, fill, None, threads))  # For a small tensor, the rest would add a tenth.
     target = None if out is None else arrays.writable_view(out, header.dtype, header.shape)
     place = kind.place if target is None else target.place if isinstance(target, Resident) else None
     on_gpu = partial(_on_gpu, header, read, fill, target, threads)

@@ -44,8 +44,9 @@ _reported: set[str] = set()
 
 def check(backend: Any) -> str:
     """A `backend=` argument, with "auto" replaced by TENSORZIP_BACKEND. "cuda" is refused if there is no GPU to use."""
-    if (name := arguments.choice("backend", backend, BACKENDS)) == "auto":
-        name = arguments.choice("TENSORZIP_BACKEND", os.environ.get("TENSORZIP_BACKEND") or name, BACKENDS)
+    name = arguments.choice("backend", backend, BACKENDS)
+    if name == "auto" and (default := os.environ.get("TENSORZIP_BACKEND")):
+        name = arguments.choice("TENSORZIP_BACKEND", default, BACKENDS)
     if name == "cuda" and (problem := driver.problem()):
         choice = "TENSORZIP_BACKEND=cuda" if backend == "auto" else "backend='cuda'"
         raise BackendError(f"{choice} cannot run here: {problem.reason}")
@@ -61,8 +62,7 @@ def run(
     on_cpu: Callable[[], Result],
 ) -> Result:
     """Do a job where it is best done. `place` is where its data is, or None for the host."""
-    backend = check(backend)
-    if backend == "cpu" or (backend == "auto" and not _is_worth_trying(job, place, work)):
+    if not is_for_gpu(job, backend, place, work):
         return on_cpu()
     place = place or Place()
     topic, reason = job.name, distrust(job, place.number)
@@ -74,13 +74,16 @@ def run(
             raise
         except Exception as error:  # Each library has its own classes for a full or a lost GPU.
             topic, reason = type(error).__name__, f"{job.name} failed on the GPU: {_one_line(error)}"
-    if backend == "cuda":
+    if check(backend) == "cuda":
         raise BackendError(f"backend='cuda' cannot run here: {reason}")
     _report(topic, reason)
     return on_cpu()
 
 
-def _is_worth_trying(job: Job, place: Place | None, work: float) -> bool:
+def is_for_gpu(job: Job, backend: Any, place: Place | None, work: float) -> bool:
+    """Whether `run` would try the GPU."""
+    if (backend := check(backend)) != "auto":
+        return bool(backend == "cuda")
     if (place is None and work < THRESHOLDS[job.name][0]) or driver.is_simulated():
         return False
     problem = driver.problem()
