@@ -16,16 +16,15 @@ import dask.array as da
 import numpy as np
 import zarr
 from distributed import Client, LocalCluster
-from numcodecs import Blosc
 from PIL import Image
+from zarr.codecs import BloscCodec
 
 from tensorzip.integrations.zarr import TensorzipCodec
 
 CODECS: dict[str, dict[str, Any]] = {
     "tensorzip": {"serializer": TensorzipCodec(), "compressors": None},
     "Zarr's default, zstd": {},
-    # In format 3, Zarr 3.1 hands Blosc plain bytes, and its shuffle then does nothing.
-    "Blosc, zstd 1, shuffle": {"zarr_format": 2, "compressors": Blosc("zstd", 1, Blosc.SHUFFLE)},
+    "Blosc, zstd 5, shuffle": {"compressors": BloscCodec(cname="zstd", clevel=5, shuffle="shuffle")},
 }
 CHUNK_ROWS = 2048
 
