@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from tensorzip import arguments, arrays
+from tensorzip import arrays
 from tensorzip import layout as layouts
 from tensorzip import threads as pool
 from tensorzip.color import from_pillow, samples
@@ -45,8 +45,7 @@ class Pictures(Sequence[Array]):
     """The images in an `image=` argument. Nothing converted is kept, so a long list takes no more memory."""
 
     def __init__(self, image: Any, layout: Any) -> None:
-        if layout is not None:
-            layout = arguments.choice("layout", layout.upper() if isinstance(layout, str) else layout, layouts.LAYOUTS)
+        layout = layouts.check_name(layout)
         self.is_list, self.is_batch = isinstance(image, list | tuple | Iterator), False
         self._images: Any = list(image) if self.is_list else [image]
         if not self._images:

@@ -5,7 +5,6 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from tensorzip import arguments, arrays, frame, memory, wire
 from tensorzip import backend as backends
@@ -18,7 +17,6 @@ from tensorzip.fractal import rate
 from tensorzip.fractal.quadtree import Quadtree
 from tensorzip.fractal.search import Searcher
 from tensorzip.frame import Chunk, Frame, Header
-from tensorzip.gpu import Place
 from tensorzip.kernels import cpu
 
 _COLOUR_WEIGHT = 2.5  # A colour sample covers four pixels, but the eye forgives it more.
@@ -38,10 +36,11 @@ def encode(
     if not 0 < bpp < math.inf:
         raise ValueError(f"bpp must be a finite number above 0, not {bpp}")
     backend, threads = backends.check(backend), pool.check(threads)
-    pixels, shape, flags = _read(image, layout)
+    pictures = Pictures(image, layout)
+    pixels, shape, flags = _read(pictures)
     fractal.check_size(*pixels.shape[:2])
     area, header = pixels.shape[0] * pixels.shape[1], Header(UNSIGNED[1], shape, shape)
-    searcher = Searcher(backend, threads, _place_of(image), area)
+    searcher = Searcher(backend, threads, pictures.kind.place, area)
     trees = [
         Quadtree(plane, _COLOUR_WEIGHT if number else 1, searcher) for number, plane in enumerate(_to_planes(pixels))
     ]
@@ -68,9 +67,8 @@ def encode(
     return framed(wire.varints(flags | fractal.HAS_FILTER * has_filter) + weights + best.data)
 
 
-def _read(image: Any, layout: str | None) -> tuple[Array, tuple[int, ...], int]:
+def _read(pictures: Pictures) -> tuple[Array, tuple[int, ...], int]:
     """The pixels as (height, width, 1 or 3), the shape to give them back in, and the flags that say so."""
-    pictures = Pictures(image, layout)
     if pictures.is_list or pictures.is_batch:
         raise ValueError("image must be one image, not a batch or a list")
     pixels, origin = pictures.read(0)
@@ -81,10 +79,6 @@ def _read(image: Any, layout: str | None) -> tuple[Array, tuple[int, ...], int]:
     height, width, channels = pixels.shape
     shape = {"HW": (height, width), "HWC": pixels.shape, "CHW": (channels, height, width)}[origin.layout]
     return pixels, shape, fractal.CHANNELS_FIRST * (origin.layout == "CHW")
-
-
-def _place_of(image: Any) -> Place | None:
-    return None if isinstance(image, Image.Image) else arrays.where_it_is(image, "image")[1].place
 
 
 def _search(trees: list[Quadtree], budget: int) -> rate.Encoded | None:

@@ -19,8 +19,12 @@ class Problem(NamedTuple):
     is_fault: bool  # False if nothing is wrong, as on a machine that has no GPU.
 
 
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "0").strip() not in ("", "0")
+
+
 def is_simulated() -> bool:
-    return os.environ.get("NUMBA_ENABLE_CUDASIM", "0").strip() not in ("", "0")
+    return _is_set("NUMBA_ENABLE_CUDASIM")
 
 
 def problem() -> Problem | None:
@@ -34,7 +38,7 @@ def _probe() -> tuple[Problem | None, int]:
 
 
 def _find_problem() -> Problem | None:
-    if os.environ.get("NUMBA_DISABLE_CUDA", "0").strip() not in ("", "0"):
+    if _is_set("NUMBA_DISABLE_CUDA"):
         return Problem("NUMBA_DISABLE_CUDA is set", False)
     try:
         library = ctypes.CDLL(os.environ.get("NUMBA_CUDA_DRIVER") or _LIBRARY)
