@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tensorzip.errors import BackendError, CompressionError, CorruptDataError, LimitError, TensorzipError
+from tensorzip.signal_safety import off_the_main_thread
 
 if TYPE_CHECKING:
     from tensorzip import codecs, fractal
@@ -65,8 +66,9 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = import_module(f"{__name__}.{_MODULES[name]}")
-    found = globals()[name] = module if name == _MODULES[name] else getattr(module, name)
+    if name == _MODULES[name]:
+        return import_module(f"{__name__}.{name}")
+    found = globals()[name] = getattr(off_the_main_thread(import_module, f"{__name__}.{_MODULES[name]}"), name)
     return found
 
 

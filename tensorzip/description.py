@@ -8,17 +8,20 @@ from typing import Any
 
 from tensorzip import arrays, dtypes, inputs
 from tensorzip.archive.index import BARE_TENSOR
-from tensorzip.archive.reader import StoredTensor
+from tensorzip.archive.reader import Reader
 from tensorzip.codecs import registry
 from tensorzip.codecs.fractal import FractalDecoder
 from tensorzip.codecs.transforms import TransformsCompressor
 from tensorzip.compressed_tensor import CompressedTensor
 from tensorzip.dtypes import DType, Source
+from tensorzip.errors import CorruptDataError
 from tensorzip.formats.model import Checkpoint
 from tensorzip.frame import Chunk
 from tensorzip.grid import Shape
 from tensorzip.io import streams
 from tensorzip.transforms import decoding
+
+_DAMAGED = "damaged"
 
 
 def info(data_or_file: Any, *, max_bytes: int | None = None) -> dict[str, Any]:
@@ -26,6 +29,7 @@ def info(data_or_file: Any, *, max_bytes: int | None = None) -> dict[str, Any]:
 
     For one tensor, "codecs" counts the chunks by how they were coded, such as "channels > colour > median > blocks",
     and "codec" is the commonest of those. For an archive or another format, "tensors" has such a dict for each name.
+    In a damaged archive, the file and each tensor concerned have a further key, "damage", that says what is wrong.
     Some other formats must be decoded to be described, and `max_bytes` limits that as it does for `load`.
 
     >>> info(compress(np.arange(10_000)))["shape"]
@@ -41,15 +45,19 @@ def info(data_or_file: Any, *, max_bytes: int | None = None) -> dict[str, Any]:
         if isinstance(found, Checkpoint):
             tensors = {name: _describe_uncompressed(tensor) for name, tensor in found.tensors.items()}
             return _describe_file(found.format, tensors, found.metadata, None, file.seek(0, io.SEEK_END))
-        blobs = {number: _describe_stored(stored) for number, stored in found.named_blobs().items()}
-        tensors = {name: _oriented(blobs[blob], turned) for name, (blob, turned) in found.index.tensors.items()}
+        entries, parts = found.index.tensors, found.index.file
+        numbers = {entry.blob for entry in entries.values()} | set(parts or ())
+        frames = {number: _describe_frame(found, number) for number in sorted(numbers)}
+        tensors = {name: _oriented(frames[number], turned) for name, (number, turned) in entries.items()}
         if found.is_bare_frame:
+            if damage := tensors[BARE_TENSOR].get("damage"):
+                raise CorruptDataError(damage)
             return tensors[BARE_TENSOR]
-        parts = found.index.file
-        sizes = (uses * found.blob(number, "the file").header.nbytes for number, uses in Counter(parts).items())
-        nbytes = None if parts is None else sum(sizes)
+        nbytes = None if parts is None else sum(frames[number]["nbytes"] for number in parts)
         described = _describe_file("tzip", tensors, found.index.metadata, nbytes, found.file.size)
-        return described | {"base": found.index.base, "holds_file": parts is not None}
+        described |= {"base": found.index.base, "holds_file": parts is not None}
+        damage = next((each["damage"] for each in frames.values() if "damage" in each), None)
+        return described | ({"damage": damage} if damage else {})
 
 
 def _describe_file(
@@ -69,16 +77,22 @@ def _oriented(described: dict[str, Any], is_transposed: bool) -> dict[str, Any]:
     return described | {key: described[key][:: -1 if is_transposed else 1] for key in ("shape", "chunk_shape")}
 
 
-def _describe_stored(stored: StoredTensor) -> dict[str, Any]:
-    header = stored.header
+def _describe_frame(reader: Reader, number: int) -> dict[str, Any]:
+    try:
+        stored = reader.blob(number, "")
+    except CorruptDataError as error:
+        unknown = _describe(dtypes.UNSIGNED[1], (), (), 0, sum(reader.index.blobs[number].sizes), Counter([_DAMAGED]))
+        return unknown | {"dtype": "unknown", "damage": str(error)}
+    header, codecs, damage = stored.header, Counter[str](), dict[str, str]()
     lead = "" if header.sub_filter_axis is None else "sub > "
-    with stored.naming_itself():
-        codecs = Counter(
-            "delta > " * stored.is_delta(number) + lead + _describe_chunk(stored.read_chunk(number))
-            for number in range(header.chunk_count)
-        )
+    for chunk in range(header.chunk_count):
+        try:
+            codecs["delta > " * stored.is_delta(chunk) + lead + _describe_chunk(stored.read_chunk(chunk))] += 1
+        except CorruptDataError as error:
+            codecs[_DAMAGED] += 1
+            damage = damage or {"damage": str(error)}
     shapes = header.shape, header.chunk_shape
-    return _describe(header.stored_dtype, *shapes, header.nbytes, stored.compressed_nbytes, codecs)
+    return _describe(header.stored_dtype, *shapes, header.nbytes, stored.compressed_nbytes, codecs) | damage
 
 
 def _describe(

@@ -1,20 +1,23 @@
 """Saving, loading and checking files of tensors."""
 
+import warnings
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any, Literal, overload
+from typing import Any, Literal, NamedTuple, overload
 
-from tensorzip import arguments, dtypes, inputs, memory
+from tensorzip import arguments, bases, inputs, memory
 from tensorzip import backend as backends
 from tensorzip import threads as pool
-from tensorzip.archive.reader import Reader
 from tensorzip.archive.writer import Writer
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats.model import Checkpoint
 from tensorzip.gpu import Resident
-from tensorzip.handles import NewArchive, OpenArchive, check_metadata
+from tensorzip.handles import OpenArchive
 from tensorzip.io import streams
+from tensorzip.io.identity import OpenFiles, identify
 from tensorzip.io.streams import File
+from tensorzip.new_archive import NewArchive, check_metadata
 
 
 def save(
@@ -38,7 +41,7 @@ def save(
     """
     if isinstance(tensors, str | bytes) or hasattr(tensors, "shape") or not isinstance(tensors, Iterable):
         raise TypeError(f"tensors must be a mapping or (name, tensor) pairs, not {type(tensors).__name__}")
-    with _create(file, quality, metadata, base, backend, threads) as archive:
+    with _create(file, quality, metadata, base, backend, threads, _module_versions(tensors)) as archive:
         if isinstance(tensors, dict) and not any(map(_is_on_a_device, tensors.values())):
             archive._add_all(tensors)
             return
@@ -55,17 +58,35 @@ def _is_on_a_device(tensor: Any) -> bool:
     return kind != "cpu" if kind else Resident.of(tensor) is not None
 
 
-def _create(file: File, quality: Any, metadata: Any, base: Any, backend: Any, threads: Any) -> NewArchive:
+def _module_versions(tensors: Any) -> dict[str, Any] | None:
+    """A state dict's `_metadata`, without which torch takes each module for its oldest version."""
+    versions = getattr(tensors, "_metadata", None)
+    try:
+        return check_metadata(versions) if isinstance(versions, Mapping) else None
+    except TypeError as error:
+        warnings.warn(f"the state dict's _metadata is left out, since {error}", stacklevel=3)
+        return None
+
+
+def _create(
+    file: File, quality: Any, metadata: Any, base: Any, backend: Any, threads: Any, module_versions: Any = None
+) -> NewArchive:
     quality, threads = arguments.integer("quality", quality, 0, 2), pool.check(threads)
     metadata = check_metadata({} if metadata is None else metadata)
     backends.check(backend)
-    path, base_path = streams.path_of(file), inputs.path_behind(base)
-    if path and base_path and path.exists() and base_path.exists() and path.samefile(base_path):
-        raise ValueError("file is the base itself; a delta written over its base could never be loaded")
-    with ExitStack() as stack:
-        opened_base = inputs.open_base(base, stack, threads)
+    with OpenFiles() as stack:
+        opened_base, replaced = inputs.open_base(base, stack, threads), identify([file])
+        if replaced & (stack.ids | bases.files_behind(base)):
+            raise ValueError(
+                "file is the base itself, or a file that the base needs; a delta written over it could never be loaded"
+            )
+        is_a_copy = bases.is_in_memory(base) and replaced and streams.path_of(file)
+        if opened_base and is_a_copy and bases.is_stored_in(opened_base.tensors, file):
+            warnings.warn("the base is what the file held until now, so the tensors are stored whole", stacklevel=3)
+            opened_base = None
         writer = Writer(stack.enter_context(streams.for_writing(file)), quality, opened_base, backend, threads)
-        return NewArchive(writer, metadata, stack.pop_all())
+        writer.index.module_versions = module_versions
+        return NewArchive(writer, metadata, base, stack.pop_all())
 
 
 def load(
@@ -87,13 +108,14 @@ def load(
         base: The checkpoint that a delta was saved against.
         max_bytes: The most that the tensors may take together. By default, the size of this machine's memory.
     """
-    with ExitStack() as stack, _naming(file):
-        options = inputs.read_options(stack, framework, base, max_bytes, backend, threads)
-        found = inputs.open_for_tensors(file, stack, options)
-        if isinstance(found, Reader):
-            return found.read_all()
-        memory.check_claim(sum(map(dtypes.nbytes, found.tensors.values())), max_bytes)
-        return dict(OpenArchive(found, options, None, stack))
+    options = {"framework": framework, "base": base, "max_bytes": max_bytes, "backend": backend, "threads": threads}
+    with _naming(file), OpenArchive(file, options) as archive:
+        tensors = archive._read_all()
+    if archive._metadata is None:
+        return tensors
+    state_dict: Any = OrderedDict(tensors)
+    state_dict._metadata = archive._metadata
+    return state_dict  # type: ignore[no-any-return]
 
 
 @contextmanager
@@ -126,13 +148,8 @@ def open(file: File, mode: str = "r", **options: Any) -> OpenArchive | NewArchiv
     chosen |= options
     if not is_reading:
         return _create(file, **chosen)
-    with ExitStack() as stack, _naming(file):
-        reading = inputs.read_options(stack, **chosen)
-        found, path = inputs.open_for_tensors(file, stack, reading), streams.path_of(file)
-        opened = OpenArchive(found, reading, str(path) if path else None, stack.pop_all())
-        if isinstance(found, Reader):
-            found.owner = opened._stack  # `open(path)[name]` must outlive the handle.
-        return opened
+    with _naming(file):
+        return OpenArchive(file, chosen)
 
 
 @contextmanager
@@ -145,15 +162,25 @@ def open_checkpoint(
         yield inputs.as_checkpoint(inputs.open_for_tensors(file, stack, options))
 
 
-def verify(file: File, *, base: Any = None, max_bytes: int | None = None, threads: int | None = None) -> dict[str, str]:
-    """Decode everything, and return each damaged tensor's name and its fault. A damaged index raises instead."""
+class Verdict(NamedTuple):
+    faults: dict[str, str]  # By the name of each damaged tensor.
+    missing_base: str | None  # Of a delta that was checked without it.
+
+
+def verify(file: File, *, base: Any = None, max_bytes: int | None = None, threads: int | None = None) -> Verdict:
+    """Decode everything, and keep nothing. A damaged index raises."""
     with ExitStack() as stack:
         reader, faults = inputs.open_ours(file, stack, base, threads, max_bytes), {}
+        claimed = 0
         for number in range(len(reader.index.blobs)):
             try:
-                reader.blob(number, "").check()
+                stored = reader.blob(number, "")
+                if max_bytes is not None:  # Nothing is kept, so the machine's memory is no limit.
+                    memory.check_claim(claimed := claimed + stored.header.nbytes, max_bytes)
+                stored.check()
             except CorruptDataError as error:
                 faults[number] = str(error)
         damaged = {name: faults[entry.blob] for name, entry in reader.index.tensors.items() if entry.blob in faults}
         unnamed = faults.keys() - {entry.blob for entry in reader.index.tensors.values()}
-        return damaged | {f"(part {number} of the file)": faults[number] for number in sorted(unnamed)}
+        damaged |= {f"(part {number} of the file)": faults[number] for number in sorted(unnamed)}
+        return Verdict(damaged, reader.index.base if base is None else None)

@@ -1,31 +1,60 @@
-"""What `tensorzip.open` returns."""
+"""What `tensorzip.open` returns for reading."""
 
-import json
-import warnings
+import io
+import os
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, BinaryIO, Self
 
-from tensorzip import arrays, dtypes, inputs, limits, memory
-from tensorzip.archive.reader import Options, Reader
-from tensorzip.archive.writer import Item, Writer
-from tensorzip.formats.model import Checkpoint
+from tensorzip import arrays, bases, checksum, dtypes, inputs, memory
+from tensorzip.archive.reader import Reader
+from tensorzip.errors import TensorzipError
+from tensorzip.io import streams
+from tensorzip.io.identity import OpenFiles
+from tensorzip.io.ranges import RandomReader
+
+_SAMPLE_BYTES = 64 << 10
 
 
 class OpenArchive(Mapping[str, Any]):
-    """The tensors of an open file, by name. Nothing is read until it is asked for."""
+    """The tensors of an open file, by name. Nothing is read until it is asked for.
 
-    def __init__(self, found: Reader | Checkpoint, options: Options, name: str | None, stack: ExitStack) -> None:
-        self._found, self._checkpoint, self._options, self._stack = found, inputs.as_checkpoint(found), options, stack
-        self.name, self.metadata = name, self._checkpoint.metadata
+    It pickles as its path and options, and is opened again by whoever unpickles it.
+    """
+
+    def __init__(self, file: Any, options: dict[str, Any]) -> None:
+        """`options` are the keywords of `load`."""
+        with OpenFiles() as stack:
+            self._options = inputs.read_options(stack, **options)
+            self._file = stack.enter_context(streams.for_reading(file))
+            self._found = inputs.open_for_tensors(self._file, stack, self._options, inputs.path_behind(file))
+            self._checkpoint = inputs.as_checkpoint(self._found)
+            self.source_files = stack.ids | bases.files_behind(options["base"])
+            self._stack = stack.pop_all()
+        self._arguments = _by_path(file), options | {"base": _by_path(options["base"])}
+        self.name = str(path) if (path := streams.path_of(file)) else None
+        self.metadata = self._checkpoint.metadata
+        self._metadata = self._checkpoint.module_versions  # Where torch looks for them.
 
     def __getitem__(self, name: str) -> Any:
         """From an archive, a tensor that decodes only what is indexed. From any other file, the array itself."""
         if isinstance(self._found, Reader) and not self._found.index.tensors[name].is_transposed:
-            return self._found.tensor(name)
+            stored = self._found.tensor(name)
+            stored.archive, stored.name = self, name
+            return stored
         source = self._checkpoint.tensors[name]
         memory.check_claim(dtypes.nbytes(source), self._options.max_bytes)
-        return arrays.kind_for(self._options.framework, {}).restore(source[...].view(dtypes.resolve(source.dtype)))
+        tensor = arrays.kind_for(self._options.framework, {}).restore(source[...].view(dtypes.resolve(source.dtype)))
+        bases.note_origin([tensor], self.source_files)
+        return tensor
+
+    def _read_all(self) -> dict[str, Any]:
+        if not isinstance(self._found, Reader):
+            memory.check_claim(sum(map(dtypes.nbytes, self._checkpoint.tensors.values())), self._options.max_bytes)
+            return dict(self)
+        tensors = self._found.read_all()
+        bases.note_origin(tensors.values(), self.source_files)
+        return tensors
 
     def __contains__(self, name: object) -> bool:
         return name in self._checkpoint.tensors
@@ -45,94 +74,29 @@ class OpenArchive(Mapping[str, Any]):
     def __exit__(self, *error: object) -> None:
         self.close()
 
-
-def check_metadata(metadata: Any) -> dict[str, Any]:
-    """A copy of what will be read back."""
-    if not isinstance(metadata, Mapping):
-        raise TypeError(f"metadata must be a dict, not {type(metadata).__name__}")
-    try:
-        copy: dict[str, Any] = json.loads(json.dumps(dict(metadata)))
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"metadata must be JSON: {error}") from error
-    except RecursionError:
-        raise limits.too_deep("the metadata") from None
-    limits.check_nesting(copy, "the metadata")
-    _check_keys(metadata)
-    return copy
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not isinstance(self._arguments[0], Path | io.BytesIO):
+            raise TypeError("an archive that is read from a stream cannot be pickled; open it by its path")
+        return _reopen, (*self._arguments, _fingerprint(self._file))
 
 
-def _check_keys(value: Any) -> None:
-    """JSON would turn other keys into strings without a word."""
-    if isinstance(value, Mapping):
-        if wrong := [key for key in value if not isinstance(key, str)]:
-            raise TypeError(f"metadata must be JSON, whose keys are strings, but it has the key {wrong[0]!r}")
-        value = list(value.values())
-    for inner in value if isinstance(value, list | tuple) else ():
-        _check_keys(inner)
+def _reopen(file: Any, options: dict[str, Any], fingerprint: tuple[int, ...]) -> OpenArchive:
+    archive = OpenArchive(file, options)
+    if _fingerprint(archive._file) != fingerprint:
+        archive.close()
+        raise TensorzipError(f"{archive.name!r} has changed since the archive that was pickled was opened")
+    return archive
 
 
-class NewArchive:
-    """An archive that is being written: `archive[name] = tensor`. A path is replaced only when it is closed."""
+def _by_path(file: Any) -> Any:
+    """A file's full path, where another process could open that to the same effect."""
+    path = inputs.path_behind(file) if streams.is_plain_file(file) else streams.path_of(file)
+    return path.absolute() if path else file
 
-    def __init__(self, writer: Writer, metadata: dict[str, Any], stack: ExitStack) -> None:
-        self._writer, self._stack, self._is_open = writer, stack, True
-        self.metadata = metadata
 
-    def __setitem__(self, name: str, tensor: Any) -> None:
-        item = self._item(name, tensor)
-        try:
-            self._writer.add(item)
-        except BaseException as error:
-            self._abandon(error)
-            raise
-
-    def _add_all(self, tensors: dict[str, Any]) -> None:
-        """Only inside `with`, which abandons the archive on an error."""
-        self._writer.add_all([self._item(name, tensor) for name, tensor in tensors.items()])
-
-    def _item(self, name: str, tensor: Any) -> Item:
-        if not self._is_open:
-            raise ValueError("the archive is closed")
-        if not isinstance(name, str):
-            raise TypeError(f"a tensor's name must be a str, not {type(name).__name__}: {name!r}")
-        if name in self:
-            raise ValueError(f"the archive already has a tensor named {name!r}")
-        return Item(name, *inputs.as_source(tensor, name))
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._writer.index.tensors
-
-    def __len__(self) -> int:
-        return len(self._writer.index.tensors)
-
-    def close(self) -> None:
-        """Write the index and put the file in its place. If the metadata is not JSON, mend it and close again."""
-        if self._is_open:
-            self._writer.index.metadata = check_metadata(self.metadata)
-            self._is_open = False
-            with self._stack:
-                self._writer.finish()
-
-    def _abandon(self, error: BaseException) -> None:
-        self._is_open = False
-        self._stack.__exit__(type(error), error, error.__traceback__)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is not None:
-            self._abandon(error)
-            return
-        try:
-            self.close()
-        except BaseException as failure:
-            self._abandon(failure)
-            raise
-
-    def __del__(self) -> None:
-        if self._is_open:
-            warnings.warn(
-                "an archive was never closed, so it was not saved; use `with tensorzip.open(...)`", stacklevel=2
-            )
-            self._abandon(ValueError())
+def _fingerprint(file: BinaryIO) -> tuple[int, ...]:
+    """The same on every machine that mounts the file. Its time alone is too coarse to tell two quick saves apart."""
+    reader = RandomReader(file)
+    size = min(reader.size, _SAMPLE_BYTES)
+    modified = os.fstat(file.fileno()).st_mtime_ns if streams.is_plain_file(file) else 0
+    return reader.size, modified, checksum.crc32(reader.read(0, size) + reader.read(reader.size - size, size))

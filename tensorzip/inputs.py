@@ -53,9 +53,9 @@ def open_ours(file: Any, stack: ExitStack, base: Any, threads: Any, max_bytes: A
     return Reader(RandomReader(stack.enter_context(streams.for_reading(file))), options)
 
 
-def open_for_tensors(file: Any, stack: ExitStack, options: Options) -> Reader | Checkpoint:
+def open_for_tensors(file: Any, stack: ExitStack, options: Options, path: Path | None = None) -> Reader | Checkpoint:
     """A packed file whose tensors have no names in the archive, such as torch's, is restored and then read."""
-    found = open_as_it_is(file, stack, options)
+    found = open_as_it_is(file, stack, options, path := path or path_behind(file))
     for depth in itertools.count():
         if isinstance(found, Checkpoint):
             return found
@@ -69,7 +69,7 @@ def open_for_tensors(file: Any, stack: ExitStack, options: Options) -> Reader | 
         restored = stack.enter_context(streams.temporary())
         restore.restore(parts, restored, options.threads, None)
         try:
-            found = open_as_it_is(restored, stack, options, path_behind(file))
+            found = open_as_it_is(restored, stack, options, path)
         except CorruptDataError as error:
             raise CorruptDataError(f"the archive is sound, but not the file in it: {error}") from error
     raise LimitError(f"archives are packed in archives more than {_MAX_NESTING} deep")
@@ -97,7 +97,10 @@ class _ArchiveSources(Mapping[str, Source]):
 def as_checkpoint(found: Reader | Checkpoint) -> Checkpoint:
     if isinstance(found, Checkpoint):
         return found
-    return Checkpoint("tzip", _ArchiveSources(found), found.index.metadata, found.index.base)
+    listed = found.index
+    return Checkpoint(
+        "tzip", _ArchiveSources(found), listed.metadata, listed.base, module_versions=listed.module_versions
+    )
 
 
 def as_source(value: Any, name: str) -> tuple[Source, dict[str, Any]]:

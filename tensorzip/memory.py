@@ -1,21 +1,20 @@
 """Buffers that save a copy or a page fault, and the limit on how much a frame may claim."""
 
-import bisect
 import contextlib
 import ctypes
 import functools
 import math
 import mmap
-import os
-import sys
 import threading
 import traceback
-from collections.abc import Iterable
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from tensorzip import arguments
+from tensorzip import arguments, machine
 from tensorzip.dtypes import Array, DType
 from tensorzip.errors import LimitError
 
@@ -23,22 +22,29 @@ _HUGE_PAGE = 2 << 20
 _WORTH_DROPPING_THE_GIL = 64 << 10
 _LARGEST_HEAP_BLOCK = 31 << 20
 _KEPT_SIZES = range(64 << 10, 8 << 20)  # Smaller blocks come quickly from malloc; larger ones are not worth holding.
-_KEPT_PER_THREAD = 12
 
 
-class _Blocks(threading.local):
+class _Lease(weakref.ref[Array]):
+    """Its callback puts it on a free list when the last view of its block is gone."""
+
+    __slots__ = ("block",)
+    block: memoryview
+
+
+class _Pool:
+    """One thread's blocks. Only a cycle holds it, so the garbage collector gives them back."""
+
     def __init__(self) -> None:
-        self.kept: list[Array] = []
+        self.free: dict[int, list[_Lease]] = defaultdict(list)  # By the bits in their size.
+        self.leases: dict[int, _Lease] = {}
+        self.cycle = self
 
 
-_blocks = _Blocks()
+class _Local(threading.local):
+    pool: Callable[[], _Pool | None] = staticmethod(lambda: None)
 
 
-def _users(blocks: list[Any], index: int) -> int:
-    return sys.getrefcount(blocks[index])
-
-
-_UNUSED = _users([object()], 0)
+_local = _Local()
 
 
 def buffer(nbytes: int) -> Array:
@@ -48,16 +54,18 @@ def buffer(nbytes: int) -> Array:
     """
     if nbytes not in _KEPT_SIZES:
         return np.empty(nbytes, np.uint8)
-    kept = _blocks.kept
-    for index in range(bisect.bisect_left(kept, nbytes, key=len), len(kept)):
-        if _users(kept, index) == _UNUSED:
-            return kept[index][:nbytes]
-    block = np.empty(1 << (nbytes - 1).bit_length(), np.uint8)
-    if len(kept) == _KEPT_PER_THREAD:
-        del kept[0]
-    kept.append(block)
-    kept.sort(key=len)
-    return block[:nbytes]
+    if (pool := _local.pool()) is None:
+        _local.pool = weakref.ref(pool := _Pool())
+    free = pool.free[bits := (nbytes - 1).bit_length()]
+    try:
+        block = free.pop().block
+    except IndexError:
+        block = np.empty(1 << bits, np.uint8).data
+    leased = np.frombuffer(block, np.uint8, nbytes)
+    lease = _Lease(leased, free.append)
+    lease.block = block
+    pool.leases[id(block)] = lease
+    return leased
 
 
 def array(shape: tuple[int, ...], dtype: DType) -> Array:
@@ -72,9 +80,9 @@ def copy(source: Array) -> Array:
     return result
 
 
-def let_go(view: memoryview, error: BaseException | None) -> None:
-    """Release a view, and the slices of it that a traceback holds: they would stop the caller closing an mmap."""
-    while error is not None:
+def let_go(view: memoryview, error: BaseException | None, callers_error: BaseException | None) -> None:
+    """Release a view, and the slices of it that our tracebacks hold: they would stop the caller closing an mmap."""
+    while error is not None and error is not callers_error:
         traceback.clear_frames(error.__traceback__)
         error = error.__context__
     with contextlib.suppress(BufferError):
@@ -83,19 +91,10 @@ def let_go(view: memoryview, error: BaseException | None) -> None:
 
 def check_claim(nbytes: int, max_bytes: int | None) -> None:
     """Refuse data that says it decodes to more than the caller allows, or than this machine has."""
-    limit = _machine_memory() if max_bytes is None else arguments.integer("max_bytes", max_bytes, 0)
+    limit = machine.memory_bytes() if max_bytes is None else arguments.integer("max_bytes", max_bytes, 0)
     if nbytes > limit:
         which = "this machine's memory; pass max_bytes to allow more" if max_bytes is None else "max_bytes"
         raise LimitError(f"the data decodes to {nbytes:,} bytes, over the limit of {limit:,} ({which})")
-
-
-@functools.cache
-def _machine_memory() -> int:
-    if sys.platform == "win32":
-        kibibytes = ctypes.c_ulonglong()
-        known = ctypes.windll.kernel32.GetPhysicallyInstalledSystemMemory(ctypes.byref(kibibytes))
-        return kibibytes.value * 1024 if known else sys.maxsize
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def _c_api(name: str, result: Any, *parameters: Any) -> Any:

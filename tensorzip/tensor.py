@@ -1,5 +1,6 @@
 """Compressing one tensor."""
 
+import sys
 from functools import partial
 from typing import Any
 
@@ -77,13 +78,13 @@ def decompress(
         LimitError: The data claims more than `max_bytes`. Nothing has been allocated.
     """
     threads = pool.check(threads)
-    view = arrays.byte_view(data)
+    view, callers_error = arrays.byte_view(data), sys.exception()
     try:
         frame = Frame(view, max_bytes)
         kind = arrays.kind_for(framework, frame.header.attributes)
         return assembly.decode(frame.header, frame.chunk, partial(fill_from, frame), kind, out, backend, threads)
     except Exception as error:
-        memory.let_go(view, error)
+        memory.let_go(view, error, callers_error)
         raise
 
 

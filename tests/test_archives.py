@@ -204,7 +204,7 @@ def test_every_flip_cut_and_addition_is_noticed():
 def test_damage_is_named_and_spares_the_other_tensors(model):
     data = bytearray(saved(model))
     data[1000] ^= 4
-    assert list(files.verify(io.BytesIO(data))) == ["z"]
+    assert list(files.verify(io.BytesIO(data)).faults) == ["z"]
     with pytest.raises(tz.CorruptDataError, match="tensor 'z': chunk 0"):
         tz.load(io.BytesIO(data))
     archive = tz.open(io.BytesIO(data))

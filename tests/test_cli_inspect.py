@@ -77,3 +77,24 @@ def test_files_that_are_not_archives(archive, command):
 def test_help_has_examples(command):
     assert f"    {command} ".encode() in succeed("--help").replace(b"\n", b" ")
     assert f"examples:\n  tensorzip {command}".encode() in succeed(command, "--help")
+
+
+def test_info_lists_a_damaged_archive_and_fails(archive):
+    Path("bad").write_bytes(archive[:999] + bytes([archive[999] ^ 1]) + archive[1000:])
+    status, out, [error] = run("info", "bad")
+    assert (status, [b"DAMAGED" in line for line in out.splitlines()[3:]]) == (1, [True, False, False])
+    assert "chunk 0 is damaged" in error
+
+
+def test_max_bytes():
+    np.savez_compressed("a.npz", x=np.zeros(999))
+    for command in ("info", "verify"):
+        assert "over the limit of 9 " in fail(command, "a.tzip", "--max-bytes", "9")
+        succeed(command, "a.tzip", "--max-bytes", "45000")
+    assert "over the limit" in fail("verify", "a.tzip", "--max-bytes", "44999")
+
+
+def test_verify_says_when_it_lacks_the_base():
+    tz.save("delta", TENSORS, base="a.tzip")
+    assert succeed("verify", "delta") == b"delta: ok, but not checked against its base 'a.tzip'; pass --base\n"
+    assert succeed("verify", "delta", "--base", "a.tzip") == b"delta: ok\n"

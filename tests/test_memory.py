@@ -1,7 +1,11 @@
+import gc
 import sys
+import weakref
 
 import pytest
 from support import run_python
+
+from tensorzip import memory
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
@@ -30,3 +34,18 @@ def test_extra_memory_is_at_most_a_tenth_over_the_tensor(tensor):
     compressing, decompressing = map(float, run_python(code).split())
     assert 0 < compressing <= 1.1
     assert 0.9 < decompressing <= 1.1
+
+
+def test_a_scratch_block_is_reused_only_when_no_view_is_left_and_is_given_back():
+    gc.collect()
+    gc.disable()
+    try:
+        view = memory.buffer(100_000)[5:].view("i1").data
+        block, address = weakref.ref(view.obj.base.base.obj), view.obj.ctypes.data - 5
+        assert memory.buffer(100_000).ctypes.data != address
+        del view
+        assert memory.buffer(100_000).ctypes.data == address
+    finally:
+        gc.enable()
+    gc.collect()
+    assert block() is None

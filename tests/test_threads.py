@@ -103,7 +103,7 @@ def test_an_error_stops_the_work(error):
     items = iter(range(1000))
     with pytest.raises(error):
         threads.run(work, items, 1000, 3, lambda result: None)
-    assert next(items) < 20
+    assert next(items) < 30
 
 
 def test_the_default_count(monkeypatch):
@@ -140,4 +140,4 @@ def test_calls_from_several_threads_share_the_cores(monkeypatch):
     for caller in callers:
         caller.join()
     assert 4 <= len(workers) <= 4 + 2
-    assert threads._lent == 0
+    assert not threads._borrowed

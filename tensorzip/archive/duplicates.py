@@ -36,6 +36,10 @@ class Duplicates:
         self._unhashed[key] = None
         return self._hashed.setdefault(self._digest(header, source), number)
 
+    def forget(self, number: int) -> None:
+        """A tensor that would not stay, and that could not be written after all."""
+        self._hashed = {digest: known for digest, known in self._hashed.items() if known != number}
+
     def _digest(self, header: Header, source: Source) -> bytes:
         def digest_chunk(task: tuple[int, grid.Region]) -> bytes:
             return hashlib.sha256(_bytes_of(source, task[1])).digest()

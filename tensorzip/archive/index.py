@@ -40,6 +40,7 @@ class Index:
     base: str | None = None  # What to call the base in messages.
     file: list[int] | None = None  # The blobs whose bytes, end to end, are the file that was packed.
     names_all: bool = True  # False if that file may hold tensors that are not listed here.
+    module_versions: dict[str, Any] | None = None  # A torch state dict's `_metadata`.
 
 
 def pack(index: Index, position: int) -> bytes:
@@ -54,6 +55,8 @@ def pack(index: Index, position: int) -> bytes:
         "file": index.file,
         "names_all": index.names_all,
     }
+    if index.module_versions is not None:
+        fields["module_versions"] = index.module_versions
     text = json.dumps(fields, separators=(",", ":")).encode()
     limits.check(len(text), MAX_INDEX_BYTES, _SIZE)
     packed = tensor.compress(text, codec="zlib", backend="cpu")
@@ -100,7 +103,11 @@ def _parse(fields: Any) -> Index:
             )
         case _:
             raise ValueError("a field is missing or of the wrong type")
-    limits.check_nesting(metadata, "the metadata")
+    index.module_versions = fields.get("module_versions")
+    if not isinstance(index.module_versions, dict | None):
+        raise ValueError("its module versions are not an object")
+    for value in (metadata, index.module_versions):
+        limits.check_nesting(value, "the metadata")
     if len(index.tensors) != len(tensors):
         raise ValueError("a name appears twice")
     if (base is None and any(blob.base is not None for blob in index.blobs)) or (file is None and not names_all):

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -32,7 +33,6 @@ class Options:
 class Reader:
     def __init__(self, file: RandomReader, options: Options) -> None:
         self.file, self.options = file, options
-        self.owner: object = None  # Whatever closes the file when it is dropped.
         self.index, start = index.read(file)
         self.is_bare_frame = start == 0
         self._starts = list(itertools.accumulate((sum(blob.sizes) for blob in self.index.blobs), initial=start))
@@ -82,6 +82,9 @@ class Reader:
 class StoredTensor(Chunked):
     """A tensor in an open archive. Indexing it reads only the chunks needed; `[...]` or `.decompress()` reads all."""
 
+    archive: Any  # The handle that gave it out, which keeps the file open.
+    name: str
+
     def __init__(self, reader: Reader, blob: Blob, start: int, subject: str) -> None:
         self._reader, self._blob, self._subject = reader, blob, subject
         self._bounds = list(itertools.accumulate(blob.sizes, initial=start))
@@ -101,6 +104,9 @@ class StoredTensor(Chunked):
     @property
     def compressed_nbytes(self) -> int:
         return self._bounds[-1] - self._bounds[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, (self.archive, self.name)
 
     @contextmanager
     def naming_itself(self) -> Iterator[None]:

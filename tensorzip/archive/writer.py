@@ -1,20 +1,29 @@
-"""Writing an archive from start to end, with no seeking and only a few chunks in memory."""
+"""Writing an archive from start to end, with only a few chunks in memory. The file need not be seekable."""
 
+import functools
+import io
+import itertools
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
-from tensorzip import frame
+import numpy as np
+
+from tensorzip import frame, grid
 from tensorzip import threads as pool
 from tensorzip.archive import delta, index
 from tensorzip.archive.duplicates import Duplicates
 from tensorzip.archive.index import Blob, Entry, Index
 from tensorzip.chunks import Encoder
 from tensorzip.dtypes import Source
+from tensorzip.errors import TensorzipError
 from tensorzip.grid import Region
-from tensorzip.io.streams import write_all
+from tensorzip.io import streams
 from tensorzip.wire import Bytes
+
+_WORTH_A_WRITE = 32 << 10
 
 
 class Item(NamedTuple):
@@ -33,6 +42,15 @@ class _Part(NamedTuple):
     digest: str | None = None
 
 
+class _Attempt(NamedTuple):
+    """A tensor that `add` has begun, and the state of the archive before it."""
+
+    name: str | None
+    encoder: Encoder
+    frames: int
+    position: int
+
+
 class Writer:
     def __init__(
         self,
@@ -45,45 +63,61 @@ class Writer:
         packs_file: bool = False,
         progress: Callable[[int], object] | None = None,
     ) -> None:
-        self.index = Index(file=[] if packs_file else None)
-        self._file, self._base, self._threads, self._progress = file, base, threads, progress
+        self.index, self.base = Index(file=[] if packs_file else None), base
+        self._base_label = base and base.label
+        self._file, self._threads, self._progress = file, threads, progress
         self._plan = partial(Encoder, quality=quality, backend=backend, in_order=packs_file)
         self._duplicates = Duplicates(threads)
-        self._position = 0
-        self._write(index.LEAD)
+        self._origin = _position_in(file)
+        self._position = 0  # Where the bytes that we have begun to write end.
+        self._attempt: _Attempt | None = None
+        self._write([index.LEAD])
+        streams.flush(file)
 
     def add(self, item: Item) -> None:
-        """Store a tensor, which may change or go once this returns."""
-        tasks = list(self._tasks(item, will_stay=False))
-        pool.run(_call, tasks, len(tasks) - 1, self._threads, self._append)
+        """Store a tensor, which may change or go once this returns. After an error, the archive is as it was."""
+        self._undo_failed_attempt()
+        encoder = self._encoder_for(item)
+        self._attempt = _Attempt(item.name, encoder, len(self.index.blobs), self._position)
+        number, tasks = self._place(item, encoder, will_stay=False)
+        pool.run(_call, tasks, encoder.header.chunk_count, self._threads, self._append)
+        streams.flush(self._file)  # A forked child must not inherit bytes that it would write again.
+        self._enter(item, number)
+        self._attempt = None
 
     def add_all(self, items: Iterable[Item]) -> None:
         """Store tensors that stay as they are until `finish`. Threads work on several at once, so small ones share."""
-        tasks = (task for item in items for task in self._tasks(item, will_stay=True))
-        pool.run(_call, tasks, sys.maxsize, self._threads, self._append)
+
+        def all_tasks() -> Iterator[Callable[[], _Part]]:
+            for item in items:
+                number, tasks = self._place(item, self._encoder_for(item), will_stay=True)
+                self._enter(item, number)
+                yield from tasks
+
+        pool.run(_call, all_tasks(), sys.maxsize, self._threads, self._append)
 
     def finish(self) -> None:
+        self._undo_failed_attempt()
         for blob in self.index.blobs:
-            if not any(blob.digests):
+            if any(blob.digests):
+                self.index.base = self._base_label
+            else:
                 blob.base = None
-            elif self._base:
-                self.index.base = self._base.label
-        self._write(index.pack(self.index, self._position))
+        self._write([index.pack(self.index, self._position)])
 
-    def _tasks(self, item: Item, will_stay: bool) -> Iterator[Callable[[], _Part]]:
-        encoder = self._plan(item.source.dtype, tuple(item.source.shape), attributes=item.attributes)
+    def _encoder_for(self, item: Item) -> Encoder:
+        return self._plan(item.source.dtype, tuple(item.source.shape), attributes=item.attributes)
+
+    def _place(self, item: Item, encoder: Encoder, will_stay: bool) -> tuple[int, Iterable[Callable[[], _Part]]]:
+        """The number of the tensor's frame, and the tasks that make that frame unless it is there already."""
         header, blobs = encoder.header, self.index.blobs
         number = self._duplicates.find_or_add(header, item.source, len(blobs), will_stay)
-        if item.name is not None:
-            self.index.tensors[item.name] = Entry(number, item.is_transposed)
-        if self.index.file is not None:
-            self.index.file.append(number)
         if number < len(blobs):
             if self._progress:
                 self._progress(header.nbytes)
-            return
+            return number, ()
 
-        base = self._base.find(item.name, header) if self._base and not item.is_transposed else None
+        base = self.base.find(item.name, header) if self.base and not item.is_transposed else None
         blobs.append(blob := Blob(base=None if base is None else item.name))
 
         def encode(number: int, region: Region) -> _Part:
@@ -93,21 +127,70 @@ class Writer:
             )
             return _Part(blob, frame.pack_chunk(header, number, chunk), values.nbytes, digest)
 
-        yield partial(_Part, blob, (header.packed,))
-        yield from (partial(encode, *task) for task in header.regions())
+        chunks = (partial(encode, *task) for task in header.regions())
+        return number, itertools.chain([partial(_Part, blob, (header.packed,))], chunks)
+
+    def _enter(self, item: Item, number: int) -> None:
+        if item.name is not None:
+            self.index.tensors[item.name] = Entry(number, item.is_transposed)
+        if self.index.file is not None:
+            self.index.file.append(number)
 
     def _append(self, part: _Part) -> None:
+        size = self._write(part.pieces)
         if part.blob.sizes and part.blob.base is not None:
             part.blob.digests.append(part.digest)
-        part.blob.sizes.append(sum(map(len, part.pieces)))
-        for piece in part.pieces:
-            self._write(piece)
+        part.blob.sizes.append(size)
         if self._progress:
             self._progress(part.raw_bytes)
 
-    def _write(self, data: Bytes) -> None:
-        write_all(self._file, data)
-        self._position += len(data)
+    def _write(self, pieces: Sequence[Bytes]) -> int:
+        self._position += (size := sum(map(len, pieces)))
+        for piece in [b"".join(pieces)] if size < _WORTH_A_WRITE else pieces:
+            streams.write_all(self._file, piece)
+        return size
+
+    def _undo_failed_attempt(self) -> None:
+        """Not at once but before the next write, by when a full disk may have room again."""
+        attempt, blobs = self._attempt, self.index.blobs
+        if attempt and attempt.name not in self.index.tensors:
+            self._duplicates.forget(attempt.frames)
+            if self._position == attempt.position or self._truncate(attempt.position):
+                del blobs[attempt.frames :]
+                self._position = attempt.position
+            elif self._position == attempt.position + sum(blobs[-1].sizes):
+                self._pad(blobs[-1], attempt.encoder)
+            else:
+                raise TensorzipError(
+                    f"writing {attempt.name!r} failed part way, and this stream cannot be rewound to mend the archive"
+                )
+        self._attempt = None
+
+    def _truncate(self, position: int) -> bool:
+        """Only a file that ends with what we wrote. Some, such as a gzip file, can tell but not seek."""
+        if self._origin is None:
+            return False
+        self._file.flush()
+        with suppress(OSError, ValueError):
+            here = self._file.tell()
+            if position <= self._file.seek(0, io.SEEK_END) - self._origin <= self._position:
+                self._file.truncate(self._origin + position)
+                self._file.seek(self._origin + position)
+                return True
+            self._file.seek(here)
+        return False
+
+    def _pad(self, blob: Blob, encoder: Encoder) -> None:
+        """Finish with zeros a frame that cannot be taken back. No name will refer to it."""
+        header, blob.base = encoder.header, None
+        zeros = functools.cache(lambda shape: encoder.encode(np.zeros(shape, header.dtype)))
+        for number, region in itertools.islice(header.regions(), len(blob.sizes) - 1, None):
+            self._append(_Part(blob, frame.pack_chunk(header, number, zeros(grid.shape_of(region, header.shape)))))
+        blob.digests.clear()
+
+
+def _position_in(file: BinaryIO) -> int | None:
+    return file.tell() if streams.can_seek(file) else None
 
 
 def _call(task: Callable[[], _Part]) -> _Part:

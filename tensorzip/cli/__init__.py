@@ -48,6 +48,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with signals.unwinding(), saying_warnings(), explaining_compilation():
             return _run(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt as interruption:
+        if argv is None:
+            signals.end_now(interruption)
         return signals.report(interruption)
     except BrokenPipeError:
         _drop_unwritable_output()
@@ -81,7 +83,8 @@ def _run(argv: Sequence[str]) -> int:
         except UsageError as error:
             parser.error(str(error))
     finally:
-        sys.stdout.flush()  # while a failure to write can still be reported
+        if not isinstance(sys.exception(), KeyboardInterrupt):  # then it may be stuck on a full pipe
+            sys.stdout.flush()  # while a failure to write can still be reported
 
 
 def _answer_without_a_command(argv: Sequence[str]) -> NoReturn:

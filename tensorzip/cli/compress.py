@@ -5,7 +5,7 @@ import argparse
 from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import UsageError
 from tensorzip.cli.outputs import Outputs
-from tensorzip.cli.shards import shards_of
+from tensorzip.cli.shards import base_for, files_of
 from tensorzip.pack import pack
 
 DESCRIPTION = """\
@@ -33,19 +33,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.output is not None and len(arguments.inputs) > 1:
         raise UsageError("an archive holds one file, so -o and -c take one input")
-    read = [*map(streams.locate, arguments.inputs), arguments.base, *shards_of(arguments.base)]
-    outputs = Outputs(read, force=arguments.force)
+    base_files = files_of(arguments.base)
+    outputs = Outputs([*map(streams.locate, arguments.inputs), *base_files], force=arguments.force)
 
     def compress(name: str) -> None:
         output = arguments.output or (name if name == streams.PIPE else name + streams.SUFFIX)
         with (
             streams.reading(name) as source,
-            outputs.writing(output, like=streams.locate(name)) as target,
+            outputs.writing(output, like=streams.locate(name), also_from=base_files) as target,
             progress.bar(streams.label(name), quiet=arguments.quiet) as bar,
         ):
-            pack(
-                source, target, quality=arguments.quality, base=arguments.base, threads=arguments.threads, progress=bar
-            )
+            base = base_for(streams.locate(name), arguments.base)
+            pack(source, target, quality=arguments.quality, base=base, threads=arguments.threads, progress=bar)
 
     advice = "name the files in it, or gather its images with `tensorzip convert`"
     return streams.for_each(arguments.inputs, compress, if_folder=advice, lacks_output=not arguments.output).status

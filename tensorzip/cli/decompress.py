@@ -6,7 +6,7 @@ from pathlib import Path
 from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import UsageError
 from tensorzip.cli.outputs import Outputs
-from tensorzip.cli.shards import shards_of
+from tensorzip.cli.shards import files_of
 from tensorzip.errors import TensorzipError
 from tensorzip.pack import unpack
 
@@ -32,13 +32,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.output not in (None, streams.PIPE) and len(arguments.inputs) > 1:
         raise UsageError("-o names one file, so it takes one input")
-    read = [*map(streams.locate, arguments.inputs), arguments.base, *shards_of(arguments.base)]
-    outputs = Outputs(read, force=arguments.force)
+    base_files = files_of(arguments.base)
+    outputs = Outputs([*map(streams.locate, arguments.inputs), *base_files], force=arguments.force)
 
     def decompress(name: str) -> None:
+        output = arguments.output or _original(name)
         with (
             streams.reading(name) as source,
-            outputs.writing(arguments.output or _original(name), like=streams.locate(name), binary=False) as target,
+            outputs.writing(output, like=streams.locate(name), also_from=base_files, binary=False) as target,
             progress.bar(streams.label(name), quiet=arguments.quiet or target.isatty()) as bar,
         ):
             unpack(source, target, base=arguments.base, threads=arguments.threads, progress=bar)

@@ -26,16 +26,20 @@ _LONGEST_METADATA = 200
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_inputs(parser, "a .tzip file, a checkpoint, an array or an image")
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
+    options.add_max_bytes(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     reports: list[dict[str, Any]] = []
 
     def describe(name: str) -> None:
-        report = {"name": streams.label(name), **_as_archive(tz.info(streams.locate(name)))}
+        found = tz.info(streams.locate(name), max_bytes=arguments.max_bytes)
+        report = {"name": streams.label(name), **_as_archive(found)}
         if not arguments.json:
             print(("\n" if reports else "") + "\n".join(_lines(report)), flush=True)
         reports.append(report)
+        if "damage" in report:
+            raise tz.CorruptDataError(f"{report['damage']}; `tensorzip verify` names every damaged tensor")
 
     failures = streams.for_each(arguments.inputs, describe, if_folder="name the files in it, or a model's index")
     if arguments.json:
@@ -72,7 +76,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
 
 def _row(name: str, tensor: dict[str, Any]) -> tuple[str, ...]:
     stored = f"{tensor['compressed_nbytes']:,}"
-    return name, tensor["dtype"], str(tensor["shape"]), tensor["codec"], stored, _ratio(tensor)
+    codec = "DAMAGED" if "damage" in tensor else tensor["codec"]
+    return name, tensor["dtype"], str(tensor["shape"]), codec, stored, _ratio(tensor)
 
 
 def _ratio(item: dict[str, Any]) -> str:

@@ -34,6 +34,11 @@ def add_base(parser: argparse.ArgumentParser, text: str = "the checkpoint that a
     parser.add_argument("--base", type=Path, metavar="FILE", help=text)
 
 
+def add_max_bytes(parser: argparse.ArgumentParser) -> None:
+    text = "refuse a file that decodes to more than this (default: the machine's memory)"
+    parser.add_argument("--max-bytes", type=whole_number(0), metavar="N", help=text)
+
+
 def add_threads(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-T", "--threads", type=_thread_count, metavar="N", help="threads (default, or 0: one a core)")
 

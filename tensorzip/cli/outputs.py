@@ -2,7 +2,6 @@
 
 import io
 import os
-import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,35 +10,49 @@ from typing import BinaryIO
 
 from tensorzip.cli.streams import PIPE
 from tensorzip.errors import TensorzipError
-from tensorzip.io.atomic import NamedFile, atomic_write
+from tensorzip.io.atomic import NamedFile, atomic_write, buffered, descriptor_behind
+from tensorzip.io.identity import Snapshot, identify, regular_file
 
 _PIPE_BYTES = 1 << 20  # the most that Linux grants anyone; at its usual 64 KiB our threads wait for the reader
 
 
 class Outputs:
-    """Opens the outputs of one run, none of which may be one of its inputs."""
+    """Opens the outputs of one run, none of which may be one of its inputs. Make it before any input is read."""
 
     def __init__(self, inputs: Iterable[Path | BinaryIO | None], *, force: bool) -> None:
-        self._inputs = {(found.st_dev, found.st_ino) for found in map(_regular_file, inputs) if found}
-        self._force = force
+        inputs = list(inputs)
+        self._inputs, self._snapshot, self._force = identify(inputs), Snapshot(inputs), force
 
     @contextmanager
-    def writing(self, name: str, *, like: Path | BinaryIO, binary: bool = True) -> Iterator[BinaryIO]:
-        """A file gets the permissions and times of `like`, if that is a file's path."""
-        self.check(name)
-        model = _regular_file(like) if isinstance(like, Path) else None
-        with _standard_output() if name == PIPE else atomic_write(name, like=model) as file:
+    def writing(
+        self,
+        name: str,
+        *,
+        like: Path | BinaryIO,
+        also_from: Iterable[Path | BinaryIO | None] = (),
+        binary: bool = True,
+        in_place: bool = False,
+    ) -> Iterator[BinaryIO]:
+        """The output that is made from `like` and `also_from`. If one of those has changed, it is not kept.
+
+        A file gets the owner, permissions and times of `like`, if that is a file's path. `in_place` lets it be `like`.
+        """
+        if not in_place:
+            self.check(name)
+        model = regular_file(like) if isinstance(like, Path) else None
+        with _standard_output() if name == PIPE else atomic_write(name, like=model, force=self._force) as file:
             if binary and file.isatty() and not self._force:
                 raise TensorzipError("binary data is not written to a terminal; redirect it, or use -f")
             yield file
+            self._snapshot.check([like, *also_from])
 
     def check(self, name: str) -> None:
         if name != PIPE:
             _check_place(name)
-        existing = _regular_file(sys.stdout.buffer if name == PIPE else Path(name))
-        if existing and (existing.st_dev, existing.st_ino) in self._inputs:
+        existing = identify([sys.stdout.buffer if name == PIPE else name])
+        if existing & self._inputs:
             raise TensorzipError(f"{'standard output' if name == PIPE else name} is an input, and is never overwritten")
-        if existing and name != PIPE and not self._force:
+        if existing and not self._force and name != PIPE and descriptor_behind(Path(name)) is None:
             raise TensorzipError(f"{name} already exists; use -f to overwrite it")
 
 
@@ -51,14 +64,6 @@ def _check_place(name: str) -> None:
         raise TensorzipError(f"cannot write {name}: there is no folder {path.parent}")
     with suppress(FileNotFoundError):
         path.stat()  # reports a link that leads to itself
-
-
-def _regular_file(file: Path | BinaryIO | None) -> os.stat_result | None:
-    if file is not None:
-        with suppress(OSError, ValueError):
-            status = file.stat() if isinstance(file, Path) else os.fstat(file.fileno())
-            return status if stat.S_ISREG(status.st_mode) else None
-    return None
 
 
 @contextmanager
@@ -77,5 +82,5 @@ def _standard_output() -> Iterator[BinaryIO]:
 
         with suppress(OSError):  # not a pipe
             fcntl.fcntl(raw, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-    with io.BufferedWriter(raw) as file:
+    with buffered(raw) as file:
         yield file

@@ -7,12 +7,28 @@ from typing import BinaryIO
 
 from tensorzip import inputs
 from tensorzip.archive import restore
+from tensorzip.cli.messages import say
 from tensorzip.errors import TensorzipError
 from tensorzip.formats import sharded
 from tensorzip.io import streams
+from tensorzip.io.identity import identify
 
 _HEAD_BYTES = 512
 _LARGEST_PACKED_INDEX = 1 << 25
+
+
+def files_of(checkpoint: Path | BinaryIO | None) -> list[Path | BinaryIO | None]:
+    return [checkpoint, *shards_of(checkpoint)]
+
+
+def base_for(source: Path | BinaryIO, base: Path | None) -> Path | None:
+    """`base`, unless the source is among its files, as when a glob takes it in: its archive would then need itself."""
+    if base is None or not identify(files_of(source) if isinstance(source, Path) else [source]) & identify(
+        files_of(base)
+    ):
+        return base
+    say(f"note: {getattr(source, 'name', source)} is the base, so it is stored whole")
+    return None
 
 
 def shards_of(checkpoint: Path | BinaryIO | None) -> list[Path]:
@@ -29,7 +45,7 @@ def shards_of(checkpoint: Path | BinaryIO | None) -> list[Path]:
 
 
 def _can_be_read_twice(source: Path | BinaryIO | None) -> bool:
-    return source.is_file() if isinstance(source, Path) else source is not None and source.seekable()
+    return source.is_file() if isinstance(source, Path) else source is not None and streams.can_seek(source)
 
 
 def _unpacked_if_small(file: BinaryIO, stack: ExitStack) -> BinaryIO:

@@ -42,9 +42,14 @@ def _terminate(number: int, _frame: object) -> NoReturn:
     raise _Terminated(number)
 
 
+def end_now(interruption: KeyboardInterrupt) -> NoReturn:
+    """Without waiting for a kernel that is being compiled, or for a reader of our output that has stalled."""
+    atomic.discard_unfinished()
+    os._exit(report(interruption))
+
+
 def _stop_if_interrupted(unraisable: "sys.UnraisableHookArgs") -> None:
-    """A signal during compilation tends to land in a callback from LLVM, where Python would print it and carry on."""
+    """A signal can land in a finalizer or in a callback from C, where Python would print it and carry on."""
     if isinstance(unraisable.exc_value, KeyboardInterrupt):
-        atomic.discard_unfinished()
-        os._exit(report(unraisable.exc_value))
+        end_now(unraisable.exc_value)
     sys.__unraisablehook__(unraisable)

@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 from tensorzip.cli.messages import Failures, UsageError
 from tensorzip.errors import TensorzipError
+from tensorzip.io.identity import Snapshot
 
 PIPE = "-"
 SUFFIX = ".tzip"
@@ -37,7 +38,9 @@ def for_each(
                 check_exists(name, names if lacks_output else ())
                 if if_folder and Path(name).is_dir():
                     raise TensorzipError(f"this is a folder; {if_folder}")
+            snapshot = Snapshot(read := [locate(name)])
             work(name)
+            snapshot.check(read)
     return failures
 
 

@@ -20,13 +20,16 @@ EXAMPLES = """\
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_inputs(parser, "a .tzip file")
     options.add_base(parser)
+    options.add_max_bytes(parser)
     options.add_threads(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     def verify(name: str) -> None:
-        faults = files.verify(streams.locate(name), base=arguments.base, threads=arguments.threads)
-        for finding in [f"{tensor}: {fault}" for tensor, fault in faults.items()] or ["ok"]:
+        settings = {key: getattr(arguments, key) for key in ("base", "max_bytes", "threads")}
+        faults, missing_base = files.verify(streams.locate(name), **settings)
+        sound = f"ok, but not checked against its base {missing_base!r}; pass --base" if missing_base else "ok"
+        for finding in [f"{tensor}: {fault}" for tensor, fault in faults.items()] or [sound]:
             print(printable(f"{streams.label(name)}: {finding}"), flush=True)
         if faults:
             raise CorruptDataError(f"damaged in {counted(len(faults), 'place')}")

@@ -20,6 +20,7 @@ class Checkpoint:
     tensors: Mapping[str, Source]
     metadata: dict[str, Any] = field(default_factory=dict)
     base: str | None = None  # its name, if the file is a delta
+    module_versions: dict[str, Any] | None = None
 
 
 class Span(NamedTuple):

@@ -1,89 +1,205 @@
 """Writing a file so that it is either whole or as it was."""
 
+import errno
 import io
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-_unfinished: set[Path] = set()
+_MAX_LINKS = 40  # As in Linux.
+# A bind mount, or a folder that we may not change, allows a file to be written but not replaced.
+_CANNOT_REPLACE = (errno.EBUSY, errno.EXDEV, errno.EACCES, errno.EPERM, errno.EROFS)
+
+_drafts: set[Path] = set()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_drafts.clear)  # they are the parent's to finish or remove
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str], *, like: os.stat_result | None = None) -> Iterator[BinaryIO]:
+def atomic_write(
+    path: str | os.PathLike[str], *, like: os.stat_result | None = None, force: bool = False
+) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` once the block has ended well and the bytes are on disk.
 
-    A symbolic link is followed. The file gets the permissions and times of `like`, or else the permissions of the
-    file that it replaces.
+    A symbolic link is followed. The file gets the owner, permissions and times of `like`, or else the owner and
+    permissions of the file that it replaces. Only `force` replaces a write-protected file.
     """
     target = Path(path)
-    if target.exists() and not target.is_file():  # a pipe or a device must be written to, not replaced
-        with io.BufferedWriter(NamedFile(target, "w")) as file:
+    descriptor = descriptor_behind(target)
+    if descriptor is not None or (target.exists() and not target.is_file()):  # a stream is written to, not replaced
+        with _blaming(path):
+            stream = NamedFile(target if descriptor is None else os.dup(descriptor), "w")
+        stream.name = os.fspath(path)
+        with buffered(stream) as file:
             yield file
         return
 
     target = target.resolve()
-    model = like or (target.stat() if target.exists() else None)
-    temporary = target.with_name(f".tensorzip-{os.urandom(8).hex()}.tmp")
-    _unfinished.add(temporary)
+    old = target.stat() if target.exists() else None
+    if old and not force:
+        os.close(os.open(path, os.O_WRONLY))  # refuses what `open` would
+    with _blaming(path):
+        draft, raw = _create_draft(target, exists=old is not None, is_private=bool(like or old))
+    raw.name = os.fspath(path)  # the only name that the caller knows
     try:
-        mode = 0o600 if model else 0o666  # a private file's contents must never be open to others
-        with io.BufferedWriter(
-            NamedFile(temporary, "x", opener=lambda name, flags: os.open(name, flags, mode))
-        ) as file:
+        with buffered(raw) as file:
             yield file
             file.flush()
-            if model:
-                _copy_permissions(model, temporary)
-            if like:
-                with suppress(OSError):
-                    os.utime(temporary, ns=(like.st_atime_ns, like.st_mtime_ns))
-            with _blaming(temporary):
-                os.fsync(file.fileno())
-        temporary.replace(target)
-    except BaseException as error:
-        with suppress(OSError):
-            temporary.unlink()
-        if isinstance(error, OSError) and str(error.filename) == str(temporary):
-            error.filename = os.fspath(path)  # the only name that the caller knows
-        raise
+            with _blaming(path):
+                if model := like or old:
+                    _copy_permissions(model, draft)
+                if like:
+                    with suppress(OSError):
+                        os.utime(draft, ns=(like.st_atime_ns, like.st_mtime_ns))
+                _sync(file.fileno())
+        with _blaming(path):
+            _put_in_place(draft, target)
     finally:
-        _unfinished.discard(temporary)
-    _sync_folder(target.parent)
+        if draft in _drafts:
+            _discard(draft)
 
 
 def discard_unfinished() -> None:
     """Remove every temporary file, for a process that must end without unwinding."""
-    for temporary in list(_unfinished):
-        with suppress(OSError):
-            temporary.unlink()
+    for draft in list(_drafts):
+        _discard(draft)
+
+
+def _discard(draft: Path) -> None:
+    with suppress(OSError):
+        draft.unlink()
+    _drafts.discard(draft)
+
+
+def descriptor_behind(path: Path) -> int | None:
+    """1 for /dev/stdout, and so on. Opening such a path anew would lose its position, and fails for a socket."""
+    folders = {os.path.realpath(name) for name in ("/dev/fd", "/proc/self/fd", "/proc/thread-self/fd")}
+    for _ in range(_MAX_LINKS):
+        if path.name.isdecimal() and os.path.realpath(path.parent) in folders:
+            return int(path.name)
+        if not path.is_symlink():
+            break
+        path = path.parent / path.readlink()
+    return None
 
 
 class NamedFile(io.FileIO):
     """A file whose failed writes give its name, so that the user knows which disk is full."""
 
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._process = os.getpid()
+
     def write(self, data: Any, /) -> int:
-        with _blaming(self.name):
+        if os.getpid() != self._process:  # a forked child's copy of the parent's buffer is being flushed
+            return len(data)
+        try:
             return super().write(data)
+        except OSError as error:
+            error.filename = str(self.name)
+            raise
 
 
 @contextmanager
-def _blaming(path: object) -> Iterator[None]:
+def buffered(raw: NamedFile) -> Iterator[BinaryIO]:
+    with io.BufferedWriter(raw) as file:
+        try:
+            yield file
+            file.flush()
+        except BaseException as error:
+            if not isinstance(error, Exception):
+                raw.close()  # drops the buffer: after Ctrl-C, flushing into a full pipe would never end
+            raise
+
+
+def _create_draft(target: Path, exists: bool, is_private: bool) -> tuple[Path, NamedFile]:
+    def create(folder: Path) -> tuple[Path, NamedFile]:
+        draft = folder / f".tensorzip-{os.urandom(8).hex()}.tmp"
+        mode = 0o600 if is_private else 0o666  # a private file's contents must never be open to others
+        _drafts.add(draft)
+        try:
+            return draft, NamedFile(draft, "x", opener=lambda name, flags: os.open(name, flags, mode))
+        except BaseException:
+            _discard(draft)
+            raise
+
+    try:
+        return create(target.parent)
+    except OSError as error:
+        if not exists or error.errno not in _CANNOT_REPLACE:
+            raise
+    import tempfile  # slow to import, and seldom needed
+
+    return create(Path(tempfile.gettempdir()))
+
+
+def _put_in_place(draft: Path, target: Path) -> None:
+    try:
+        draft.replace(target)
+    except OSError as error:
+        if error.errno not in _CANNOT_REPLACE or not target.is_file():
+            raise
+        _overwrite(draft, target)
+    else:
+        _sync_folder(target.parent)
+
+
+def _overwrite(draft: Path, target: Path) -> None:
+    import shutil
+
+    draft.chmod(0o600)
+    with draft.open("rb") as source, os.fdopen(os.open(target, os.O_WRONLY), "wb") as file:
+        _reserve(file.fileno(), draft.stat().st_size)
+        shutil.copyfileobj(source, file)
+        file.truncate()
+        _sync(file.fileno())
+
+
+def _reserve(descriptor: int, size: int) -> None:
+    """Find out that the disk is full before the old contents are touched."""
+    old_size = os.fstat(descriptor).st_size
+    if size > old_size and hasattr(os, "posix_fallocate"):
+        try:
+            os.posix_fallocate(descriptor, old_size, size - old_size)
+        except OSError as error:
+            os.ftruncate(descriptor, old_size)
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+
+
+@contextmanager
+def _blaming(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        error.filename = str(path)
+        error.filename = os.fspath(path)
+        del error.filename2
         raise
 
 
 def _copy_permissions(model: os.stat_result, path: Path) -> None:
-    """As far as the file system and the user's rights allow."""
+    """As far as the file system and the user's rights allow: only root may give a file away."""
     if hasattr(os, "chown"):
         with suppress(OSError):
             os.chown(path, -1, model.st_gid)
     with suppress(OSError):
         path.chmod(model.st_mode & 0o777)
+    if hasattr(os, "chown"):
+        with suppress(OSError):
+            os.chown(path, model.st_uid, -1)
+
+
+def _sync(descriptor: int) -> None:
+    if sys.platform == "darwin":  # there, fsync stops at the drive's cache
+        import fcntl
+
+        with suppress(OSError):  # network file systems lack it
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
 
 
 def _sync_folder(folder: Path) -> None:
@@ -91,6 +207,6 @@ def _sync_folder(folder: Path) -> None:
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _sync(descriptor)
         finally:
             os.close(descriptor)

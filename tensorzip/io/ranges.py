@@ -12,6 +12,9 @@ from tensorzip import dtypes, memory
 from tensorzip.dtypes import Array, DType
 from tensorzip.errors import CorruptDataError
 from tensorzip.grid import Region, Shape
+from tensorzip.io import streams
+
+_LARGEST_READ = 1 << 30  # macOS refuses 2 GiB in one call.
 
 
 class RandomReader:
@@ -19,11 +22,10 @@ class RandomReader:
 
     def __init__(self, file: BinaryIO) -> None:
         self._file: Any = file
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._reads = 0
         self.size = file.seek(0, io.SEEK_END)
-        # Other kinds of file have descriptors too, such as a gzip file's, but with other bytes behind them.
-        raw = file.raw if type(file) in (io.BufferedReader, io.BufferedRandom) else file  # type: ignore[attr-defined]
-        self._reads_directly = type(raw) is io.FileIO and hasattr(os, "preadv")
+        self._reads_directly = streams.is_plain_file(file) and hasattr(os, "preadv")
 
     def read(self, offset: int, size: int) -> bytes:
         self._check(offset, size)
@@ -35,7 +37,7 @@ class RandomReader:
         self._check(offset, view.nbytes)
         view = view.cast("B") if view.nbytes else view[:0]
         while view.nbytes:
-            count = self._read_some(offset, view)
+            count = self._read_some(offset, view[:_LARGEST_READ])
             if not count:
                 raise CorruptDataError(f"the file has shrunk: it now ends after {offset:,} bytes")
             offset, view = offset + count, view[count:]
@@ -48,8 +50,13 @@ class RandomReader:
         if self._reads_directly:  # No shared position, so threads and forked workers do not disturb each other.
             return os.preadv(self._file.fileno(), [view], offset)
         with self._lock:
-            self._file.seek(offset)
-            data = self._file.read(len(view))
+            while True:
+                self._reads += 1
+                turn = self._reads
+                self._file.seek(offset)
+                data = self._file.read(len(view))
+                if turn == self._reads:  # Otherwise a signal handler has moved the position.
+                    break
         view[: len(data)] = data
         return len(data)
 

@@ -35,7 +35,7 @@ def for_reading(file: Any, from_start: bool = True) -> Iterator[BinaryIO]:
             yield readable
         return
     _check_file_object(file, "read")
-    if hasattr(file, "seekable") and file.seekable():
+    if can_seek(file):
         position, end = file.tell(), _find_end(file)
         if end and (from_start or not position):  # The files of /proc, for one, have contents but no length.
             file.seek(0)
@@ -47,6 +47,18 @@ def for_reading(file: Any, from_start: bool = True) -> Iterator[BinaryIO]:
             copy.write(block)
         copy.seek(0)
         yield copy
+
+
+def can_seek(file: Any) -> bool:
+    try:
+        return bool(file.seekable())
+    except AttributeError:  # A member of a streamed tar has the method, but what it asks does not.
+        return False
+
+
+def is_plain_file(file: Any) -> bool:
+    """Other kinds of file have descriptors and names too, such as a gzip file's, but with other bytes behind them."""
+    return type(file.raw if type(file) in (io.BufferedReader, io.BufferedRandom) else file) is io.FileIO
 
 
 def _find_end(file: BinaryIO) -> int:
@@ -66,14 +78,21 @@ def temporary() -> Iterator[BinaryIO]:
 
 @contextmanager
 def for_writing(file: Any) -> Iterator[BinaryIO]:
-    """A path is replaced only once the block has ended well. A file object is flushed and left open."""
+    """A path is replaced only once the block has ended well. A file object is flushed and left open.
+
+    A path is not buffered, so that a write that fails leaves nothing behind to fail again.
+    """
     if path := path_of(file):
         with atomic_write(path) as opened:
-            yield opened
+            yield opened.raw  # type: ignore[attr-defined]
     else:
         _check_file_object(file, "write")
         yield file
-        getattr(file, "flush", lambda: None)()
+        flush(file)
+
+
+def flush(file: Any) -> None:
+    getattr(file, "flush", lambda: None)()
 
 
 def write_all(file: BinaryIO, data: Any) -> None:

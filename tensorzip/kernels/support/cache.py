@@ -10,7 +10,6 @@ import hashlib
 import os
 import pickle
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +43,16 @@ def writable_folder() -> Path | None:
     for folder in folders():
         with contextlib.suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
+            _write_draft(folder, b"").unlink()
             return folder
     return None
+
+
+def _write_draft(folder: Path, data: bytes) -> Path:
+    """Not through `tempfile`, which on Windows retries for a very long time in a read-only folder."""
+    draft = folder / f".{os.urandom(8).hex()}.tmp"
+    draft.write_bytes(data)
+    return draft
 
 
 class KernelCache(caching.NullCache):  # type: ignore[misc]
@@ -70,9 +76,8 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
     def save_overload(self, signature: Any, result: Any) -> None:
         if folder := writable_folder():
             payload = serialize.dumps(result._reduce())
-            with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=folder) as private:
-                draft = Path(private, "kernel")
-                draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+            with contextlib.suppress(OSError):
+                draft = _write_draft(folder, hashlib.sha256(payload).digest() + payload)
                 draft.replace(folder / self._file_name(signature, result.target_context))
 
     def _file_name(self, signature: Any, context: Any) -> str:

@@ -17,6 +17,7 @@ from numba.np.numpy_support import from_dtype
 from tensorzip.kernels.support.cache import KernelCache
 from tensorzip.kernels.support.pipelines import HelperCompiler, KernelCompiler
 from tensorzip.kernels.support.pointer import PointerType
+from tensorzip.signal_safety import off_the_main_thread
 
 # A parameter of an `inline` or `routine` function that is compiled anew for each value.
 Constant = Annotated[int, "known when compiling"]
@@ -46,6 +47,9 @@ class _Kernel(CPUDispatcher):  # type: ignore[misc]
         return types.Array(from_dtype(value.dtype), value.ndim, layout, readonly=not value.flags.writeable)
 
     def _compile_for_args(self, *args: Any) -> Any:
+        return off_the_main_thread(self._entry_point_for, args)
+
+    def _entry_point_for(self, args: tuple[Any, ...]) -> Any:
         """Arrays that differ only in rank or writability share the same machine code."""
         with global_compiler_lock:
             given = tuple(map(self.typeof_pyval, args))
