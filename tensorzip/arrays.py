@@ -141,9 +141,9 @@ def torch_dtype(dtype: DType) -> Any:
         import torch
     except ImportError as error:
         raise ImportError("framework='torch' needs PyTorch: pip install torch") from error
-    found = getattr(torch, dtype.name, None)
+    found = getattr(torch, dtypes.display_name(dtype) if dtype.names else dtype.name, None)
     if not isinstance(found, torch.dtype):
-        raise TypeError(f"framework='torch' cannot hold dtype {dtype}; use framework='numpy'")
+        raise TypeError(f"framework='torch' cannot hold dtype {dtypes.display_name(dtype)}; use framework='numpy'")
     return found
 
 

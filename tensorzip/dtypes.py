@@ -29,6 +29,11 @@ _STAND_INS: dict[str, DType] = {
 }
 _STAND_IN_NAMES = {dtype: name for name, dtype in _STAND_INS.items()}
 
+# NumPy has no type of less than a byte. Floats that share bytes are a record, whose one field is named for the type
+# and for the shape of the block of values that it holds, as torch names `float4_e2m1fn_x2`.
+PACKED_BITS = {"float4_e2m1fn": 4, "float6_e2m3fn": 6, "float6_e3m2fn": 6}
+_PACKED_NAME = re.compile(rf"({'|'.join(PACKED_BITS)})_((?:x\d{{1,10}})+)", re.ASCII)
+
 
 class Source(Protocol):
     """A tensor that can be read a region at a time, such as an array, or one that is still in a file."""
@@ -52,7 +57,24 @@ def resolve(dtype: DType) -> DType:
 
 
 def display_name(dtype: DType) -> str:
+    if dtype.names and packing(dtype):
+        return dtype.names[0]
     return _STAND_IN_NAMES.get(dtype) or str(dtype)
+
+
+def packed(element: str, block: tuple[int, ...]) -> DType:
+    """The record for a block of floats of under 8 bits, which must fill whole bytes."""
+    size = limits.check(math.prod(block) * PACKED_BITS[element] // 8, 2**31 - 1, "bytes in a block of packed floats")
+    return np.dtype([(f"{element}_x{'x'.join(map(str, block))}", "u1", () if size == 1 else (size,))])
+
+
+def packing(dtype: DType) -> tuple[str, tuple[int, ...]] | None:
+    """The arguments for which `packed` gives this type, if there are any."""
+    if not dtype.names or not (match := _PACKED_NAME.fullmatch(dtype.names[0])):
+        return None
+    element, block = match[1], tuple(map(int, match[2].split("x")[1:]))
+    fits = math.prod(block) * PACKED_BITS[element] == 8 * dtype.itemsize
+    return (element, block) if fits and dtype == packed(element, block) else None
 
 
 def same(first: DType, second: DType) -> bool:
@@ -73,7 +95,9 @@ def _is_extended(dtype: DType) -> bool:
 
 
 def by_name(name: str) -> DType | None:
-    """The type that NumPy or ml_dtypes calls `name`, such as "float32" or "bfloat16"."""
+    """The type that NumPy, ml_dtypes or torch calls `name`, such as "float32" or "bfloat16"."""
+    if name == "float4_e2m1fn_x2":
+        return packed("float4_e2m1fn", (2,))
     return np.dtype(name) if name in np.sctypeDict else _extended().get(name)
 
 

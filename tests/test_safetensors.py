@@ -1,5 +1,6 @@
 import io
 import json
+import math
 
 import ml_dtypes
 import numpy as np
@@ -9,6 +10,7 @@ from formats_support import Pipe, arrays_of, assert_located, locate
 from safetensors.numpy import load, save
 from support import assert_same, noise
 
+import tensorzip as tz
 from tensorzip import dtypes
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
 from tensorzip.formats import safetensors, streaming
@@ -116,7 +118,7 @@ def test_notices_a_file_that_shrinks_after_it_is_opened():
 
 def test_locates_what_is_certain_in_an_odd_file():
     whole = file_of({"a": entry(), "b": entry(offsets=(2, 4))}, b"1234")
-    unknown_dtype = file_of({"a": entry(), "b": entry([4], (2, 4), "F4")}, b"1234")
+    unknown_dtype = file_of({"a": entry(), "b": entry([4], (2, 4), "F3")}, b"1234")
     for data, names in [(whole[:-1], ["a"]), (whole + b"\0", ["a", "b"]), (unknown_dtype, ["a"])]:
         found = locate(data)
         assert ([span.name for span in found.spans], found.is_complete) == (names, False)
@@ -167,3 +169,30 @@ def test_refuses_by_name_before_writing(name, dtype):
         safetensors.write(pipe, {"a": np.ones(2), name: np.zeros(2, dtype)}, {})
     assert repr(name) in str(error.value)
     assert not pipe.data
+
+
+@pytest.mark.parametrize(
+    ("code", "shape", "name", "blocks"),
+    [
+        ("F4", [4, 16], "float4_e2m1fn_x2", (4, 8)),
+        ("F4", [4, 3], "float4_e2m1fn_x2x3", (2, 1)),
+        ("F4", [3, 0], "float4_e2m1fn_x2", (3, 0)),
+        ("F6_E2M3", [3, 4], "float6_e2m3fn_x4", (3, 1)),
+        ("F6_E3M2", [5000, 512], "float6_e3m2fn_x4", (5000, 128)),
+        ("F6_E3M2", [6, 2, 1], "float6_e3m2fn_x2x2x1", (3, 1, 1)),
+    ],
+)
+def test_floats_that_share_bytes(tmp_path, code, shape, name, blocks):
+    values = np.random.default_rng(0).bytes(math.prod(shape) * int(code[1]) // 8)
+    (path := tmp_path / "small").write_bytes(file_of({"w": entry(shape, (0, len(values)), code)}, values))
+    assert (tz.info(path)["tensors"]["w"]["dtype"], locate(path.read_bytes()).is_complete) == (name, True)
+    tz.save(tmp_path / "copy", tz.load(path))
+    found = tz.decompress(tz.compress(tz.load(tmp_path / "copy")["w"]))
+    assert (found.shape, found.tobytes()) == (blocks, values)
+    assert oracle.deserialize(written({"w": found})) == oracle.deserialize(path.read_bytes())
+
+
+@pytest.mark.parametrize(("code", "shape"), [("F4", [3]), ("F4", []), ("F6_E2M3", [2, 3])])
+def test_floats_that_end_inside_a_byte(code, shape):
+    with pytest.raises(CorruptDataError, match="whole bytes"):
+        tz.load(io.BytesIO(file_of({"w": entry(shape, (0, 2), code)}, b"12")))

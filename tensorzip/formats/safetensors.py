@@ -1,4 +1,4 @@
-"""Safetensors files, read strictly and written, bfloat16 and float8 included.
+"""Safetensors files, read strictly and written, bfloat16 and the floats of 4, 6 and 8 bits included.
 
 A file is the header's length as a little-endian uint64, a JSON header, and then the tensors with no gaps.
 """
@@ -7,14 +7,16 @@ import io
 import itertools
 import json
 import math
+import operator
 from collections.abc import Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 from tensorzip import dtypes, limits
-from tensorzip.dtypes import Source
+from tensorzip.dtypes import DType, Source
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
 from tensorzip.formats import streaming
 from tensorzip.formats.model import Checkpoint, Located, Span, fits_an_array
+from tensorzip.grid import check_dimensions
 from tensorzip.io.ranges import FileTensor, RandomReader
 
 _METADATA = "__metadata__"
@@ -37,6 +39,8 @@ _DTYPES = {
     "F8_E8M0": "float8_e8m0fnu",
 }
 _CODES = {text: code for code, text in _DTYPES.items()}
+_PACKED = {"F4": "float4_e2m1fn", "F6_E2M3": "float6_e2m3fn", "F6_E3M2": "float6_e3m2fn"}
+_PACKED_CODES = {element: code for code, element in _PACKED.items()}
 
 
 class _Entry(NamedTuple):
@@ -44,12 +48,13 @@ class _Entry(NamedTuple):
     stop: int
     name: str
     code: str
+    dtype: DType | None  # None if the code is unknown
     shape: tuple[int, ...]
 
     def span(self) -> Span:
-        if self.code not in _DTYPES:
+        if self.dtype is None:
             raise TensorzipError(f"tensor {self.name!r} has the unsupported dtype {self.code!r}")
-        return Span(self.name, self.start, dtypes.from_text(_DTYPES[self.code]), self.shape)
+        return Span(self.name, self.start, self.dtype, self.shape)
 
 
 class _Header(NamedTuple):
@@ -78,7 +83,7 @@ def read(file: BinaryIO) -> Checkpoint:
 
 def locate(file: BinaryIO) -> Located:
     header = _read_header(file)
-    spans = [entry.span() for entry in header.entries if entry.code in _DTYPES]
+    spans = [entry.span() for entry in header.entries if entry.dtype is not None]
     is_complete = len(spans) == len(header.entries) and file.seek(0, io.SEEK_END) == header.file_size
     return Located(spans, header.metadata, is_complete)
 
@@ -108,6 +113,12 @@ def write(file: BinaryIO, tensors: Mapping[str, Source], metadata: Mapping[str, 
 def _describe(name: str, source: Source) -> dict[str, Any]:
     if name == _METADATA or not streaming.is_unicode(name):
         raise TensorzipError(f"safetensors cannot hold a tensor named {name!r}; rename it, or use .tzip")
+    if packing := dtypes.packing(source.dtype):
+        element, block = packing
+        blocks = (1,) * (len(block) - len(source.shape)) + tuple(source.shape)
+        shape = (*blocks[: -len(block)], *map(operator.mul, blocks[-len(block) :], block))
+        if _in_blocks(element, shape) == (source.dtype, blocks):
+            return {"dtype": _PACKED_CODES[element], "shape": shape}
     text = dtypes.to_text(source.dtype)
     code = _CODES.get(text.replace(">", "<")) or _CODES.get(text.removeprefix(">"))
     if code is None:
@@ -117,11 +128,23 @@ def _describe(name: str, source: Source) -> dict[str, Any]:
     return {"dtype": code, "shape": source.shape}
 
 
+def _in_blocks(element: str, shape: tuple[int, ...]) -> tuple[DType, tuple[int, ...]] | None:
+    """Floats that share bytes, as an array of the shortest runs that fill whole ones; or None if there are none."""
+    lacking = 8 // math.gcd(8, dtypes.PACKED_BITS[element])
+    for axis in reversed(range(len(shape))):
+        if shape[axis] % lacking == 0:
+            rest = shape[axis + 1 :]
+            return dtypes.packed(element, (lacking, *rest)), (*shape[:axis], shape[axis] // lacking, *[1] * len(rest))
+        lacking //= math.gcd(lacking, shape[axis])
+    return None
+
+
 def _aligned_order(tensors: Mapping[str, Source]) -> list[str]:
     """Readers map tensors in place and the format forbids padding, so the widest go first if any would be askew."""
     starts = itertools.accumulate(map(dtypes.nbytes, tensors.values()), initial=0)
-    if any(start % source.dtype.itemsize for start, source in zip(starts, tensors.values(), strict=False)):
-        return sorted(tensors, key=lambda name: -tensors[name].dtype.itemsize)
+    alignments = {name: math.gcd(source.dtype.itemsize, 8) for name, source in tensors.items()}
+    if any(map(operator.mod, starts, alignments.values())):
+        return sorted(tensors, key=lambda name: -alignments[name])
     return list(tensors)
 
 
@@ -180,10 +203,15 @@ def _parse_entry(name: str, fields: object, data_start: int) -> _Entry:
                 raise CorruptDataError(f"tensor {name!r} has a size or an offset that is not a 64-bit natural number")
         case _:
             raise CorruptDataError(f"tensor {name!r} needs a dtype, a shape and two data_offsets")
-    if code in _DTYPES:
-        itemsize = dtypes.from_text(_DTYPES[code]).itemsize
-        if not fits_an_array(shape, itemsize):
+    dtype, sizes = dtypes.from_text(_DTYPES[code]) if code in _DTYPES else None, tuple(shape)
+    if code in _PACKED:
+        check_dimensions(len(sizes))
+        if not (blocks := _in_blocks(_PACKED[code], sizes)):
+            raise CorruptDataError(f"tensor {name!r} of dtype {code} and shape {shape} does not fill whole bytes")
+        dtype, sizes = blocks
+    if dtype is not None:
+        if not fits_an_array(sizes, dtype.itemsize):
             raise LimitError(f"tensor {name!r} has a shape too large for an array")
-        if (needed := math.prod(shape) * itemsize) != stop - start:
+        if (needed := math.prod(sizes) * dtype.itemsize) != stop - start:
             raise CorruptDataError(f"tensor {name!r} needs {needed:,} bytes, but its offsets span {stop - start:,}")
-    return _Entry(data_start + start, data_start + stop, name, code, tuple(shape))
+    return _Entry(data_start + start, data_start + stop, name, code, dtype, sizes)
