@@ -105,3 +105,51 @@ def test_the_configuration_round_trip():
     assert (
         TensorzipCodec.from_dict(json.loads(json.dumps(codec.to_dict()))) == codec == pickle.loads(pickle.dumps(codec))
     )
+
+
+class CastingCodec(TensorzipCodec):
+    """Writes chunks as the first release did."""
+
+    def _encode_sync(self, chunk_data, chunk_spec):
+        values = chunk_data.as_numpy_array().astype(chunk_spec.dtype.to_native_dtype().newbyteorder("<"))
+        return chunk_spec.prototype.buffer.from_bytes(tz.compress(values))
+
+
+def numcodec(name, **configuration):
+    return {"name": f"numcodecs.{name}", "configuration": configuration}
+
+
+TRANSPOSE = {"name": "transpose", "configuration": {"order": (1, 0)}}
+
+
+@pytest.mark.filterwarnings("ignore:Numcodecs codecs are not")
+@pytest.mark.parametrize("serializer", [TensorzipCodec(layout="HW"), CastingCodec()])
+@pytest.mark.parametrize("shards", [None, (8, 12)])
+@pytest.mark.parametrize(
+    ("dtype", "filters"),
+    [
+        ("f2", [numcodec("bitround", keepbits=6)]),
+        ("f4", [numcodec("bitround", keepbits=16), TRANSPOSE]),
+        ("f4", [numcodec("bitround", keepbits=23)]),
+        ("f8", [numcodec("bitround", keepbits=10)]),
+        ("f4", [numcodec("bitround", keepbits=10), numcodec("delta", dtype="<f4")]),
+        ("i4", [numcodec("delta", dtype="<i4", astype="<i2")]),
+        ("i4", [numcodec("delta", dtype="<i4", astype=">i2")]),
+        ("f4", [numcodec("fixedscaleoffset", offset=5, scale=10, dtype="<f4", astype="<i2")]),
+        ("f8", [numcodec("quantize", digits=2, dtype="<f8")]),
+        ("f8", [numcodec("quantize", digits=2, dtype="<f8", astype="<f4")]),
+        ("f8", [numcodec("astype", encode_dtype=">f4", decode_dtype="<f8")]),
+    ],
+)
+def test_filters_in_front(tmp_path, dtype, filters, shards, serializer):
+    array = np.arange(-60, 57).reshape(9, 13).astype(dtype)
+    create(tmp_path, array, (4, 6), filters=filters, shards=shards, serializer=serializer)[1, 2] = array[1, 2]
+    assert_same(zarr.open_array(tmp_path)[...], array)
+
+
+@pytest.mark.filterwarnings("ignore:Numcodecs codecs are not")
+def test_bits_that_a_cast_lost(tmp_path):
+    array, filters = np.full((4, 4), 2 + 2**-19, "f4"), [numcodec("bitround", keepbits=20)]
+    assert_same(create(tmp_path / "new", array, (4, 4), filters=filters)[...], array)
+    with pytest.raises(tz.CorruptDataError, match="lost some of their bits"):
+        create(tmp_path / "old", array, (4, 4), filters=filters, serializer=CastingCodec())[...]

@@ -1,25 +1,32 @@
 """The Zarr 3 codec. It turns arrays into bytes, so it sees each chunk's shape and dtype."""
 
 import asyncio
+import inspect
 import math
+from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 try:
+    import numcodecs
     from zarr.abc.codec import ArrayBytesCodec
     from zarr.core.array_spec import ArraySpec
     from zarr.core.buffer import Buffer, NDBuffer
 except ImportError as error:
     raise ImportError("the Zarr codec needs Zarr 3: pip install 'zarr>=3.1'") from error
 
-from tensorzip import arguments, dtypes, layout, tensor
+from tensorzip import arguments, arrays, chunks, dtypes, layout, tensor
+from tensorzip import frame as frames
 from tensorzip.errors import CorruptDataError
 
 __all__ = ["TensorzipCodec"]
 
 _NAME = "tensorzip"
+_FILTERED = "filtered"  # The attribute of a chunk that holds the bits of another dtype than Zarr declared.
+_filters: ContextVar[Sequence[Any]] = ContextVar("filters", default=())  # Those in front of the codec that is decoding.
 
 
 @dataclass(frozen=True)
@@ -60,23 +67,79 @@ class TensorzipCodec(ArrayBytesCodec):
     async def _encode_single(self, chunk_data: NDBuffer, chunk_spec: ArraySpec) -> Buffer:
         return await asyncio.to_thread(self._encode_sync, chunk_data, chunk_spec)
 
+    async def decode(self, chunks_and_specs: Iterable[tuple[Buffer | None, ArraySpec]]) -> Iterable[NDBuffer | None]:
+        # Zarr does not tell a codec what is in front of it, but its pipeline, which is the caller, knows.
+        frame = inspect.currentframe()
+        pipeline = frame.f_back.f_locals.get("self") if frame and frame.f_back else None
+        del frame
+        token = _filters.set(getattr(pipeline, "array_array_codecs", ()))
+        try:
+            return await super().decode(chunks_and_specs)
+        finally:
+            _filters.reset(token)
+
     async def _decode_single(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> NDBuffer:
         return await asyncio.to_thread(self._decode_sync, chunk_data, chunk_spec)
 
     def _encode_sync(self, chunk_data: NDBuffer, chunk_spec: ArraySpec) -> Buffer:
-        # Zarr 3 stores no byte order with the dtype, and may hand over the caller's array as it came.
-        values = chunk_data.as_numpy_array().astype(_stored_dtype(chunk_spec), copy=False)
-        return chunk_spec.prototype.buffer.from_bytes(tensor.compress(values, self.quality, layout=self.layout))
+        values, dtype, attributes = chunk_data.as_numpy_array(), _stored_dtype(chunk_spec), None
+        values = values.reshape(chunk_spec.shape)  # A filter may have flattened it.
+        if values.dtype.kind in "biuf" and not np.can_cast(values.dtype, dtype, "equiv"):
+            # A filter changed the dtype and did not tell Zarr. BitRound's integers are the bits of floats.
+            values = dtypes.little_endian(values)
+            attributes = {_FILTERED: values.dtype.str}
+            values = values.view(dtype) if values.itemsize == dtype.itemsize else values
+        else:  # Zarr 3 stores no byte order with the dtype, and may hand over the caller's array as it came.
+            values = values.astype(dtype, copy=False)
+        fits = self.layout is not None and len(self.layout) == values.ndim
+        encoder = chunks.Encoder(
+            values.dtype, values.shape, self.quality, layout=self.layout if fits else None, attributes=attributes
+        )
+        return chunk_spec.prototype.buffer.from_bytes(tensor.encode(values, encoder))
 
     def _decode_sync(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> NDBuffer:
-        dtype, shape = _stored_dtype(chunk_spec), chunk_spec.shape
-        values = tensor.decompress(chunk_data.as_numpy_array(), max_bytes=math.prod(shape) * dtype.itemsize)
-        if values.shape != shape or not np.can_cast(values.dtype, dtype, "equiv"):
+        dtype, shape, data = _stored_dtype(chunk_spec), chunk_spec.shape, chunk_data.as_numpy_array()
+        values = tensor.decompress(data, max_bytes=math.prod(shape) * max(dtype.itemsize, 8))
+        wanted, step = _filter_output(chunk_spec.dtype.to_native_dtype())
+        is_filtered = _FILTERED in frames.read_header(arrays.byte_view(data)).attributes
+        fits = np.can_cast(values.dtype, dtype, "equiv") or (is_filtered and values.dtype.kind in "biuf")
+        if values.shape not in (shape, (math.prod(shape),)) or not fits:
             raise CorruptDataError(f"a chunk is {values.dtype} {values.shape}, but the array's are {dtype} {shape}")
-        values = values.astype(chunk_spec.dtype.to_native_dtype(), copy=False)
-        return chunk_spec.prototype.nd_buffer.from_numpy_array(values)
+        if is_filtered and values.itemsize == wanted.itemsize:
+            values = values.view(wanted.newbyteorder("<"))
+        elif not is_filtered and not np.can_cast(values.dtype, wanted, "equiv"):
+            _check_reversible(values, wanted, step)
+        return chunk_spec.prototype.nd_buffer.from_numpy_array(values.astype(wanted, copy=False).reshape(shape))
 
 
 def _stored_dtype(chunk_spec: ArraySpec) -> dtypes.DType:
     dtype: dtypes.DType = chunk_spec.dtype.to_native_dtype()
     return dtype.newbyteorder() if dtypes.is_big_endian(dtype) else dtype
+
+
+def _filter_output(declared: dtypes.DType) -> tuple[dtypes.DType, int]:
+    """The dtype that the filters really give, and what every value is a multiple of if that is an integer type."""
+    described = [each.to_dict() for each in _filters.get()]
+    last = next((each for each in reversed(described) if each["name"] != "transpose"), {"name": ""})
+    family, _, name = last["name"].partition(".")
+    if family != "numcodecs":
+        return declared, 1
+    codec = numcodecs.get_codec({**last["configuration"], "id": name})
+    if name == "bitround":
+        dropped = np.finfo(declared).nmant - codec.keepbits if declared.kind == "f" else 0
+        return (np.dtype(f"i{declared.itemsize}"), 1 << dropped) if dropped else (declared, 1)
+    return np.dtype(getattr(codec, "astype", declared)), 1
+
+
+def _check_reversible(values: dtypes.Array, wanted: dtypes.DType, step: int) -> None:
+    """Without the attribute, a chunk holds the filter's output cast to the array's dtype, which may have rounded it."""
+    if values.dtype.kind == "f":
+        with np.errstate(all="ignore"):
+            is_whole = wanted.kind == "f" or np.spacing(np.abs(values).max()) <= step
+    else:
+        is_whole = wanted.kind in "iu" and wanted.itemsize <= values.itemsize
+    if not is_whole:
+        raise CorruptDataError(
+            f"an earlier tensorzip stored this chunk's filtered {wanted} values as {values.dtype}, which lost some of "
+            "their bits; write the array again from its source"
+        )
