@@ -9,7 +9,8 @@ from formats_support import read as read_any
 from numpy.lib import format as npy
 from numpy.testing import assert_array_equal
 
-from tensorzip import dtypes
+import tensorzip as tz
+from tensorzip import convert, dtypes
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
 from tensorzip.formats import numpy
 
@@ -139,7 +140,7 @@ def test_names_odd_members():
         read_any(twice)
     pickled = npz_of({"a": np.arange(3), "b": np.array([None])})
     with pytest.raises(TensorzipError, match=r"tensor 'b'.*pickled"):
-        read_any(pickled)
+        tz.open(io.BytesIO(pickled))["b"]
     assert ([span.name for span in locate(pickled).spans], locate(pickled).is_complete) == (["a"], False)
 
 
@@ -184,3 +185,16 @@ def test_refuses_a_dtype_that_numpy_would_lose(dtype):
     with pytest.raises(TensorzipError, match=r"safetensors or \.tzip"):
         numpy.write_npy(pipe, np.zeros(2, dtype))
     assert not pipe.data
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("objects", [np.array([{}, None]), np.empty(0, object), np.zeros((2, 3), "O,i4", order="F")])
+def test_an_object_array_does_not_hide_the_rest(tmp_path, save, objects):
+    save(path := tmp_path / "mixed.npz", notes=objects, x=np.arange(3))
+    assert tz.open(path)["x"].tolist() == [0, 1, 2]
+    assert {name: each["dtype"] for name, each in tz.info(path)["tensors"].items()}["notes"] == "object"
+    for kind in ("tzip", "npz", "safetensors"):
+        with pytest.raises(TensorzipError, match="'notes'"):
+            convert.convert(path, io.BytesIO(), kind)
+        convert.convert(path, target := io.BytesIO(), kind, names=["x"])
+        assert list(tz.load(io.BytesIO(target.getvalue()))) == ["x"]

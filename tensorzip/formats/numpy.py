@@ -5,7 +5,7 @@ import io
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import IO, TYPE_CHECKING, BinaryIO, NamedTuple
+from typing import IO, TYPE_CHECKING, BinaryIO, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.lib import format as npy
@@ -25,6 +25,7 @@ _VERSIONS = {1: (2, "latin-1"), 2: (4, "latin-1"), 3: (4, "utf-8")}  # bytes of 
 _MAX_HEADER_BYTES = 256 << 10  # It is Python source, which takes hundreds of times its size to parse.
 _MAX_NAME_BYTES = 0xFFFF - len(_SUFFIX)
 _READ_BYTES = 4 << 20
+_NEVER_LOADED = "holds pickled Python objects, which tensorzip never loads"
 
 
 class _Header(NamedTuple):
@@ -36,6 +37,18 @@ class _Header(NamedTuple):
         return Span(name, self.stop, *_parse_header(self.text, self.encoding))
 
 
+class Pickled:
+    """An object array in a .npz file. It is listed with the others, and raises when it is read."""
+
+    dtype = dtypes.PICKLED
+
+    def __init__(self, name: str, shape: tuple[int, ...]) -> None:
+        self._name, self.shape = name, shape if all(shape) else ()  # An empty tensor would be copied without a read.
+
+    def __getitem__(self, region: object) -> NoReturn:
+        raise TensorzipError(f"tensor {self._name!r} {_NEVER_LOADED}; the other tensors can be picked by name")
+
+
 def matches(head: bytes) -> bool:
     """Whether a file that starts with these bytes is a .npy file."""
     return head.startswith(npy.MAGIC_PREFIX)
@@ -45,7 +58,7 @@ def read_npy(file: BinaryIO, max_bytes: int | None = None) -> Checkpoint:
     """The array in a seekable .npy file. It is lazy unless in Fortran order, where each row is spread over the file."""
     reader = RandomReader(file)
     file.seek(0)
-    span = _read_header(file).span(UNNAMED)
+    span = _npy_span(file)
     _check_size(span, reader.size)
     if not span.transposed:
         return Checkpoint("npy", {UNNAMED: FileTensor(reader, span.start, span.dtype, span.shape)})
@@ -54,8 +67,14 @@ def read_npy(file: BinaryIO, max_bytes: int | None = None) -> Checkpoint:
 
 
 def locate_npy(file: BinaryIO) -> Located:
-    span = _read_header(file).span(UNNAMED)
+    span = _npy_span(file)
     return Located([span], is_complete=span.stop == file.seek(0, io.SEEK_END))
+
+
+def _npy_span(file: BinaryIO) -> Span:
+    if (span := _read_header(file).span(UNNAMED)).dtype.hasobject:
+        raise TensorzipError(f"this .npy file {_NEVER_LOADED}")
+    return span
 
 
 def read_npz(archive: zips.Zip, max_bytes: int | None = None) -> Checkpoint:
@@ -73,11 +92,14 @@ def read_npz(archive: zips.Zip, max_bytes: int | None = None) -> Checkpoint:
         limits.check(total, limits.allowance(archive.reader.size), "bytes in the .npz file's headers")
     spans = {name: _member_span(headers[name], member, name) for name, member in members.items()}
     eager = {name for name, span in spans.items() if span.transposed or not zips.is_stored(members[name])}
+    eager -= {name for name, span in spans.items() if span.dtype.hasobject}
     memory.check_claim(sum(spans[name].nbytes for name in eager), max_bytes)
     tensors: dict[str, Source] = {}
     for name, span in spans.items():
         member = members[name]
-        if name in eager:
+        if span.dtype.hasobject:
+            tensors[name] = Pickled(name, span.shape[::-1] if span.transposed else span.shape)
+        elif name in eager:
             with archive.open(member) as stream:
                 stream.read(span.start)
                 tensors[name] = _read_array(stream, span)
@@ -93,7 +115,8 @@ def locate_npz(archive: zips.Zip) -> Located:
         if zips.is_stored(member):
             with suppress(TensorzipError):
                 span = _member_span(_member_header(archive, member, name), member, name)
-                spans.append(span._replace(start=archive.start_of(member) + span.start))
+                if not span.dtype.hasobject:
+                    spans.append(span._replace(start=archive.start_of(member) + span.start))
     is_npz = bool(members) or not archive.members
     return Located(spans, is_complete=is_npz and len(spans) == len(members))
 
@@ -125,7 +148,8 @@ def _member_header(archive: zips.Zip, member: "ZipInfo", name: str) -> _Header:
 def _member_span(header: _Header, member: "ZipInfo", name: str) -> Span:
     """The span of a member's array, counted from the start of the member."""
     with _naming(name):
-        _check_size(span := header.span(name), member.file_size)
+        if not (span := header.span(name)).dtype.hasobject:
+            _check_size(span, member.file_size)
     return span
 
 
@@ -158,8 +182,6 @@ def _parse_header(data: bytes, encoding: str) -> tuple[DType, tuple[int, ...], b
         raise
     except Exception as error:  # the header is Python source, and its parser fails in many ways
         raise CorruptDataError(f"damaged .npy header: {str(error)[:200]}") from error
-    if dtype.hasobject:
-        raise TensorzipError("this .npy file holds pickled Python objects, which tensorzip never loads")
     if dtype.subdtype or not all(type(n) is int and n >= 0 for n in shape) or not fits_an_array(shape, dtype.itemsize):
         raise CorruptDataError("damaged .npy header: no array has such a shape")
     transposed = is_fortran and len(shape) > 1
