@@ -38,6 +38,7 @@ ARRAY = np.arange(9, dtype="i8")
 @pytest.fixture(autouse=True)
 def no_plug_ins(monkeypatch):
     monkeypatch.setattr(registry, "_plug_ins", {})
+    monkeypatch.setattr(registry, "_declared", {})
 
 
 @pytest.fixture
@@ -81,3 +82,43 @@ def test_only_the_plug_in_that_is_named_is_loaded(installed):
 def test_a_broken_entry_point(installed, name, cause):
     with pytest.raises(tz.TensorzipError, match=f"'{name}'.*acme-codecs.* is broken.*{cause}"):
         tz.compress(ARRAY, codec=name)
+
+
+class Scramble:
+    def __init__(self, key, name="scramble"):
+        self.key, self.name = key, name
+
+    def compress(self, array):
+        return tz.codecs.CompressionResult(array ^ self.key)
+
+    def decompress(self, result, out):
+        out[...] = np.frombuffer(result.encoded_data, out.dtype) ^ self.key
+
+
+def test_a_namesake_may_write_only_what_the_first_reads():
+    first = tz.compress(ARRAY, codec=Scramble(1))
+    assert tz.compress(ARRAY, codec=Scramble(1)) == first
+    with pytest.raises(ValueError, match="another codec is named 'scramble'"):
+        tz.compress(ARRAY, codec=Scramble(2))
+    assert_same(tz.decompress(first), ARRAY)
+
+
+def test_a_replacement_never_misreads_earlier_data():
+    first = tz.compress(ARRAY, codec=tz.codecs.register(Scramble(1)))
+    second = tz.compress(ARRAY, codec=tz.codecs.register(Scramble(2)))
+    assert_same(tz.decompress(second), ARRAY)
+    with pytest.raises(tz.CorruptDataError, match="earlier codec named 'scramble'"):
+        tz.decompress(first)
+    tz.codecs.register(Scramble(1))
+    assert_same(tz.decompress(first), ARRAY)
+
+
+def test_namesakes_of_an_entry_point(installed):
+    for codec in (Scramble(1, "negated"), "negated"):
+        with pytest.raises(ValueError, match="another codec is named 'negated', a Negated"):
+            tz.compress(ARRAY, codec=codec)
+        tz.codecs.register(Scramble(1, "negated"))
+    registry._plug_ins.clear()
+    (installed / "entry_points.txt").write_text(ENTRY_POINTS + "negated = other:Codec")
+    with pytest.raises(tz.TensorzipError, match="share the name 'negated'"):
+        tz.compress(ARRAY, codec="negated")

@@ -1,10 +1,12 @@
 """Finding codecs: built-in ones are stored by number, and plug-ins by name."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from tensorzip.codecs import fractal
 from tensorzip.codecs.leaves import PlanesCompressor, StoredCompressor, ZstdCompressor
+from tensorzip.codecs.namesakes import Guarded
 from tensorzip.codecs.protocol import Compressor
 from tensorzip.codecs.tflm_huffman import HuffmanCompressor
 from tensorzip.codecs.tflm_lut import LutCompressor
@@ -32,7 +34,9 @@ _FIRST_WITH_ANCILLARY_DATA = 7
 _DECODERS = {number: make(1) for number, make in _BUILT_IN.items()}
 _NUMBERS = {codec.name: number for number, codec in _DECODERS.items()}
 _DECODERS[fractal.NUMBER] = fractal.FractalDecoder()  # Lossy, so it can be read here but never chosen.
-_plug_ins: dict[str, Compressor] = {}
+_plug_ins: dict[str, Compressor] = {}  # Those that read.
+_declared: dict[str, Compressor | None] = {}  # Those that other processes would read with.
+_replaced: set[str] = set()
 
 
 def register(codec: Registered) -> Registered:
@@ -42,7 +46,9 @@ def register(codec: Registered) -> Registered:
     """
     instance = codec() if isinstance(codec, type) else codec
     _check_plug_in(instance)
-    _plug_ins[instance.name] = instance
+    if _plug_ins.setdefault(instance.name, instance) is not instance:
+        _replaced.add(instance.name)
+        _plug_ins[instance.name] = instance
     return codec
 
 
@@ -53,28 +59,41 @@ def _check_plug_in(codec: Any) -> None:
         raise ValueError(f"a codec cannot be named {codec.name!r}: that name is taken")
 
 
-def _installed() -> dict[str, Any]:
-    """The entry points of other packages' codecs, by name. This is slow, so it is only for a name that is not known."""
+def _entry_points() -> Any:
+    """Those of other packages' codecs. This is slow, so it is only for a name that is new."""
     from importlib.metadata import entry_points
 
-    return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
+    return entry_points(group=ENTRY_POINT_GROUP)
+
+
+def _load(name: str) -> Compressor | None:
+    entries = {entry.value: entry for entry in _entry_points().select(name=name)}
+    if len(entries) > 1:
+        rivals = " and ".join(sorted(f"{entry.value} (from {entry.dist.name})" for entry in entries.values()))
+        raise TensorzipError(
+            f"the codec plug-ins {rivals} share the name {name!r}; pass the right one to tensorzip.codecs.register"
+        )
+    if not entries:
+        return None
+    [entry] = entries.values()
+    try:
+        found = entry.load()
+        codec: Compressor = found() if isinstance(found, type) else found
+        _check_plug_in(codec)
+        if codec.name != name:
+            raise ValueError(f"it calls itself {codec.name!r}")
+    except Exception as error:  # Another package's code can fail in any way.
+        raise TensorzipError(
+            f"the codec plug-in {name!r} ({entry.value}, from the package {entry.dist.name}) is broken: "
+            f"{type(error).__name__}: {error}"
+        ) from error
+    return codec
 
 
 def _has_plug_in(name: str) -> bool:
     """Whether it is registered, or is now that its entry point has been loaded."""
-    if name not in _plug_ins and (entry := _installed().get(name)):
-        try:
-            found = entry.load()
-            codec = found() if isinstance(found, type) else found
-            _check_plug_in(codec)
-            if codec.name != name:
-                raise ValueError(f"it calls itself {codec.name!r}")
-        except Exception as error:  # Another package's code can fail in any way.
-            raise TensorzipError(
-                f"the codec plug-in {name!r} ({entry.value}, from the package {entry.dist.name}) is broken: "
-                f"{type(error).__name__}: {error}"
-            ) from error
-        _plug_ins[name] = codec
+    if name not in _plug_ins and (codec := _load(name)):
+        _plug_ins.setdefault(name, codec)
     return name in _plug_ins
 
 
@@ -86,14 +105,28 @@ def for_argument(codec: Any, quality: int) -> Compressor:
         if codec == fractal.FractalDecoder.name:
             raise ValueError("codec 'fractal' is lossy, so compress() does not offer it; use tensorzip.fractal.encode")
         if not _has_plug_in(codec):
-            known = ", ".join(map(repr, ["auto", *_NUMBERS, *(_plug_ins | _installed())]))
+            known = ", ".join(map(repr, ["auto", *_NUMBERS, *sorted({*_plug_ins, *_entry_points().names})]))
             raise ValueError(f"codec must be one of {known} or a Compressor, not {codec!r}")
-        return _plug_ins[codec]
-    if not any(type(codec) is type(built_in) for built_in in _DECODERS.values()):
-        _check_plug_in(codec)
-        _plug_ins.setdefault(codec.name, codec)  # What this process writes, it can read.
-    checked: Compressor = codec
-    return checked
+        return _for_writing(_plug_ins[codec])
+    if any(type(codec) is type(built_in) and codec.name == built_in.name for built_in in _DECODERS.values()):
+        checked: Compressor = codec
+        return checked
+    _check_plug_in(codec)
+    return _for_writing(codec)
+
+
+def _for_writing(codec: Compressor) -> Compressor:
+    if codec.name not in _declared:
+        found = None
+        with suppress(TensorzipError):  # Then it reads nothing, rightly or wrongly.
+            found = _load(codec.name)
+        _declared[codec.name] = found
+    declared = _declared[codec.name]
+    reader = _plug_ins.setdefault(codec.name, declared or codec)  # What this process writes, it can read.
+    others = [] if reader is codec else [reader]
+    if declared and type(declared) is not type(reader):
+        others.append(declared)
+    return Guarded(codec, others)
 
 
 def stored_id(codec: Compressor) -> int | str:
@@ -111,4 +144,5 @@ def for_stored_id(stored: int | str, has_ancillary_data: bool = False) -> Compre
         raise CorruptDataError(
             f"the data needs the codec plug-in {stored!r}; install it, or pass it to tensorzip.codecs.register"
         )
-    return _plug_ins[stored]
+    codec = _plug_ins[stored]
+    return Guarded(codec, []) if stored in _replaced else codec
