@@ -92,3 +92,18 @@ def test_other_formats_import_none_of_this():
         print(*(name for name in sys.modules if any(word in name for word in ("tflite", "flatbuffers", "yaml"))))
     """
     assert run_python(code) == "tensorzip.formats.tflite"
+
+
+@needs_extra
+@pytest.mark.parametrize("name", ["micro_speech_quantized", "trained_lstm"])
+def test_what_optimized_kernels_read_in_prepare(shared, name):
+    data = real(shared, name)
+    with pytest.warns(UserWarning, match="CMSIS-NN or Xtensa") as caught:
+        default = compress_model(data, bits=4)
+    careful = compress_model(data, bits=4, optimized_kernels=True)
+    spared = [each for each, other in zip(default.tensors, careful.tensors, strict=True) if each.method != other.method]
+    assert spared
+    assert all(repr(each.name) in str(caught[0].message) for each in spared)
+    status, out, errors = run("tflite", "-", "--bits", 4, "--optimized-kernels", stdin=data)
+    assert (status, out) == (0, careful.data)
+    assert "CMSIS-NN" not in "".join(errors)

@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--bits", type=bits, metavar="N", help="bin weights to 2**N values a channel; 1 to 7")
     add("--sparsity", type=fraction, metavar="S", help="set this fraction of the weights to zero; 0 to 1")
     add("--spec", type=Path, metavar="FILE", help="TFLite Micro's YAML list of tensors and methods")
+    add("--optimized-kernels", action="store_true", help="leave alone what CMSIS-NN or Xtensa reads in Prepare")
     options.add_force(parser)
 
 
@@ -46,7 +47,13 @@ def run(arguments: argparse.Namespace) -> int:
         outputs = Outputs([streams.locate(name), arguments.spec], force=arguments.force)
         with streams.reading(name) as source, outputs.writing(output, like=streams.locate(name)) as target:
             original = source.read()
-            result = compress_model(original, bits=arguments.bits, sparsity=arguments.sparsity, spec=arguments.spec)
+            result = compress_model(
+                original,
+                bits=arguments.bits,
+                sparsity=arguments.sparsity,
+                spec=arguments.spec,
+                optimized_kernels=arguments.optimized_kernels,
+            )
             target.write(result.data)
         lines = [*_table(result), *_summary(result, len(original))]
         print("\n".join(lines), file=sys.stderr if output == streams.PIPE else sys.stdout)

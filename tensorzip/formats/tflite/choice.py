@@ -15,23 +15,26 @@ Simplify = Callable[[Tensor, Array], Array]
 Choices = dict[Tensor, Encoding | str]  # a string says why the tensor is left alone
 
 NO_GAIN = "no gain"
+_READ_IN_PREPARE = "optimized kernels read it in Prepare"
 
 
-def automatically(constants: list[Tensor], simplify: Simplify | None) -> Choices:
+def automatically(constants: list[Tensor], simplify: Simplify | None, optimized_kernels: bool) -> Choices:
     groups = defaultdict(list)  # equal data is stored once, so it shrinks only if all who hold it are compressed
     for tensor in constants:
         groups[tensor.data.tobytes()].append(tensor)
     choices: Choices = {}
     for group in groups.values():
-        choices |= _choose(group, simplify)
+        choices |= _choose(group, simplify, optimized_kernels)
     return choices
 
 
-def _choose(group: list[Tensor], simplify: Simplify | None) -> Choices:
+def _choose(group: list[Tensor], simplify: Simplify | None, optimized_kernels: bool) -> Choices:
     exact, refused = [], Choices()
     for tensor in group:
         try:
             rules.check(tensor)
+            if optimized_kernels and rules.is_read_in_prepare(tensor):
+                raise CompressionError(_READ_IN_PREPARE)
             if not tensor.uses:
                 raise CompressionError("nothing uses it")
             exact.append(encoding.smallest(tensor, tensor.values()))
@@ -49,7 +52,12 @@ def _choose(group: list[Tensor], simplify: Simplify | None) -> Choices:
     return {each.tensor: each for each in best}
 
 
-def by_spec(tensors: list[Tensor], entries: dict[tuple[int, int], spec.Entry], simplify: Simplify | None) -> Choices:
+def by_spec(
+    tensors: list[Tensor],
+    entries: dict[tuple[int, int], spec.Entry],
+    simplify: Simplify | None,
+    optimized_kernels: bool,
+) -> Choices:
     known = {(tensor.subgraph, tensor.index): tensor for tensor in tensors}
     choices: Choices = {}
     for key, entry in entries.items():
@@ -59,10 +67,12 @@ def by_spec(tensors: list[Tensor], entries: dict[tuple[int, int], spec.Entry], s
             choices[known[key]] = _obey(known[key], entry, simplify)
         except CompressionError as error:
             raise spec.fault(entry.line, f"{known[key]}: {error}") from error
-    staying = {tensor.table.buffer for tensor in tensors if tensor not in choices or not tensor.uses}
+    prepared = {tensor for tensor in choices if optimized_kernels and rules.is_read_in_prepare(tensor)}
+    staying = {each.table.buffer for each in tensors if each not in choices or not each.uses or each in prepared}
     for tensor in choices:
         if tensor.table.buffer in staying:
-            choices[tensor] = "it shares its data with an uncompressed tensor" if tensor.uses else "nothing uses it"
+            reason = "it shares its data with an uncompressed tensor" if tensor.uses else "nothing uses it"
+            choices[tensor] = _READ_IN_PREPARE if tensor in prepared else reason
             warnings.warn(f"{tensor} is left alone: {choices[tensor]}", stacklevel=3)
     return choices
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorzip import arguments
-from tensorzip.formats.tflite import choice, container, graph, insertion, loss
+from tensorzip.formats.tflite import choice, container, graph, insertion, loss, rules
 from tensorzip.formats.tflite import spec as specs
 from tensorzip.formats.tflite.encoding import Encoding
 from tensorzip.io import streams
@@ -36,14 +36,23 @@ class CompressedModel:
 
 
 def compress_model(
-    model: Any, *, bits: int | None = None, sparsity: float | None = None, spec: Any = None
+    model: Any,
+    *,
+    bits: int | None = None,
+    sparsity: float | None = None,
+    spec: Any = None,
+    optimized_kernels: bool = False,
 ) -> CompressedModel:
     """Rewrite a .tflite model, given as bytes, a path or a binary file, with TFLite Micro's DECODE operators.
 
     Each constant tensor gets the method that saves most, or none, and the result's `data` is never the larger.
     Nothing is lost unless weights are pruned (`sparsity`, a fraction) or binned (`bits`, 1 to 7), and they are only
     where that saves more. `spec` is the path of a YAML file that names the tensors and their methods instead.
+
+    CMSIS-NN's and Xtensa's kernels read some tensors before DECODE has run. A warning names those that were
+    compressed, and `optimized_kernels=True` leaves them alone.
     """
+    optimized_kernels = arguments.flag("optimized_kernels", optimized_kernels)
     bits = None if bits is None else arguments.integer("bits", bits, 1, 7)
     if sparsity is not None and (isinstance(sparsity, bool) or not isinstance(sparsity, numbers.Real)):
         raise TypeError(f"sparsity must be a number, not {type(sparsity).__name__}")
@@ -56,7 +65,10 @@ def compress_model(
     constants = [tensor for tensor in tensors if tensor.data.size]
 
     simplify = functools.partial(loss.simplify, bits=bits, sparsity=sparsity) if bits or sparsity else None
-    choices = choice.by_spec(tensors, entries, simplify) if entries else choice.automatically(constants, simplify)
+    if entries:
+        choices = choice.by_spec(tensors, entries, simplify, optimized_kernels)
+    else:
+        choices = choice.automatically(constants, simplify, optimized_kernels)
     data, arena = original, 0
     if encodings := [each for each in choices.values() if isinstance(each, Encoding)]:
         arena, data = insertion.insert(parsed, encodings), container.serialize(parsed)
@@ -65,6 +77,14 @@ def compress_model(
         elif not entries and len(data) >= len(original):  # the first DECODE has costs that no tensor was charged
             data, arena = original, 0
             choices |= {each.tensor: choice.NO_GAIN for each in encodings}
+    if early := [
+        each for each in constants if isinstance(choices.get(each), Encoding) and rules.is_read_in_prepare(each)
+    ]:
+        warnings.warn(
+            "this model needs the reference kernels, since CMSIS-NN or Xtensa reads these in Prepare, before they are "
+            f"decoded: {', '.join(map(str, early))}; --optimized-kernels (optimized_kernels=True) leaves them alone",
+            stacklevel=2,
+        )
     return CompressedModel(data, [_report(each, choices.get(each, "not in the spec")) for each in constants], arena)
 
 

@@ -19,6 +19,16 @@ _READ_EARLY = {
     "STRIDED_SLICE": {1, 2, 3},
     "TRANSPOSE": {1},
 }
+# So are these, by the optimized kernels: CMSIS-NN sums weights and biases in `Prepare`, and Xtensa's reorder them.
+_PREPARED = {"UNIDIRECTIONAL_SEQUENCE_LSTM": {*range(1, 18), *range(20, 24)}}
+_PREPARED_IF_INTEGER = {
+    "CONV_2D": {1, 2},
+    "DEPTHWISE_CONV_2D": {1, 2},
+    "FULLY_CONNECTED": {1, 2},
+    "PADV2": {2},
+    "REDUCE_MAX": {1},
+    "SVDF": {1},
+}
 _WEIGHTS = {
     "BATCH_MATMUL": {0, 1},
     "CONV_2D": {1},
@@ -29,6 +39,12 @@ _WEIGHTS = {
     "TRANSPOSE_CONV": {1},
     "UNIDIRECTIONAL_SEQUENCE_LSTM": {1, 2, 3, 4, 5, 6, 7, 8, 16},
 }
+
+
+def is_read_in_prepare(tensor: Tensor) -> bool:
+    """Whether CMSIS-NN's or Xtensa's kernels need its values before any DECODE has run."""
+    inputs = _PREPARED if tensor.type == "float32" else _PREPARED | _PREPARED_IF_INTEGER
+    return any(position in inputs.get(operator, ()) for operator, position in tensor.uses)
 
 
 def check(tensor: Tensor) -> None:
