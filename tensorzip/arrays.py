@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorzip import arguments, dtypes, pillow
+from tensorzip import arguments, dtypes, pillow, promotion
 from tensorzip.dtypes import Array, DType
 from tensorzip.gpu import Place, Resident
 
@@ -96,7 +96,7 @@ def where_it_is(tensor: Any, name: str = "tensor") -> tuple[Array | Resident, Ki
         array, kind = resident, Kind(place=resident.place)
     else:
         try:
-            array = np.asarray(tensor)
+            array = promotion.to_array(tensor, _list_item)
         except (TypeError, ValueError) as error:
             refusal = TypeError if isinstance(error, TypeError) else ValueError
             raise refusal(f"{name} is not an array: {error}") from error
@@ -108,6 +108,29 @@ def where_it_is(tensor: Any, name: str = "tensor") -> tuple[Array | Resident, Ki
             "pass an array of numbers or of fixed-width strings, such as x.astype('f8') or x.astype('U20')"
         )
     return array, kind
+
+
+def _list_item(item: Any) -> Any:
+    if _is_instance(item, "numpy.ma", "MaskedArray") and np.ma.is_masked(item):
+        raise TypeError("it holds a masked array, whose mask would be lost; pass its .data and its .mask separately")
+    is_foreign = _is_instance(item, "torch", "Tensor") or _is_instance(item, "PIL.Image", "Image")
+    return to_numpy(item, "an item")[0] if is_foreign else item
+
+
+class _TorchMemory:
+    """A tensor's memory, for NumPy. `Tensor.numpy()` would forbid for good that the tensor be resized."""
+
+    def __init__(self, tensor: Any, size: int, name: str) -> None:
+        self._storage = tensor.untyped_storage()
+        if not self._storage.data_ptr():
+            raise TypeError(f"{name} has no values: its storage has been freed")
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor.data_ptr(), False),
+            "typestr": f"|V{size}",
+            "shape": tuple(tensor.shape),
+            "strides": None if tensor.is_contiguous() else tuple(size * stride for stride in tensor.stride()),
+        }
 
 
 def _from_torch(tensor: Any, name: str) -> Array | Resident:
@@ -129,11 +152,9 @@ def _from_torch(tensor: Any, name: str) -> Array | Resident:
     tensor = tensor.detach().resolve_conj().resolve_neg()
     if tensor.is_cuda and not torch.version.hip:
         return Resident(tensor, tuple(tensor.shape), dtype, Place("torch", tensor.device.index))
-    tensor = tensor.cpu()
-    if dtype.itemsize <= 8:  # torch hands bfloat16 and float8 to NumPy only as integers.
-        tensor = tensor.view(getattr(torch, f"int{8 * dtype.itemsize}"))
-    array: Array = tensor.numpy().view(dtype)
-    return array
+    if not tensor.numel():
+        return np.empty(tensor.shape, dtype)
+    return np.asarray(_TorchMemory(tensor.cpu(), dtype.itemsize, name)).view(dtype)
 
 
 def torch_dtype(dtype: DType) -> Any:

@@ -28,6 +28,7 @@ _STAND_INS: dict[str, DType] = {
     for name, size in [("bfloat16", 2), *((f"float8_{f}", 1) for f in _FLOAT8)]
 }
 _STAND_IN_NAMES = {dtype: name for name, dtype in _STAND_INS.items()}
+PICKLED: DType = np.dtype([("\0object", "u1")])  # Stands for Python objects in a file, which are listed but never read.
 
 # NumPy has no type of less than a byte. Floats that share bytes are a record, whose one field is named for the type
 # and for the shape of the block of values that it holds, as torch names `float4_e2m1fn_x2`.
@@ -59,7 +60,7 @@ def resolve(dtype: DType) -> DType:
 def display_name(dtype: DType) -> str:
     if dtype.names and packing(dtype):
         return dtype.names[0]
-    return _STAND_IN_NAMES.get(dtype) or str(dtype)
+    return "object" if dtype == PICKLED else _STAND_IN_NAMES.get(dtype) or str(dtype)
 
 
 def packed(element: str, block: tuple[int, ...]) -> DType:

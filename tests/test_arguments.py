@@ -6,6 +6,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import tensorzip as tz
@@ -94,3 +95,52 @@ def test_wrong_data(data):
 def test_a_file_given_to_decompress(file):
     with pytest.raises(TypeError, match=r"read the file first, or use tensorzip\.load"):
         tz.decompress(file)
+
+
+BIG = 2**60 + 1
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        [BIG, 0.5],
+        ([1, 2], (np.nan, BIG)),
+        [2**63 + 1, -1],
+        [2**63 - 1, 1j],
+        [1, "a"],
+        [b"a", "b"],
+        ["a\0", "b"],
+        [np.int64(BIG), np.float32(1)],
+        [np.array([BIG]), np.array([1], "u8")],
+        [np.timedelta64(1, "s"), 1],
+        [np.datetime64("9999-01-01"), np.datetime64(1, "ns")],
+        [np.ma.array([1, 2], mask=[0, 1])],
+        pd.DataFrame({"id": [BIG], "x": [0.5]}),
+        pd.DataFrame([[BIG, np.uint64(1)]], columns=["a", "a"]).astype(object),
+        pd.Series([BIG, None], dtype="Int64"),
+        [pd.Series([BIG]), pd.Series([0.5])],
+        pd.Series([BIG, None], dtype="Int64").astype("category"),
+    ],
+)
+def test_values_that_would_change_are_refused(value):
+    with pytest.raises((TypeError, ValueError), match=r"would become|mask|no fixed size"):
+        tz.compress(value)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        [[1, 0.5], [True, np.nan]],
+        [2**63, -1],
+        range(3),
+        [],
+        ["a", "b\0c"],
+        [np.ones(2, "i1"), np.full(2, np.nan, "f2"), [1j, 2]],
+        [np.datetime64("NaT", "s"), np.datetime64(1, "ns")],
+        [np.ma.array([1, 2])],
+        pd.DataFrame({"id": [3, 2**60], "x": [0.5, np.nan]}),
+        pd.Series([1, None], dtype="Int64"),
+    ],
+)
+def test_values_that_a_common_dtype_holds(value):
+    np.testing.assert_array_equal(tz.decompress(tz.compress(value)), np.asarray(value), strict=True)

@@ -72,3 +72,28 @@ def test_what_torch_cannot_hold():
 def test_tensors_that_would_lose_something(make, advice):
     with pytest.raises(TypeError, match=f"^tensor .*{advice}"):
         tz.compress(make())
+
+
+def test_an_argument_can_still_be_resized():
+    data = tz.compress(torch.ones(3))
+    for call in (tz.compress, tz.sub_filter, lambda t: tz.compress([t, t]), lambda t: tz.decompress(data, out=t)):
+        call(tensor := torch.zeros(3))
+        assert tensor.resize_(1000).shape == (1000,)
+
+
+def test_a_tensor_whose_storage_was_freed():
+    (tensor := torch.ones(9)).untyped_storage().resize_(0)
+    with pytest.raises(TypeError, match="freed"):
+        tz.compress(tensor)
+
+
+def test_a_list_of_unlike_tensors_is_not_rounded():
+    with pytest.raises(ValueError, match="would become"):
+        tz.compress([torch.tensor([2**60 + 1]), torch.ones(1)])
+
+
+def test_packed_float4():
+    packed = torch.arange(32, dtype=torch.uint8).reshape(4, 8)
+    found = tz.decompress(tz.compress(packed.view(torch.float4_e2m1fn_x2).T), framework="torch")
+    assert found.dtype == torch.float4_e2m1fn_x2
+    assert torch.equal(found.view(torch.uint8), packed.T)
