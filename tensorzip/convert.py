@@ -7,19 +7,22 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
-from tensorzip import dtypes, files, inputs
+from tensorzip import dtypes, files, inputs, limits, pillow
 from tensorzip.dtypes import Source
-from tensorzip.errors import TensorzipError
+from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats import numpy, safetensors
 from tensorzip.formats.model import UNNAMED, Checkpoint
+from tensorzip.images import appearance
 from tensorzip.io import images, png, streams
-from tensorzip.io.image_folder import ImageFolder, LazyImage
+from tensorzip.io.image_folder import LINK_NOTE, ImageFolder, LazyImage
 from tensorzip.io.metered import Meter
 
 FORMATS = ("tzip", "safetensors", "npy", "npz", "png", "tar", "tar.gz")
 
 _NAMES_SHOWN = 5
+_TONES = "image_tones"  # in the metadata of a folder's images: what is kept of the appearance of each, by name
 
 
 def convert(
@@ -28,6 +31,7 @@ def convert(
     kind: str,
     *,
     names: Sequence[str] | None = None,
+    keep_palette: bool = False,
     quality: int = 1,
     base: Path | None = None,
     threads: int | None = None,
@@ -36,11 +40,12 @@ def convert(
     """Write the tensors of a file, or the images of a folder, in one of `FORMATS`; return notes on what was left out.
 
     `names` picks some of the tensors. `base` is the source's if that is a delta, and otherwise the target's.
+    With `keep_palette`, a palette image gives its indices and not its colours.
     """
     notes: list[str] = []
-    with _open(source, base, threads, notes) as checkpoint:
-        tensors = _pick(checkpoint.tensors, names, kind)
-        metadata = checkpoint.metadata
+    with _open(source, base, threads, keep_palette, notes) as checkpoint:
+        tensors = picked = _pick(checkpoint.tensors, names, kind)
+        metadata, is_folder = dict(checkpoint.metadata), checkpoint.format == "folder"
         pictures = {name: tensor for name, tensor in tensors.items() if isinstance(tensor, LazyImage)}
         if progress:
             meter = Meter(progress)
@@ -50,35 +55,57 @@ def convert(
         elif base and kind != "tzip":
             raise TensorzipError("--base has no use here: this is not a delta, and only .tzip can become one")
 
-        if kind == "tzip":
-            # A dict is surveyed first, which would decode each image twice.
-            contents = tensors.items() if pictures else tensors
-            files.save(target, contents, quality=quality, metadata=metadata, base=base, threads=threads)
+        if is_folder and kind not in ("tzip", "png"):
+            metadata |= _tones(pictures)
+        if kind == "tzip" and pictures:  # one at a time: `save` surveys a dict first, which would decode each twice
+            with files.open(target, "w", quality=quality, metadata=metadata, base=base, threads=threads) as archive:
+                for name, picture in pictures.items():
+                    has_indices = keep_palette and picture.facts.has_palette
+                    archive[name] = picture.decode().paletted if has_indices else tensors[name]
+                archive.metadata |= _tones(pictures) if is_folder else {}
+        elif kind == "tzip":
+            files.save(target, tensors, quality=quality, metadata=metadata, base=base, threads=threads)
         elif kind == "safetensors":
             safetensors.write(target, tensors, metadata)
-            if encoded := [key for key, value in metadata.items() if not isinstance(value, str)]:
+            if encoded := [key for key, value in metadata.items() if not isinstance(value, str) and not is_folder]:
                 notes.append(f"safetensors metadata is text, so these became JSON: {_some(encoded)}")
         else:
-            kept = _write_bare(target, kind, tensors, metadata)
+            if kind == "png":
+                kept = _write_png(target, picked, metadata, keep_palette)
+            else:
+                kept = _write_bare(target, kind, tensors, metadata)
             if lost := [key for key in metadata if key not in kept]:
                 notes.append(f".{kind} cannot hold this metadata, which was left out: {_some(lost)}")
 
-    if marked := [name for name, picture in pictures.items() if picture.appearance()]:
+    marked = [name for name, picture in pictures.items() if picture.facts.has_more_appearance]
+    if marked and is_folder and kind != "png":
         notes.append(f"only the pixels were kept, not the colour space or orientation, of {_some(marked)}")
+    if paletted := [name for name, picture in pictures.items() if picture.facts.has_palette]:
+        which = _some(paletted) if is_folder else "this image"
+        if not keep_palette:
+            notes.append(f"the palette of {which} became its colours; for a label mask's indices, use --keep-palette")
+        elif kind not in ("tzip", "png"):
+            notes.append(f".{kind} holds the indices of {which}, but cannot hold the palette")
     return notes
 
 
 def files_read(source: Path | BinaryIO) -> list[Path | BinaryIO]:
     """A folder's images, or else the source itself."""
     if isinstance(source, Path) and source.is_dir():
-        return [image.path for image in ImageFolder(source).images.values()]
+        return [source / name for name in ImageFolder(source).images]
     return [source]
 
 
 @contextmanager
-def _open(source: Path | BinaryIO, base: Path | None, threads: int | None, notes: list[str]) -> Iterator[Checkpoint]:
+def _open(
+    source: Path | BinaryIO, base: Path | None, threads: int | None, keep_palette: bool, notes: list[str]
+) -> Iterator[Checkpoint]:
     if isinstance(source, Path) and source.is_dir():
-        folder = ImageFolder(source)
+        folder = ImageFolder(source, keep_palette=keep_palette)
+        if folder.links:
+            notes.append(f"{LINK_NOTE}: {', '.join(map(repr, folder.links))}")
+        if not folder.images and folder.links:
+            raise TensorzipError(f"this folder holds no images of its own; {notes[-1]}")
         if not folder.images:
             raise TensorzipError("this folder holds no images; to convert a model, name its file or its index")
         if folder.others:
@@ -90,9 +117,12 @@ def _open(source: Path | BinaryIO, base: Path | None, threads: int | None, notes
         is_image = images.matches(file.read(images.HEAD_BYTES))
         file.seek(0)
         if is_image:
-            yield Checkpoint("image", {UNNAMED: images.read(file)}, images.appearance(file))
+            image = images.read(file)
+            yield Checkpoint("image", {UNNAMED: LazyImage(lambda: image, keep_palette=keep_palette)}, image.appearance)
         else:
             with files.open_checkpoint(file, base=base, threads=threads) as checkpoint:
+                if keep_palette and checkpoint.format == "image":
+                    raise TensorzipError("--keep-palette needs the image file itself; decompress this archive first")
                 yield checkpoint
 
 
@@ -119,11 +149,42 @@ def _write_bare(
         numpy.write_npz(target, tensors)
         return ()
     [(name, tensor)] = tensors.items()
-    if kind == "npy":
-        numpy.write_npy(target, tensor, name)
-        return ()
-    images.write_png(target, _pixels(tensor), metadata)
-    return images.APPEARANCE_KEYS
+    numpy.write_npy(target, tensor, name)
+    return ()
+
+
+def _tones(pictures: Mapping[str, LazyImage]) -> dict[str, Any]:
+    tones = {name: picture.facts.tone for name, picture in pictures.items() if picture.facts.tone}
+    return {_TONES: tones} if tones else {}
+
+
+def _write_png(
+    target: BinaryIO, tensors: Mapping[str, Source], metadata: dict[str, Any], keep_palette: bool
+) -> Collection[str]:
+    """Return the keys of the metadata that were used."""
+    [(name, tensor)] = tensors.items()
+    paletted: Image.Image | None = None
+    if isinstance(tensor, LazyImage):
+        decoded = tensor.decode()
+        looks, paletted = decoded.appearance, decoded.paletted if keep_palette else None
+        tensor = decoded.as_one_picture()
+    elif "image" in (attributes := inputs.as_source(tensor, name)[1]):  # it was a Pillow image
+        paletted = pillow.to_image(tensor := tensor[...], attributes)
+        looks = _tone_of(name, metadata) | appearance.of_image(paletted)
+    else:
+        looks = _tone_of(name, metadata)
+    if paletted and paletted.mode == "PA":
+        raise TensorzipError("PNG cannot hold indices with an alpha channel; write .npy or .tzip instead")
+    images.write_png(target, paletted if paletted and paletted.mode == "P" else _pixels(tensor), metadata | looks)
+    return (*appearance.KEYS, _TONES)
+
+
+def _tone_of(name: str, metadata: dict[str, Any]) -> dict[str, str]:
+    tones = metadata.get(_TONES, {})
+    try:
+        return dict((limits.parse_json(tones, _TONES) if isinstance(tones, str) else tones).get(name, {}))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise CorruptDataError(f"the metadata's {_TONES} is not a table of images") from error
 
 
 def _pixels(tensor: Source) -> NDArray[Any]:
@@ -138,7 +199,9 @@ def _pixels(tensor: Source) -> NDArray[Any]:
 
 
 def _watch(meter: Meter, name: str, tensor: Source) -> Source:
-    if isinstance(tensor, LazyImage):  # its size is not known until it is decoded, so its file's stands in
+    if (
+        isinstance(tensor, LazyImage) and tensor.path
+    ):  # its size is not known until it is decoded, so its file's stands in
         return meter.watch(tensor, tensor.path.stat().st_size)
     _, attributes = inputs.as_source(tensor, name)  # such as a Pillow image's palette, which a wrapper would hide
     return tensor if attributes else meter.watch(tensor, dtypes.nbytes(tensor))

@@ -11,12 +11,16 @@ from tensorzip.dtypes import Array
 from tensorzip.errors import CorruptDataError
 
 # The entries of `Image.info` that decide how the pixels look.
-_APPEARANCE = ("transparency", "icc_profile", "exif", "gamma", "dpi")
+_APPEARANCE = ("transparency", "icc_profile", "exif", "gamma", "chromaticity", "srgb", "dpi")
 _LONGEST_EMPTY_SIDE = 1 << 20  # Even a row of no pixels costs Pillow a pointer.
 
 
 def from_image(image: Any) -> tuple[Array, dict[str, Any]]:
     """The pixels as `np.asarray` gives them (for a palette image, its indices), and the rest."""
+    from tensorzip.images import given
+
+    given.check_exact(image)
+    given.load(image)
     pixels = np.asarray(image)
     if image.mode == "1":  # Pillow's true is 255, which is not a valid NumPy boolean.
         pixels = pixels.view(np.uint8) != 0

@@ -40,6 +40,7 @@ class Result(NamedTuple):
     colors: int
     nbytes: int
     psnr: float
+    source_bytes: int
 
 
 @dataclass(frozen=True)
@@ -84,22 +85,26 @@ class FileQuantizer:
             originals = _alike(list(frames.values()))
             batch = np.stack([_for_gif(frame) for frame in originals])
             result = self._quantize(batch, self.threads, dither=self.dither)
+            source_bytes = sum(job.source.stat().st_size for job in frames)
             nbytes = file.write(_encode(result, "GIF", duration=duration))
         error = sum(_mean_square_error(frame, result[i]) for i, frame in enumerate(originals)) / len(originals)
-        self.done(Result(list(frames), len(result[0].palette), nbytes, _psnr(error)))
+        self.done(Result(list(frames), len(result[0].palette), nbytes, _psnr(error), source_bytes))
 
     def _write(self, job: Job, palette: NDArray[np.uint8] | None, threads: int) -> Result:
         with self.writing(job) as file:  # first, so that an output that is refused costs nothing
-            original, profile = from_file.read(job.source, srgb=job.is_gif)
+            original, profile, calibration = from_file.read(job.source, srgb=job.is_gif)
+            source_bytes = job.source.stat().st_size  # before the output may replace it
             pixels = _for_gif(original) if job.is_gif else original
             if palette is None:
                 result = self._quantize(pixels, threads, dither=self.dither)
             else:
                 pixels = from_file.widen(pixels, max(palette.shape[1], pixels.shape[2]))
                 result = color.remap(pixels, palette, dither=self.dither, layout="HWC", threads=threads)
-            data = _encode(result, "GIF") if job.is_gif else png.with_appearance(_encode(result, "PNG"), profile, 1)
+            data = _encode(result, "GIF" if job.is_gif else "PNG")
+            if not job.is_gif:
+                data = png.with_appearance(data, profile, 1, calibration)
             file.write(data)
-        return Result([job], len(result.palette), len(data), _psnr(_mean_square_error(original, result)))
+        return Result([job], len(result.palette), len(data), _psnr(_mean_square_error(original, result)), source_bytes)
 
     def _quantize(self, pixels: NDArray[Any], threads: int | None, dither: str | None) -> color.Quantized:
         return color.quantize(

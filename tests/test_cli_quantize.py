@@ -14,6 +14,7 @@ import tensorzip as tz
 from tensorzip import quantize_files
 from tensorzip.cli import progress
 from tensorzip.color import from_file
+from tensorzip.images.calibration import Calibration
 from tensorzip.io import png
 
 PHOTO = Image.open(Path(tz.__file__).parent / "data" / "chelsea.png").convert("RGB").resize((60, 40))
@@ -212,10 +213,10 @@ def test_few_images_are_in_memory_and_threads_change_nothing(flags, monkeypatch)
     read, images, alive = from_file.read, [], []
 
     def watched(path, **options):
-        image, profile = read(path, **options)
+        image, *colour_space = read(path, **options)
         images.append(weakref.ref(image := image.copy()))
         alive.append(sum(image() is not None for image in images))
-        return from_file.Picture(image, profile)
+        return from_file.Picture(image, *colour_space)
 
     monkeypatch.setattr(from_file, "read", watched)
     monkeypatch.setattr(quantize_files, "_SAMPLED_PIXELS", 1)
@@ -264,3 +265,27 @@ def test_a_bar_shows_on_a_terminal_only(monkeypatch):
 )
 def test_wrong_arguments(arguments, cause):
     assert cause in fail("quantize", "a.png", *arguments, status=2)
+
+
+def test_says_when_a_file_grew():
+    PHOTO.save("small.jpg", quality=5)
+    PHOTO.save("large.bmp")
+    grown, shrunk = succeed("quantize", "small.jpg", "large.bmp").decode().splitlines()
+    assert f"(grew from {Path('small.jpg').stat().st_size:,})" in grown
+    assert "grew" not in shrunk
+
+
+@pytest.mark.parametrize("flags", [[], ["--shared-palette"]])
+def test_gamma_and_chromaticity_are_kept(flags):
+    info = {"gamma": 1.0, "chromaticity": (0.3127, 0.329, 0.64, 0.33, 0.21, 0.71, 0.15, 0.06)}
+    Path("in.png").write_bytes(png.with_appearance(png.encode(np.asarray(PHOTO)), b"", 1, Calibration.from_info(info)))
+    succeed("quantize", "in.png", *flags, "-o", "out.png")
+    with Image.open("out.png") as out:
+        assert out.info == info
+
+
+def test_a_pgm_is_scaled_by_its_maximum():
+    Path("sensor.pgm").write_bytes(b"P2 3 1 4095 0 819 4095")
+    succeed("quantize", "sensor.pgm", "-o", "out.png")
+    with Image.open("out.png") as out:
+        assert np.asarray(out.convert("L")).tolist() == [[0, 51, 255]]

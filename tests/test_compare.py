@@ -59,12 +59,6 @@ def test_a_float_image_has_no_png_row():
     assert "PNG" not in sizes(measure("image", Source({"tensor": np.ones((4, 4), "f4")}, is_image=True)))
 
 
-def test_says_when_png_is_handicapped(monkeypatch):
-    monkeypatch.setattr(png, "_has_libpng", lambda: False)
-    report = measure("image", Source({"tensor": PIXELS.astype(np.uint16)}, is_image=True))
-    assert "install imagecodecs" in table.as_text(report)
-
-
 @pytest.mark.parametrize("tensors", [{}, {"tensor": np.empty(0)}])
 def test_nothing_to_measure(tensors):
     with pytest.raises(TensorzipError, match="no data"):
@@ -142,4 +136,5 @@ def test_a_folder_yields_what_looks_or_is_named_like_data(tmp_path):
         (tmp_path / name).write_bytes(content)
     os.mkfifo(tmp_path / "pipe.png")
     (tmp_path / "loop").symlink_to(tmp_path)
-    assert list(find_files(tmp_path, pytest.fail)) == [tmp_path / "DAMAGED.JPG", tmp_path / "a/no suffix"]
+    found = list(find_files(tmp_path, pytest.fail, (links := []).append))
+    assert (found, links) == ([tmp_path / "DAMAGED.JPG", tmp_path / "a/no suffix"], [tmp_path / "loop"])

@@ -1,13 +1,14 @@
 import io
 import json
 import os
+import struct
 from pathlib import Path
 
 import imagecodecs
 import numpy as np
 import pytest
 from command import fail, run, succeed
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, PngImagePlugin
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 from support import assert_same, noise, weights
@@ -167,3 +168,73 @@ def test_mistakes_get_one_line():
     assert "is an input" in fail("convert", "photos", "photos/B.PNG", "--tensor", "deep", "-f")
     Path("photos/pets/cut.png").write_bytes(Path("photos/B.PNG").read_bytes()[:60])
     assert "photos: pets/cut.png: damaged PNG" in fail("convert", "photos", "model.tzip", "-f")
+
+
+LABELS = np.array([[0, 1, 2], [2, 1, 0]], np.uint8)
+PALETTE = [0, 0, 0, 200, 0, 0, 200, 0, 0]  # two labels of one colour
+
+
+def save_mask(name, **options):
+    mask = Image.fromarray(LABELS)
+    mask.putpalette(PALETTE)
+    Path(name).parent.mkdir(exist_ok=True)
+    mask.save(name, optimize=False, **options)
+
+
+@pytest.mark.parametrize("suffix", ["png", "gif", "bmp", "tif"])
+@pytest.mark.parametrize("is_folder", [False, True])
+def test_a_mask_keeps_its_indices_and_gets_its_palette_back(suffix, is_folder):
+    save_mask(f"masks/a.{suffix}")
+    source, name = ("masks", f"a.{suffix}") if is_folder else (f"masks/a.{suffix}", "tensor")
+    [note] = run("convert", source, "colours.tzip").errors
+    assert "--keep-palette" in note
+    assert tz.load("colours.tzip")[name].shape == (2, 3, 3)
+
+    succeed("convert", source, "labels.tzip", "--keep-palette")
+    assert_same(tz.load("labels.tzip")[name], LABELS)
+    for start in source, "labels.tzip":
+        succeed("convert", start, "back.png", "--keep-palette", "-f")
+        with Image.open("back.png") as back:
+            assert (np.asarray(back).tolist(), back.getpalette()[:9]) == (LABELS.tolist(), PALETTE)
+
+    [note] = run("convert", source, "labels.npz", "--keep-palette").errors
+    assert "cannot hold the palette" in note
+    assert_same(tz.load("labels.npz")[name], LABELS)
+
+
+def test_a_mask_keeps_its_transparency():
+    save_mask("a.png", transparency=bytes([0, 128]))
+    succeed("convert", "a.png", "a.tzip", "--keep-palette")
+    succeed("convert", "a.tzip", "b.png")
+    assert_same(tz.load("b.png")["tensor"], tz.load("a.png")["tensor"])
+
+
+@pytest.mark.parametrize("kind", ["tzip", "safetensors"])
+@pytest.mark.parametrize("is_folder", [False, True])
+def test_gamma_and_maxval_come_back_in_a_png(kind, is_folder):
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add(b"gAMA", struct.pack(">I", 45_455))
+    chunks.add(b"cHRM", struct.pack(">8I", 31_270, 32_900, 64_000, 33_000, 21_000, 71_000, 15_000, 6_000))
+    Path("in").mkdir()
+    Image.fromarray(noise((3, 4, 3))).save("in/a.png", pnginfo=chunks)
+    Path("in/b.pgm").write_bytes(b"P5 2 1 15\n\x01\x0f")
+    for name in "a.png", "b.pgm":
+        succeed("convert", "in" if is_folder else f"in/{name}", f"{name}.{kind}")
+        succeed("convert", f"{name}.{kind}", f"{name}.png", "--tensor", name if is_folder else "tensor")
+    with Image.open("a.png.png") as back, Image.open("in/a.png") as original:
+        assert back.info == original.info
+    assert tz.load(f"b.pgm.{kind}")["b.pgm" if is_folder else "tensor"].tolist() == [[1, 15]]
+    assert tz.load("b.pgm.png")["tensor"].tolist() == [[17, 255]]
+
+
+@pytest.mark.parametrize("command", [["convert", "set", "set.tzip"], ["quantize", "set"], ["compare", "set"]])
+def test_links_to_folders_are_named(command):
+    for folder in "set", "set/inner", "elsewhere":
+        Path(folder).mkdir()
+    for name in "set/a.png", "elsewhere/b.png":
+        Image.new("L", (4, 4)).save(name)
+    Path("set/cats").symlink_to("../elsewhere")
+    Path("set/inner/loop").symlink_to("..")
+    status, _, errors = run(*command)
+    assert status == 0
+    assert all(word in "".join(errors) for word in ("left out", "cats", "inner/loop"))

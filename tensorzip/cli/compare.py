@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tensorzip.cli import options, streams
-from tensorzip.cli.messages import Failures
+from tensorzip.cli.messages import Failures, say
 from tensorzip.cli.outputs import Outputs
 from tensorzip.compare import table
 from tensorzip.compare.inputs import SAMPLE_PHOTO, find_files, open_source
 from tensorzip.compare.measure import Report, measure, total
 from tensorzip.errors import TensorzipError
+from tensorzip.io.image_folder import LINK_NOTE
 
 DESCRIPTION = """\
 Measure tensorzip beside gzip, zlib and PNG. Times are the best of up to five
@@ -69,10 +70,14 @@ def _files(names: list[str], failures: Failures) -> Iterator[Path]:
         with failures.blaming(name):
             streams.check_exists(name)
             path, earlier = Path(name), len(failures.lines)
-            found = list(find_files(path, failures.add)) if path.is_dir() else [path]
+            found = list(find_files(path, failures.add, _note_link)) if path.is_dir() else [path]
             if not found and len(failures.lines) == earlier:  # an unreadable folder may well hold some
                 raise TensorzipError("no images, .npy or safetensors files in this folder")
             yield from found
+
+
+def _note_link(link: Path) -> None:
+    say(f"note: {LINK_NOTE}: {link}")
 
 
 def _prepare_plot(destination: Path, inputs: list[Path], *, force: bool) -> Callable[[Report], None]:

@@ -19,6 +19,7 @@ EXAMPLES = """\
   tensorzip convert model.safetensors.index.json model.tzip    all the shards
   tensorzip convert model.caffemodel params.tar.gz
   tensorzip convert photos/ photos.tzip
+  tensorzip convert masks/ labels.tzip --keep-palette
   tensorzip convert photos.tzip cat.png --tensor pets/cat.jpg
 """
 
@@ -30,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     text = "the output's format, whatever its extension"
     add("--to", type=lambda kind: kind.lower().removeprefix("."), choices=FORMATS, help=text)
     add("--tensor", action="append", dest="names", metavar="NAME", help="take only this tensor; may be repeated")
+    add("--keep-palette", action="store_true", help="take a palette image's indices, not its colours: for label masks")
     options.add_writing(parser)
     options.add_quality(parser)
     options.add_base(parser, "the base of IN, if that is a delta; otherwise OUT becomes a delta against it")
@@ -43,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
         source = streams.locate(name)
         read = [*files_read(source), *shards_of(source), arguments.base, *shards_of(arguments.base)]
         outputs = Outputs(read, force=arguments.force)
-        settings = {key: getattr(arguments, key) for key in ("names", "quality", "base", "threads")}
+        settings = {key: getattr(arguments, key) for key in ("names", "keep_palette", "quality", "base", "threads")}
         with (
             outputs.writing(arguments.output, like=source) as target,
             progress.bar(streams.label(name), quiet=arguments.quiet) as bar,

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tensorzip.cli import options, progress, streams
-from tensorzip.cli.messages import Failures, UsageError
+from tensorzip.cli.messages import Failures, UsageError, say
 from tensorzip.cli.outputs import Outputs
 from tensorzip.color import DITHERS, METHODS
 from tensorzip.errors import TensorzipError
-from tensorzip.io.image_folder import ImageFolder
+from tensorzip.io.image_folder import LINK_NOTE, ImageFolder
 from tensorzip.io.text import counted, printable
 from tensorzip.quantize_files import FileQuantizer, Job, Result
 
@@ -117,7 +117,10 @@ def _find(inputs: list[str], output: Path | None, failures: Failures) -> Iterato
 
 def _images_in(folder: Path, output: Path | None) -> list[Path]:
     """A second run passes over the first's results."""
-    names = [Path(name) for name in ImageFolder(folder).images if not name.endswith(_SUFFIX)]
+    found = ImageFolder(folder)
+    for link in found.links:
+        say(f"note: {LINK_NOTE}: {folder / link}")
+    names = [Path(name) for name in found.images if not name.endswith(_SUFFIX)]
     if output and folder.resolve() in output.resolve().parents:
         names = [name for name in names if not (folder / name).resolve().is_relative_to(output.resolve())]
     if not names:
@@ -156,6 +159,7 @@ def _print(result: Result) -> None:
     source = result.jobs[0].source if len(result.jobs) == 1 else f"{len(result.jobs):,} frames"
     colours = counted(result.colors, "colour")
     quality = "exact" if math.isinf(result.psnr) else f"PSNR {result.psnr:.2f} dB"
-    line = f"{source} -> {result.jobs[0].target}: {colours}, {result.nbytes:,} bytes, {quality}"
+    growth = f" (grew from {result.source_bytes:,})" if 0 < result.source_bytes < result.nbytes else ""
+    line = f"{source} -> {result.jobs[0].target}: {colours}, {result.nbytes:,} bytes{growth}, {quality}"
     with progress.set_aside():
         print(printable(line), flush=True)

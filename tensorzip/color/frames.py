@@ -8,12 +8,14 @@ from PIL import Image
 from tensorzip.color import profiles
 from tensorzip.color.palettes import MAX_COLORS
 from tensorzip.dtypes import Array
+from tensorzip.images.calibration import UNCALIBRATED, Calibration
 
 
 class Frame(NamedTuple):
     indices: Array
     rgba: Array
     profile: bytes = b""
+    calibration: Calibration = UNCALIBRATED
 
     def in_srgb(self) -> "Frame":
         return Frame(self.indices, profiles.palette_to_srgb(self.rgba, self.profile))
@@ -37,6 +39,7 @@ class Frame(NamedTuple):
             image.info["transparency"] = alpha[: see_through[-1] + 1].tobytes()
         if self.profile:
             image.info["icc_profile"] = self.profile
+        image.info.update(self.calibration.to_info().items())
         return image
 
 
@@ -52,7 +55,7 @@ def on_one_palette(frames: list[Frame]) -> list[Frame] | None:
         return None
     rgba = table.view(np.uint8).reshape(-1, 4)
     moves = [np.searchsorted(table, each).astype(np.uint8) for each in colours]
-    return [Frame(move[frame.indices], rgba, frame.profile) for move, frame in zip(moves, frames, strict=True)]
+    return [frame._replace(indices=move[frame.indices], rgba=rgba) for move, frame in zip(moves, frames, strict=True)]
 
 
 def _used(frame: Frame) -> Array:

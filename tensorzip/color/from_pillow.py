@@ -7,6 +7,8 @@ from PIL import ExifTags, Image
 
 from tensorzip.color import profiles, samples
 from tensorzip.dtypes import Array
+from tensorzip.images import given
+from tensorzip.images.calibration import Calibration
 
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -19,15 +21,16 @@ _TO_UPRIGHT = {
 }
 
 
-def read(image: Image.Image, name: str) -> tuple[Array, bytes]:
-    """Upright uint8 pixels, HW or HWC, and the ICC profile that still applies to them, if any."""
+def read(image: Image.Image, name: str) -> tuple[Array, bytes, Calibration]:
+    """Upright uint8 pixels, HW or HWC, the ICC profile that still applies to them, if any, and their calibration."""
     if 0 in image.size:
         raise ValueError(f"{name} is empty: it has size {image.size}")
-    image.load()  # This turns a TIFF, and drops its orientation.
+    given.load(image)  # This turns a TIFF, and drops its orientation.
     profile = image.info.get("icc_profile") or b""
+    calibration = Calibration.from_info(image.info)
     image = _upright(image)
     if image.mode == "CMYK":
-        return np.asarray(profiles.image_to_srgb(image, profile)), b""
+        return np.asarray(profiles.image_to_srgb(image, profile)), b"", Calibration()
     is_grey = Image.getmodebase(image.mode) == "L" and image.mode not in ("P", "PA")
     if image.mode[0] in "IF":
         pixels = _deep_grey(image, name)
@@ -35,7 +38,7 @@ def read(image: Image.Image, name: str) -> tuple[Array, bytes]:
         mode = ("L" if is_grey else "RGB") + ("A" if image.has_transparency_data else "")
         pixels = np.asarray(image if image.mode == mode else image.convert(mode))
     applies = profiles.mode_of(profile) in (("L", "RGB") if is_grey else ("RGB",))
-    return pixels, profile if applies else b""
+    return pixels, profile if applies else b"", calibration
 
 
 def _upright(image: Image.Image) -> Image.Image:

@@ -15,6 +15,7 @@ from tensorzip.color import from_pillow, samples
 from tensorzip.dtypes import Array
 from tensorzip.gpu import Resident
 from tensorzip.grid import Shape
+from tensorzip.images.calibration import UNCALIBRATED, Calibration
 
 _MAX_CHANNELS = 4
 
@@ -25,6 +26,7 @@ class Origin(NamedTuple):
     layout: str  # "HW", "HWC" or "CHW"
     channels: int
     profile: bytes = b""
+    calibration: Calibration = UNCALIBRATED
 
 
 class Stack(NamedTuple):
@@ -108,8 +110,8 @@ class Pictures(Sequence[Array]):
         image, name = self._images[number], self._name(number)
         if isinstance(image, Image.Image):
             with self._locks[id(image)]:
-                pixels, profile = from_pillow.read(image, name)
-            return _as_stack(pixels, "HWC"[: pixels.ndim], profile)
+                pixels, profile, calibration = from_pillow.read(image, name)
+            return _as_stack(pixels, "HWC"[: pixels.ndim], profile, calibration)
         array, layout = _array_and_layout(image, self._layout, name)
         if layout.startswith("N"):
             raise ValueError(f"{name} is a batch ({layout}, of shape {array.shape}), but a list holds single images")
@@ -126,9 +128,11 @@ def _fetched(image: Any) -> Any:
     return arrays.to_numpy(image)[0] if _is_on_gpu(image) else image
 
 
-def _as_stack(array: Array | Resident, layout: str, profile: bytes = b"") -> Stack:
+def _as_stack(
+    array: Array | Resident, layout: str, profile: bytes = b"", calibration: Calibration = UNCALIBRATED
+) -> Stack:
     size = dict(zip(layout, array.shape, strict=True))
-    origin = Origin(layout.removeprefix("N"), size.get("C", 1), profile)
+    origin = Origin(layout.removeprefix("N"), size.get("C", 1), profile, calibration)
     return Stack(array, size.get("N", 1), size["H"], size["W"], origin)
 
 

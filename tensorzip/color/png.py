@@ -1,20 +1,18 @@
 """Paletted PNG files. Pillow encodes each frame, but not the animation: it would merge equal frames."""
 
-import io
 import itertools
 import struct
 
-import png
-
 from tensorzip.color.frames import Frame, on_one_canvas, on_one_palette
-
-_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+from tensorzip.images.calibration import Calibration
+from tensorzip.images.png_decoding import join, split
+from tensorzip.io import png
 
 
 def encode(frames: list[Frame], duration: int) -> bytes:
     if len(frames) == 1:
         return _still(frames[0])
-    if len({frame.profile for frame in frames}) > 1:  # A file has only one.
+    if len({(frame.profile, frame.calibration) for frame in frames}) > 1:  # A file has only one.
         frames = [frame.in_srgb() for frame in frames]
     shared = on_one_palette(frames)
     if shared is None:
@@ -26,12 +24,9 @@ def encode(frames: list[Frame], duration: int) -> bytes:
 
 
 def _still(frame: Frame) -> bytes:
-    file = io.BytesIO()
     image = frame.to_pil()
-    image.putpalette(bytes(image.getpalette() or ()).ljust(768, b"\0"))  # With a short one, Pillow writes under 8 bits.
-    image.save(file, "PNG")
-    chunks = png.Reader(bytes=file.getvalue()).chunks()
-    return _join([(kind, data[: 3 * len(frame.rgba)] if kind == b"PLTE" else data) for kind, data in chunks])
+    profile, calibration = image.info.get("icc_profile", b""), Calibration.from_info(image.info)
+    return png.with_appearance(png.encode_paletted(image), profile, 1, calibration)
 
 
 def _animation(frames: list[Frame], duration: int) -> bytes:
@@ -41,7 +36,7 @@ def _animation(frames: list[Frame], duration: int) -> bytes:
     serials = (struct.pack(">I", serial) for serial in itertools.count())
     chunks: list[tuple[bytes, bytes]] = []
     for number, frame in enumerate(frames):
-        still = list(png.Reader(bytes=_still(frame)).chunks())
+        still = split(_still(frame))
         if number == 0:
             chunks += [(kind, data) for kind, data in still if kind not in (b"IDAT", b"IEND")]
             chunks.append((b"acTL", struct.pack(">II", len(frames), 0)))
@@ -49,12 +44,4 @@ def _animation(frames: list[Frame], duration: int) -> bytes:
         chunks += [
             (b"fdAT", next(serials) + data) if number else (kind, data) for kind, data in still if kind == b"IDAT"
         ]
-    return _join([*chunks, (b"IEND", b"")])
-
-
-def _join(chunks: list[tuple[bytes, bytes]]) -> bytes:
-    file = io.BytesIO()
-    file.write(_SIGNATURE)
-    for kind, data in chunks:
-        png.write_chunk(file, kind, data)
-    return file.getvalue()
+    return join([*chunks, (b"IEND", b"")])

@@ -43,7 +43,7 @@ class Quantized:
         return painting.paint(self.indices, self.palette, self._origins[0], self._backend)
 
     def to_pil(self) -> Any:
-        """A Pillow image of mode P, with its transparency and ICC profile. For a batch or a list, a list."""
+        """A Pillow image of mode P, with its transparency and colour space. For a batch or a list, a list."""
         images = [frame.to_pil() for frame in self._frames()]
         return images[0] if self._is_single else images
 
@@ -117,7 +117,10 @@ class Quantized:
 
     def _frames(self) -> list[Frame]:
         images = [self._on_host()] if self._is_single else self._on_host()
-        return [Frame(each.indices, palettes.to_rgba(each.palette), each._origins[0].profile) for each in images]
+        return [
+            Frame(each.indices, palettes.to_rgba(each.palette), origin.profile, origin.calibration)
+            for each, origin in zip(images, self._origins, strict=False)
+        ]
 
 
 def _to_numpy(value: Any) -> Any:

@@ -50,15 +50,15 @@ def open_source(path: Path) -> Iterator[Source]:
         is_image = images.matches(file.read(images.HEAD_BYTES))
         file.seek(0)
         if is_image:
-            yield Source({UNNAMED: images.read(file)}, is_image=True)
+            yield Source({UNNAMED: images.read(file).pixels}, is_image=True)
         else:
             with files.open_checkpoint(file) as checkpoint:
                 yield Source(_Arrays(checkpoint.tensors))
 
 
-def find_files(folder: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
+def find_files(folder: Path, on_error: Callable[[OSError], None], on_link: Callable[[Path], None]) -> Iterator[Path]:
     """The images, .npy and safetensors files under a folder."""
-    return filter(_is_candidate, image_folder.visible_files(folder, on_error))
+    return filter(_is_candidate, image_folder.visible_files(folder, on_error, on_link))
 
 
 def _is_candidate(path: Path) -> bool:

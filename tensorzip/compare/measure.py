@@ -15,13 +15,11 @@ from tensorzip.compare.inputs import Source
 from tensorzip.compare.lossy import lossy_methods_for
 from tensorzip.compare.methods import Method, methods_for
 from tensorzip.errors import CompressionError, TensorzipError
-from tensorzip.io import png
 
 T = TypeVar("T")
 
 _ROUNDS = 5
 _PATIENCE = 0.25  # seconds that one cell of a file's table may take before its rounds are cut short
-_PYPNG_NOTE = "16-bit colour PNG was written by pypng, slowly and unfiltered; install imagecodecs to measure libpng"
 
 
 @dataclass(frozen=True)
@@ -85,8 +83,6 @@ def measure(name: str, source: Source, *, threads: int = 1, lossy: bool = False)
             methods += more
             notes += [remark for remark in remarks if remark not in notes]
         rows += [_run(method, array, _PATIENCE / count) for method in methods]
-        if source.is_image and png.needs_pypng(array):
-            notes.append(_PYPNG_NOTE)
     if not rows:
         raise TensorzipError("the file holds no data to compress")
     if count > 1:

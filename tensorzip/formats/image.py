@@ -14,4 +14,5 @@ def matches(head: bytes) -> bool:
 def read(file: BinaryIO, max_bytes: int | None) -> Checkpoint:
     from tensorzip.io import images
 
-    return Checkpoint("image", {UNNAMED: images.read(file, max_bytes)})
+    image = images.read(file, max_bytes)
+    return Checkpoint("image", {UNNAMED: image.pixels}, image.appearance)

@@ -4,63 +4,82 @@ import functools
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tensorzip.errors import TensorzipError
+from tensorzip.images.appearance import TONE_KEYS
+from tensorzip.images.decoded import Decoded
 from tensorzip.io import images
 
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".qoi", ".tif", ".tiff", ".webp")
+LINK_NOTE = "left out, as links to folders are not followed"
 
 
 class ImageFolder:
-    """The images at any depth, by relative name and in order. Hidden files and links to folders are passed over."""
+    """The images at any depth, by relative name and in order. Hidden files are passed over."""
 
-    def __init__(self, folder: Path) -> None:
-        paths = {path.relative_to(folder).as_posix(): path for path in visible_files(folder)}
+    def __init__(self, folder: Path, *, keep_palette: bool = False) -> None:
+        links: list[Path] = []
+        paths = {path.relative_to(folder).as_posix(): path for path in visible_files(folder, _fail, links.append)}
         read = functools.lru_cache(maxsize=1)(_read)  # a writer asks for an image's shape, then for its pixels
-        self.images = {name: LazyImage(path, name, read) for name, path in paths.items() if _is_image(path)}
+        self.images = {
+            name: LazyImage(functools.partial(read, path, name), path, keep_palette=keep_palette)
+            for name, path in paths.items()
+            if _is_image(path)
+        }
         self.others = [name for name in paths if name not in self.images]
+        self.links = [link.relative_to(folder).as_posix() for link in links]
+
+
+class Facts(NamedTuple):
+    """What is remembered of an image, so that it need not be decoded again."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    tone: dict[str, str]  # the small part of its appearance
+    has_more_appearance: bool
+    has_palette: bool
 
 
 class LazyImage:
-    """An image file that is indexed like its pixels, and does not keep them."""
+    """An image file that is indexed like its pixels, or its palette's indices, and does not keep them."""
 
-    def __init__(self, path: Path, name: str, read: Callable[[Path, str], NDArray[Any]]) -> None:
-        self.path = path
-        self._pixels = functools.partial(read, path, name)
+    def __init__(self, decode: Callable[[], Decoded], path: Path | None = None, *, keep_palette: bool) -> None:
+        self.decode, self.path, self._keep_palette = decode, path, keep_palette
 
     @functools.cached_property
-    def _layout(self) -> tuple[np.dtype[Any], tuple[int, ...]]:
-        pixels = self._pixels()
-        return pixels.dtype, pixels.shape
+    def facts(self) -> Facts:
+        image, values = self.decode(), self[...]
+        tone = {key: value for key, value in image.appearance.items() if key in TONE_KEYS}
+        return Facts(values.dtype, values.shape, tone, tone != image.appearance, image.paletted is not None)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._layout[0]
+        return self.facts.dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._layout[1]
+        return self.facts.shape
 
     def __getitem__(self, region: Any) -> NDArray[Any]:
-        return np.asarray(self._pixels()[region])
-
-    def appearance(self) -> dict[str, str]:
-        with self.path.open("rb") as file:
-            return images.appearance(file)
+        image = self.decode()
+        values = np.asarray(image.paletted) if self._keep_palette and image.paletted else image.pixels
+        return np.asarray(values[region])
 
 
 def _fail(error: OSError) -> NoReturn:
     raise error
 
 
-def visible_files(folder: Path, on_error: Callable[[OSError], None] = _fail) -> Iterator[Path]:
-    """At any depth, and in order."""
+def visible_files(folder: Path, on_error: Callable[[OSError], None], on_link: Callable[[Path], None]) -> Iterator[Path]:
+    """At any depth, and in order. A link to a folder may lead anywhere, or in a circle, so it is only reported."""
     for parent, folders, names in os.walk(folder, onerror=on_error):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for link in filter(Path.is_symlink, (Path(parent, name) for name in folders)):
+            on_link(link)
         yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
 
 
@@ -73,7 +92,7 @@ def _is_image(path: Path) -> bool:
         return named or images.matches(file.read(images.HEAD_BYTES))
 
 
-def _read(path: Path, name: str) -> NDArray[Any]:
+def _read(path: Path, name: str) -> Decoded:
     try:
         with path.open("rb") as file:
             return images.read(file)

@@ -1,0 +1,1 @@
+"""Decoding image files exactly, and what a viewer needs beside their pixels."""

@@ -1,0 +1,81 @@
+"""PNG files as their exact pixels, with all 16 bits."""
+
+import io
+import zlib
+from collections.abc import Iterable
+
+import numpy as np
+import png
+
+from tensorzip import memory
+from tensorzip.dtypes import Array
+from tensorzip.errors import LimitError
+from tensorzip.images import appearance, loading
+from tensorzip.images.decoded import Decoded, too_many_frames
+
+Chunk = tuple[bytes, bytes]
+
+_BIT_DEPTH_AT, _COLOUR_TYPE_AT, _INTERLACE_AT = 24, 25, 28  # in IHDR, which always comes first
+_PASSES = 7  # of interlacing; each may give a row one more filter byte
+_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
+_SAMPLE_CHUNKS = (b"IHDR", b"IDAT", b"IEND")
+# Pillow sees no others: it would inflate text that nobody reads, and refuse the image if that is long.
+_PICTURE_CHUNKS = (*_SAMPLE_CHUNKS, b"PLTE", b"tRNS", b"iCCP", b"gAMA", b"cHRM", b"sRGB", b"eXIf")
+
+
+def split(data: bytes) -> list[Chunk]:
+    """Every chunk up to IEND, with its checksum checked."""
+    return list(png.Reader(bytes=data).chunks())
+
+
+def join(chunks: Iterable[Chunk]) -> bytes:
+    png.write_chunks(file := io.BytesIO(), chunks)
+    return file.getvalue()
+
+
+def decode(data: bytes, max_bytes: int | None) -> Decoded:
+    chunks = split(data)
+    _check_frames([kind for kind, _ in chunks])
+    data = join(chunk for chunk in chunks if chunk[0] in _PICTURE_CHUNKS)
+    try:
+        image = loading.open_image(data, "PNG")
+    except ValueError as error:
+        if "MAX_TEXT_" in str(error):  # Pillow names its limit, but raises a plain ValueError.
+            raise LimitError(f"this is over the limit on a PNG's text or colour profile: {error}") from error
+        raise
+    depth, channels = data[_BIT_DEPTH_AT], _CHANNELS[data[_COLOUR_TYPE_AT]]
+    if depth == 16 and channels > 1:  # Pillow would drop the low bytes
+        memory.check_claim(image.width * image.height * channels * 2, max_bytes)
+        found = Decoded(_deep_colour(chunks, (image.height, image.width, channels)), appearance.of_image(image))
+    else:
+        found = loading.decode(image, max_bytes)
+    clear = image.info.get("transparency")
+    if clear is None or found.paletted:
+        return found
+    if depth < 8:  # Pillow scales the samples but not always the transparent one
+        largest = 2**depth - 1
+        clear = (clear & largest) * (255 // largest)
+    return found.with_clear(clear)
+
+
+def _check_frames(kinds: list[bytes]) -> None:
+    if kinds[0] != b"IHDR" or b"IDAT" not in kinds:
+        raise ValueError("it has no header, or no pixel data")
+    later_frames = kinds[kinds.index(b"IDAT") :].count(b"fcTL")
+    if b"acTL" in kinds and later_frames:
+        raise too_many_frames("PNG", later_frames + 1)
+
+
+def _deep_colour(chunks: list[Chunk], shape: tuple[int, int, int]) -> Array:
+    data = join(chunk for chunk in chunks if chunk[0] in _SAMPLE_CHUNKS)
+    if not data[_INTERLACE_AT]:
+        import imagecodecs
+
+        return np.asarray(imagecodecs.png_decode(data))
+    # imagecodecs logs a warning for each interlaced file. pypng inflates whatever is there, however small the image.
+    most = shape[0] * (2 * shape[1] * shape[2] + _PASSES)
+    stream = b"".join(contents for kind, contents in chunks if kind == b"IDAT")
+    if len(zlib.decompressobj().decompress(stream, most + 1)) > most:
+        raise ValueError("it has more pixel data than its size needs")
+    _, _, rows, _ = png.Reader(bytes=data).read()
+    return np.array([np.asarray(row, np.uint16) for row in rows]).reshape(shape)
