@@ -103,6 +103,13 @@ def test_lossless_formats_are_told_by_content(kind):
     assert read(data).flags.writeable
 
 
+def test_an_8_bit_bmp_of_black_and_white():
+    mask = Image.frombytes("P", (4, 1), bytes([0, 1, 1, 0]))
+    mask.putpalette([0, 0, 0, 255, 255, 255])
+    image = images.read(io.BytesIO(saved(mask, "BMP")))
+    assert (image.pixels.tolist(), image.paletted.tobytes()) == ([[0, 255, 255, 0]], mask.tobytes())
+
+
 def test_cmyk_jpeg_keeps_its_four_channels():
     data = saved(Image.fromarray(noise((8, 8, 3))).convert("CMYK"), "JPEG")
     assert_array_equal(read(data), np.asarray(Image.open(io.BytesIO(data))), strict=True)

@@ -139,6 +139,21 @@ def test_a_cut_file_is_refused_unless_only_padding_is_lost(name):
         assert_array_equal(found, whole)
 
 
+def test_lzw_that_would_crash_the_decoder_is_refused():
+    noise = np.random.default_rng(0).integers(0, 256, (100, 200), np.uint8)
+    data = tiff((noise, {"compression": "lzw"}))
+    assert_array_equal(load(data), noise)
+    [start] = tifffile.TiffFile(io.BytesIO(data)).pages[0].dataoffsets
+    for run in 0, 300, 3000:  # literals before the second CLEAR
+        widths = [9, *(min((258 + n).bit_length(), 12) for n in range(run + 1)), 9, 9]
+        bits = "".join(
+            f"{code:0{width}b}" for code, width in zip([256, *[7] * run, 256, 388, 258], widths, strict=True)
+        )
+        stream = np.packbits(list(map(int, bits))).tobytes()
+        with pytest.raises(tz.CorruptDataError, match="not yet defined"):
+            load(data[:start] + stream + data[start + len(stream) :])
+
+
 def test_max_bytes_counts_every_page():
     data = tiff((STACK, {"compression": "zlib", **GREY}))
     assert load(data, max_bytes=STACK.nbytes).shape == STACK.shape

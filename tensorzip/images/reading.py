@@ -7,7 +7,7 @@ from PIL import Image
 
 from tensorzip import memory
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
-from tensorzip.images import loading, netpbm, png_decoding
+from tensorzip.images import bmp, loading, netpbm, png_decoding
 from tensorzip.images.decoded import Decoded
 
 # Pillow opens more than these, but it rounds some of the others to 8 bits unasked, and hands EPS to an interpreter.
@@ -51,6 +51,8 @@ def _decode(data: bytes, kind: str, max_bytes: int | None) -> Decoded:
         return tiff.decode(data, max_bytes)
     if kind == "PNG":
         return png_decoding.decode(data, max_bytes)
+    if kind == "BMP":
+        return bmp.decode(data, max_bytes)
     if kind == "PPM":
         return netpbm.decode(data, max_bytes)
     image = loading.open_image(data, kind)

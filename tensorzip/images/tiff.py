@@ -39,6 +39,8 @@ def decode(data: bytes, max_bytes: int | None) -> Decoded:
         if is_alone and _needs_libtiff(page):
             return loading.decode(loading.open_image(data, "TIFF"), max_bytes)
         _check_claims(parts, 3 if is_picture and page.photometric == PHOTOMETRIC.PALETTE else 1, max_bytes)
+        for part in parts:
+            tiff_damage.check_lzw(data, part)
         samples = _read(parts).reshape(page.shape) if is_picture else _read(parts)
         axes = page.axes if samples.shape == page.shape else "I" * (len(parts) > 1) + parts[0].axes
         found = Decoded(samples, _describe(page), None, "YXS" if axes == "YX" else axes, _extra_bands(page))

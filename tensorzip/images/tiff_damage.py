@@ -3,7 +3,10 @@
 import math
 import struct
 
+import imagecodecs
 import tifffile
+
+from tensorzip.images import lzw
 
 _CUT = "the file is truncated"
 _SUB_DIRECTORIES = 330
@@ -57,6 +60,14 @@ def check_segments(page: tifffile.TiffPage | tifffile.TiffFrame, layout: tifffil
     present = sum(min(length, max(size - start, 0)) for start, length in segments)
     if layout.compression != tifffile.COMPRESSION.NONE or layout.is_tiled or present < _plain_bytes(layout):
         raise ValueError(_CUT)
+
+
+def check_lzw(data: bytes, series: tifffile.TiffPageSeries) -> None:
+    layout = series.keyframe
+    for page in filter(None, series) if layout.compression == tifffile.COMPRESSION.LZW else ():
+        for start, length in set(zip(page.dataoffsets, page.databytecounts, strict=False)):
+            stream = data[start : start + length]
+            lzw.check(imagecodecs.bitorder_decode(stream) if layout.fillorder == tifffile.FILLORDER.LSB2MSB else stream)
 
 
 def _plain_bytes(page: tifffile.TiffPage) -> int:
