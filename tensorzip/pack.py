@@ -1,6 +1,5 @@
 """Keeping a whole file byte for byte, with the tensors in it compressed as tensors."""
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any, BinaryIO
@@ -69,12 +68,11 @@ def unpack(
 def _counter(progress: Progress | None, total: int) -> Callable[[int], None] | None:
     if progress is None:
         return None
-    done, lock = 0, threading.Lock()
+    done = 0
 
     def advance(count: int) -> None:
         nonlocal done
-        with lock:
-            done += count
-            progress(done, total)
+        done += count
+        progress(done, total)
 
     return advance

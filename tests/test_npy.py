@@ -198,3 +198,9 @@ def test_an_object_array_does_not_hide_the_rest(tmp_path, save, objects):
             convert.convert(path, io.BytesIO(), kind)
         convert.convert(path, target := io.BytesIO(), kind, names=["x"])
         assert list(tz.load(io.BytesIO(target.getvalue()))) == ["x"]
+
+
+def test_a_header_from_python_2_needs_no_warning(recwarn):
+    header = b"{'descr': [('a1L', '<i2', (2L,))], 'fortran_order': False, 'shape': (1L,), }\n"
+    found = tz.load(io.BytesIO(b"\x93NUMPY\1\0" + bytes([len(header), 0]) + header + b"\1\0\2\0"))["tensor"]
+    assert (found["a1L"].tolist(), len(recwarn)) == ([[1, 2]], 0)

@@ -5,7 +5,7 @@ import argparse
 from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import UsageError, say
 from tensorzip.cli.outputs import Outputs
-from tensorzip.cli.shards import shards_of
+from tensorzip.cli.shards import base_for, files_of, shards_of
 from tensorzip.convert import FORMATS, convert, files_read
 
 DESCRIPTION = """\
@@ -43,14 +43,15 @@ def run(arguments: argparse.Namespace) -> int:
 
     def work(name: str) -> None:
         source = streams.locate(name)
-        read = [*files_read(source), *shards_of(source), arguments.base, *shards_of(arguments.base)]
+        read = [*files_read(source), *shards_of(source), *files_of(arguments.base)]
         outputs = Outputs(read, force=arguments.force)
-        settings = {key: getattr(arguments, key) for key in ("names", "keep_palette", "quality", "base", "threads")}
+        settings = {key: getattr(arguments, key) for key in ("names", "keep_palette", "quality", "threads")}
+        base = base_for(source, arguments.base)
         with (
-            outputs.writing(arguments.output, like=source) as target,
+            outputs.writing(arguments.output, like=source, also_from=read) as target,
             progress.bar(streams.label(name), quiet=arguments.quiet) as bar,
         ):
-            notes = convert(source, target, kind, **settings, progress=bar)
+            notes = convert(source, target, kind, **settings, base=base, progress=bar)
         for note in notes:
             say(f"note: {note}")
 

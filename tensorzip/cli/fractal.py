@@ -53,7 +53,8 @@ def run(arguments: argparse.Namespace) -> int:
         output = arguments.output or _beside(name, suffix)
         if (first := written.setdefault(Path(output).resolve(), name)) != name:  # -f must not lose one of our own
             raise TensorzipError(f"{output} is already the output of {first}")
-        with outputs.writing(output, like=streams.locate(name)) as target:
+        source = streams.locate(name)
+        with outputs.writing(output, like=source, also_from=fractal_files.files_read(source)) as target:
             target.write(convert(name, arguments))
 
     advice = "name the images in it" if is_encoding else None

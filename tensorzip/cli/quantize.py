@@ -67,8 +67,9 @@ def run(arguments: argparse.Namespace) -> int:
         if not animated and job.target.resolve() == job.source.resolve():
             if not arguments.force:
                 raise TensorzipError("the output would replace this input; use -f if that is meant")
-            return Outputs([], force=True).writing(str(job.target), like=job.source)
-        return outputs.writing(str(job.target), like=job.source)
+            return outputs.writing(str(job.target), like=job.source, in_place=True)
+        frames = [each.source for each in jobs] if animated else ()
+        return outputs.writing(str(job.target), like=job.source, also_from=frames)
 
     passes = 2 if arguments.shared_palette and not animated else 1
     with progress.bar("quantize", quiet=arguments.quiet) as bar:

@@ -45,7 +45,10 @@ def run(arguments: argparse.Namespace) -> int:
 
     def work(name: str) -> None:
         outputs = Outputs([streams.locate(name), arguments.spec], force=arguments.force)
-        with streams.reading(name) as source, outputs.writing(output, like=streams.locate(name)) as target:
+        with (
+            streams.reading(name) as source,
+            outputs.writing(output, like=streams.locate(name), also_from=[arguments.spec]) as target,
+        ):
             original = source.read()
             result = compress_model(
                 original,

@@ -31,7 +31,7 @@ def check_format(path: Path) -> None:
 def save(report: Report, path: Path) -> None:
     """Draw the report in the format that the path's suffix names."""
     # The default style, because a user's may send the title, with its file name, through TeX.
-    with matplotlib.style.context("default"), warnings.catch_warnings(), atomic_write(path) as file:
+    with matplotlib.style.context("default"), warnings.catch_warnings(), atomic_write(path, force=True) as file:
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks
         draw(report).savefig(file, format=_format_of(path), dpi=130)
 

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from zipfile import ZipInfo
 
 _SUFFIX = ".npy"
+_STRING_OR_LONG_SUFFIX = re.compile(rb"""('(?:\\.|[^'\\])*+'?|"(?:\\.|[^"\\])*+"?)|(?<=\d)L""")
 _VERSIONS = {1: (2, "latin-1"), 2: (4, "latin-1"), 3: (4, "utf-8")}  # bytes of the header's length, and its encoding
 _MAX_HEADER_BYTES = 256 << 10  # It is Python source, which takes hundreds of times its size to parse.
 _MAX_NAME_BYTES = 0xFFFF - len(_SUFFIX)
@@ -173,9 +175,9 @@ def _parse_header(data: bytes, encoding: str) -> tuple[DType, tuple[int, ...], b
     try:
         # NumPy has no public parser for version 3, which is version 2 with its field names in UTF-8.
         text = data.decode(encoding).encode("latin-1", "backslashreplace")
-        with warnings.catch_warnings(action="ignore"):  # It warns of files from Python 2.
-            header = io.BytesIO(len(text).to_bytes(4, "little") + text)
-            shape, is_fortran, dtype = npy.read_array_header_2_0(header, max_header_size=len(text))
+        text = _STRING_OR_LONG_SUFFIX.sub(rb"\1", text)  # NumPy would warn of Python 2's long integers.
+        header = io.BytesIO(len(text).to_bytes(4, "little") + text)
+        shape, is_fortran, dtype = npy.read_array_header_2_0(header, max_header_size=len(text))
         if not dtype.hasobject:
             dtypes.to_text(dtype)  # Refuses what the rest of tensorzip cannot handle.
     except LimitError:
@@ -244,7 +246,9 @@ def _header_for(name: str, source: Source) -> bytes:
         raise TensorzipError(
             f"tensor {name!r} has dtype {dtype}, which NumPy's files cannot name; use safetensors or .tzip"
         )
-    text = ascii({"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": tuple(source.shape)}).encode()
+    text = ascii(
+        {"descr": npy.dtype_to_descr(npy.drop_metadata(dtype)), "fortran_order": False, "shape": tuple(source.shape)}
+    ).encode()
     major = 1 if len(text) < 0xFFFF - npy.ARRAY_ALIGN else 2
     width, _ = _VERSIONS[major]
     text += b" " * (-(npy.MAGIC_LEN + width + len(text) + 1) % npy.ARRAY_ALIGN) + b"\n"
@@ -254,7 +258,6 @@ def _header_for(name: str, source: Source) -> bytes:
 def _survives(dtype: DType) -> bool:
     """Whether a dtype comes back from a header as itself; bfloat16 would come back as void."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return not dtype.hasobject and npy.descr_to_dtype(npy.dtype_to_descr(dtype)) == dtype
+        return not dtype.hasobject and npy.descr_to_dtype(npy.dtype_to_descr(npy.drop_metadata(dtype))) == dtype
     except (TypeError, ValueError):
         return False
