@@ -1,5 +1,6 @@
 """Moving tensors or pixels from one file format to another, a piece at a time."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,7 @@ from tensorzip import dtypes, files, inputs, limits, pillow
 from tensorzip.dtypes import Source
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats import numpy, safetensors
-from tensorzip.formats.model import UNNAMED, Checkpoint
+from tensorzip.formats.model import UNNAMED, Checkpoint, summary
 from tensorzip.images import appearance
 from tensorzip.io import images, png, streams
 from tensorzip.io.image_folder import LINK_NOTE, ImageFolder, LazyImage
@@ -44,6 +45,11 @@ def convert(
     """
     notes: list[str] = []
     with _open(source, base, threads, keep_palette, notes) as checkpoint:
+        if checkpoint.left_out and not names:
+            raise TensorzipError(
+                f"converting this would leave out tensors: {summary(checkpoint.left_out)}. "
+                "To convert others, pick them with --tensor NAME"
+            )
         tensors = picked = _pick(checkpoint.tensors, names, kind)
         metadata, is_folder = dict(checkpoint.metadata), checkpoint.format == "folder"
         pictures = {name: tensor for name, tensor in tensors.items() if isinstance(tensor, LazyImage)}
@@ -64,6 +70,9 @@ def convert(
                     archive[name] = picture.decode().paletted if has_indices else tensors[name]
                 archive.metadata |= _tones(pictures) if is_folder else {}
         elif kind == "tzip":
+            if checkpoint.module_versions is not None:
+                tensors = OrderedDict(tensors)
+                vars(tensors)["_metadata"] = checkpoint.module_versions  # Where a state dict has them.
             files.save(target, tensors, quality=quality, metadata=metadata, base=base, threads=threads)
         elif kind == "safetensors":
             safetensors.write(target, tensors, metadata)

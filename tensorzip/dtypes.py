@@ -57,6 +57,10 @@ def resolve(dtype: DType) -> DType:
     return _extended()[_STAND_IN_NAMES[dtype]] if dtype in _STAND_IN_NAMES else dtype
 
 
+def stand_in(name: str) -> DType | None:
+    return _STAND_INS.get(name)
+
+
 def display_name(dtype: DType) -> str:
     if dtype.names and packing(dtype):
         return dtype.names[0]

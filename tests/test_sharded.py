@@ -43,8 +43,8 @@ def test_follows_links_as_in_a_download_cache(folder):
 
 def test_limits_torch_shards_together(folder):
     torch = pytest.importorskip("torch")
-    torch.save({"a": torch.tensor([1])}, folder / "one")
-    torch.save({"b": torch.tensor([2])}, folder / "two")
+    torch.save({"a": torch.tensor([-1])._neg_view()}, folder / "one")
+    torch.save({"b": torch.tensor([-2])._neg_view()}, folder / "two")  # Such views are not lazy.
     assert load(folder, SHARDS, max_bytes=16)[0] == [("b", 2), ("a", 1)]
     with pytest.raises(LimitError):
         load(folder, SHARDS, max_bytes=15)

@@ -90,11 +90,18 @@ def _torch_file(**options: Any) -> bytes:
 
     weight = torch.arange(6.0).reshape(2, 3)
     contents = {"w": weight, "more": [weight.T[1:], torch.ones(2, dtype=torch.bfloat16)], "lr": {"at": (0.1, None)}}
+    contents["state"] = torch.nn.BatchNorm1d(1).state_dict()
+    contents["others"] = [np.eye(2), np.float32(1), {1}, weight.cfloat().conj(), torch.Size([2]), torch.device("cpu")]
     return _written(lambda file: torch.save(contents, file, **options))
 
 
 def torch_zips() -> Iterator[Seed]:
-    members, whole = containers.zip_seeds(_torch_file())
+    for protocol in (2, 5):
+        yield from _torch_zip(protocol)
+
+
+def _torch_zip(protocol: int) -> Iterator[Seed]:
+    members, whole = containers.zip_seeds(_torch_file(pickle_protocol=protocol))
     pickled, *others = members.parts
     yield from (members, whole, Seed([pickled], lambda parts: members.join(parts + others)))
 

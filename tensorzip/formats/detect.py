@@ -33,7 +33,7 @@ def _read_zip(request: _Request) -> Checkpoint:
 
 def _locate_zip(file: BinaryIO) -> Located:
     archive = zips.Zip(file)
-    return (torch.locate if torch.is_in(archive) else numpy.locate_npz)(archive)
+    return (torch.locate_zip if torch.is_in(archive) else numpy.locate_npz)(archive)
 
 
 def _read_sharded(request: _Request) -> Checkpoint:
@@ -48,7 +48,7 @@ _TENSOR_FORMATS = (
     _Format(safetensors.matches, lambda r: safetensors.read(r.file), safetensors.locate),
     _Format(numpy.matches, lambda r: numpy.read_npy(r.file, r.max_bytes), numpy.locate_npy),
     _Format(zips.matches, _read_zip, _locate_zip),
-    _Format(torch.matches_legacy, lambda r: torch.read_legacy(r.file, r.max_bytes)),
+    _Format(torch.matches_legacy, lambda r: torch.read_legacy(r.file, r.max_bytes), torch.locate_legacy),
 )
 _FORMATS = (
     *_TENSOR_FORMATS,

@@ -10,6 +10,7 @@ from tensorzip.dtypes import DType, Source
 from tensorzip.grid import check_dimensions
 
 UNNAMED = "tensor"  # the key in a file that holds one tensor and no name
+_PHRASES_SHOWN = 20
 
 
 @dataclass
@@ -21,6 +22,12 @@ class Checkpoint:
     metadata: dict[str, Any] = field(default_factory=dict)
     base: str | None = None  # its name, if the file is a delta
     module_versions: dict[str, Any] | None = None
+    left_out: list[str] = field(default_factory=list)  # A phrase for each tensor of the file that cannot be read.
+
+
+def summary(phrases: list[str]) -> str:
+    more = f"; and {len(phrases) - _PHRASES_SHOWN:,} more" if len(phrases) > _PHRASES_SHOWN else ""
+    return "; ".join(phrases[:_PHRASES_SHOWN]) + more
 
 
 class Span(NamedTuple):

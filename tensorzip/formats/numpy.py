@@ -106,9 +106,12 @@ def read_npz(archive: zips.Zip, max_bytes: int | None = None) -> Checkpoint:
                 stream.read(span.start)
                 tensors[name] = _read_array(stream, span)
         else:
-            tensor = FileTensor(archive.reader, archive.start_of(member) + span.start, span.dtype, span.shape)
-            tensors[name] = zips.Checked(tensor, archive, member)
-    return Checkpoint("npz", tensors)
+            stored = zips.Stored(
+                archive.reader, archive.start_of(member), member.file_size, member.filename, member.CRC
+            )
+            tensors[name] = zips.Checked(stored, span.start, span.dtype, span.shape)
+    pickled = [f"{name!r} {_NEVER_LOADED}" for name, tensor in tensors.items() if isinstance(tensor, Pickled)]
+    return Checkpoint("npz", tensors, left_out=pickled)
 
 
 def locate_npz(archive: zips.Zip) -> Located:

@@ -54,10 +54,13 @@ def read(
             raise CorruptDataError(f"the index puts tensor {name!r} in shard {shard_name!r}, which lacks it")
         tensors[name] = shards[shard_name].tensors[name]
     metadata: dict[str, Any] = {}
+    versions: dict[str, Any] = {}
     for shard in shards.values():
+        versions |= shard.module_versions or {}
         tensors |= {name: tensor for name, tensor in shard.tensors.items() if name not in tensors}
         metadata |= shard.metadata
-    return Checkpoint("sharded", tensors, metadata | index_metadata)
+    left_out = [phrase for shard in shards.values() for phrase in shard.left_out]
+    return Checkpoint("sharded", tensors, metadata | index_metadata, None, versions or None, left_out)
 
 
 def shard_paths(file: BinaryIO, path: Path) -> list[Path]:

@@ -2,16 +2,18 @@
 
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING, BinaryIO
 
+import numpy as np
 from zlib_ng import zlib_ng
 
-from tensorzip.dtypes import Array, Source
+from tensorzip import dtypes
+from tensorzip.dtypes import Array, DType
 from tensorzip.errors import CorruptDataError, TensorzipError
-from tensorzip.grid import Region
-from tensorzip.io.ranges import RandomReader
+from tensorzip.grid import Region, Shape
+from tensorzip.io.ranges import FileTensor, RandomReader
 
 if TYPE_CHECKING:
     from zipfile import ZipInfo
@@ -54,6 +56,8 @@ class Zip:
         with _naming_damage("the zip file"):
             self._zip = zipfile.ZipFile(file)
         self.members = [member for member in self._zip.infolist() if not member.filename.endswith("/")]
+        # zipfile reads the last of several zip files that lie end to end.
+        self.is_appended = min((member.header_offset for member in self._zip.infolist()), default=0) > 0
 
     def start_of(self, member: "ZipInfo") -> int:
         """Where a member's bytes begin. Only its own header says, as writers pad that to align them."""
@@ -73,25 +77,61 @@ class Zip:
             yield stream
 
 
+class Stored:
+    """Bytes that lie in a file as they are, and their CRC if they have one."""
+
+    def __init__(self, reader: RandomReader, start: int, size: int, name: str, crc: int | None) -> None:
+        self.reader, self.start, self.size = reader, start, size
+        self._name, self._unchecked_crc = name, crc
+        self._lock = threading.Lock()
+
+    def read(self) -> Array:
+        self.reader.read_into(self.start, data := np.empty(self.size, np.uint8))
+        self._compare([data.data])
+        return data
+
+    def check(self) -> None:
+        """Only the first call reads anything."""
+        starts = range(0, self.size, _CHECK_BYTES)
+        with self._lock:
+            self._compare(self.reader.read(self.start + at, min(_CHECK_BYTES, self.size - at)) for at in starts)
+
+    def _compare(self, pieces: Iterable[bytes | memoryview]) -> None:
+        if (expected := self._unchecked_crc) is None:
+            return
+        crc = 0
+        for piece in pieces:
+            crc = zlib_ng.crc32(piece, crc)
+        if crc != expected:
+            raise CorruptDataError(f"zip member {self._name!r} is damaged: its CRC does not match")
+        self._unchecked_crc = None
+
+
+class Deflated:
+    """A member that can only be read whole."""
+
+    def __init__(self, archive: Zip, member: "ZipInfo") -> None:
+        self._archive, self._member, self.size = archive, member, member.file_size
+
+    def read(self) -> Array:
+        data = bytearray()
+        with self._archive.open(self._member) as stream:
+            while piece := stream.read(_CHECK_BYTES):
+                data += piece
+        if len(data) != self.size:
+            raise CorruptDataError(f"zip member {self._member.filename!r} is shorter than the directory says")
+        return np.frombuffer(data, np.uint8)
+
+
 class Checked:
     """A lazy tensor inside a stored member, whose CRC is checked when it is first read."""
 
-    def __init__(self, source: Source, archive: Zip, member: "ZipInfo") -> None:
-        self.dtype, self.shape = source.dtype, source.shape
-        self._source, self._archive, self._member = source, archive, member
-        self._lock = threading.Lock()
-        self._is_intact = False
+    def __init__(self, member: Stored, offset: int, dtype: DType, shape: Shape) -> None:
+        self.dtype, self.shape, self._member = dtype, shape, member
+        self._source = FileTensor(member.reader, member.start + offset, dtype, shape)
 
     def __getitem__(self, region: Region) -> Array:
-        with self._lock:
-            self._is_intact = self._is_intact or self._checksum() == self._member.CRC
-        if not self._is_intact:
-            raise CorruptDataError(f"zip member {self._member.filename!r} is damaged: its CRC does not match")
-        array: Array = self._source[region]
-        return array
-
-    def _checksum(self) -> int:
-        start, size, crc = self._archive.start_of(self._member), self._member.file_size, 0
-        for done in range(0, size, _CHECK_BYTES):
-            crc = zlib_ng.crc32(self._archive.reader.read(start + done, min(_CHECK_BYTES, size - done)), crc)
-        return crc
+        if region is ... and 0 < dtypes.nbytes(self) == self._member.size:  # One pass both reads and checks.
+            return self._member.read().view(self.dtype).reshape(self.shape)
+        self._member.check()
+        return self._source[region]

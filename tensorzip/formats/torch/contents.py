@@ -1,0 +1,70 @@
+"""A checkpoint's tensors and metadata under dotted names, and what is left out."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tensorzip.dtypes import Array
+from tensorzip.errors import CorruptDataError
+from tensorzip.formats import nested
+from tensorzip.formats.torch import unfolding, views
+from tensorzip.formats.torch.layouts import Layout
+
+
+@dataclass
+class Contents:
+    tensors: dict[str, views.View | Array] = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)
+    module_versions: dict[str, Any] = field(default_factory=dict)
+    tensors_left_out: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # Those, and the other values.
+
+    def leave_out(self, description: str, is_tensor: bool) -> None:
+        self.left_out.append(description)
+        if is_tensor:
+            self.tensors_left_out.append(description)
+
+
+def of(layout: Layout, max_bytes: int | None) -> Contents:
+    size = layout.file_size if max_bytes is None else min(layout.file_size, layout.pickle.size + max_bytes)
+    tree, found = unfolding.unfold(layout.pickle.root, size), Contents()
+    for name, value in nested.distinct(list(nested.leaves(tree))):
+        if isinstance(value, views.View):
+            if value.key not in layout.storages or value.stop > layout.storages[value.key].size:
+                raise CorruptDataError(f"this torch checkpoint is damaged: {name!r} reaches past its storage")
+            found.tensors[name] = value
+        elif isinstance(value, np.ndarray):
+            found.tensors[name] = value
+        elif nested.is_json(value):
+            found.metadata[name] = json.loads(json.dumps(value))
+        elif isinstance(value, unfolding.Other):
+            found.leave_out(f"{name!r} is {value.what}", value.is_tensor)
+        else:
+            found.leave_out(f"{name!r} is {value if isinstance(value, float) else 'bytes'}", False)
+    for path, versions in _module_versions(tree, ()):
+        if isinstance(versions, dict) and nested.is_json(versions):
+            for module, version in json.loads(json.dumps(versions)).items():
+                found.module_versions[".".join((*path, module) if module else path)] = version
+        else:
+            found.leave_out(f"{'.'.join((*path, '_metadata'))!r} is not JSON", False)
+
+    stored = {storage.key for storage in map(views.storage_of, layout.pickle.references) if storage and storage.length}
+    named = {tensor.key for tensor in found.tensors.values() if isinstance(tensor, views.View)}
+    if stored - named and not found.tensors_left_out:
+        found.leave_out("tensors that are attributes, keys or members of a set", True)
+    if layout.has_sequel:
+        found.leave_out("another checkpoint that follows in the same file", True)
+    return found
+
+
+def _module_versions(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """The `_metadata` of each state dict, after the keys that lead to it."""
+    if isinstance(value, unfolding.StateDict) and value.module_versions is not None:
+        yield path, value.module_versions
+    if isinstance(value, dict | list | tuple):
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(child, dict | list | tuple):
+                yield from _module_versions(child, (*path, str(key)))

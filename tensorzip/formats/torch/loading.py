@@ -1,0 +1,68 @@
+"""Reading a checkpoint's tensors, lazily where they lie in the file as they are."""
+
+import warnings
+from collections import defaultdict
+from typing import BinaryIO
+
+import numpy as np
+
+from tensorzip import memory
+from tensorzip.dtypes import Source
+from tensorzip.errors import TensorzipError
+from tensorzip.formats import zips
+from tensorzip.formats.model import Checkpoint, summary
+from tensorzip.formats.torch import contents, layouts
+from tensorzip.formats.torch.layouts import Layout
+from tensorzip.formats.torch.views import View
+
+
+def read_zip(archive: zips.Zip, max_bytes: int | None) -> Checkpoint:
+    if any(member.filename.endswith("/constants.pkl") for member in archive.members):
+        raise TensorzipError("this is a TorchScript program, which tensorzip never loads; save its state_dict()")
+    if archive.is_appended:
+        raise TensorzipError(
+            "this is several torch files end to end, such as a .distcp shard; make one file of a distributed "
+            "checkpoint with: python -m torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER model.pt"
+        )
+    return _read(layouts.of_zip(archive, max_bytes), max_bytes)
+
+
+def read_legacy(file: BinaryIO, max_bytes: int | None) -> Checkpoint:
+    return _read(layouts.of_legacy(file, max_bytes), max_bytes)
+
+
+def _read(layout: Layout, max_bytes: int | None) -> Checkpoint:
+    found = contents.of(layout, max_bytes)
+    if max_bytes is not None:  # Otherwise what is lazy may be larger than memory.
+        memory.check_claim(sum(storage.size for storage in layout.storages.values()), max_bytes)
+        memory.check_claim(sum(tensor.nbytes for tensor in found.tensors.values()), max_bytes)
+    tensors: dict[str, Source] = {}
+    to_gather: defaultdict[str, dict[str, View]] = defaultdict(dict)
+    for name, tensor in found.tensors.items():
+        if not isinstance(tensor, View):
+            tensors[name] = tensor
+        elif not tensor.nbytes:
+            tensors[name] = np.empty(tensor.shape, tensor.dtype)
+        elif (
+            isinstance(storage := layout.storages[tensor.key], zips.Stored)
+            and tensor.lies_as_it_is()
+            and not layout.is_big_endian
+        ):
+            tensors[name] = zips.Checked(storage, tensor.start, tensor.dtype, tensor.shape)
+        else:
+            to_gather[tensor.key][name] = tensor
+    # A view may be far larger than its storage, or far smaller.
+    memory.check_claim(sum(view.nbytes for each in to_gather.values() for view in each.values()), max_bytes)
+    memory.check_claim(sum(layout.storages[key].size for key in to_gather), max_bytes)
+    for key, views in to_gather.items():
+        data = layout.storages[key].read()
+        tensors |= {name: view.gather(data, layout.is_big_endian) for name, view in views.items()}
+    if found.left_out:
+        warnings.warn(f"left out of the checkpoint: {summary(found.left_out)}", stacklevel=2)
+    return Checkpoint(
+        "torch",
+        {name: tensors[name] for name in found.tensors},
+        found.metadata,
+        module_versions=found.module_versions or None,
+        left_out=found.tensors_left_out,
+    )
