@@ -143,4 +143,5 @@ def open_base(base: Any, stack: ExitStack, threads: int | None) -> Base | None:
         found = open_for_tensors(base, stack, read_options(stack, "numpy", None, None, "auto", threads))
     except TensorzipError as error:
         raise type(error)(f"the base {label!r}: {error}") from error
-    return Base(label, as_checkpoint(found).tensors)
+    checkpoint = as_checkpoint(found)
+    return Base(label, {**checkpoint.tensors, **checkpoint.as_stored} if checkpoint.as_stored else checkpoint.tensors)

@@ -188,6 +188,7 @@ def test_names_keys_and_reads_containers_as_torch_does():
     checkpoint = read(saved(keys | others))
     assert list(checkpoint.tensors) == ["(1, 'a')", "None", "1", "1#2", "torch.float16", "cuda:1", "b'k'", "d.w"]
     assert checkpoint.metadata == {"size": [2, 3], "counts": {"a": 2, "b": 1}}
+    assert values(saved({torch.Size([2]): one})) == {"torch.Size([2])": 1}
 
 
 @both_formats
@@ -273,6 +274,7 @@ def test_locates_tensors_by_name(is_zip):
     found = locate(data := saved(tensors | {"tied": tensors["int64"][1:]}, is_zip))
     assert not found.is_complete
     named = {span.name: array_at(data, span) for span in found.spans if span.name}
+    tensors["second with axes (1, 0)"] = tensors.pop("second").T
     assert named.keys() == tensors.keys()
     for name, array in named.items():
         assert_same(array, arrays.to_numpy(tensors[name])[0])
@@ -280,10 +282,11 @@ def test_locates_tensors_by_name(is_zip):
 
 
 @both_formats
-def test_a_packed_checkpoint_is_a_small_delta(is_zip):
-    weight = torch.randn(256, 256)
+@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (3, 2, 1, 0), (0, 3, 1, 2)])
+def test_a_packed_checkpoint_is_a_small_delta(is_zip, axes):
+    weight = torch.randn(64, 3, 3, 64).permute(axes)
     base = saved({"model": {"w": weight}}, is_zip)
-    weight[0, 0] += 1
+    weight[0, 0, 0, 0] += 1
     data = saved({"model": {"w": weight}}, is_zip)
     pack.pack(io.BytesIO(data), packed := io.BytesIO(), base=io.BytesIO(base))
     assert packed.tell() < 3000

@@ -23,6 +23,8 @@ class Checkpoint:
     base: str | None = None  # its name, if the file is a delta
     module_versions: dict[str, Any] | None = None
     left_out: list[str] = field(default_factory=list)  # A phrase for each tensor of the file that cannot be read.
+    # The named spans that are not among its tensors, for a packed file to be a delta of.
+    as_stored: Mapping[str, Source] = field(default_factory=dict)
 
 
 def summary(phrases: list[str]) -> str:

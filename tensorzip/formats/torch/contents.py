@@ -27,6 +27,22 @@ class Contents:
         if is_tensor:
             self.tensors_left_out.append(description)
 
+    def runs(self) -> Iterator[tuple[str, views.View]]:
+        """The tensors that are a run of bytes. A transposed or channels-last one is turned, and named for the turn.
+
+        Deltas find their base by these names, so they must never change.
+        """
+        for name, view in self.tensors.items():
+            if not isinstance(view, views.View) or not view.nbytes:
+                continue
+            if view.lies_as_it_is():
+                yield name, view
+                continue
+            axes = tuple(sorted(range(len(view.shape)), key=view.strides.__getitem__, reverse=True))
+            turned_name, turned = f"{name} with axes {axes}", view.permuted(axes)
+            if turned.lies_as_it_is() and turned_name not in self.tensors:
+                yield turned_name, turned
+
 
 def of(layout: Layout, max_bytes: int | None) -> Contents:
     size = layout.file_size if max_bytes is None else min(layout.file_size, layout.pickle.size + max_bytes)

@@ -36,6 +36,11 @@ def _read(layout: Layout, max_bytes: int | None) -> Checkpoint:
     if max_bytes is not None:  # Otherwise what is lazy may be larger than memory.
         memory.check_claim(sum(storage.size for storage in layout.storages.values()), max_bytes)
         memory.check_claim(sum(tensor.nbytes for tensor in found.tensors.values()), max_bytes)
+    lazy: dict[str, Source] = {
+        name: zips.Checked(storage, view.start, view.dtype, view.shape)
+        for name, view in found.runs()
+        if isinstance(storage := layout.storages[view.key], zips.Stored) and not layout.is_big_endian
+    }
     tensors: dict[str, Source] = {}
     to_gather: defaultdict[str, dict[str, View]] = defaultdict(dict)
     for name, tensor in found.tensors.items():
@@ -43,12 +48,8 @@ def _read(layout: Layout, max_bytes: int | None) -> Checkpoint:
             tensors[name] = tensor
         elif not tensor.nbytes:
             tensors[name] = np.empty(tensor.shape, tensor.dtype)
-        elif (
-            isinstance(storage := layout.storages[tensor.key], zips.Stored)
-            and tensor.lies_as_it_is()
-            and not layout.is_big_endian
-        ):
-            tensors[name] = zips.Checked(storage, tensor.start, tensor.dtype, tensor.shape)
+        elif name in lazy:
+            tensors[name] = lazy.pop(name)
         else:
             to_gather[tensor.key][name] = tensor
     # A view may be far larger than its storage, or far smaller.
@@ -65,4 +66,5 @@ def _read(layout: Layout, max_bytes: int | None) -> Checkpoint:
         found.metadata,
         module_versions=found.module_versions or None,
         left_out=found.tensors_left_out,
+        as_stored=lazy,
     )

@@ -27,13 +27,10 @@ def _locate(layout: Layout) -> Located:
     kinds = {storage.key: storage.dtype for storage in map(views.storage_of, layout.pickle.references) if storage}
     named: defaultdict[str, list[Span]] = defaultdict(list)
     with suppress(TensorzipError):  # A whole pickled model still has typed storages.
-        for name, view in contents.of(layout, None).tensors.items():
-            if isinstance(view, views.View) and view.nbytes:
-                kinds[view.key] = view.dtype
-                if view.lies_as_it_is():
-                    named[view.key].append(Span(name, view.start, view.dtype, view.shape))
-                elif view.lies_as_it_is(transposed=True):
-                    named[view.key].append(Span(name, view.start, view.dtype, view.shape[::-1], transposed=True))
+        found = contents.of(layout, None)
+        kinds |= {view.key: view.dtype for view in found.tensors.values() if isinstance(view, views.View)}
+        for name, view in found.runs():
+            named[view.key].append(Span(name, view.start, view.dtype, view.shape))
     spans: list[Span] = []
     for key, storage in layout.storages.items():
         if isinstance(storage, zips.Stored):

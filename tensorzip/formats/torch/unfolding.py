@@ -55,6 +55,11 @@ class _Key:
         return self.text
 
 
+class _Size(tuple[Any, ...]):
+    def __repr__(self) -> str:
+        return f"torch.Size({list(self)})"
+
+
 class StateDict(dict[Any, Any]):
     module_versions: Any = None
 
@@ -122,7 +127,7 @@ class _Unfolder:
             return numpy_values.to_scalar(array) if kind == "scalar" and not array.shape else array
         match name, call.arguments:
             case "torch.Size", (tuple(sizes),):
-                return self.value(sizes, depth, name_length)
+                return _Size(self.value(sizes, depth, name_length))
             case "torch.device", (str(),) | (str(), int()):
                 return Other("a device", text=":".join(str(part)[:100] for part in call.arguments))
             case "_codecs.encode", (str(text), "latin1"):

@@ -4,7 +4,7 @@ import functools
 import math
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,14 +99,18 @@ class View:
         last = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
         return self.start + (last + 1) * self.dtype.itemsize if self.nbytes else 0
 
-    def lies_as_it_is(self, transposed: bool = False) -> bool:
-        """Whether the values are a run of the storage's bytes in C order, or else in Fortran order."""
-        axes, expected = list(zip(self.shape, self.strides, strict=True)), 1
-        for size, stride in axes if transposed else reversed(axes):
+    def lies_as_it_is(self) -> bool:
+        """Whether the values are a run of the storage's bytes in C order."""
+        expected = 1
+        for size, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
             if size > 1 and stride != expected:
                 return False
             expected *= size
         return not (self.is_conjugated or self.is_negated)
+
+    def permuted(self, axes: tuple[int, ...]) -> "View":
+        shape, strides = (tuple(values[axis] for axis in axes) for values in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides)
 
     def gather(self, storage: Array, is_big_endian: bool) -> Array:
         """A contiguous copy of the values, from the bytes of the whole storage."""
