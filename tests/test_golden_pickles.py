@@ -52,3 +52,8 @@ def test_integrations():
 def test_caffe_layers():
     [layer] = released("caffe-layers")
     assert_same(layer.blobs[0], VALUES.astype("f4"))
+
+
+def test_paddle_parameters():
+    [weights] = released("paddle-parameters").values()
+    assert_same(weights, VALUES.T.astype("f4"))
