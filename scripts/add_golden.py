@@ -12,7 +12,7 @@ import numpy as np
 from golden_cases import Case, all_cases
 from PIL import Image
 
-from tensorzip import dtypes
+from tensorzip.common import dtypes
 
 FOLDER = Path(__file__).resolve().parents[1] / "tests" / "golden"
 MANIFEST = FOLDER / "manifest.json"

@@ -15,8 +15,9 @@ from gpu_cases import Case, all_cases
 from numba import cuda
 
 import tensorzip as tz
-from tensorzip import backend, diagnosis
-from tensorzip.gpu import Gpu
+from tensorzip import backend
+from tensorzip.backend.gpu import Gpu
+from tensorzip.cli import diagnosis
 
 
 def best_seconds(call: Callable[[], Any], rounds: int) -> float:

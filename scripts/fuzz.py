@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 os.environ |= {"TENSORZIP_CHECKED": "1", "TENSORZIP_NUM_THREADS": "1", "TENSORZIP_BACKEND": "cpu"}
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))  # The seeds come from the tests' writers.
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "helpers"))  # They write the seeds.
 
 from fuzzing import shrinking, workers
 from fuzzing.cases import Case, Cases

@@ -14,8 +14,9 @@ import safetensors.numpy
 from PIL import Image
 
 import tensorzip as tz
-from tensorzip import chunks, pack
-from tensorzip.dtypes import Array
+from tensorzip.common.dtypes import Array
+from tensorzip.files import pack
+from tensorzip.tensor import encoding
 
 Tensors = dict[str, Any]
 
@@ -83,7 +84,7 @@ def _packed(original: bytes, tensors: Tensors, metadata: dict[str, Any] | None =
 
 
 def _in_small_chunks(make: Callable[[], Case]) -> Case:
-    with mock.patch.object(chunks, "CHUNK_BYTES", 512):
+    with mock.patch.object(encoding, "CHUNK_BYTES", 512):
         return make()
 
 

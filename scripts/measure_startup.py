@@ -31,7 +31,7 @@ CALLS = {
     "fractal.encode": LOAD.format("photo") + "open('fractal.tzip', 'wb').write(tz.fractal.encode(x))",
     "fractal.decode": "import tensorzip as tz; tz.fractal.decode(open('fractal.tzip', 'rb').read())",
     "bin_weights": LOAD.format("weights") + "tz.bin_weights(x, 4)",
-    "tensorzip warmup": "from tensorzip.warmup import compile_all; compile_all(None)",
+    "tensorzip warmup": "from tensorzip.kernels.warmup import compile_all; compile_all(None)",
 }
 
 

@@ -1,76 +1,17 @@
 """Fast lossless compression for model weights, images and any other array."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-from tensorzip.errors import BackendError, CompressionError, CorruptDataError, LimitError, TensorzipError
-from tensorzip.signal_safety import off_the_main_thread
-
-if TYPE_CHECKING:
-    from tensorzip import codecs, fractal
-    from tensorzip.color import Quantized, quantize, remap
-    from tensorzip.compressed_tensor import CompressedTensor
-    from tensorzip.description import info
-    from tensorzip.files import load, open, save
-    from tensorzip.filters import inverse_sub_filter, sub_filter
-    from tensorzip.tensor import compress, decompress
-    from tensorzip.weights import bin_weights, prune_weights
+from tensorzip.common.signal_safety import off_the_main_thread
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "BackendError",
-    "CompressedTensor",
-    "CompressionError",
-    "CorruptDataError",
-    "LimitError",
-    "Quantized",
-    "TensorzipError",
-    "bin_weights",
-    "codecs",
-    "compress",
-    "decompress",
-    "fractal",
-    "info",
-    "inverse_sub_filter",
-    "load",
-    "open",
-    "prune_weights",
-    "quantize",
-    "remap",
-    "save",
-    "sub_filter",
-]
-
-# Each name is imported on first use, so that a short command pays only for what it needs.
-_MODULES = {
-    "CompressedTensor": "compressed_tensor",
-    "Quantized": "color",
-    "bin_weights": "weights",
-    "codecs": "codecs",
-    "compress": "tensor",
-    "decompress": "tensor",
-    "fractal": "fractal",
-    "info": "description",
-    "inverse_sub_filter": "filters",
-    "load": "files",
-    "open": "files",
-    "prune_weights": "weights",
-    "quantize": "color",
-    "remap": "color",
-    "save": "files",
-    "sub_filter": "filters",
-}
+# Each name in __init__.pyi is imported on first use, so that a short command pays only for what it needs.
+_import, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name == _MODULES[name]:
-        return import_module(f"{__name__}.{name}")
-    found = globals()[name] = getattr(off_the_main_thread(import_module, f"{__name__}.{_MODULES[name]}"), name)
+def __getattr__(name: str) -> object:
+    # The import system asks for subpackages while it holds its locks, so those must stay in the asking thread.
+    is_subpackage = name not in __all__ or name in ("codecs", "fractal")
+    found = globals()[name] = _import(name) if is_subpackage else off_the_main_thread(_import, name)
     return found
-
-
-def __dir__() -> list[str]:
-    return __all__

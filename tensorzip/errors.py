@@ -19,3 +19,8 @@ class CompressionError(TensorzipError):
 
 class BackendError(TensorzipError):
     """The backend that was asked for cannot run here."""
+
+
+def about(subject: str, error: TensorzipError) -> TensorzipError:
+    """The same error, saying first what it concerns."""
+    return type(error)(f"{subject}: {error}")

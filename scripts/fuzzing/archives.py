@@ -15,8 +15,8 @@ import tensorzip as tz
 from fuzzing import foreign, frames
 from fuzzing.cases import Seed
 from fuzzing.mutations import to_bytes
-from tensorzip import pack
 from tensorzip.archive import index
+from tensorzip.files import pack
 
 BASE = {"a": weights((8, 9)), "b": noise(40, ">u2")}
 

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import tensorzip as tz
 from fuzzing import archives, foreign
-from tensorzip import dtypes, files, inputs, memory
 from tensorzip.archive import restore as restoring
-from tensorzip.coders import planes_on_gpu
+from tensorzip.codecs import planes_on_gpu
+from tensorzip.common import dtypes, memory
+from tensorzip.files import inputs, verifying
 from tensorzip.formats import detect
-from tensorzip.frame import Frame
+from tensorzip.tensor.frame import MemoryFrame
 
 MAX_BYTES = 2 << 20
 
@@ -20,7 +21,7 @@ def decompress(data: bytes) -> None:
 
 
 def decompress_to_pillow(data: bytes) -> None:
-    is_image = "image" in Frame(memoryview(data)).header.attributes  # Otherwise Pillow is the caller's mistake.
+    is_image = "image" in MemoryFrame(memoryview(data)).header.attributes  # Otherwise Pillow is the caller's mistake.
     tz.decompress(data, max_bytes=MAX_BYTES, framework="pillow" if is_image else "numpy")
 
 
@@ -34,10 +35,10 @@ def _read_last_row(tensor: tz.CompressedTensor) -> None:
 
 def locate_planes(data: bytes) -> None:
     """The host's half of decoding on a GPU."""
-    frame = Frame(memoryview(data), MAX_BYTES)
+    frame = MemoryFrame(memoryview(data), MAX_BYTES)
     if frame.header.chunk_count:
         word = dtypes.UNSIGNED[dtypes.word_size(frame.header.dtype)]
-        if not planes_on_gpu.locate(frame.chunk(0).encoded_data, frame.header.nbytes // word.itemsize, word):
+        if not planes_on_gpu.locate(frame.read_chunk(0).encoded_data, frame.header.nbytes // word.itemsize, word):
             raise tz.CorruptDataError("it is left to the CPU")
 
 
@@ -66,7 +67,7 @@ def info(data: bytes) -> None:
 
 
 def verify(data: bytes) -> None:
-    if files.verify(io.BytesIO(data), max_bytes=MAX_BYTES):
+    if verifying.verify(io.BytesIO(data), max_bytes=MAX_BYTES).faults:
         raise tz.CorruptDataError("some tensors are damaged")
 
 

@@ -14,9 +14,11 @@ from support import noise, take_apart, weights
 import tensorzip as tz
 from fuzzing.cases import Seed
 from fuzzing.mutations import Part, to_bytes
-from tensorzip import dtypes, frame, wire
 from tensorzip.codecs import HuffmanCompressor, LutCompressor, PruningCompressor
-from tensorzip.transforms import decoding
+from tensorzip.codecs.auto import decoding
+from tensorzip.common import dtypes, wire
+from tensorzip.tensor import frame
+from tensorzip.tensor.encoding import Encoder
 
 _HEADER_PARTS, _CHUNK_PARTS = 5, 3
 
@@ -76,7 +78,7 @@ def _join_nodes(first: int, parts: list[Any]) -> bytes:
 
 def _in_chunks(array: np.ndarray, chunk_shape: tuple[int, ...], sub_filter: bool = False) -> bytes:
     """A frame of several chunks, far smaller than `compress` would cut."""
-    encoder = tz.chunks.Encoder(array.dtype, array.shape, apply_sub_filter=sub_filter)
+    encoder = Encoder(array.dtype, array.shape, apply_sub_filter=sub_filter)
     encoder.header = frame.Header(array.dtype, array.shape, chunk_shape, encoder.header.sub_filter_axis)
     return tz.tensor.encode(array, encoder)
 

@@ -5,7 +5,7 @@ import re
 from random import Random
 from typing import Any
 
-from tensorzip import wire
+from tensorzip.common import wire
 
 Part = bytes | str | tuple[int, ...]
 

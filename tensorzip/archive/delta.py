@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorzip import dtypes, memory
-from tensorzip.chunks import Encoder
-from tensorzip.dtypes import Array, Source
-from tensorzip.errors import TensorzipError
-from tensorzip.frame import Chunk, Header
+from tensorzip.common import dtypes, memory
+from tensorzip.common.dtypes import Array
+from tensorzip.common.lazy import Source
+from tensorzip.tensor.encoding import Encoder
+from tensorzip.tensor.frame import Chunk, Header
 
 _CLEARLY_BETTER = 0.25  # A delta under this share of the raw bytes is kept without a try at the chunk itself.
 
@@ -26,7 +26,7 @@ class Base(NamedTuple):
         return source if source is not None and is_alike and dtypes.same(source.dtype, header.stored_dtype) else None
 
 
-def _digest(region: Array) -> str:
+def digest(region: Array) -> str:
     return hashlib.sha256(dtypes.as_bytes(region).data).hexdigest()[:32]
 
 
@@ -42,14 +42,4 @@ def encode(encoder: Encoder, values: Array, base: Array) -> tuple[Chunk, str | N
         plain = encoder.encode(values)
         if len(plain.encoded_data) <= len(delta.encoded_data):
             return plain, None
-    return delta, _digest(base)
-
-
-def apply(changes: Array, base: Array, digest: str | None, label: str | None) -> None:
-    """Turn decoded differences, which are C-contiguous, into values."""
-    base = dtypes.contiguous(base)
-    if _digest(base) != digest:
-        raise TensorzipError(f"the base differs from {label!r}, which this archive is a delta of")
-    order = ">" if dtypes.is_big_endian(changes.dtype) else "<"
-    words = dtypes.as_words(changes).view(f"{order}u{dtypes.word_size(changes.dtype)}")
-    words += dtypes.as_words(base).view(words.dtype)
+    return delta, digest(base)

@@ -3,10 +3,10 @@
 import hashlib
 from collections.abc import Callable
 
-from tensorzip import dtypes, grid
-from tensorzip import threads as pool
-from tensorzip.dtypes import Source
-from tensorzip.frame import Header
+from tensorzip.backend import threads as pool
+from tensorzip.common import dtypes, grid
+from tensorzip.common.lazy import Source
+from tensorzip.tensor.frame import Header
 
 _GLANCE_BYTES = 4096
 

@@ -5,9 +5,10 @@ import struct
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tensorzip import frame, limits, tensor, wire
+from tensorzip.common import limits, wire
 from tensorzip.errors import CorruptDataError
 from tensorzip.io.ranges import RandomReader
+from tensorzip.tensor import compression, frame
 
 MAGIC = frame.ARCHIVE_MAGIC
 VERSION = 1
@@ -19,8 +20,8 @@ _TRAILER = struct.Struct("<Q4s")  # Where the index starts, and the magic again.
 
 
 @dataclass(slots=True)
-class Blob:
-    """One frame."""
+class FrameRecord:
+    """What the index says of one frame."""
 
     sizes: list[int] = field(default_factory=list)  # Of its header, and then of each chunk.
     base: str | None = None  # The base's tensor that its chunks are differences from,
@@ -28,17 +29,17 @@ class Blob:
 
 
 class Entry(NamedTuple):
-    blob: int
+    frame: int
     is_transposed: bool = False
 
 
 @dataclass(slots=True)
 class Index:
-    blobs: list[Blob] = field(default_factory=list)
+    frames: list[FrameRecord] = field(default_factory=list)
     tensors: dict[str, Entry] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
     base: str | None = None  # What to call the base in messages.
-    file: list[int] | None = None  # The blobs whose bytes, end to end, are the file that was packed.
+    file: list[int] | None = None  # The frames whose bytes, end to end, are the file that was packed.
     names_all: bool = True  # False if that file may hold tensors that are not listed here.
     module_versions: dict[str, Any] | None = None  # A torch state dict's `_metadata`.
 
@@ -47,7 +48,8 @@ def pack(index: Index, position: int) -> bytes:
     """The end of an archive whose frames end at `position`."""
     fields = {
         "frames": [
-            [blob.sizes] if blob.base is None else [blob.sizes, blob.base, blob.digests] for blob in index.blobs
+            [record.sizes] if record.base is None else [record.sizes, record.base, record.digests]
+            for record in index.frames
         ],
         "tensors": [[name, *entry] for name, entry in index.tensors.items()],
         "metadata": index.metadata,
@@ -59,9 +61,9 @@ def pack(index: Index, position: int) -> bytes:
         fields["module_versions"] = index.module_versions
     text = json.dumps(fields, separators=(",", ":")).encode()
     limits.check(len(text), MAX_INDEX_BYTES, _SIZE)
-    packed = tensor.compress(text, codec="zlib", backend="cpu")
+    packed = compression.compress(text, codec="zlib", backend="cpu")
     if len(text) > limits.allowance(len(packed)):  # A reader would take it for a decompression bomb.
-        packed = tensor.compress(text, codec="stored", backend="cpu")
+        packed = compression.compress(text, codec="stored", backend="cpu")
     return packed + _TRAILER.pack(position, MAGIC)
 
 
@@ -79,11 +81,11 @@ def read(reader: RandomReader) -> tuple[Index, int]:
     try:
         most = min(MAX_INDEX_BYTES, limits.allowance(end - position))
         limits.check(_header_at(reader, position).nbytes, most, _SIZE)
-        text = tensor.decompress(reader.read(position, end - position), backend="cpu").tobytes()
+        text = compression.decompress(reader.read(position, end - position), backend="cpu").tobytes()
         index = _parse(limits.parse_json(text, "the archive's index"))
     except (CorruptDataError, ValueError) as error:
         raise CorruptDataError(f"the archive's index is damaged: {error}") from error
-    if len(LEAD) + sum(sum(blob.sizes) for blob in index.blobs) != position:
+    if len(LEAD) + sum(sum(record.sizes) for record in index.frames) != position:
         raise CorruptDataError("the archive's index does not fit its frames")
     return index, len(LEAD)
 
@@ -99,7 +101,7 @@ def _parse(fields: Any) -> Index:
             "names_all": bool(names_all),
         }:
             index = Index(
-                list(map(_parse_blob, frames)), dict(map(_parse_entry, tensors)), metadata, base, file, names_all
+                list(map(_parse_record, frames)), dict(map(_parse_entry, tensors)), metadata, base, file, names_all
             )
         case _:
             raise ValueError("a field is missing or of the wrong type")
@@ -110,33 +112,33 @@ def _parse(fields: Any) -> Index:
         limits.check_nesting(value, "the metadata")
     if len(index.tensors) != len(tensors):
         raise ValueError("a name appears twice")
-    if (base is None and any(blob.base is not None for blob in index.blobs)) or (file is None and not names_all):
+    if (base is None and any(record.base is not None for record in index.frames)) or (file is None and not names_all):
         raise ValueError("it has deltas but no base, or unnamed tensors but no file")
-    numbers = [entry.blob for entry in index.tensors.values()] + (index.file or [])
-    if not all(type(number) is int and 0 <= number < len(index.blobs) for number in numbers):
+    numbers = [entry.frame for entry in index.tensors.values()] + (index.file or [])
+    if not all(type(number) is int and 0 <= number < len(index.frames) for number in numbers):
         raise ValueError("it refers to a frame that is not there")
     return index
 
 
-def _parse_blob(fields: Any) -> Blob:
+def _parse_record(fields: Any) -> FrameRecord:
     match fields:
         case [list(sizes)]:
-            blob = Blob(sizes)
+            record = FrameRecord(sizes)
         case [list(sizes), str(base), list(digests)] if len(digests) == len(sizes) - 1:
-            blob = Blob(sizes, base, digests)
+            record = FrameRecord(sizes, base, digests)
         case _:
             raise ValueError("a frame's record is malformed")
     if not sizes or not all(type(size) is int and size > 0 for size in sizes):
         raise ValueError("a frame's sizes are malformed")
-    if not all(digest is None or type(digest) is str for digest in blob.digests):
+    if not all(digest is None or type(digest) is str for digest in record.digests):
         raise ValueError("a frame's digests are malformed")
-    return blob
+    return record
 
 
 def _parse_entry(fields: Any) -> tuple[str, Entry]:
     match fields:
-        case [str(name), int(blob), bool(is_transposed)]:
-            return name, Entry(blob, is_transposed)
+        case [str(name), int(number), bool(is_transposed)]:
+            return name, Entry(number, is_transposed)
     raise ValueError("a tensor's record is malformed")
 
 
@@ -160,4 +162,4 @@ def _of_bare_frame(reader: RandomReader) -> Index:
         position += sizes[-1]
     if position != reader.size:
         raise CorruptDataError(f"the file should have {position:,} bytes, but has {reader.size:,}")
-    return Index([Blob(sizes)], {BARE_TENSOR: Entry(0)})
+    return Index([FrameRecord(sizes)], {BARE_TENSOR: Entry(0)})

@@ -3,6 +3,8 @@
 import functools
 import io
 import itertools
+import math
+import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -11,17 +13,18 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from tensorzip import frame, grid
-from tensorzip import threads as pool
 from tensorzip.archive import delta, index
 from tensorzip.archive.duplicates import Duplicates
-from tensorzip.archive.index import Blob, Entry, Index
-from tensorzip.chunks import Encoder
-from tensorzip.dtypes import Source
+from tensorzip.archive.index import Entry, FrameRecord, Index
+from tensorzip.backend import threads as pool
+from tensorzip.common.grid import Region
+from tensorzip.common.lazy import Source
+from tensorzip.common.wire import Bytes
 from tensorzip.errors import TensorzipError
-from tensorzip.grid import Region
 from tensorzip.io import streams
-from tensorzip.wire import Bytes
+from tensorzip.tensor import frame
+from tensorzip.tensor.encoding import Encoder
+from tensorzip.tensor.frame import Chunk, Header
 
 _WORTH_A_WRITE = 32 << 10
 
@@ -36,10 +39,9 @@ class Item(NamedTuple):
 class _Part(NamedTuple):
     """A frame's header or one of its chunks."""
 
-    blob: Blob
+    record: FrameRecord
+    header: Header
     pieces: tuple[Bytes, ...]
-    raw_bytes: int = 0
-    digest: str | None = None
 
 
 class _Attempt(NamedTuple):
@@ -78,9 +80,9 @@ class Writer:
         """Store a tensor, which may change or go once this returns. After an error, the archive is as it was."""
         self._undo_failed_attempt()
         encoder = self._encoder_for(item)
-        self._attempt = _Attempt(item.name, encoder, len(self.index.blobs), self._position)
+        self._attempt = _Attempt(item.name, encoder, len(self.index.frames), self._position)
         number, tasks = self._place(item, encoder, will_stay=False)
-        pool.run(_call, tasks, encoder.header.chunk_count, self._threads, self._append)
+        pool.run(operator.call, tasks, encoder.header.chunk_count, self._threads, self._append)
         streams.flush(self._file)  # A forked child must not inherit bytes that it would write again.
         self._enter(item, number)
         self._attempt = None
@@ -94,15 +96,15 @@ class Writer:
                 self._enter(item, number)
                 yield from tasks
 
-        pool.run(_call, all_tasks(), sys.maxsize, self._threads, self._append)
+        pool.run(operator.call, all_tasks(), sys.maxsize, self._threads, self._append)
 
     def finish(self) -> None:
         self._undo_failed_attempt()
-        for blob in self.index.blobs:
-            if any(blob.digests):
+        for record in self.index.frames:
+            if any(record.digests):
                 self.index.base = self._base_label
             else:
-                blob.base = None
+                record.base = None
         self._write([index.pack(self.index, self._position)])
 
     def _encoder_for(self, item: Item) -> Encoder:
@@ -110,25 +112,24 @@ class Writer:
 
     def _place(self, item: Item, encoder: Encoder, will_stay: bool) -> tuple[int, Iterable[Callable[[], _Part]]]:
         """The number of the tensor's frame, and the tasks that make that frame unless it is there already."""
-        header, blobs = encoder.header, self.index.blobs
-        number = self._duplicates.find_or_add(header, item.source, len(blobs), will_stay)
-        if number < len(blobs):
+        header, frames = encoder.header, self.index.frames
+        number = self._duplicates.find_or_add(header, item.source, len(frames), will_stay)
+        if number < len(frames):
             if self._progress:
                 self._progress(header.nbytes)
             return number, ()
 
         base = self.base.find(item.name, header) if self.base and not item.is_transposed else None
-        blobs.append(blob := Blob(base=None if base is None else item.name))
+        record = FrameRecord() if base is None else FrameRecord([], item.name, [None] * header.chunk_count)
+        frames.append(record)
 
-        def encode(number: int, region: Region) -> _Part:
-            values = item.source[region]
-            chunk, digest = (
-                (encoder.encode(values), None) if base is None else delta.encode(encoder, values, base[region])
-            )
-            return _Part(blob, frame.pack_chunk(header, number, chunk), values.nbytes, digest)
+        def encode(number: int, region: Region) -> Chunk:
+            if base is None:
+                return encoder.encode(item.source[region])
+            chunk, record.digests[number] = delta.encode(encoder, item.source[region], base[region])
+            return chunk
 
-        chunks = (partial(encode, *task) for task in header.regions())
-        return number, itertools.chain([partial(_Part, blob, (header.packed,))], chunks)
+        return number, _tasks(record, header, encode)
 
     def _enter(self, item: Item, number: int) -> None:
         if item.name is not None:
@@ -137,12 +138,10 @@ class Writer:
             self.index.file.append(number)
 
     def _append(self, part: _Part) -> None:
-        size = self._write(part.pieces)
-        if part.blob.sizes and part.blob.base is not None:
-            part.blob.digests.append(part.digest)
-        part.blob.sizes.append(size)
-        if self._progress:
-            self._progress(part.raw_bytes)
+        sizes, header = part.record.sizes, part.header
+        sizes.append(self._write(part.pieces))
+        if self._progress and len(sizes) > 1:
+            self._progress(math.prod(header.shape_of_chunk(len(sizes) - 2)) * header.stored_dtype.itemsize)
 
     def _write(self, pieces: Sequence[Bytes]) -> int:
         self._position += (size := sum(map(len, pieces)))
@@ -152,14 +151,14 @@ class Writer:
 
     def _undo_failed_attempt(self) -> None:
         """Not at once but before the next write, by when a full disk may have room again."""
-        attempt, blobs = self._attempt, self.index.blobs
+        attempt, frames = self._attempt, self.index.frames
         if attempt and attempt.name not in self.index.tensors:
             self._duplicates.forget(attempt.frames)
             if self._position == attempt.position or self._truncate(attempt.position):
-                del blobs[attempt.frames :]
+                del frames[attempt.frames :]
                 self._position = attempt.position
-            elif self._position == attempt.position + sum(blobs[-1].sizes):
-                self._pad(blobs[-1], attempt.encoder)
+            elif self._position == attempt.position + sum(frames[-1].sizes):
+                self._pad(frames[-1], attempt.encoder)
             else:
                 raise TensorzipError(
                     f"writing {attempt.name!r} failed part way, and this stream cannot be rewound to mend the archive"
@@ -180,18 +179,22 @@ class Writer:
             self._file.seek(here)
         return False
 
-    def _pad(self, blob: Blob, encoder: Encoder) -> None:
+    def _pad(self, record: FrameRecord, encoder: Encoder) -> None:
         """Finish with zeros a frame that cannot be taken back. No name will refer to it."""
-        header, blob.base = encoder.header, None
+        header, record.base = encoder.header, None
         zeros = functools.cache(lambda shape: encoder.encode(np.zeros(shape, header.dtype)))
-        for number, region in itertools.islice(header.regions(), len(blob.sizes) - 1, None):
-            self._append(_Part(blob, frame.pack_chunk(header, number, zeros(grid.shape_of(region, header.shape)))))
-        blob.digests.clear()
+        tasks = _tasks(record, header, lambda number, region: zeros(header.shape_of_chunk(number)))
+        for task in itertools.islice(tasks, len(record.sizes), None):
+            self._append(task())
+        record.digests.clear()
 
 
 def _position_in(file: BinaryIO) -> int | None:
     return file.tell() if streams.can_seek(file) else None
 
 
-def _call(task: Callable[[], _Part]) -> _Part:
-    return task()
+def _tasks(record: FrameRecord, header: Header, encode: frame.EncodeRegion) -> Iterator[Callable[[], _Part]]:
+    def make_part(write: Callable[[], tuple[Bytes, ...]]) -> _Part:
+        return _Part(record, header, write())
+
+    return (partial(make_part, write) for write in frame.part_writers(header, encode))

@@ -102,7 +102,8 @@ def _answer_without_a_command(argv: Sequence[str]) -> NoReturn:
 
 def _check_environment() -> None:
     """A wrong variable is reported once, and not as the fault of each file."""
-    from tensorzip import backend, threads
+    from tensorzip import backend
+    from tensorzip.backend import threads
 
     try:
         threads.default_count()

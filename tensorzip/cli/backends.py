@@ -3,7 +3,7 @@
 import argparse
 
 from tensorzip import backend as backends
-from tensorzip import diagnosis
+from tensorzip.cli import diagnosis
 from tensorzip.io.text import printable
 
 DESCRIPTION = """\

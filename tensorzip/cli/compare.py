@@ -12,7 +12,7 @@ from tensorzip.compare import table
 from tensorzip.compare.inputs import SAMPLE_PHOTO, find_files, open_source
 from tensorzip.compare.measure import Report, measure, total
 from tensorzip.errors import TensorzipError
-from tensorzip.io.image_folder import LINK_NOTE
+from tensorzip.images.image_folder import LINK_NOTE
 
 DESCRIPTION = """\
 Measure tensorzip beside gzip, zlib and PNG. Times are the best of up to five

@@ -6,7 +6,7 @@ from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import UsageError
 from tensorzip.cli.outputs import Outputs
 from tensorzip.cli.shards import base_for, files_of
-from tensorzip.pack import pack
+from tensorzip.files.pack import pack
 
 DESCRIPTION = """\
 Compress each FILE to FILE.tzip, from which `tensorzip decompress` restores the

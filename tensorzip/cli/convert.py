@@ -6,7 +6,7 @@ from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import UsageError, say
 from tensorzip.cli.outputs import Outputs
 from tensorzip.cli.shards import base_for, files_of, shards_of
-from tensorzip.convert import FORMATS, convert, files_read
+from tensorzip.files.convert import FORMATS, convert, files_read
 
 DESCRIPTION = """\
 Move tensors or pixels, exactly, into the format that OUT's extension names:

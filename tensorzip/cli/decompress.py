@@ -8,7 +8,7 @@ from tensorzip.cli.messages import UsageError
 from tensorzip.cli.outputs import Outputs
 from tensorzip.cli.shards import files_of
 from tensorzip.errors import TensorzipError
-from tensorzip.pack import unpack
+from tensorzip.files.pack import unpack
 
 DESCRIPTION = """\
 Restore each FILE.tzip to FILE, identical to what `tensorzip compress` was given.

@@ -4,12 +4,12 @@ import argparse
 import math
 from pathlib import Path
 
-from tensorzip import fractal_files
 from tensorzip.cli import options, streams
 from tensorzip.cli.messages import UsageError
 from tensorzip.cli.outputs import Outputs
 from tensorzip.errors import TensorzipError
-from tensorzip.io import image_folder
+from tensorzip.files import fractal_files
+from tensorzip.images import image_folder
 
 DESCRIPTION = """\
 Encode grey or RGB images with the fractal codec, or decode them to PNG. This is

@@ -12,10 +12,10 @@ from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import Failures, UsageError, say
 from tensorzip.cli.outputs import Outputs
 from tensorzip.color import DITHERS, METHODS
+from tensorzip.color.file_quantizer import FileQuantizer, Job, Result
 from tensorzip.errors import TensorzipError
-from tensorzip.io.image_folder import LINK_NOTE, ImageFolder
+from tensorzip.images.image_folder import LINK_NOTE, ImageFolder
 from tensorzip.io.text import counted, printable
-from tensorzip.quantize_files import FileQuantizer, Job, Result
 
 DESCRIPTION = """\
 Reduce each image to a palette of at most 256 colours, and print the size and

@@ -5,15 +5,14 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from tensorzip import inputs
 from tensorzip.archive import restore
 from tensorzip.cli.messages import say
 from tensorzip.errors import TensorzipError
-from tensorzip.formats import sharded
+from tensorzip.files import inputs
+from tensorzip.formats import detect, sharded
 from tensorzip.io import streams
 from tensorzip.io.identity import identify
 
-_HEAD_BYTES = 512
 _LARGEST_PACKED_INDEX = 1 << 25
 
 
@@ -37,9 +36,7 @@ def shards_of(checkpoint: Path | BinaryIO | None) -> list[Path]:
     with suppress(OSError, TensorzipError), ExitStack() as stack:  # whoever reads it next will say what is wrong
         if path and _can_be_read_twice(checkpoint):
             file = _unpacked_if_small(stack.enter_context(streams.for_reading(checkpoint)), stack)
-            file.seek(0)
-            if sharded.matches(file.read(_HEAD_BYTES)):
-                file.seek(0)
+            if detect.format_of(file) == "sharded":
                 return sharded.shard_paths(file, path)
     return []
 

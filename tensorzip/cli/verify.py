@@ -2,9 +2,9 @@
 
 import argparse
 
-from tensorzip import files
 from tensorzip.cli import options, streams
 from tensorzip.errors import CorruptDataError
+from tensorzip.files import verifying
 from tensorzip.io.text import counted, printable
 
 DESCRIPTION = """\
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     def verify(name: str) -> None:
         settings = {key: getattr(arguments, key) for key in ("base", "max_bytes", "threads")}
-        faults, missing_base = files.verify(streams.locate(name), **settings)
+        faults, missing_base = verifying.verify(streams.locate(name), **settings)
         sound = f"ok, but not checked against its base {missing_base!r}; pass --base" if missing_base else "ok"
         for finding in [f"{tensor}: {fault}" for tensor, fault in faults.items()] or [sound]:
             print(printable(f"{streams.label(name)}: {finding}"), flush=True)

@@ -2,10 +2,10 @@
 
 import argparse
 
-from tensorzip import warmup
 from tensorzip.cli import options
 from tensorzip.cli.messages import say
 from tensorzip.io.text import printable
+from tensorzip.kernels import warmup
 
 DESCRIPTION = """\
 Compile every CPU kernel into the cache, so that no later call waits for that.

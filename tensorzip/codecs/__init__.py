@@ -2,8 +2,8 @@
 
 from tensorzip.codecs.protocol import CompressionResult, Compressor
 from tensorzip.codecs.registry import register
-from tensorzip.codecs.tflm_huffman import HuffmanCompressor
-from tensorzip.codecs.tflm_lut import LutCompressor
-from tensorzip.codecs.tflm_pruning import PruningCompressor
+from tensorzip.codecs.tflm.huffman import HuffmanCompressor
+from tensorzip.codecs.tflm.lut import LutCompressor
+from tensorzip.codecs.tflm.pruning import PruningCompressor
 
 __all__ = ["CompressionResult", "Compressor", "HuffmanCompressor", "LutCompressor", "PruningCompressor", "register"]

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorzip import backend as backends
-from tensorzip import wire
+from tensorzip.backend.gpu import Gpu
 from tensorzip.codecs.protocol import CompressionResult
-from tensorzip.dtypes import Array
+from tensorzip.common import wire
+from tensorzip.common.dtypes import Array
+from tensorzip.common.grid import Shape
 from tensorzip.errors import CompressionError, CorruptDataError, LimitError
-from tensorzip.gpu import Gpu
-from tensorzip.grid import Shape
 from tensorzip.kernels import cpu, cuda
 
 NUMBER = 6

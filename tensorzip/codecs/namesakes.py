@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from tensorzip import dtypes
-from tensorzip.checksum import crc32
 from tensorzip.codecs.protocol import CompressionResult, Compressor
-from tensorzip.dtypes import Array
+from tensorzip.common import dtypes
+from tensorzip.common.dtypes import Array
 from tensorzip.errors import CorruptDataError
+from tensorzip.tensor.checksum import crc32
 
 # For each name, the chunks that this process wrote: a hash of the encoded data, and then the CRC of the values.
 _written: defaultdict[str, "array.array[int]"] = defaultdict(lambda: array.array("q"))

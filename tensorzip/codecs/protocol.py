@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-from tensorzip.dtypes import Array
+from tensorzip.common.dtypes import Array
 
 
 @dataclass(slots=True)

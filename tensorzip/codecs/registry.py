@@ -2,35 +2,50 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from types import ModuleType
 from typing import Any, TypeVar
 
-from tensorzip.codecs import fractal
-from tensorzip.codecs.leaves import PlanesCompressor, StoredCompressor, ZstdCompressor
+from tensorzip.codecs import fractal, planes, stored, zlib, zstd
+from tensorzip.codecs.auto.codec import TransformsCompressor
 from tensorzip.codecs.namesakes import Guarded
-from tensorzip.codecs.protocol import Compressor
-from tensorzip.codecs.tflm_huffman import HuffmanCompressor
-from tensorzip.codecs.tflm_lut import LutCompressor
-from tensorzip.codecs.tflm_pruning import PruningCompressor
-from tensorzip.codecs.transforms import TransformsCompressor
-from tensorzip.codecs.zlib import ZlibCompressor
+from tensorzip.codecs.protocol import CompressionResult, Compressor
+from tensorzip.codecs.tflm.huffman import HuffmanCompressor
+from tensorzip.codecs.tflm.lut import LutCompressor
+from tensorzip.codecs.tflm.pruning import PruningCompressor
+from tensorzip.common.dtypes import Array
 from tensorzip.errors import CorruptDataError, TensorzipError
 
 Registered = TypeVar("Registered", bound=Compressor | type[Compressor])
 
 ENTRY_POINT_GROUP = "tensorzip.codecs"
 
+
+class _ModuleCodec:
+    """A codec that is a module with `encode(array, quality)` and `decode(data, out)`."""
+
+    def __init__(self, name: str, module: ModuleType, quality: int) -> None:
+        self.name, self._module, self._quality = name, module, quality
+
+    def compress(self, array: Array) -> CompressionResult:
+        return CompressionResult(self._module.encode(array, self._quality))
+
+    def decompress(self, result: CompressionResult, out: Array) -> None:
+        self._module.decode(result.encoded_data, out)
+
+
 # Each entry makes the codec for a quality. The numbers are part of the stored format.
 _BUILT_IN: dict[int, Callable[[int], Compressor]] = {
-    1: StoredCompressor,
-    2: ZlibCompressor,
-    3: ZstdCompressor,
-    4: PlanesCompressor,
+    1: partial(_ModuleCodec, "stored", stored),
+    2: partial(_ModuleCodec, "zlib", zlib),
+    3: partial(_ModuleCodec, "zstd", zstd),
+    4: partial(_ModuleCodec, "planes", planes),
     5: TransformsCompressor,
     7: lambda quality: LutCompressor(),
     8: lambda quality: HuffmanCompressor(),
     9: lambda quality: PruningCompressor(),
 }
-_FIRST_WITH_ANCILLARY_DATA = 7
+_WITH_ANCILLARY_DATA = (7, 8, 9)
 _DECODERS = {number: make(1) for number, make in _BUILT_IN.items()}
 _NUMBERS = {codec.name: number for number, codec in _DECODERS.items()}
 _DECODERS[fractal.NUMBER] = fractal.FractalDecoder()  # Lossy, so it can be read here but never chosen.
@@ -133,16 +148,16 @@ def stored_id(codec: Compressor) -> int | str:
     return _NUMBERS.get(codec.name, codec.name)
 
 
-def for_stored_id(stored: int | str, has_ancillary_data: bool = False) -> Compressor:
-    if isinstance(stored, int):
-        if stored not in _DECODERS:
-            raise CorruptDataError(f"the data uses codec number {stored}, which needs a newer tensorzip")
-        if has_ancillary_data and stored < _FIRST_WITH_ANCILLARY_DATA:
-            raise CorruptDataError(f"a chunk of the {_DECODERS[stored].name} codec cannot have ancillary data")
-        return _DECODERS[stored]
-    if not _has_plug_in(stored):
+def for_stored_id(identifier: int | str, has_ancillary_data: bool = False) -> Compressor:
+    if isinstance(identifier, int):
+        if identifier not in _DECODERS:
+            raise CorruptDataError(f"the data uses codec number {identifier}, which needs a newer tensorzip")
+        if has_ancillary_data and identifier not in _WITH_ANCILLARY_DATA:
+            raise CorruptDataError(f"a chunk of the {_DECODERS[identifier].name} codec cannot have ancillary data")
+        return _DECODERS[identifier]
+    if not _has_plug_in(identifier):
         raise CorruptDataError(
-            f"the data needs the codec plug-in {stored!r}; install it, or pass it to tensorzip.codecs.register"
+            f"the data needs the codec plug-in {identifier!r}; install it, or pass it to tensorzip.codecs.register"
         )
-    codec = _plug_ins[stored]
-    return Guarded(codec, []) if stored in _replaced else codec
+    codec = _plug_ins[identifier]
+    return Guarded(codec, []) if identifier in _replaced else codec

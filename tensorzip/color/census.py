@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorzip import threads as pool
-from tensorzip.dtypes import Array
+from tensorzip.backend import threads as pool
+from tensorzip.codecs.auto.values import find_dictionary
+from tensorzip.common.dtypes import Array
 from tensorzip.kernels import cpu
-from tensorzip.transforms.values import find_dictionary
 
 OPAQUE = 0xFF00_0000
 FEW_COLOURS = 4096

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorzip import memory
-from tensorzip import threads as pool
+from tensorzip.backend import threads as pool
 from tensorzip.color import census, kmeans, neuquant
 from tensorzip.color.palettes import NO_COLORS
-from tensorzip.dtypes import Array
+from tensorzip.common import memory
+from tensorzip.common.dtypes import Array
 from tensorzip.kernels import cpu
 
 _PIXELS_A_TASK = 1 << 20

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from tensorzip.color import profiles
 from tensorzip.color.palettes import MAX_COLORS
-from tensorzip.dtypes import Array
+from tensorzip.common.dtypes import Array
+from tensorzip.images import profiles
 from tensorzip.images.calibration import UNCALIBRATED, Calibration
 
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorzip.backend.gpu import DeviceArray, Gpu
 from tensorzip.color import census, kmeans
 from tensorzip.color.engine import Recipe
-from tensorzip.dtypes import Array
-from tensorzip.gpu import DeviceArray, Gpu
+from tensorzip.common.dtypes import Array
 from tensorzip.kernels import cuda
 from tensorzip.kernels.cuda.centres import Centres
 from tensorzip.kernels.cuda.pixels import Images

@@ -4,11 +4,12 @@ import functools
 
 import numpy as np
 
-from tensorzip import arrays, dtypes
-from tensorzip.color import samples
+from tensorzip import arrays
+from tensorzip.backend.gpu import DeviceArray, Gpu, Resident
 from tensorzip.color.pictures import Pictures, Stack
-from tensorzip.dtypes import Array, DType
-from tensorzip.gpu import DeviceArray, Gpu, Resident
+from tensorzip.common import dtypes
+from tensorzip.common.dtypes import Array, DType
+from tensorzip.images import samples
 from tensorzip.kernels.cuda import pixels
 
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tensorzip import backend as backends
-from tensorzip import threads as pool
+from tensorzip.backend import threads as pool
+from tensorzip.backend.gpu import Gpu, Resident
 from tensorzip.color import census, engine
 from tensorzip.color.engine import Recipe
 from tensorzip.color.pictures import Origin, Pictures
-from tensorzip.dtypes import Array
-from tensorzip.gpu import Gpu, Resident
+from tensorzip.common.dtypes import Array
 from tensorzip.kernels import cuda
 
 if TYPE_CHECKING:

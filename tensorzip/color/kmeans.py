@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tensorzip import memory
 from tensorzip.color.census import Census
-from tensorzip.dtypes import Array
+from tensorzip.common import memory
+from tensorzip.common.dtypes import Array
 from tensorzip.kernels import cpu
 
 _FLOAT32 = np.dtype(np.float32)

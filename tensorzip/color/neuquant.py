@@ -3,7 +3,7 @@
 import numpy as np
 
 from tensorzip.color.census import OPAQUE, Census, packed
-from tensorzip.dtypes import Array
+from tensorzip.common.dtypes import Array
 from tensorzip.kernels import cpu
 
 

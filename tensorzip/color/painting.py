@@ -7,10 +7,10 @@ import numpy as np
 
 from tensorzip import arrays
 from tensorzip import backend as backends
+from tensorzip.backend.gpu import Gpu, Resident
 from tensorzip.color import palettes
 from tensorzip.color.pictures import Origin
-from tensorzip.dtypes import Array
-from tensorzip.gpu import Gpu, Resident
+from tensorzip.common.dtypes import Array
 from tensorzip.kernels import cuda
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tensorzip import arrays
-from tensorzip.color import samples
-from tensorzip.dtypes import Array
+from tensorzip.common.dtypes import Array
+from tensorzip.images import samples
 
 MAX_COLORS = 256
 NO_COLORS = np.empty((0, 4), np.uint8)

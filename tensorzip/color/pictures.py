@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from tensorzip import arrays
-from tensorzip import layout as layouts
-from tensorzip import threads as pool
-from tensorzip.color import from_pillow, samples
-from tensorzip.dtypes import Array
-from tensorzip.gpu import Resident
-from tensorzip.grid import Shape
+from tensorzip.backend import threads as pool
+from tensorzip.backend.gpu import Resident
+from tensorzip.common.dtypes import Array
+from tensorzip.common.grid import Shape
+from tensorzip.images import from_pillow, samples
 from tensorzip.images.calibration import UNCALIBRATED, Calibration
+from tensorzip.tensor import layout as layouts
 
 _MAX_CHANNELS = 4
 

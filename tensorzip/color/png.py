@@ -4,9 +4,9 @@ import itertools
 import struct
 
 from tensorzip.color.frames import Frame, on_one_canvas, on_one_palette
+from tensorzip.images import png
 from tensorzip.images.calibration import Calibration
 from tensorzip.images.png_decoding import join, split
-from tensorzip.io import png
 
 
 def encode(frames: list[Frame], duration: int) -> bytes:

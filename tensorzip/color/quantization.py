@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorzip import arguments
 from tensorzip import backend as backends
-from tensorzip import threads as pool
+from tensorzip.backend import threads as pool
+from tensorzip.backend.gpu import Resident
 from tensorzip.color import jobs, palettes
 from tensorzip.color.engine import Recipe
 from tensorzip.color.pictures import Pictures
 from tensorzip.color.quantized import Quantized
-from tensorzip.dtypes import Array
-from tensorzip.gpu import Resident
+from tensorzip.common import arguments
+from tensorzip.common.dtypes import Array
 
 METHODS = ("kmeans", "neuquant")
 DITHERS = ("floyd-steinberg", "ordered")

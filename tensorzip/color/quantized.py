@@ -9,11 +9,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tensorzip import arguments, arrays
+from tensorzip import arrays
 from tensorzip.color import gif, painting, palettes, png
 from tensorzip.color.frames import Frame
 from tensorzip.color.pictures import Origin
-from tensorzip.dtypes import Array
+from tensorzip.common import arguments
+from tensorzip.common.dtypes import Array
 from tensorzip.io.atomic import atomic_write
 
 _ENCODERS = {"png": png.encode, "gif": gif.encode}

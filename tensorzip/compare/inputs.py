@@ -8,10 +8,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tensorzip import dtypes, files
-from tensorzip.formats import numpy, safetensors
-from tensorzip.formats.model import UNNAMED
-from tensorzip.io import image_folder, images, streams
+from tensorzip.common import dtypes
+from tensorzip.common.lazy import LazyMapping
+from tensorzip.files import loading
+from tensorzip.formats import detect
+from tensorzip.images import image_folder
 
 SAMPLE_PHOTO = Path(__file__).parents[1] / "data" / "chelsea.png"
 
@@ -26,34 +27,16 @@ class Source:
     is_image: bool = False
 
 
-class _Arrays(Mapping[str, NDArray[Any]]):
-    """Lazy tensors, each read whole when it is asked for."""
-
-    def __init__(self, tensors: Mapping[str, dtypes.Source]) -> None:
-        self._tensors = tensors
-
-    def __getitem__(self, name: str) -> NDArray[Any]:
-        array: NDArray[Any] = self._tensors[name][...]
-        return array.view(dtypes.resolve(array.dtype))
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._tensors)
-
-    def __len__(self) -> int:
-        return len(self._tensors)
-
-
 @contextmanager
 def open_source(path: Path) -> Iterator[Source]:
     """Open an image, or anything else that `load` reads, whatever it is called."""
-    with streams.for_reading(path) as file:
-        is_image = images.matches(file.read(images.HEAD_BYTES))
-        file.seek(0)
-        if is_image:
-            yield Source({UNNAMED: images.read(file).pixels}, is_image=True)
-        else:
-            with files.open_checkpoint(file) as checkpoint:
-                yield Source(_Arrays(checkpoint.tensors))
+    with loading.open_checkpoint(path) as checkpoint:
+
+        def read(name: str) -> NDArray[Any]:
+            array = checkpoint.tensors[name][...]
+            return array.view(dtypes.resolve(array.dtype))
+
+        yield Source(LazyMapping(checkpoint.tensors, read), is_image=checkpoint.format == "image")
 
 
 def find_files(folder: Path, on_error: Callable[[OSError], None], on_link: Callable[[Path], None]) -> Iterator[Path]:
@@ -68,7 +51,6 @@ def _is_candidate(path: Path) -> bool:
         if path.exists() and not path.is_file():  # opening a pipe would wait for ever
             return False
         with path.open("rb") as file:
-            head = file.read(images.HEAD_BYTES)
+            return named or detect.format_of(file) in ("npy", "safetensors", "image")
     except OSError:
         return named
-    return named or any(reader.matches(head) for reader in (numpy, safetensors, images))

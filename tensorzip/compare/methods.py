@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tensorzip as tz
-from tensorzip.io import png
+from tensorzip.images import png
 
 RAW = "raw"
 TENSORZIP = "tensorzip"

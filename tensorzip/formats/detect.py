@@ -6,9 +6,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from tensorzip.archive import index
 from tensorzip.errors import TensorzipError
 from tensorzip.formats import caffe, image, impostors, numpy, paddle, safetensors, sharded, tflite, torch, torch7, zips
 from tensorzip.formats.model import Checkpoint, Located, Span
+from tensorzip.tensor import frame
 
 _HEAD_BYTES = 512
 
@@ -21,6 +23,7 @@ class _Request(NamedTuple):
 
 
 class _Format(NamedTuple):
+    name: str
     matches: Callable[[bytes], bool]
     read: Callable[[_Request], Checkpoint]
     locate: Callable[[BinaryIO], Located] | None = None
@@ -45,20 +48,33 @@ def _read_sharded(request: _Request) -> Checkpoint:
 
 # The first match wins. A safetensors file starts with a length, which may look like a short magic number.
 _TENSOR_FORMATS = (
-    _Format(safetensors.matches, lambda r: safetensors.read(r.file), safetensors.locate),
-    _Format(numpy.matches, lambda r: numpy.read_npy(r.file, r.max_bytes), numpy.locate_npy),
-    _Format(zips.matches, _read_zip, _locate_zip),
-    _Format(torch.matches_legacy, lambda r: torch.read_legacy(r.file, r.max_bytes), torch.locate_legacy),
+    _Format("safetensors", safetensors.matches, lambda r: safetensors.read(r.file), safetensors.locate),
+    _Format("npy", numpy.matches, lambda r: numpy.read_npy(r.file, r.max_bytes), numpy.locate_npy),
+    _Format("zip", zips.matches, _read_zip, _locate_zip),
+    _Format("torch", torch.matches_legacy, lambda r: torch.read_legacy(r.file, r.max_bytes), torch.locate_legacy),
 )
 _FORMATS = (
     *_TENSOR_FORMATS,
-    _Format(paddle.matches, lambda r: paddle.read(r.file, r.max_bytes)),
-    _Format(tflite.matches, lambda r: tflite.read(r.file, r.max_bytes)),
-    _Format(torch7.matches, lambda r: torch7.read(r.file, r.max_bytes)),
-    _Format(caffe.matches, lambda r: caffe.read(r.file, r.max_bytes)),
-    _Format(sharded.matches, _read_sharded),
-    _Format(image.matches, lambda r: image.read(r.file, r.max_bytes)),
+    _Format("paddle", paddle.matches, lambda r: paddle.read(r.file, r.max_bytes)),
+    _Format("tflite", tflite.matches, lambda r: tflite.read(r.file, r.max_bytes)),
+    _Format("torch7", torch7.matches, lambda r: torch7.read(r.file, r.max_bytes)),
+    _Format("caffe", caffe.matches, lambda r: caffe.read(r.file, r.max_bytes)),
+    _Format("sharded", sharded.matches, _read_sharded),
+    _Format("image", image.matches, lambda r: image.read(r.file, r.max_bytes)),
 )
+
+
+def is_ours(file: BinaryIO) -> bool:
+    """Whether a seekable file is an archive or a frame. One damaged byte of the magic does not make it another's."""
+    head = _head(file)[: len(index.LEAD)]
+    differences = [sum(a != b for a, b in zip(head, magic, strict=False)) for magic in (index.MAGIC, frame.MAGIC)]
+    return bool(head) and (min(differences) == 0 or (min(differences) == 1 and head[4:] == index.LEAD[4:]))
+
+
+def format_of(file: BinaryIO) -> str | None:
+    """What a seekable file is, by its first bytes: "tzip", a name from `_FORMATS`, or None."""
+    head = _head(file)
+    return "tzip" if is_ours(file) else next((each.name for each in _FORMATS if each.matches(head)), None)
 
 
 def read(file: BinaryIO, path: Path | None, stack: ExitStack, max_bytes: int | None) -> Checkpoint:
@@ -88,9 +104,9 @@ def locate(file: BinaryIO) -> Located:
         return Located()
     spans: list[Span] = []
     position = 0
-    for start, stop, index in sorted((span.start, span.stop, i) for i, span in enumerate(found.spans)):
+    for start, stop, number in sorted((span.start, span.stop, i) for i, span in enumerate(found.spans)):
         if position <= start and stop <= size:
-            spans.append(found.spans[index])
+            spans.append(found.spans[number])
             position = stop
     return Located(spans, found.metadata, found.is_complete and len(spans) == len(found.spans))
 

@@ -6,13 +6,13 @@ from tensorzip.formats.model import UNNAMED, Checkpoint
 
 
 def matches(head: bytes) -> bool:
-    from tensorzip.io import images
+    from tensorzip.images import image_files
 
-    return images.matches(head)
+    return image_files.matches(head)
 
 
 def read(file: BinaryIO, max_bytes: int | None) -> Checkpoint:
-    from tensorzip.io import images
+    from tensorzip.images import image_files
 
-    image = images.read(file, max_bytes)
+    image = image_files.read(file, max_bytes)
     return Checkpoint("image", {UNNAMED: image.pixels}, image.appearance)

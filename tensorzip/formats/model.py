@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tensorzip.dtypes import DType, Source
-from tensorzip.grid import check_dimensions
+from tensorzip.common.dtypes import DType
+from tensorzip.common.grid import check_dimensions
+from tensorzip.common.lazy import Source
 
 UNNAMED = "tensor"  # the key in a file that holds one tensor and no name
 _PHRASES_SHOWN = 20

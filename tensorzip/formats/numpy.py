@@ -11,8 +11,9 @@ from typing import IO, TYPE_CHECKING, BinaryIO, NamedTuple, NoReturn
 import numpy as np
 from numpy.lib import format as npy
 
-from tensorzip import dtypes, limits, memory
-from tensorzip.dtypes import Array, DType, Source
+from tensorzip.common import dtypes, lazy, limits, memory
+from tensorzip.common.dtypes import Array, DType
+from tensorzip.common.lazy import LazyTensor, Source
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
 from tensorzip.formats import streaming, zips
 from tensorzip.formats.model import UNNAMED, Checkpoint, Located, Span, fits_an_array
@@ -39,7 +40,7 @@ class _Header(NamedTuple):
         return Span(name, self.stop, *_parse_header(self.text, self.encoding))
 
 
-class Pickled:
+class Pickled(LazyTensor):
     """An object array in a .npz file. It is listed with the others, and raises when it is read."""
 
     dtype = dtypes.PICKLED
@@ -232,7 +233,7 @@ def write_npz(file: BinaryIO, tensors: Mapping[str, Source]) -> None:
         for name, source in tensors.items():
             member = zipfile.ZipInfo()
             member.filename = name + _SUFFIX  # On Windows the constructor would turn backslashes round.
-            member.file_size = len(headers[name]) + dtypes.nbytes(source)  # This decides on Zip64.
+            member.file_size = len(headers[name]) + lazy.nbytes(source)  # This decides on Zip64.
             with archive.open(member, "w") as stream:
                 _write_array(stream, headers[name], source)
 

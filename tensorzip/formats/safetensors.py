@@ -11,12 +11,13 @@ import operator
 from collections.abc import Mapping
 from typing import Any, BinaryIO, NamedTuple
 
-from tensorzip import dtypes, limits
-from tensorzip.dtypes import DType, Source
+from tensorzip.common import dtypes, lazy, limits
+from tensorzip.common.dtypes import DType
+from tensorzip.common.grid import check_dimensions
+from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
 from tensorzip.formats import streaming
 from tensorzip.formats.model import Checkpoint, Located, Span, fits_an_array
-from tensorzip.grid import check_dimensions
 from tensorzip.io.ranges import FileTensor, RandomReader
 
 _METADATA = "__metadata__"
@@ -96,7 +97,7 @@ def write(file: BinaryIO, tensors: Mapping[str, Source], metadata: Mapping[str, 
     fields |= {name: _describe(name, source) for name, source in tensors.items()}
     order, position = _aligned_order(tensors), 0
     for name in order:
-        start, position = position, position + dtypes.nbytes(tensors[name])
+        start, position = position, position + lazy.nbytes(tensors[name])
         fields[name]["data_offsets"] = (start, position)
     try:
         text = json.dumps(fields, ensure_ascii=False, separators=(",", ":")).encode()
@@ -141,7 +142,7 @@ def _in_blocks(element: str, shape: tuple[int, ...]) -> tuple[DType, tuple[int, 
 
 def _aligned_order(tensors: Mapping[str, Source]) -> list[str]:
     """Readers map tensors in place and the format forbids padding, so the widest go first if any would be askew."""
-    starts = itertools.accumulate(map(dtypes.nbytes, tensors.values()), initial=0)
+    starts = itertools.accumulate(map(lazy.nbytes, tensors.values()), initial=0)
     alignments = {name: math.gcd(source.dtype.itemsize, 8) for name, source in tensors.items()}
     if any(map(operator.mod, starts, alignments.values())):
         return sorted(tensors, key=lambda name: -alignments[name])

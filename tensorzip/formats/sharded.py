@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tensorzip import limits, memory
-from tensorzip.dtypes import Source
+from tensorzip.common import limits, memory
+from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats import impostors
 from tensorzip.formats.model import Checkpoint

@@ -3,15 +3,16 @@
 import re
 from collections.abc import Iterator
 
-from tensorzip import dtypes, grid
-from tensorzip.dtypes import Array, Source
+from tensorzip.common import dtypes, grid, lazy
+from tensorzip.common.dtypes import Array
+from tensorzip.common.lazy import Source
 
 _PIECE_BYTES = 32 << 20
 
 
 def pieces(source: Source) -> Iterator[Array]:
     """Contiguous arrays whose bytes, one after another, are the tensor's in C order."""
-    if not dtypes.nbytes(source):
+    if not lazy.nbytes(source):
         return
     shape = tuple(source.shape)
     piece = grid.fit(shape, max(1, _PIECE_BYTES // source.dtype.itemsize))

@@ -9,10 +9,11 @@ from typing import IO, TYPE_CHECKING, BinaryIO
 import numpy as np
 from zlib_ng import zlib_ng
 
-from tensorzip import dtypes
-from tensorzip.dtypes import Array, DType
+from tensorzip.common import lazy
+from tensorzip.common.dtypes import Array, DType
+from tensorzip.common.grid import Region, Shape
+from tensorzip.common.lazy import LazyTensor
 from tensorzip.errors import CorruptDataError, TensorzipError
-from tensorzip.grid import Region, Shape
 from tensorzip.io.ranges import FileTensor, RandomReader
 
 if TYPE_CHECKING:
@@ -123,7 +124,7 @@ class Deflated:
         return np.frombuffer(data, np.uint8)
 
 
-class Checked:
+class Checked(LazyTensor):
     """A lazy tensor inside a stored member, whose CRC is checked when it is first read."""
 
     def __init__(self, member: Stored, offset: int, dtype: DType, shape: Shape) -> None:
@@ -131,7 +132,7 @@ class Checked:
         self._source = FileTensor(member.reader, member.start + offset, dtype, shape)
 
     def __getitem__(self, region: Region) -> Array:
-        if region is ... and 0 < dtypes.nbytes(self) == self._member.size:  # One pass both reads and checks.
+        if region is ... and 0 < lazy.nbytes(self) == self._member.size:  # One pass both reads and checks.
             return self._member.read().view(self.dtype).reshape(self.shape)
         self._member.check()
         return self._source[region]

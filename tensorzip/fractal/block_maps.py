@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorzip import arrays
-from tensorzip.dtypes import Array
-from tensorzip.gpu import Resident
+from tensorzip.backend.gpu import Resident
+from tensorzip.common.dtypes import Array
 
 # Steeper maps fit the image a little better, but amplify what ten passes leave of the start image.
 MAX_SCALE = 4.0

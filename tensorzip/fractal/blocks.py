@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from tensorzip import arguments, arrays
+from tensorzip import arrays
 from tensorzip import backend as backends
-from tensorzip import threads as pool
-from tensorzip.dtypes import Array
+from tensorzip.backend import threads as pool
+from tensorzip.backend.gpu import Gpu, Resident
+from tensorzip.common import arguments
+from tensorzip.common.dtypes import Array
 from tensorzip.fractal import blocks_on_cpu, blocks_on_gpu
 from tensorzip.fractal.block_maps import Maps, domain_step
-from tensorzip.gpu import Gpu, Resident
 
 
 def block_average(image: Any, *, backend: str = "auto", threads: int | None = None) -> Any:

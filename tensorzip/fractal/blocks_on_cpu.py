@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorzip import arrays
-from tensorzip import threads as pool
-from tensorzip.dtypes import Array
+from tensorzip.backend import threads as pool
+from tensorzip.backend.gpu import Resident
+from tensorzip.common.dtypes import Array
 from tensorzip.fractal.block_maps import MAX_SCALE, MID_GREY, Maps, domain_step
-from tensorzip.gpu import Resident
 from tensorzip.kernels import cpu
 
 _PIXELS_A_TASK = 1 << 19

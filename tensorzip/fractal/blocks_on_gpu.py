@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tensorzip.dtypes import Array
+from tensorzip.backend.gpu import DeviceArray, Gpu, Resident
+from tensorzip.common.dtypes import Array
 from tensorzip.fractal.block_maps import DTYPES, MAX_SCALE, MID_GREY, Maps, domain_step
-from tensorzip.gpu import DeviceArray, Gpu, Resident
 from tensorzip.kernels import cuda
 
 

@@ -6,18 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from tensorzip import arguments, arrays, frame, memory, wire
+from tensorzip import arrays
 from tensorzip import backend as backends
-from tensorzip import threads as pool
+from tensorzip.backend import threads as pool
 from tensorzip.codecs import fractal
 from tensorzip.color.pictures import Pictures
-from tensorzip.dtypes import UNSIGNED, Array
+from tensorzip.common import arguments, memory, wire
+from tensorzip.common.dtypes import UNSIGNED, Array
 from tensorzip.errors import CorruptDataError
 from tensorzip.fractal import rate
 from tensorzip.fractal.quadtree import Quadtree
 from tensorzip.fractal.search import Searcher
-from tensorzip.frame import Chunk, Frame, Header
 from tensorzip.kernels import cpu
+from tensorzip.tensor import frame
+from tensorzip.tensor.frame import Chunk, Header, MemoryFrame
 
 _COLOUR_WEIGHT = 2.5  # A colour sample covers four pixels, but the eye forgives it more.
 _FIRST_WINDOWS = 5  # The first search only has to show what a decoded picture is like.
@@ -46,7 +48,7 @@ def encode(
     ]
 
     def framed(payload: bytes) -> bytes:
-        return b"".join((header.packed, *frame.pack_chunk(header, 0, Chunk(fractal.NUMBER, payload, b""))))
+        return frame.to_bytes(header, lambda number, region: Chunk(fractal.NUMBER, payload, b""))
 
     smallest = rate.write(trees, rate.HIGHEST_PRICE)
     allowed = math.floor(min(float(bpp) * area / 8, 8 * area + 1000))
@@ -118,9 +120,9 @@ def decode(
         raise ValueError("scale must be 1, 2 or 4, not 3")
     backend = backends.check(backend)
     pool.check(threads)
-    stored = Frame(memoryview(bytes(arrays.byte_view(data))), max_bytes)
+    stored = MemoryFrame(memoryview(bytes(arrays.byte_view(data))), max_bytes)
     header = stored.header
-    chunk = stored.chunk(0) if header.chunk_count == 1 else None
+    chunk = stored.read_chunk(0) if header.chunk_count == 1 else None
     is_plain = header.dtype == np.uint8 and header.sub_filter_axis is None
     if chunk is None or chunk.codec != fractal.NUMBER or chunk.ancillary_data or not is_plain:
         raise CorruptDataError("the data was not written by tensorzip.fractal.encode; use tensorzip.decompress")

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from tensorzip import wire
 from tensorzip.codecs.fractal import MAX_MEAN_STEP, Plane
-from tensorzip.dtypes import Array
+from tensorzip.common import wire
+from tensorzip.common.dtypes import Array
 from tensorzip.fractal.search import Searcher
 from tensorzip.kernels import cpu
 

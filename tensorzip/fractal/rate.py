@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorzip.codecs.fractal import Plane
-from tensorzip.dtypes import Array
+from tensorzip.common.dtypes import Array
 from tensorzip.fractal.quadtree import Quadtree
 from tensorzip.kernels import cpu
 

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from tensorzip import backend as backends
-from tensorzip import threads as pool
-from tensorzip.dtypes import Array
-from tensorzip.gpu import Gpu, Place
+from tensorzip.backend import threads as pool
+from tensorzip.backend.gpu import Gpu, Place
+from tensorzip.common.dtypes import Array
 from tensorzip.kernels import cpu, cuda
 
 # For each level that has a domain: every range's maps and their errors, when flat and then for each window.

@@ -1,1 +1,1 @@
-"""Decoding image files exactly, and what a viewer needs beside their pixels."""
+"""Image files and colour profiles."""

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from tensorzip import limits
-from tensorzip.dtypes import Array
+from tensorzip.common import limits
+from tensorzip.common.dtypes import Array
 from tensorzip.errors import TensorzipError
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageFile, ImageMode, JpegImagePlugin
 
-from tensorzip import memory
+from tensorzip.common import memory
 from tensorzip.errors import CorruptDataError
 from tensorzip.images import appearance
 from tensorzip.images.decoded import Decoded, check_size, too_many_frames

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from tensorzip.dtypes import Array
+from tensorzip.common.dtypes import Array
 
 _CLEAR, _END = 256, 257
 _LOOK_AHEAD = (64, 4096, 16384)  # codes; most runs fill the table of 4096, and the decoder gives up before the last

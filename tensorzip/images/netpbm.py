@@ -6,8 +6,8 @@ import re
 import numpy as np
 from PIL import ImageFile
 
-from tensorzip import memory
-from tensorzip.dtypes import Array
+from tensorzip.common import memory
+from tensorzip.common.dtypes import Array
 from tensorzip.images import loading
 from tensorzip.images.decoded import Decoded, too_many_frames
 

@@ -1,17 +1,18 @@
 """PNG files as their exact pixels, with all 16 bits."""
 
 import io
+import struct
 import zlib
 from collections.abc import Iterable
 
 import numpy as np
 import png
 
-from tensorzip import memory
-from tensorzip.dtypes import Array
+from tensorzip.common import memory
+from tensorzip.common.dtypes import Array
 from tensorzip.errors import LimitError
 from tensorzip.images import appearance, loading
-from tensorzip.images.decoded import Decoded, too_many_frames
+from tensorzip.images.decoded import Decoded, check_size, too_many_frames
 
 Chunk = tuple[bytes, bytes]
 
@@ -34,6 +35,10 @@ def join(chunks: Iterable[Chunk]) -> bytes:
 
 
 def decode(data: bytes, max_bytes: int | None) -> Decoded:
+    if data[12:16] == b"IHDR" and len(data) > _COLOUR_TYPE_AT:  # before the checksums, which take a while
+        width, height = struct.unpack_from(">II", data, 16)
+        check_size(width, height)
+        memory.check_claim(width * height * _CHANNELS.get(data[_COLOUR_TYPE_AT], 1), max_bytes)
     chunks = split(data)
     _check_frames([kind for kind, _ in chunks])
     data = join(chunk for chunk in chunks if chunk[0] in _PICTURE_CHUNKS)

@@ -5,7 +5,7 @@ import re
 import numpy as np
 from PIL import Image
 
-from tensorzip import memory
+from tensorzip.common import memory
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
 from tensorzip.images import bmp, loading, netpbm, png_decoding
 from tensorzip.images.decoded import Decoded

@@ -8,10 +8,10 @@ import tifffile
 from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffPage, TiffPageSeries
 
-from tensorzip import memory
-from tensorzip.dtypes import Array
+from tensorzip.common import memory
+from tensorzip.common.dtypes import Array
+from tensorzip.common.grid import check_dimensions
 from tensorzip.errors import TensorzipError
-from tensorzip.grid import check_dimensions
 from tensorzip.images import appearance, loading, tiff_damage, tiff_pages
 from tensorzip.images.decoded import Decoded, check_size
 

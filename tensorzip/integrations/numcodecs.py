@@ -10,8 +10,9 @@ try:
 except ImportError as error:
     raise ImportError("the numcodecs codec needs numcodecs: pip install numcodecs") from error
 
-from tensorzip import arguments, dtypes, frame, tensor
-from tensorzip import layout as layouts
+from tensorzip.common import arguments, dtypes
+from tensorzip.tensor import compression, frame
+from tensorzip.tensor import layout as layouts
 
 __all__ = ["Tensorzip"]
 
@@ -28,15 +29,15 @@ class Tensorzip(Codec):  # type: ignore[misc]
         array = ensure_ndarray(buf)
         in_memory_order = array.T if array.flags.f_contiguous and not array.flags.c_contiguous else array
         fits = self.layout is not None and len(self.layout) == array.ndim  # A filter before us may have flattened it.
-        return tensor.compress(in_memory_order, self.quality, layout=self.layout if fits else None)
+        return compression.compress(in_memory_order, self.quality, layout=self.layout if fits else None)
 
     def decode(self, buf: Any, out: Any = None) -> Any:
         """A flat uint8 array; or `out`, which may be any contiguous buffer of the right size."""
         data = ensure_contiguous_ndarray(buf).view(np.uint8)
         if out is None:
-            return dtypes.as_bytes(tensor.decompress(data))
+            return dtypes.as_bytes(compression.decompress(data))
         header, room = frame.read_header(data.data), ensure_contiguous_ndarray(out).view(np.uint8)
         if room.nbytes != header.nbytes:
             raise ValueError(f"out has {room.nbytes:,} bytes, but the data has {header.nbytes:,}")
-        tensor.decompress(data, out=np.ndarray(header.shape, header.dtype, room))
+        compression.decompress(data, out=np.ndarray(header.shape, header.dtype, room))
         return out

@@ -18,9 +18,11 @@ try:
 except ImportError as error:
     raise ImportError("the Zarr codec needs Zarr 3: pip install 'zarr>=3.1'") from error
 
-from tensorzip import arguments, arrays, chunks, dtypes, layout, tensor
-from tensorzip import frame as frames
+from tensorzip import arrays
+from tensorzip.common import arguments, dtypes
 from tensorzip.errors import CorruptDataError
+from tensorzip.tensor import compression, encoding, layout
+from tensorzip.tensor import frame as frames
 
 __all__ = ["TensorzipCodec"]
 
@@ -92,14 +94,14 @@ class TensorzipCodec(ArrayBytesCodec):
         else:  # Zarr 3 stores no byte order with the dtype, and may hand over the caller's array as it came.
             values = values.astype(dtype, copy=False)
         fits = self.layout is not None and len(self.layout) == values.ndim
-        encoder = chunks.Encoder(
+        encoder = encoding.Encoder(
             values.dtype, values.shape, self.quality, layout=self.layout if fits else None, attributes=attributes
         )
-        return chunk_spec.prototype.buffer.from_bytes(tensor.encode(values, encoder))
+        return chunk_spec.prototype.buffer.from_bytes(encoder.to_bytes(values))
 
     def _decode_sync(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> NDBuffer:
         dtype, shape, data = _stored_dtype(chunk_spec), chunk_spec.shape, chunk_data.as_numpy_array()
-        values = tensor.decompress(data, max_bytes=math.prod(shape) * max(dtype.itemsize, 8))
+        values = compression.decompress(data, max_bytes=math.prod(shape) * max(dtype.itemsize, 8))
         wanted, step = _filter_output(chunk_spec.dtype.to_native_dtype())
         is_filtered = _FILTERED in frames.read_header(arrays.byte_view(data)).attributes
         fits = np.can_cast(values.dtype, dtype, "equiv") or (is_filtered and values.dtype.kind in "biuf")
@@ -119,8 +121,8 @@ def _stored_dtype(chunk_spec: ArraySpec) -> dtypes.DType:
 
 def _filter_output(declared: dtypes.DType) -> tuple[dtypes.DType, int]:
     """The dtype that the filters really give, and what every value is a multiple of if that is an integer type."""
-    described = [each.to_dict() for each in _filters.get()]
-    last = next((each for each in reversed(described) if each["name"] != "transpose"), {"name": ""})
+    described: list[Any] = [each.to_dict() for each in _filters.get()]
+    last: Any = next((each for each in reversed(described) if each["name"] != "transpose"), {"name": ""})
     family, _, name = last["name"].partition(".")
     if family != "numcodecs":
         return declared, 1

@@ -8,10 +8,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tensorzip import dtypes, memory
-from tensorzip.dtypes import Array, DType
+from tensorzip.common import dtypes, memory
+from tensorzip.common.dtypes import Array, DType
+from tensorzip.common.grid import Region, Shape
+from tensorzip.common.lazy import LazyTensor
 from tensorzip.errors import CorruptDataError
-from tensorzip.grid import Region, Shape
 from tensorzip.io import streams
 
 _LARGEST_READ = 1 << 30  # macOS refuses 2 GiB in one call.
@@ -61,7 +62,7 @@ class RandomReader:
         return len(data)
 
 
-class FileTensor:
+class FileTensor(LazyTensor):
     """A tensor that lies uncompressed in a file, in C order, and is read a region at a time."""
 
     def __init__(self, reader: RandomReader, offset: int, dtype: DType, shape: Shape) -> None:

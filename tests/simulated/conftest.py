@@ -1,6 +1,6 @@
 """These tests run in Numba's CUDA simulator: NUMBA_ENABLE_CUDASIM=1 pytest tests/simulated
 
-With LAUNCHES=file, the argument types of every launch are saved there, for tests/compile_kernels.py.
+With LAUNCHES=file, the argument types of every launch are saved there, for tests/helpers/compile_kernels.py.
 """
 
 import json
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tensorzip.gpu import Gpu
+from tensorzip.backend.gpu import Gpu
 
 sys.setswitchinterval(1e-4)  # The simulator polls its threads, and each barrier waits for Python to switch among them.
 

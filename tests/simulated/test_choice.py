@@ -8,9 +8,10 @@ from numba import cuda
 from support import assert_same, noise, sub_filter_oracle
 
 import tensorzip as tz
-from tensorzip import backend, filters
+from tensorzip import backend
+from tensorzip.backend.gpu import Gpu, Place, driver
 from tensorzip.cli import main
-from tensorzip.gpu import Gpu, Place, driver
+from tensorzip.codecs import filters
 from tensorzip.kernels.cuda import sub_filter as twin
 
 ARRAY = noise((3, 5))
@@ -21,8 +22,10 @@ EXPECTED = sub_filter_oracle(ARRAY, 1)
 def gpu(monkeypatch):
     assert driver.problem() is None
     monkeypatch.setattr(driver, "is_simulated", lambda: False)
-    monkeypatch.setattr(backend, "_reported", set())
-    monkeypatch.setattr(backend, "_self_check", backend.functools.cache(backend._self_check.__wrapped__))
+    monkeypatch.setattr(backend.choice, "_reported", set())
+    monkeypatch.setattr(
+        backend.choice, "_self_check", backend.choice.functools.cache(backend.choice._self_check.__wrapped__)
+    )
 
 
 def runs_on_the_gpu(launches, array, **options):

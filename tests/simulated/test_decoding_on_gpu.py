@@ -7,11 +7,11 @@ from numba import cuda
 from support import assert_same, noise, put_together, take_apart, weights
 
 import tensorzip as tz
-from tensorzip import chunks
-from tensorzip.coders import planes_on_gpu
-from tensorzip.gpu import Gpu, Place
+from tensorzip.backend.gpu import Gpu, Place
+from tensorzip.codecs import planes_on_gpu
 from tensorzip.kernels import cpu
 from tensorzip.kernels import cuda as kernels
+from tensorzip.tensor import decoding, encoding
 
 
 def on_gpu(data, like, **options):
@@ -63,14 +63,14 @@ def test_only_compressed_bytes_cross_the_bus(monkeypatch):
     data = tz.compress(tensor)
     on_gpu(tz.compress(tensor[:9]), tensor[:9])  # The self-check comes first.
     monkeypatch.setattr(Gpu, "copy", lambda gpu, array, target: (sent.append(array.nbytes), copy(gpu, array, target)))
-    monkeypatch.setattr(chunks, "decode", None)
+    monkeypatch.setattr(decoding, "decode_chunk", None)
     assert_same(on_gpu(data, tensor), tensor)
     assert len(data) - 50 < sum(sent) < len(data) + 1500 < 0.8 * tensor.nbytes
 
 
 def test_chunks_of_several_codecs_in_several_batches(monkeypatch):
     monkeypatch.setattr(planes_on_gpu, "BATCH_CHUNKS", 3)
-    monkeypatch.setattr(chunks, "CHUNK_BYTES", 4004)
+    monkeypatch.setattr(encoding, "CHUNK_BYTES", 4004)
     tensor = weights(5002)
     header, parts = take_apart(tz.compress(tensor))
     parts[2] = take_apart(tz.compress(tensor, codec="zlib"))[1][2]

@@ -7,9 +7,9 @@ from gpu_cases.fractal import noise, photo, random_maps
 from numba import cuda
 
 import tensorzip as tz
+from tensorzip.backend.gpu import Gpu, Place, Resident
 from tensorzip.codecs.fractal import Plane
 from tensorzip.fractal import block_average, block_maps, decode_blocks, encode_blocks, search
-from tensorzip.gpu import Gpu, Place, Resident
 from tensorzip.kernels import cpu
 from tensorzip.kernels import cuda as twins
 

@@ -10,7 +10,7 @@ from numba import cuda
 from support import assert_same, noise, weights
 
 import tensorzip as tz
-from tensorzip.gpu import Gpu, Resident
+from tensorzip.backend.gpu import Gpu, Resident
 
 NUMBA = type(cuda.device_array(0))
 # How to put an array on the GPU, the kind that comes back, and how to read that.

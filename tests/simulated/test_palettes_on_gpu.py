@@ -10,8 +10,8 @@ from numba import cuda
 from PIL import Image
 
 import tensorzip as tz
+from tensorzip.backend.gpu import Resident
 from tensorzip.color import census, gpu_engine, kmeans
-from tensorzip.gpu import Resident
 
 both_methods = pytest.mark.parametrize("method", ["kmeans", "neuquant"])
 

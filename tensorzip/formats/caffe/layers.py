@@ -7,8 +7,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tensorzip import limits, memory
-from tensorzip.dtypes import Array, Source
+from tensorzip.common import limits, memory
+from tensorzip.common.dtypes import Array
+from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError
 from tensorzip.formats import protos
 from tensorzip.formats.caffe import outline, schema

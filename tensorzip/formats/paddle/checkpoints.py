@@ -9,8 +9,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tensorzip import dtypes
-from tensorzip.dtypes import Array, Source
+from tensorzip.common import dtypes
+from tensorzip.common.dtypes import Array
+from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats.caffe import layers as caffe
 from tensorzip.formats.model import Checkpoint

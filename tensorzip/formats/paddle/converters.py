@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tensorzip.dtypes import Array
+from tensorzip.common.dtypes import Array
 from tensorzip.formats.caffe.layers import DEFAULT_EPS, Layer
 from tensorzip.formats.paddle.config import config_class
 from tensorzip.formats.paddle.parameters import Parameters

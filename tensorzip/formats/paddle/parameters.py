@@ -6,7 +6,7 @@ from typing import Any, BinaryIO, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tensorzip.dtypes import Array
+from tensorzip.common.dtypes import Array
 from tensorzip.errors import CorruptDataError
 from tensorzip.formats.paddle import config as configs
 from tensorzip.formats.paddle import tar, values

@@ -7,8 +7,8 @@ import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
-from tensorzip import limits, memory
-from tensorzip.dtypes import Array
+from tensorzip.common import limits, memory
+from tensorzip.common.dtypes import Array
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats import streaming
 from tensorzip.formats.paddle import GZIP_MAGIC, config, values

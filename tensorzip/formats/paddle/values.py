@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tensorzip import dtypes
-from tensorzip.dtypes import Array, DType
+from tensorzip.common import dtypes
+from tensorzip.common.dtypes import Array, DType
 from tensorzip.errors import CorruptDataError, TensorzipError
 
 HEADER = struct.Struct("<IIQ")  # format, bytes per value, count

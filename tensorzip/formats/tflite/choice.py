@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
-from tensorzip.dtypes import Array
+from tensorzip.common.dtypes import Array
 from tensorzip.errors import CompressionError
 from tensorzip.formats.tflite import encoding, insertion, rules, spec
 from tensorzip.formats.tflite.encoding import Encoding

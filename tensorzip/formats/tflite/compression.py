@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tensorzip import arguments
+from tensorzip.common import arguments
 from tensorzip.formats.tflite import choice, container, graph, insertion, loss, rules
 from tensorzip.formats.tflite import spec as specs
 from tensorzip.formats.tflite.encoding import Encoding

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorzip.codecs import tflm, tflm_huffman, tflm_lut, tflm_pruning
-from tensorzip.dtypes import Array
+from tensorzip.codecs.tflm import huffman, lut, pruning, runtime
+from tensorzip.common.dtypes import Array
 from tensorzip.errors import CompressionError, CorruptDataError
 from tensorzip.formats.tflite.graph import Tensor
 from tensorzip.formats.tflite.spec import METHODS, Entry
 
-_DECODERS = (tflm_lut.decode, tflm_huffman.decode, tflm_pruning.decode)  # by decode type
+_DECODERS = (lut.decode, huffman.decode, pruning.decode)  # by decode type
 
 
 class Encoding(NamedTuple):
@@ -42,16 +42,16 @@ def smallest(tensor: Tensor, values: Array) -> Encoding:
 def encode(tensor: Tensor, values: Array, entry: Entry) -> Encoding:
     method, array = entry.method, np.atleast_1d(values)
     if method == "lut":
-        result = tflm_lut.LutCompressor(entry.bits, _table_axis(tensor, entry)).compress(array)
-        method = f"lut {result.ancillary_data[5] & tflm_lut.MAX_BITS}-bit"
+        result = lut.LutCompressor(entry.bits, _table_axis(tensor, entry)).compress(array)
+        method = f"lut {result.ancillary_data[5] & lut.MAX_BITS}-bit"
     elif method == "huffman":
-        result = tflm_huffman.HuffmanCompressor().compress(array)
+        result = huffman.HuffmanCompressor().compress(array)
     else:
         _, zero_points, axis = tensor.quantization()
-        result = tflm_pruning.PruningCompressor(zero_points, axis).compress(array)
+        result = pruning.PruningCompressor(zero_points, axis).compress(array)
         kept = int(np.bitwise_count(np.frombuffer(result.encoded_data, np.uint8)).sum())
         # The codec appends the zero points, which a model has already.
-        result.ancillary_data = result.ancillary_data[: tflm.HEADER_BYTES + kept * array.itemsize]
+        result.ancillary_data = result.ancillary_data[: runtime.HEADER_BYTES + kept * array.itemsize]
     return Encoding(tensor, values, method, bytes(result.encoded_data), bytes(result.ancillary_data))
 
 
@@ -72,6 +72,6 @@ def decode(encoded: Array, ancillary: Array, output: Tensor) -> Array:
     if output.dtype is None:
         raise CorruptDataError(f"DECODE does not make {output.type}")
     decoder, out = _DECODERS[ancillary[0]], np.empty(output.shape, output.dtype)
-    _, zero_points, axis = (None, None, None) if decoder is tflm_huffman.decode else output.quantization()
+    _, zero_points, axis = (None, None, None) if decoder is huffman.decode else output.quantization()
     decoder(encoded, ancillary, np.atleast_1d(out), axis, zero_points)
     return out

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorzip import dtypes
-from tensorzip.dtypes import Array, DType
+from tensorzip.common import dtypes
+from tensorzip.common.dtypes import Array, DType
 from tensorzip.errors import CompressionError, CorruptDataError
 from tensorzip.formats.model import fits_an_array
 from tensorzip.formats.tflite import schema

@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from tensorzip import memory
-from tensorzip.dtypes import Array
+from tensorzip.common import memory
+from tensorzip.common.dtypes import Array
 from tensorzip.errors import CompressionError, CorruptDataError
 from tensorzip.formats import nested
 from tensorzip.formats.tflite import container, encoding, graph

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tensorzip import weights
-from tensorzip.dtypes import Array
+from tensorzip.codecs.tflm import weights
+from tensorzip.common.dtypes import Array
 from tensorzip.errors import CompressionError
 from tensorzip.formats.tflite.graph import Tensor
 

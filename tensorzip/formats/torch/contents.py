@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorzip.dtypes import Array
+from tensorzip.common.dtypes import Array
 from tensorzip.errors import CorruptDataError
 from tensorzip.formats import nested
 from tensorzip.formats.torch import unfolding, views

@@ -4,7 +4,7 @@ import io
 import re
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
-from tensorzip import limits
+from tensorzip.common import limits
 from tensorzip.errors import CorruptDataError
 from tensorzip.formats import zips
 from tensorzip.formats.torch import pickles, views

@@ -6,8 +6,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tensorzip import memory
-from tensorzip.dtypes import Source
+from tensorzip.common import memory
+from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError
 from tensorzip.formats import zips
 from tensorzip.formats.model import Checkpoint, summary

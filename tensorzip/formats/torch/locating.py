@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
-from tensorzip import dtypes
-from tensorzip.dtypes import DType
+from tensorzip.common import dtypes
+from tensorzip.common.dtypes import DType
 from tensorzip.errors import TensorzipError
 from tensorzip.formats import zips
 from tensorzip.formats.model import Located, Span

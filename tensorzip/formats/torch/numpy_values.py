@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorzip.dtypes import Array
+from tensorzip.common.dtypes import Array
 from tensorzip.errors import CorruptDataError
 from tensorzip.formats.torch.pickles import Call, Global
 

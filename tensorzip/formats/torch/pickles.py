@@ -4,7 +4,7 @@ import struct
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
-from tensorzip import limits
+from tensorzip.common import limits
 from tensorzip.errors import CorruptDataError, LimitError
 
 _MAX_LINE_BYTES = 1000

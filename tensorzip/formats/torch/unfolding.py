@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from tensorzip import limits
+from tensorzip.common import limits
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
 from tensorzip.formats.torch import numpy_values, views
 from tensorzip.formats.torch.pickles import Call, Global, Reference

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorzip import dtypes
-from tensorzip.dtypes import Array, DType
+from tensorzip.common import dtypes
+from tensorzip.common.dtypes import Array, DType
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats.model import fits_an_array
 from tensorzip.formats.torch.pickles import Global, Reference

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from tensorzip import limits
+from tensorzip.common import limits
 from tensorzip.errors import LimitError
 from tensorzip.formats import nested
 from tensorzip.formats.model import UNNAMED

@@ -7,11 +7,11 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from tensorzip.dtypes import DType
+from tensorzip.common.dtypes import DType
+from tensorzip.common.grid import check_dimensions
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
 from tensorzip.formats.model import fits_an_array
 from tensorzip.formats.torch7.scanners import Ascii, Binary, Storage
-from tensorzip.grid import check_dimensions
 
 MAX_DEPTH = 20_000  # nngraph saves each node inside the one before it, at about three levels a node.
 _ELEMENTS = {"Byte": "u1", "Char": "i1", "Short": "i2", "Int": "i4", "Half": "f2", "Float": "f4", "Double": "f8"}

@@ -6,8 +6,8 @@ from typing import BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
-from tensorzip import memory
-from tensorzip.dtypes import Array, DType
+from tensorzip.common import memory
+from tensorzip.common.dtypes import Array, DType
 from tensorzip.errors import CorruptDataError
 
 _SMALL = 1 << 20

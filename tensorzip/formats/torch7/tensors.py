@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from zlib_ng import zlib_ng
 
-from tensorzip import memory
-from tensorzip.dtypes import Array, DType
+from tensorzip.common import memory
+from tensorzip.common.dtypes import Array, DType
+from tensorzip.common.grid import check_dimensions
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats.model import fits_an_array
 from tensorzip.formats.torch7.objects import Table, Tensor, dtype_of, located
 from tensorzip.formats.torch7.scanners import Binary, Storage, check_scratch
-from tensorzip.grid import check_dimensions
 
 _BEST_RATIO = 1032  # of deflate
 

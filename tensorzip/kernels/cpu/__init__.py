@@ -4,7 +4,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
 
-from tensorzip.signal_safety import off_the_main_thread
+from tensorzip.common.signal_safety import off_the_main_thread
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import cuda
 
-from tensorzip.gpu import DeviceArray, Gpu
+from tensorzip.backend.gpu import DeviceArray, Gpu
 from tensorzip.kernels.cpu import kmeans, points
 from tensorzip.kernels.cpu.nearest import MAX_COLOURS
 from tensorzip.kernels.cpu.pixels import OPAQUE

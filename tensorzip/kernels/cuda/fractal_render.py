@@ -3,7 +3,7 @@
 import numpy as np
 from numba import cuda
 
-from tensorzip.gpu import DeviceArray, Gpu
+from tensorzip.backend.gpu import DeviceArray, Gpu
 from tensorzip.kernels.cpu.fractal_syntax import FLAT, LEVEL, MAP, MEAN, WHITE, X, Y
 from tensorzip.kernels.cuda.fractal_syntax import domain_place, grid_step, scale_of, turned, unpack
 

@@ -8,7 +8,7 @@ import math
 import numpy as np
 from numba import cuda
 
-from tensorzip.gpu import DeviceArray, Gpu
+from tensorzip.backend.gpu import DeviceArray, Gpu
 from tensorzip.kernels.cpu.fractal_search import MAX_FEATURE_SIDE, MAX_SCALE
 from tensorzip.kernels.cpu.fractal_syntax import FLAT, SCALE_BITS, WINDOW_BITS, WINDOWS
 from tensorzip.kernels.cuda.fractal_syntax import domain_place, grid_step, pack, scale_of, turned, unpack

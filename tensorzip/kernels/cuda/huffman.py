@@ -3,8 +3,8 @@
 import numpy as np
 from numba import cuda
 
-from tensorzip.dtypes import Array
-from tensorzip.gpu import DeviceArray, Gpu
+from tensorzip.backend.gpu import DeviceArray, Gpu
+from tensorzip.common.dtypes import Array
 from tensorzip.kernels.cpu.outline import ALPHABET, CHUNK, DETAILS, STREAM_SYMBOLS, STREAMS, SYMBOLS, WORK
 from tensorzip.kernels.cpu.prefix_code import MAX_LENGTH
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import cuda
 
-from tensorzip.gpu import DeviceArray, Gpu
+from tensorzip.backend.gpu import DeviceArray, Gpu
 from tensorzip.kernels.cpu.kmeans import MAX_REVIVALS, OVERSHOOT
 from tensorzip.kernels.cuda.centres import (
     ERROR,

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import cuda
 
-from tensorzip.gpu import DeviceArray, Gpu
+from tensorzip.backend.gpu import DeviceArray, Gpu
 from tensorzip.kernels.cuda.centres import FIXED, IS_DONE, MAX_CENTRES, MOST, WEIGHT, WORST, Centres, put
 from tensorzip.kernels.cuda.points import Points
 from tensorzip.kernels.cuda.support import device_function

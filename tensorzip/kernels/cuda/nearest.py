@@ -7,7 +7,7 @@ bit for each entry that could be nearest to a colour in it, and only those are c
 import numpy as np
 from numba import cuda
 
-from tensorzip.gpu import DeviceArray, Gpu
+from tensorzip.backend.gpu import DeviceArray, Gpu
 from tensorzip.kernels.cpu.nearest import BARRED, MAX_COLOURS
 from tensorzip.kernels.cpu.pixels import OPAQUE
 from tensorzip.kernels.cuda.pixels import VISIBLE, channel

@@ -3,8 +3,8 @@
 import numpy as np
 from numba import cuda
 
-from tensorzip.dtypes import Array
-from tensorzip.gpu import DeviceArray, Gpu
+from tensorzip.backend.gpu import DeviceArray, Gpu
+from tensorzip.common.dtypes import Array
 from tensorzip.kernels.cpu.entropy import BITMAPS, HUFFMAN, RANS, RAW
 from tensorzip.kernels.cpu.outline import BIAS, CHUNK, MODE, OUT, ROTATION, START, SYMBOLS, WORK
 from tensorzip.kernels.cuda import huffman, rans

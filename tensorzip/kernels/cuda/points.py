@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import cuda
 
-from tensorzip.dtypes import Array
-from tensorzip.gpu import DeviceArray, Gpu
+from tensorzip.backend.gpu import DeviceArray, Gpu
+from tensorzip.common.dtypes import Array
 from tensorzip.kernels.cuda.pixels import CHANNELS, FIRST, PIXELS, VISIBLE, Images, locate, read
 from tensorzip.kernels.cuda.support import device_function, grid_for, zeros
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numba import cuda, njit
 
-from tensorzip.dtypes import Array
-from tensorzip.gpu import DeviceArray, Gpu
+from tensorzip.backend.gpu import DeviceArray, Gpu
+from tensorzip.common.dtypes import Array
 from tensorzip.kernels.cpu.outline import ALPHABET, CHUNK, DETAILS, STREAMS, SYMBOLS, WORK
 from tensorzip.kernels.cpu.rans import BLOCK_SYMBOLS, LOWEST_STATE, PRECISION, ROUND, STATES
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import cuda
 
-from tensorzip.gpu import DeviceArray, Gpu
+from tensorzip.backend.gpu import DeviceArray, Gpu
 from tensorzip.kernels.cpu.pixels import OPAQUE
 from tensorzip.kernels.cpu.remap import BAYER, MAX_REACH
 from tensorzip.kernels.cuda import nearest

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import cuda
 
-from tensorzip.gpu import DeviceArray, Gpu
+from tensorzip.backend.gpu import DeviceArray, Gpu
 
 _BLOCK = 256
 _WARP = 32

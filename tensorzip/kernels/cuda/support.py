@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from tensorzip.gpu import DeviceArray, Gpu, driver
+from tensorzip.backend.gpu import DeviceArray, Gpu, driver
 
 _BLOCK = 256
 _RUN = 16

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numba import cuda, njit
 
-from tensorzip.gpu import DeviceArray, Gpu
+from tensorzip.backend.gpu import DeviceArray, Gpu
 from tensorzip.kernels.cuda.support import device_function
 
 _BLOCK = 256

@@ -15,6 +15,7 @@ from typing import Any
 
 import llvmlite
 import numba
+import platformdirs
 from numba.core import caching, compiler, serialize
 
 from tensorzip.kernels import compile_listeners
@@ -33,9 +34,10 @@ def folders() -> list[Path]:
     if chosen := os.environ.get("TENSORZIP_CACHE_DIR"):
         roots = [Path(chosen)]
     else:
-        home = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or os.path.expanduser("~/.cache")  # noqa: PTH111
         # With no home folder, "~" stays as it is and would name a folder under the current one.
-        roots = [root for root in (_SOURCES / "__pycache__", Path(home, "tensorzip")) if root.is_absolute()]
+        roots = [
+            root for root in (_SOURCES / "__pycache__", platformdirs.user_cache_path("tensorzip")) if root.is_absolute()
+        ]
     return [root / state.hexdigest()[:16] for root in roots]
 
 

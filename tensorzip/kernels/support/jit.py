@@ -14,10 +14,10 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.np.numpy_support import from_dtype
 
+from tensorzip.common.signal_safety import off_the_main_thread
 from tensorzip.kernels.support.cache import KernelCache
 from tensorzip.kernels.support.pipelines import HelperCompiler, KernelCompiler
 from tensorzip.kernels.support.pointer import PointerType
-from tensorzip.signal_safety import off_the_main_thread
 
 # A parameter of an `inline` or `routine` function that is compiled anew for each value.
 Constant = Annotated[int, "known when compiling"]

@@ -1,0 +1,37 @@
+from . import codecs, fractal
+from .codecs.filters import inverse_sub_filter, sub_filter
+from .codecs.tflm.weights import bin_weights, prune_weights
+from .color import Quantized, quantize, remap
+from .errors import BackendError, CompressionError, CorruptDataError, LimitError, TensorzipError
+from .files.description import info
+from .files.loading import load
+from .files.opening import open
+from .files.saving import save
+from .tensor.compressed import CompressedTensor
+from .tensor.compression import compress, decompress
+
+__version__: str
+
+__all__ = [
+    "BackendError",
+    "CompressedTensor",
+    "CompressionError",
+    "CorruptDataError",
+    "LimitError",
+    "Quantized",
+    "TensorzipError",
+    "bin_weights",
+    "codecs",
+    "compress",
+    "decompress",
+    "fractal",
+    "info",
+    "inverse_sub_filter",
+    "load",
+    "open",
+    "prune_weights",
+    "quantize",
+    "remap",
+    "save",
+    "sub_filter",
+]

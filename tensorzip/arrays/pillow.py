@@ -1,0 +1,70 @@
+"""Pillow images as an array of pixels plus JSON attributes, and back."""
+
+import math
+from base64 import b64decode, b64encode
+from typing import Any
+
+import numpy as np
+
+from tensorzip.common import dtypes
+from tensorzip.common.dtypes import Array
+from tensorzip.errors import CorruptDataError
+
+# The entries of `Image.info` that decide how the pixels look.
+_APPEARANCE = ("transparency", "icc_profile", "exif", "gamma", "chromaticity", "srgb", "dpi")
+_LONGEST_EMPTY_SIDE = 1 << 20  # Even a row of no pixels costs Pillow a pointer.
+
+
+def from_image(image: Any) -> tuple[Array, dict[str, Any]]:
+    """The pixels as `np.asarray` gives them (for a palette image, its indices), and the rest."""
+    from tensorzip.images import given
+
+    given.check_exact(image)
+    given.load(image)
+    pixels = np.asarray(image)
+    if image.mode == "1":  # Pillow's true is 255, which is not a valid NumPy boolean.
+        pixels = pixels.view(np.uint8) != 0
+    described: dict[str, Any] = {"mode": image.mode}
+    if image.mode in ("P", "PA") and image.palette is not None:
+        described["palette"] = [image.palette.mode, _to_json(bytes(image.getpalette(image.palette.mode)))]
+    if info := {key: _to_json(image.info[key]) for key in _APPEARANCE if image.info.get(key) is not None}:
+        described["info"] = info
+    return pixels, {"image": described}
+
+
+def to_image(pixels: Array, attributes: dict[str, Any]) -> Any:
+    from PIL import Image
+
+    if "image" not in attributes:
+        try:
+            return Image.fromarray(pixels)
+        except (TypeError, ValueError, IndexError) as error:
+            raise TypeError(f"framework='pillow' cannot hold a {pixels.dtype} array of shape {pixels.shape}") from error
+    try:
+        described = attributes["image"]
+        mode, size = described["mode"], (pixels.shape[1], pixels.shape[0])
+        if max(math.prod(size), max(size) - _LONGEST_EMPTY_SIDE) > pixels.nbytes:  # Pillow allocates before it looks.
+            raise ValueError(f"{pixels.nbytes:,} bytes cannot fill {size[0]:,}x{size[1]:,}")
+        image = Image.frombytes(mode, size, dtypes.contiguous(pixels).data, "raw", "1;8" if mode == "1" else mode)
+        if "palette" in described:
+            image.putpalette(_from_json(described["palette"][1]), described["palette"][0])
+        image.info.update({key: _from_json(value) for key, value in described.get("info", {}).items()})
+    except (TypeError, ValueError, LookupError, AttributeError, OverflowError) as error:
+        raise CorruptDataError(f"the stored image attributes do not fit the pixels: {error}") from error
+    return image
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, bytes | bytearray):
+        return {"base64": b64encode(value).decode()}
+    if isinstance(value, tuple | list):
+        return [_to_json(item) for item in value]
+    if isinstance(value, int | np.integer):
+        return int(value)
+    return value if isinstance(value, str) else float(value)
+
+
+def _from_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return b64decode(value["base64"])
+    return tuple(value) if isinstance(value, list) else value

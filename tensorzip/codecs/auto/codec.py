@@ -1,0 +1,46 @@
+"""The codec for data with structure: a tree of reversible transforms in front of the entropy coder."""
+
+from typing import Any
+
+from tensorzip.codecs import planes
+from tensorzip.codecs.auto import decoding
+from tensorzip.codecs.auto.search import Search
+from tensorzip.codecs.auto.tree import Node, Step
+from tensorzip.codecs.protocol import CompressionResult
+from tensorzip.common import dtypes
+from tensorzip.common.dtypes import Array
+
+NUMBER = 5
+_ALSO_CODECS = (Step.PLANES, Step.ZSTD, Step.STORED)
+
+
+class TransformsCompressor:
+    name = "transforms"
+
+    def __init__(self, quality: int = 1, search: Search | None = None) -> None:
+        self._search = search or Search(quality)
+
+    def compress(self, array: Array) -> CompressionResult:
+        return CompressionResult(_serialize(self._search.encode(array), array))
+
+    def decompress(self, result: CompressionResult, out: Array) -> None:
+        decoding.decode(result.encoded_data, dtypes.as_words(out))
+
+
+def pack(tree: Node, array: Array) -> tuple[int, Any]:
+    """A codec's number and its data. A lone leaf, as weights have, goes under that leaf's own codec."""
+    return (tree.step.value, tree.parameters) if tree.step in _ALSO_CODECS else (NUMBER, _serialize(tree, array))
+
+
+def _serialize(tree: Node, array: Array) -> bytes:
+    """The bytes of the array's tree, or of a plain one if that is beyond what a decoder accepts."""
+    pieces = tree.pieces()
+    nodes = len(pieces) // 2
+    is_too_deep = nodes > decoding.MAX_DEPTH and _depth(tree) > decoding.MAX_DEPTH
+    if is_too_deep or nodes > decoding.MAX_NODES or (nodes > 1 and array.nbytes > decoding.MAX_CHUNK_BYTES):
+        pieces = Node(Step.PLANES, planes.encode(array, 1)).pieces()
+    return b"".join(pieces)
+
+
+def _depth(tree: Node) -> int:
+    return 1 + max(map(_depth, tree.children), default=0)

@@ -1,0 +1,90 @@
+"""Reading a tree of transforms."""
+
+from collections.abc import Callable, Iterator
+
+from tensorzip.codecs import planes, stored, zstd
+from tensorzip.codecs.auto import spatial, values
+from tensorzip.codecs.auto.tree import Fill, Step
+from tensorzip.common.dtypes import Array
+from tensorzip.common.wire import Bytes, cut_short, read_varint
+from tensorzip.errors import CorruptDataError, LimitError
+
+MAX_NODES = 512
+MAX_DEPTH, MAX_CHUNK_BYTES = 32, 16 << 20  # Each level may hold an array as large as the chunk.
+Undo = Callable[[Bytes, Array, Fill], None]
+
+
+def _leaf(decode: Callable[[Bytes, Array], None]) -> Undo:
+    return lambda parameters, out, fill: decode(parameters, out)
+
+
+# For each step, how to undo it and how many children it has.
+_STEPS: dict[int, tuple[Undo, int]] = {
+    Step.STORED: (_leaf(stored.decode), 0),
+    Step.ZSTD: (_leaf(zstd.decode), 0),
+    Step.PLANES: (_leaf(planes.decode), 0),
+    Step.BLOCKS: (spatial.undo_blocks, 0),
+    Step.LINEAR: (spatial.undo_linear, 0),
+    Step.RANGE: (values.undo_narrow, 1),
+    Step.DICTIONARY: (values.undo_dictionary, 2),
+    Step.SPARSE: (values.undo_sparse, 2),
+    Step.BITS: (values.undo_bits, 1),
+    Step.ORDER: (values.undo_order, 1),
+    Step.FOLD: (values.undo_fold, 1),
+    Step.DIFFERENCE: (spatial.undo_difference, 1),
+    Step.BINS: (values.undo_bins, 1),
+    Step.CHANNELS: (spatial.undo_channels, 1),
+    Step.COLOUR: (spatial.undo_colour, 1),
+    Step.MEDIAN: (spatial.undo_median, 1),
+    Step.DECIMAL: (values.undo_decimal, 2),
+}
+
+
+def _read_nodes(data: Bytes) -> list[tuple[int, Bytes]]:
+    """Each node's step and parameters, parents first."""
+    nodes: list[tuple[int, Bytes]] = []
+    position, depths = 0, [1]  # Of the nodes that are still to come.
+    while depths:
+        try:
+            step = data[position]
+            size, start = read_varint(data, position + 1)
+        except IndexError:
+            raise cut_short("a chunk", data) from None
+        if step not in _STEPS:
+            raise CorruptDataError(f"the data uses transform number {step}, which needs a newer tensorzip")
+        if (depth := depths.pop()) > MAX_DEPTH or len(nodes) == MAX_NODES:
+            raise LimitError(f"a chunk has over {MAX_NODES} transforms, or nests them over {MAX_DEPTH} deep")
+        position = start + size
+        nodes.append((step, data[start:position]))
+        depths += [depth + 1] * _STEPS[step][1]
+    if position != len(data):
+        raise CorruptDataError("a chunk's transforms do not end where the chunk does")
+    return nodes
+
+
+class _Decoder:
+    def __init__(self, nodes: list[tuple[int, Bytes]]) -> None:
+        self._nodes = iter(nodes)
+
+    def fill(self, out: Array) -> None:
+        step, parameters = next(self._nodes)
+        _STEPS[step][0](parameters, out, self.fill)
+
+
+def decode(data: Bytes, out: Array) -> None:
+    """Fill a flat array of unsigned words."""
+    nodes = _read_nodes(data)
+    if len(nodes) > 1 and out.nbytes > MAX_CHUNK_BYTES:
+        raise LimitError(f"a chunk of transforms holds {out.nbytes:,} bytes, over the limit of {MAX_CHUNK_BYTES:,}")
+    _Decoder(nodes).fill(out)
+
+
+def describe(data: Bytes) -> str:
+    """Such as "dictionary(planes, median > blocks)"."""
+    return _describe(iter(_read_nodes(data)))
+
+
+def _describe(nodes: Iterator[tuple[int, Bytes]]) -> str:
+    step, _ = next(nodes)
+    name, children = Step(step).name.lower(), [_describe(nodes) for _ in range(_STEPS[step][1])]
+    return f"{name}({', '.join(children)})" if len(children) > 1 else " > ".join([name, *children])

@@ -1,0 +1,76 @@
+"""An encoded array: a step, its parameters, and the encoded arrays that it made."""
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, TypeAlias
+
+from tensorzip.common import wire
+from tensorzip.common.dtypes import Array
+from tensorzip.errors import CorruptDataError
+
+
+class Step(IntEnum):
+    """The numbers are part of the stored format. The first three are also codecs, under the same numbers."""
+
+    STORED = 1
+    ZSTD = 3
+    PLANES = 4
+    BLOCKS = 16
+    LINEAR = 17
+    RANGE = 18
+    DICTIONARY = 19
+    SPARSE = 20
+    BITS = 21
+    ORDER = 22
+    FOLD = 23
+    DIFFERENCE = 24
+    BINS = 25
+    CHANNELS = 26
+    COLOUR = 27
+    MEDIAN = 28
+    DECIMAL = 29
+
+
+class Node:
+    __slots__ = ("children", "parameters", "size", "step")
+
+    def __init__(self, step: Step, parameters: Any, *children: "Node") -> None:
+        self.step, self.parameters, self.children = step, parameters, children
+        self.size: int = 3 + len(parameters)  # About; for comparing.
+        for child in children:
+            self.size += child.size
+
+    def __lt__(self, other: "Node") -> bool:
+        return self.size < other.size
+
+    def pieces(self) -> list[Any]:
+        own = [wire.varints(self.step, len(self.parameters)), self.parameters]
+        return own + [piece for child in self.children for piece in child.pieces()]
+
+
+Encode: TypeAlias = Callable[[Array], Node]
+Fill: TypeAlias = Callable[[Array], None]
+
+
+def require(condition: Any, step: Step) -> None:
+    if not condition:
+        raise CorruptDataError(f"a chunk's {step.name.lower()} step is malformed")
+
+
+def read_numbers(parameters: wire.Bytes, count: int, step: Step) -> list[int]:
+    """Parameters that are this many varints and nothing more."""
+    numbers, rest = read_lead(parameters, count, step)
+    require(not rest, step)
+    return numbers
+
+
+def read_lead(parameters: wire.Bytes, count: int, step: Step) -> tuple[list[int], wire.Bytes]:
+    """The varints that the parameters start with, and what follows them."""
+    numbers, position = [], 0
+    try:
+        for _ in range(count):
+            number, position = wire.read_varint(parameters, position)
+            numbers.append(number)
+    except IndexError:
+        require(False, step)
+    return numbers, parameters[position:]

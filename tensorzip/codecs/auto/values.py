@@ -1,0 +1,188 @@
+"""Transforms that use what values occur, wherever they stand."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tensorzip.codecs.auto.tree import Encode, Fill, Node, Step, read_numbers, require
+from tensorzip.common import dtypes, memory, wire
+from tensorzip.common.dtypes import UNSIGNED, Array
+from tensorzip.common.wire import Bytes
+from tensorzip.kernels import cpu
+
+MAX_DICTIONARY = 1 << 16
+MAX_DECIMAL_PLACES = 9
+
+
+def width_for(largest: int) -> int:
+    return next(width for width in UNSIGNED if largest < 1 << 8 * width)
+
+
+def _wrapped(number: int, words: Array) -> int:
+    return number & (1 << 8 * words.itemsize) - 1
+
+
+def narrow(words: Array, lowest: int, step: int, largest: int, encode: Encode) -> Node:
+    """Words as lowest + step * n, with n up to `largest` in the narrowest type."""
+    lowest, width = _wrapped(lowest, words), width_for(largest)
+    numbers = words - lowest if lowest else words
+    numbers = (numbers // step if step > 1 else numbers).astype(UNSIGNED[width], copy=False)
+    return Node(Step.RANGE, wire.varints(width, lowest, step), encode(numbers))
+
+
+def undo_narrow(parameters: Bytes, out: Array, fill: Fill) -> None:
+    width, lowest, step = read_numbers(parameters, 3, Step.RANGE)
+    require(width in UNSIGNED and width <= out.itemsize, Step.RANGE)
+    if width < out.itemsize:
+        fill(numbers := memory.array(out.shape, UNSIGNED[width]))
+        cpu.widen.scale_and_shift(numbers, _as_int64(step), _as_int64(lowest), out)
+        return
+    fill(out)
+    if step != 1:
+        out *= _wrapped(step, out)
+    if lowest:
+        out += _wrapped(lowest, out)
+
+
+def find_dictionary(words: Array, group: int, limit: int) -> tuple[Array, Array] | None:
+    """The distinct items of `group` words, as int64, and each item's index; or None if there are over `limit`."""
+    indices, entries = memory.array((words.size // group,), UNSIGNED[2]), np.empty(limit, np.int64)
+    slots = memory.array((4 << limit.bit_length() - 1,), np.dtype(np.int32))
+    count = cpu.dictionary.build(dtypes.as_bytes(words), group * words.itemsize, indices, entries, slots)
+    return (entries[:count], indices) if count > 0 else None
+
+
+def dictionary(
+    words: Array, group: int, entries: Array, indices: Array, keys: Array
+) -> Callable[[Encode, Encode], Node]:
+    """Items as indices into a table that is sorted by `keys`, so that near values get near indices.
+
+    The result takes the functions that encode the table and the indices, so that several can be tried.
+    """
+    order = np.argsort(keys, kind="stable")
+    ranks = np.empty_like(entries)
+    ranks[order] = np.arange(len(order))
+    ranked = memory.array(words.shape if group == 1 else words.shape[:-1], UNSIGNED[width_for(len(entries) - 1)])
+    cpu.dictionary.look_up(indices, ranks, ranked.itemsize, dtypes.as_bytes(ranked))
+    table = entries[order].view(words.dtype).reshape(len(entries), -1)[:, :group].ravel()
+    parameters = wire.varints(group, len(entries))
+    return lambda encode_table, encode: Node(Step.DICTIONARY, parameters, encode_table(table), encode(ranked))
+
+
+def undo_dictionary(parameters: Bytes, out: Array, fill: Fill) -> None:
+    group, count = read_numbers(parameters, 2, Step.DICTIONARY)
+    require(0 < group * out.itemsize <= 8 and out.size % group == 0, Step.DICTIONARY)
+    require(0 < count <= min(MAX_DICTIONARY, out.size // group), Step.DICTIONARY)
+    fill(table := np.empty(count * group, out.dtype))
+    fill(indices := memory.array((out.size // group,), UNSIGNED[width_for(count - 1)]))
+    require(indices.max() < count, Step.DICTIONARY)
+    entries = np.zeros(count, np.int64)
+    entries.view(out.dtype).reshape(count, -1)[:, :group] = table.reshape(count, group)
+    cpu.dictionary.look_up(indices, entries, group * out.itemsize, dtypes.as_bytes(out))
+
+
+def _in_64_bit_words(bitmap: Array) -> Array:
+    padded = np.zeros(-(-len(bitmap) // 8), np.uint64)
+    padded.view(np.uint8)[: len(bitmap)] = bitmap
+    return padded
+
+
+def sparse(words: Array, common: int, encode_bitmap: Encode, encode_rest: Encode) -> Node | None:
+    """A bitmap of the words that are not the common one, and those words; or None if there are none."""
+    common = _wrapped(common, words)
+    bitmap = np.packbits(words != common, bitorder="little")
+    groups = _in_64_bit_words(bitmap)
+    rest = np.empty(np.bitwise_count(groups).sum(), words.dtype)
+    if not len(rest):
+        return None
+    cpu.sparse.gather(words, groups.view(np.int64), rest)
+    return Node(Step.SPARSE, wire.varints(common), encode_bitmap(bitmap), encode_rest(rest))
+
+
+def undo_sparse(parameters: Bytes, out: Array, fill: Fill) -> None:
+    [common] = read_numbers(parameters, 1, Step.SPARSE)
+    fill(bitmap := np.empty(-(-out.size // 8), np.uint8))
+    groups = _in_64_bit_words(bitmap)
+    rest = memory.array((int(np.bitwise_count(groups).sum()),), out.dtype)
+    require(len(rest) and int(bitmap[-1]) >> (out.size % 8 or 8) == 0, Step.SPARSE)
+    fill(rest)
+    cpu.sparse.scatter(rest, groups.view(np.int64), _as_int64(common), out)
+
+
+def bits(words: Array, encode: Encode) -> Node:
+    """Zeros and ones, eight to a byte."""
+    return Node(Step.BITS, b"", encode(np.packbits(words, bitorder="little")))
+
+
+def undo_bits(parameters: Bytes, out: Array, fill: Fill) -> None:
+    require(not parameters, Step.BITS)
+    fill(packed := np.empty(-(-out.size // 8), np.uint8))
+    out.ravel()[:] = np.unpackbits(packed, count=out.size, bitorder="little")
+
+
+def order(words: Array, encode: Encode) -> Node:
+    """Floats as signed integers that sort in the same order."""
+    integers = memory.copy(words)
+    cpu.signs.order(integers)
+    return Node(Step.ORDER, b"", encode(integers.view(f"i{words.itemsize}")))
+
+
+def undo_order(parameters: Bytes, out: Array, fill: Fill) -> None:
+    require(not parameters, Step.ORDER)
+    fill(out)
+    cpu.signs.order(out)
+
+
+def _quotients(numerators: Array, places: int, width: int) -> Array:
+    """The bits of the floats nearest to numerator / 10**places. IEEE 754 makes them the same on every machine."""
+    quotients: Array = np.divide(numerators.view(f"i{width}"), 10.0**places, dtype=np.float64)
+    return quotients.astype(f"f{width}", copy=False).view(UNSIGNED[width])
+
+
+def decimal(floats: Array, places: int, encode_numerators: Encode, encode_errors: Encode) -> Node:
+    """Floats that were rounded to some decimal places, as whole numbers and the few steps by which those miss."""
+    with np.errstate(all="ignore"):
+        scaled = np.rint(np.multiply(floats, 10.0**places, dtype=np.float64))
+        numerators = np.where(abs(scaled) < 2.0 ** (8 * floats.itemsize - 2), scaled, 0).astype(f"i{floats.itemsize}")
+    errors = floats.view(UNSIGNED[floats.itemsize]) - _quotients(numerators, places, floats.itemsize)
+    return Node(
+        Step.DECIMAL, wire.varints(places), encode_numerators(numerators), encode_errors(errors.view(numerators.dtype))
+    )
+
+
+def undo_decimal(parameters: Bytes, out: Array, fill: Fill) -> None:
+    [places] = read_numbers(parameters, 1, Step.DECIMAL)
+    require(places <= MAX_DECIMAL_PLACES and out.itemsize >= 4, Step.DECIMAL)
+    fill(out)
+    quotients = _quotients(out, places, out.itemsize)
+    fill(out)
+    out += quotients
+
+
+def _as_int64(number: int) -> int:
+    return (number + (1 << 63)) % (1 << 64) - (1 << 63)
+
+
+def fold(words: Array, centre: int, encode: Encode) -> Node:
+    """Distances from a centre, zigzagged so that small ones of either sign are small numbers."""
+    folded = memory.array(words.shape, words.dtype)
+    cpu.signs.fold(words, _as_int64(centre), folded)
+    return Node(Step.FOLD, wire.varints(_wrapped(centre, words)), encode(folded))
+
+
+def undo_fold(parameters: Bytes, out: Array, fill: Fill) -> None:
+    [centre] = read_numbers(parameters, 1, Step.FOLD)
+    fill(out)
+    cpu.signs.unfold(out, _as_int64(centre))
+
+
+def bins(words: Array, encode_tokens: Encode) -> Node:
+    """Words of two bytes or more as one-byte tokens, and plain bits that stay in this node."""
+    tokens, out = memory.array(words.shape, UNSIGNED[1]), memory.buffer(words.nbytes + cpu.bins.MAX_TABLE_BYTES)
+    size = cpu.bins.encode(words, tokens, out, memory.buffer(cpu.bins.WORK_BYTES))
+    return Node(Step.BINS, out[:size], encode_tokens(tokens))
+
+
+def undo_bins(parameters: Bytes, out: Array, fill: Fill) -> None:
+    fill(tokens := memory.array(out.shape, UNSIGNED[1]))
+    require(cpu.bins.decode(np.frombuffer(parameters, np.uint8), tokens, out), Step.BINS)

@@ -1,0 +1,109 @@
+"""TensorFlow Lite Micro's Huffman coding: one prefix code for the tensor, stored as the tables that decode it.
+
+The code is canonical, with the leaves of each depth to the left of its branches. So the branches below any one are a
+range at every depth, and the tree is known from its leaves by depth alone.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tensorzip.codecs.protocol import CompressionResult
+from tensorzip.codecs.tflm import runtime
+from tensorzip.common import dtypes
+from tensorzip.common.dtypes import Array
+from tensorzip.kernels import cpu
+
+METHOD = runtime.Method("huffman", 1, ("int8", "int16"))
+_MAX_WIDTH = 15  # A leaf cannot consume more.
+_WIDE_ENTRIES = 1
+
+
+class HuffmanCompressor:
+    """For an int8 or int16 tensor in which some values are much more common than others."""
+
+    name = METHOD.name
+    decode_type = METHOD.decode_type
+    needs_whole_tensor = True
+
+    def compress(self, array: Array) -> CompressionResult:
+        symbols = dtypes.as_words(METHOD.checked(array))
+        counts = np.zeros(1 << 8 * symbols.itemsize, np.int64)
+        cpu.dictionary.count(symbols, counts)
+        leaves = _leaves_by_depth(counts)
+
+        codes, lengths, first = np.zeros_like(counts), np.zeros_like(counts), 0
+        for depth, found in enumerate(leaves):
+            codes[found], lengths[found] = first + np.arange(len(found)), depth
+            first = 2 * (first + len(found))
+
+        # An int8 code has at most 510 entries, so 16 bits always hold its links.
+        entry_type = dtypes.UNSIGNED[2 * symbols.itemsize]
+        entries, widths = _tables(leaves, 8 * entry_type.itemsize)
+        header = METHOD.header(widths[0] - 1 << 4 | _WIDE_ENTRIES * (entry_type.itemsize == 4))
+        # The runtime reads 32-bit words, and its last look may go a table's width past the last code.
+        nbytes = (int(counts @ lengths) + max(widths) + 31) // 32 * 4
+        encoded = runtime.write_codes(symbols, codes, lengths, nbytes)
+        return CompressionResult(encoded, header + np.array(entries, entry_type).tobytes())
+
+    def decompress(self, result: CompressionResult, out: Array) -> None:
+        decode(result.encoded_data, result.ancillary_data, out)
+
+
+def decode(encoded: Any, ancillary: Any, out: Array, axis: int | None = None, zero_points: Any = None) -> None:
+    """Fill `out` as the runtime does, from any prefix code. Channels and zero points play no part."""
+    stream, parameters, body = METHOD.read(encoded, ancillary, out)
+    entry_bytes = 4 if parameters[0] & _WIDE_ENTRIES else 2
+    if len(body) % entry_bytes or entry_bytes < 2 * out.itemsize:
+        raise METHOD.damage(f"{len(body):,} bytes of {8 * entry_bytes}-bit entries cannot decode {out.dtype}")
+    entries = body.copy().view(dtypes.UNSIGNED[entry_bytes])  # The copy is aligned.
+    if not cpu.tflm_huffman.decode(stream, entries, (parameters[0] >> 4) + 1, dtypes.as_words(out)):
+        raise METHOD.damage("a code leads outside the tables or past the end of the stream")
+
+
+def _leaves_by_depth(counts: Array) -> list[Array]:
+    """The symbols whose codes have 0, 1, 2... bits."""
+    used = np.flatnonzero(counts)
+    used = used[np.argsort(counts[used], kind="stable")]
+    weights, depths = np.zeros((2, 2 * len(used) - 1), np.int64)
+    weights[: len(used)] = counts[used]
+    cpu.tflm_huffman.find_depths(weights, depths)
+    return [np.sort(used[depths[: len(used)] == depth]) for depth in range(depths.max() + 1)]
+
+
+def _best_widths(leaves: list[Array]) -> dict[int, Array]:
+    """By depth, the width of the table at each branch that makes for the fewest entries in it and below it."""
+    deepest, widths = len(leaves) - 1, {}
+    totals = {deepest: np.zeros(1, np.int64)}  # By depth, running sums of those fewest entries over the branches.
+    for depth in reversed(range(deepest)):
+        branches = (len(leaves[depth + 1]) + len(totals[depth + 1]) - 1) // 2
+        bounds, costs = np.arange(branches + 1), []
+        for width in range(1, min(_MAX_WIDTH, deepest - depth) + 1):
+            bounds = np.maximum(2 * bounds - len(leaves[depth + width]), 0)
+            costs.append((1 << width) + np.diff(totals[depth + width][bounds]))
+        widths[depth] = len(costs) - np.argmin(costs[::-1], 0)  # Of equals, the widest decodes fastest.
+        totals[depth] = np.append(0, np.min(costs, 0).cumsum())
+    return widths
+
+
+def _tables(leaves: list[Array], entry_bits: int) -> tuple[list[int], list[int]]:
+    """The entries of all tables, and the width of each table, root first."""
+    is_leaf, count_shift = 1 << entry_bits - 1, entry_bits - 5
+    if len(leaves) == 1:  # A lone symbol takes no bits.
+        return [is_leaf | int(leaves[0][0])] * 2, [1]
+    widths = _best_widths(leaves)
+    entries: list[int] = []
+    tables = [(0, 0, int(widths[0][0]))]  # The depth, branch and width of each. It grows as links are written.
+    end = 1 << tables[0][2]
+    for depth, branch, width in tables:
+        start, stop = branch, branch + 1
+        for bits in range(1, width + 1):
+            found = leaves[depth + bits]
+            entries += (is_leaf | bits << count_shift | found[2 * start : 2 * stop]).repeat(1 << width - bits).tolist()
+            start, stop = max(2 * start - len(found), 0), max(2 * stop - len(found), 0)
+        for below in range(start, stop):
+            next_width = int(widths[depth + width][below])
+            tables.append((depth + width, below, next_width))
+            entries.append(next_width - 1 << count_shift | end - len(entries))
+            end += 1 << next_width
+    return entries, [width for _, _, width in tables]

@@ -1,0 +1,76 @@
+"""TensorFlow Lite Micro's look-up tables: each element is an index into the distinct values of its channel."""
+
+from typing import Any
+
+import numpy as np
+
+from tensorzip.codecs.protocol import CompressionResult
+from tensorzip.codecs.tflm import runtime
+from tensorzip.common import arguments
+from tensorzip.common.dtypes import Array
+from tensorzip.errors import CompressionError, CorruptDataError
+from tensorzip.kernels import cpu
+
+METHOD = runtime.Method("lut", 0)
+MAX_BITS = 7
+_NO_AXIS = 15
+
+
+class LutCompressor:
+    """For a tensor with few distinct values, such as `bin_weights` leaves.
+
+    Args:
+        index_bitwidth: The bits for each element, 1 to 7. By default, the fewest that serve.
+        axis: The first or the last, for a table for each channel along it. By default there is one table.
+    """
+
+    name = METHOD.name
+    decode_type = METHOD.decode_type
+    needs_whole_tensor = True
+
+    def __init__(self, index_bitwidth: int | None = None, axis: int | None = None) -> None:
+        self._bits = (
+            None if index_bitwidth is None else arguments.integer("index_bitwidth", index_bitwidth, 1, MAX_BITS)
+        )
+        self._axis = None if axis is None else arguments.integer("axis", axis, -_NO_AXIS, _NO_AXIS - 1)
+
+    def compress(self, array: Array) -> CompressionResult:
+        array = METHOD.checked(array)
+        count, run = runtime.channels(array, self._axis, CompressionError)
+        axis = _NO_AXIS if self._axis is None else self._axis % array.ndim
+        if self._axis is not None and axis >= _NO_AXIS:
+            raise CompressionError(f"the lut header has no room for an axis above {_NO_AXIS - 1}")
+
+        values, most_bits = runtime.signed(array), self._bits or MAX_BITS
+        tables = np.zeros((count, min(1 << most_bits, array.size // count)), values.dtype)
+        indices = np.empty(array.size, np.uint8)
+        stride = cpu.tflm_lut.tabulate(values, array.dtype.kind == "f", count, run, tables, indices)
+        if stride < 0:
+            where = "the tensor" if self._axis is None else f"channel {~stride}"
+            distinct = len(np.unique(values.reshape(-1, count, run)[:, ~stride]))
+            raise CompressionError(
+                f"{where} has {distinct:,} distinct values, but {most_bits}-bit indices reach {1 << most_bits}; "
+                "tensorzip.bin_weights makes them fewer"
+            )
+
+        bits = self._bits or max(1, (stride - 1).bit_length())
+        encoded = runtime.write_codes(indices, np.arange(stride), np.full(stride, bits), (array.size * bits + 7) // 8)
+        return CompressionResult(encoded, METHOD.header(axis << 4 | bits, stride) + tables[:, :stride].tobytes())
+
+    def decompress(self, result: CompressionResult, out: Array) -> None:
+        _, parameters, _ = METHOD.read(result.encoded_data, result.ancillary_data, out)
+        axis = parameters[0] >> 4
+        decode(result.encoded_data, result.ancillary_data, out, None if axis == _NO_AXIS else axis)
+
+
+def decode(encoded: Any, ancillary: Any, out: Array, axis: int | None = None, zero_points: Any = None) -> None:
+    """Fill `out` as the runtime does: the channels are the caller's, not the header's. Zero points play no part."""
+    stream, parameters, tables = METHOD.read(encoded, ancillary, out)
+    count, run = runtime.channels(out, axis, CorruptDataError)
+    bits, stride = parameters[0] & MAX_BITS, parameters[1]
+    if not bits or stride > 1 << MAX_BITS:
+        raise METHOD.damage(f"it has {bits}-bit indices into tables of {stride} values")
+    METHOD.expect("indices", stream, (out.size * bits + 7) // 8)
+    METHOD.expect("tables", tables, count * stride * out.itemsize)
+    if not cpu.tflm_lut.look_up(stream, bits, tables, stride, count, run, runtime.signed(out)):
+        raise METHOD.damage("an index is past the end of its table")

@@ -1,0 +1,200 @@
+"""What `tensorzip quantize` does: image files to palette PNGs and GIFs, spread over the cores."""
+
+import io
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from tensorzip import color
+from tensorzip.backend import threads
+from tensorzip.errors import TensorzipError
+from tensorzip.images import from_file, png
+from tensorzip.images.samples import to_bytes
+
+Value = TypeVar("Value")
+
+_SAMPLED_PIXELS = 1 << 22  # of all the files together, for a shared palette
+_FEWEST_SAMPLED = 256  # of one file
+_STRIP_PIXELS = 1 << 16
+
+
+class Job(NamedTuple):
+    source: Path
+    target: Path
+
+    @property
+    def is_gif(self) -> bool:
+        return self.target.suffix.lower() == ".gif"
+
+
+class Result(NamedTuple):
+    jobs: Sequence[Job]  # several are the frames of an animation
+    colors: int
+    nbytes: int
+    psnr: float
+    source_bytes: int
+
+
+@dataclass(frozen=True)
+class FileQuantizer:
+    """One bad file goes to `failed` and the rest go on. `done` and `failed` are called one at a time, in order."""
+
+    colors: int
+    method: str
+    dither: str | None
+    sample_factor: int
+    threads: int | None
+    writing: Callable[[Job], AbstractContextManager[BinaryIO]]
+    done: Callable[[Result], None]
+    failed: Callable[[Job, Exception], None]
+    advance: Callable[[Job], None]  # after each pass over a file
+
+    def write_each(self, jobs: Sequence[Job], *, shared_palette: bool) -> None:
+        """A shared palette is found from samples of the files, which are then read again, so few are ever in memory."""
+        palette = None
+        if shared_palette and jobs:
+            share = max(_SAMPLED_PIXELS // len(jobs), _FEWEST_SAMPLED)
+            samples = self._gather(lambda job: _sample(_read(job), share), jobs)
+            if not samples:
+                return
+            pixels = np.concatenate(_alike(list(samples.values())))
+            jobs, palette = list(samples), self._quantize(pixels[None], self.threads, dither=None).palette
+        # Threads go to files first, and those left over work inside each image.
+        inner = max((self.threads or threads.default_count()) // max(len(jobs), 1), 1)
+        self._each(partial(self._write, palette=palette, threads=inner), jobs, lambda _, result: self.done(result))
+
+    def write_animation(self, jobs: Sequence[Job], *, duration: int) -> None:
+        """One GIF with one colour table, and a frame for each job. All the frames are in memory."""
+        with self.writing(jobs[0]) as file:
+            frames = self._gather(_read, jobs)
+            if not frames:
+                raise TensorzipError("none of the frames could be read")
+            sizes = {job: "{1}x{0}".format(*frame.shape) for job, frame in frames.items()}
+            first = next(iter(sizes))
+            for job, size in sizes.items():
+                if size != sizes[first]:
+                    raise TensorzipError(f"frames differ: {first.source} is {sizes[first]} and {job.source} is {size}")
+            originals = _alike(list(frames.values()))
+            batch = np.stack([_for_gif(frame) for frame in originals])
+            result = self._quantize(batch, self.threads, dither=self.dither)
+            source_bytes = sum(job.source.stat().st_size for job in frames)
+            nbytes = file.write(_encode(result, "GIF", duration=duration))
+        error = sum(_mean_square_error(frame, result[i]) for i, frame in enumerate(originals)) / len(originals)
+        self.done(Result(list(frames), len(result[0].palette), nbytes, _psnr(error), source_bytes))
+
+    def _write(self, job: Job, palette: NDArray[np.uint8] | None, threads: int) -> Result:
+        with self.writing(job) as file:  # first, so that an output that is refused costs nothing
+            original, profile, calibration = from_file.read(job.source, srgb=job.is_gif)
+            source_bytes = job.source.stat().st_size  # before the output may replace it
+            pixels = _for_gif(original) if job.is_gif else original
+            if palette is None:
+                result = self._quantize(pixels, threads, dither=self.dither)
+            else:
+                pixels = from_file.widen(pixels, max(palette.shape[1], pixels.shape[2]))
+                result = color.remap(pixels, palette, dither=self.dither, layout="HWC", threads=threads)
+            data = _encode(result, "GIF" if job.is_gif else "PNG")
+            if not job.is_gif:
+                data = png.with_appearance(data, profile, 1, calibration)
+            file.write(data)
+        return Result([job], len(result.palette), len(data), _psnr(_mean_square_error(original, result)), source_bytes)
+
+    def _quantize(self, pixels: NDArray[Any], threads: int | None, dither: str | None) -> color.Quantized:
+        return color.quantize(
+            pixels,
+            self.colors,
+            method=self.method,
+            dither=dither,
+            sample_factor=self.sample_factor,
+            shared_palette=pixels.ndim == 4,
+            layout="NHWC"[-pixels.ndim :],
+            threads=threads,
+        )
+
+    def _gather(self, work: Callable[[Job], Value], jobs: Sequence[Job]) -> dict[Job, Value]:
+        gathered: dict[Job, Value] = {}
+        self._each(work, jobs, gathered.__setitem__)
+        return gathered
+
+    def _each(self, work: Callable[[Job], Value], jobs: Sequence[Job], take: Callable[[Job, Value], None]) -> None:
+        def attempt(job: Job) -> tuple[Job, Value | Exception]:
+            try:
+                return job, work(job)
+            except Exception as error:
+                return job, error
+
+        def deliver(attempted: tuple[Job, Value | Exception]) -> None:
+            job, outcome = attempted
+            if isinstance(outcome, Exception):
+                self.failed(job, outcome)
+            else:
+                take(job, outcome)
+            self.advance(job)
+
+        threads.run(attempt, jobs, len(jobs), self.threads, deliver)
+
+
+def _read(job: Job) -> NDArray[np.uint8]:
+    return to_bytes(from_file.read(job.source, srgb=job.is_gif).pixels, "image")
+
+
+def _alike(images: list[NDArray[np.uint8]]) -> list[NDArray[np.uint8]]:
+    channels = max(image.shape[-1] for image in images)
+    return [from_file.widen(image, channels) for image in images]
+
+
+def _sample(image: NDArray[np.uint8], count: int) -> NDArray[np.uint8]:
+    """About `count` pixels, with every colour of an image that has few, so that a drawing can still come out exact."""
+    pixels = image.reshape(-1, image.shape[2])
+    if len(pixels) <= count:
+        return pixels
+    picked = pixels[np.random.default_rng(0).integers(len(pixels), size=count)]
+    few = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).getcolors(256) or []
+    kept = np.array([colour for _, colour in few], np.uint8).reshape(-1, image.shape[2])
+    if image.shape[2] == 4:  # however rare they are, clear and opaque must stay so
+        kept = np.concatenate([kept, pixels[[pixels[:, 3].argmin(), pixels[:, 3].argmax()]]])
+    return np.concatenate([picked, kept])
+
+
+def _for_gif(pixels: NDArray[Any]) -> NDArray[Any]:
+    """A GIF's pixel is clear or opaque, so no colours should be spent on what lies between."""
+    if pixels.shape[2] < 4:
+        return pixels
+    opaque = pixels.dtype.type(np.iinfo(pixels.dtype).max)
+    return np.dstack([pixels[..., :3], (pixels[..., 3] > opaque // 2) * opaque])
+
+
+def _encode(result: color.Quantized, kind: str, **options: int) -> bytes:
+    result.save(file := io.BytesIO(), format=kind, **options)
+    return file.getvalue()
+
+
+def _mean_square_error(original: NDArray[Any], result: color.Quantized) -> float:
+    """A strip at a time, as floats are four times the size of pixels."""
+    channels = original.shape[2]
+    palette = _weighted(from_file.widen(result.palette, max(channels, result.palette.shape[1])))
+    channels = min(palette.shape[1], 4 if channels == 4 else 3)  # another file's alpha is no credit to this one
+    palette, rows, total = palette[:, :channels], max(_STRIP_PIXELS // original.shape[1], 1), 0.0
+    for top in range(0, len(original), rows):
+        difference = palette.take(result.indices[top : top + rows], axis=0) - _weighted(original[top : top + rows])
+        total += float(np.square(difference, out=difference).sum())
+    return total / int(result.indices.size * channels)
+
+
+def _weighted(pixels: NDArray[Any]) -> NDArray[np.float32]:
+    """In 0..1, and with colour multiplied by alpha, since what cannot be seen is no error."""
+    values = pixels.astype(np.float32) / np.float32(np.iinfo(pixels.dtype).max)
+    if values.shape[-1] == 4:
+        values[..., :3] *= values[..., 3:]
+    return values
+
+
+def _psnr(mean_square_error: float) -> float:
+    return -10 * math.log10(mean_square_error) if mean_square_error else math.inf

@@ -1,0 +1,1 @@
+"""Types and checks that every layer uses."""

@@ -1,0 +1,65 @@
+"""How a tensor is cut into chunks: a regular grid of boxes, numbered in C order."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from types import EllipsisType
+from typing import TypeAlias
+
+from tensorzip.common import limits
+
+Shape: TypeAlias = tuple[int, ...]
+Region: TypeAlias = tuple[slice, ...] | EllipsisType
+
+MAX_DIMENSIONS = 64  # As in NumPy.
+
+
+def check_dimensions(count: int) -> int:
+    return limits.check(count, MAX_DIMENSIONS, "dimensions in a tensor")
+
+
+def fit(shape: Shape, elements: int, at_least: dict[int, int] | None = None) -> Shape:
+    """A chunk shape of up to about `elements`, with the last axes whole so that chunks are contiguous.
+
+    `at_least` maps an axis to the length that a chunk should have along it, where the tensor is that long.
+    """
+    chunk = [1] * len(shape)
+    for axis, length in (at_least or {}).items():
+        chunk[axis] = max(1, min(length, shape[axis]))
+    for axis in reversed(range(len(shape))):
+        room = max(chunk[axis], elements * chunk[axis] // math.prod(chunk))
+        pieces = -(-shape[axis] // room)
+        chunk[axis] = -(-shape[axis] // pieces) if pieces else 1  # Equal pieces leave no small chunk at the end.
+    return tuple(chunk)
+
+
+def counts(shape: Shape, chunk_shape: Shape) -> Shape:
+    """The number of chunks along each axis."""
+    return tuple(-(-size // step) for size, step in zip(shape, chunk_shape, strict=True))
+
+
+def regions(shape: Shape, chunk_shape: Shape) -> Iterator[Region]:
+    """The index of each chunk in the tensor."""
+    if shape == chunk_shape:
+        return iter((...,))
+    cuts = ([slice(i, i + step) for i in range(0, size, step)] for size, step in zip(shape, chunk_shape, strict=True))
+    return itertools.product(*cuts)
+
+
+def region(shape: Shape, chunk_shape: Shape, number: int) -> Region:
+    """One of `regions`."""
+    cuts = []
+    for count, step in zip(reversed(counts(shape, chunk_shape)), reversed(chunk_shape), strict=True):
+        number, place = divmod(number, count)
+        cuts.append(slice(place * step, (place + 1) * step))
+    return tuple(reversed(cuts)) or ...
+
+
+def shape_of(region: Region, shape: Shape) -> Shape:
+    return shape if region is ... else tuple(len(range(size)[cut]) for cut, size in zip(region, shape, strict=True))
+
+
+def is_in_order(shape: Shape, chunk_shape: Shape) -> bool:
+    """Whether the chunks, end to end, are the tensor's bytes in C order."""
+    first_long = next((axis for axis, step in enumerate(chunk_shape) if step > 1), len(shape))
+    return chunk_shape[first_long + 1 :] == shape[first_long + 1 :]

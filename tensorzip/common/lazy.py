@@ -1,0 +1,50 @@
+"""What a tensor is to code that reads it a region at a time: an array, or a lazy tensor."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from tensorzip.common.dtypes import Array, DType
+from tensorzip.common.grid import Region, Shape
+
+Value = TypeVar("Value")
+
+
+class LazyTensor(ABC):
+    """A tensor that is still in its file, or still compressed. Several threads may read it at once."""
+
+    dtype: DType
+    shape: Shape
+    attributes: Mapping[str, Any] = MappingProxyType({})  # What the values alone do not say, such as a palette.
+
+    @abstractmethod
+    def __getitem__(self, region: Region) -> Array:
+        """The values, which are not kept."""
+
+
+Source: TypeAlias = Array | LazyTensor
+
+
+def nbytes(source: Source) -> int:
+    return math.prod(source.shape) * source.dtype.itemsize
+
+
+class LazyMapping(Mapping[str, Value], Generic[Value]):
+    """The keys of another mapping, with values that are made each time they are asked for."""
+
+    def __init__(self, keys: Mapping[str, Any], make: Callable[[str], Value]) -> None:
+        self._keys, self._make = keys, make
+
+    def __getitem__(self, name: str) -> Value:
+        return self._make(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._keys
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)

@@ -1,0 +1,1 @@
+"""Whatever takes a path: saving, loading, opening, describing, packing and converting."""

@@ -1,0 +1,218 @@
+"""Moving tensors or pixels from one file format to another, a piece at a time."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from tensorzip.arrays import pillow
+from tensorzip.common import dtypes, lazy, limits
+from tensorzip.common.lazy import Source
+from tensorzip.errors import CorruptDataError, TensorzipError
+from tensorzip.files import inputs, loading, opening, saving
+from tensorzip.files.metered import Meter
+from tensorzip.formats import detect, numpy, safetensors
+from tensorzip.formats.model import UNNAMED, Checkpoint, summary
+from tensorzip.images import appearance, image_files, png
+from tensorzip.images.image_folder import LINK_NOTE, ImageFolder, LazyImage
+from tensorzip.io import streams
+
+FORMATS = ("tzip", "safetensors", "npy", "npz", "png", "tar", "tar.gz")
+
+_NAMES_SHOWN = 5
+_TONES = "image_tones"  # in the metadata of a folder's images: what is kept of the appearance of each, by name
+
+
+def convert(
+    source: Path | BinaryIO,
+    target: BinaryIO,
+    kind: str,
+    *,
+    names: Sequence[str] | None = None,
+    keep_palette: bool = False,
+    quality: int = 1,
+    base: Path | None = None,
+    threads: int | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> list[str]:
+    """Write the tensors of a file, or the images of a folder, in one of `FORMATS`; return notes on what was left out.
+
+    `names` picks some of the tensors. `base` is the source's if that is a delta, and otherwise the target's.
+    With `keep_palette`, a palette image gives its indices and not its colours.
+    """
+    notes: list[str] = []
+    with _open(source, base, threads, keep_palette, notes) as checkpoint:
+        if checkpoint.left_out and not names:
+            raise TensorzipError(
+                f"converting this would leave out tensors: {summary(checkpoint.left_out)}. "
+                "To convert others, pick them with --tensor NAME"
+            )
+        tensors = picked = _pick(checkpoint.tensors, names, kind)
+        metadata, is_folder = dict(checkpoint.metadata), checkpoint.format == "folder"
+        pictures = {name: tensor for name, tensor in tensors.items() if isinstance(tensor, LazyImage)}
+        if progress:
+            meter = Meter(progress)
+            tensors = {name: _watch(meter, tensor) for name, tensor in tensors.items()}
+        if checkpoint.base is not None:
+            base = None
+        elif base and kind != "tzip":
+            raise TensorzipError("--base has no use here: this is not a delta, and only .tzip can become one")
+
+        if is_folder and kind not in ("tzip", "png"):
+            metadata |= _tones(pictures)
+        if kind == "tzip" and pictures:  # one at a time: `save` surveys a dict first, which would decode each twice
+            with opening.open(target, "w", quality=quality, metadata=metadata, base=base, threads=threads) as archive:
+                for name, picture in pictures.items():
+                    has_indices = keep_palette and picture.facts.has_palette
+                    archive[name] = picture.decode().paletted if has_indices else tensors[name]
+                archive.metadata |= _tones(pictures) if is_folder else {}
+        elif kind == "tzip":
+            if checkpoint.module_versions is not None:
+                tensors = OrderedDict(tensors)
+                vars(tensors)["_metadata"] = checkpoint.module_versions  # Where a state dict has them.
+            saving.save(target, tensors, quality=quality, metadata=metadata, base=base, threads=threads)
+        elif kind == "safetensors":
+            safetensors.write(target, tensors, metadata)
+            if encoded := [key for key, value in metadata.items() if not isinstance(value, str) and not is_folder]:
+                notes.append(f"safetensors metadata is text, so these became JSON: {_some(encoded)}")
+        else:
+            if kind == "png":
+                kept = _write_png(target, picked, metadata, keep_palette)
+            else:
+                kept = _write_bare(target, kind, tensors, metadata)
+            if lost := [key for key in metadata if key not in kept]:
+                notes.append(f".{kind} cannot hold this metadata, which was left out: {_some(lost)}")
+
+    marked = [name for name, picture in pictures.items() if picture.facts.has_more_appearance]
+    if marked and is_folder and kind != "png":
+        notes.append(f"only the pixels were kept, not the colour space or orientation, of {_some(marked)}")
+    if paletted := [name for name, picture in pictures.items() if picture.facts.has_palette]:
+        which = _some(paletted) if is_folder else "this image"
+        if not keep_palette:
+            notes.append(f"the palette of {which} became its colours; for a label mask's indices, use --keep-palette")
+        elif kind not in ("tzip", "png"):
+            notes.append(f".{kind} holds the indices of {which}, but cannot hold the palette")
+    return notes
+
+
+def files_read(source: Path | BinaryIO) -> list[Path | BinaryIO]:
+    """A folder's images, or else the source itself."""
+    if isinstance(source, Path) and source.is_dir():
+        return [source / name for name in ImageFolder(source).images]
+    return [source]
+
+
+@contextmanager
+def _open(
+    source: Path | BinaryIO, base: Path | None, threads: int | None, keep_palette: bool, notes: list[str]
+) -> Iterator[Checkpoint]:
+    if isinstance(source, Path) and source.is_dir():
+        folder = ImageFolder(source, keep_palette=keep_palette)
+        if folder.links:
+            notes.append(f"{LINK_NOTE}: {', '.join(map(repr, folder.links))}")
+        if not folder.images and folder.links:
+            raise TensorzipError(f"this folder holds no images of its own; {notes[-1]}")
+        if not folder.images:
+            raise TensorzipError("this folder holds no images; to convert a model, name its file or its index")
+        if folder.others:
+            notes.append(f"left out, as not images: {_some(folder.others)}")
+        yield Checkpoint("folder", folder.images)
+        return
+
+    with streams.for_reading(source) as file:
+        if detect.format_of(file) == "image":
+            image = image_files.read(file)
+            yield Checkpoint("image", {UNNAMED: LazyImage(lambda: image, keep_palette=keep_palette)}, image.appearance)
+        else:
+            with loading.open_checkpoint(file, base=base, threads=threads) as checkpoint:
+                if keep_palette and checkpoint.format == "image":
+                    raise TensorzipError("--keep-palette needs the image file itself; decompress this archive first")
+                yield checkpoint
+
+
+def _pick(tensors: Mapping[str, Source], names: Sequence[str] | None, kind: str) -> Mapping[str, Source]:
+    if missing := [name for name in names or () if name not in tensors]:
+        raise TensorzipError(f"no tensor is named {_some(missing)}; the names are {_some(list(tensors))}")
+    picked = {name: tensors[name] for name in names} if names else tensors
+    if kind in ("npy", "png") and len(picked) != 1:
+        choice = f"; pick one with --tensor NAME from {_some(list(picked))}" if picked else ""
+        raise TensorzipError(f"a .{kind} file holds one tensor, not {len(picked):,}{choice}")
+    return picked
+
+
+def _write_bare(
+    target: BinaryIO, kind: str, tensors: Mapping[str, Source], metadata: dict[str, Any]
+) -> Collection[str]:
+    """Write a format that has little or no room for metadata, and return the keys that it has room for."""
+    if kind in ("tar", "tar.gz"):
+        from tensorzip.formats.paddle import checkpoints  # `tarfile` is slow to import
+
+        checkpoints.write(target, tensors, metadata, gzipped=kind == "tar.gz")
+        return checkpoints.KEYS_USED
+    if kind == "npz":
+        numpy.write_npz(target, tensors)
+        return ()
+    [(name, tensor)] = tensors.items()
+    numpy.write_npy(target, tensor, name)
+    return ()
+
+
+def _tones(pictures: Mapping[str, LazyImage]) -> dict[str, Any]:
+    tones = {name: picture.facts.tone for name, picture in pictures.items() if picture.facts.tone}
+    return {_TONES: tones} if tones else {}
+
+
+def _write_png(
+    target: BinaryIO, tensors: Mapping[str, Source], metadata: dict[str, Any], keep_palette: bool
+) -> Collection[str]:
+    """Return the keys of the metadata that were used."""
+    [(name, tensor)] = tensors.items()
+    paletted: Image.Image | None = None
+    if isinstance(tensor, LazyImage):
+        decoded = tensor.decode()
+        looks, paletted = decoded.appearance, decoded.paletted if keep_palette else None
+        tensor = decoded.as_one_picture()
+    elif "image" in (attributes := inputs.as_source(tensor, name)[1]):  # it was a Pillow image
+        paletted = pillow.to_image(tensor := tensor[...], attributes)
+        looks = _tone_of(name, metadata) | appearance.of_image(paletted)
+    else:
+        looks = _tone_of(name, metadata)
+    if paletted and paletted.mode == "PA":
+        raise TensorzipError("PNG cannot hold indices with an alpha channel; write .npy or .tzip instead")
+    image_files.write_png(target, paletted if paletted and paletted.mode == "P" else _pixels(tensor), metadata | looks)
+    return (*appearance.KEYS, _TONES)
+
+
+def _tone_of(name: str, metadata: dict[str, Any]) -> dict[str, str]:
+    tones = metadata.get(_TONES, {})
+    try:
+        return dict((limits.parse_json(tones, _TONES) if isinstance(tones, str) else tones).get(name, {}))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise CorruptDataError(f"the metadata's {_TONES} is not a table of images") from error
+
+
+def _pixels(tensor: Source) -> NDArray[Any]:
+    shape = tensor.shape[:2] if tensor.shape[2:] == (1,) else tensor.shape
+    dtype = dtypes.resolve(tensor.dtype)
+    if dtype.kind != "u" or not png.can_hold(np.broadcast_to(np.zeros((), f"u{dtype.itemsize}"), shape)):
+        raise TensorzipError(
+            f"PNG holds uint8 or uint16 pixels shaped (height, width) or (height, width, 1 to 4 channels), "
+            f"not {dtype} {tensor.shape}"
+        )
+    return np.ascontiguousarray(tensor[...], dtype.newbyteorder("=")).reshape(shape)
+
+
+def _watch(meter: Meter, tensor: Source) -> Source:
+    if isinstance(tensor, LazyImage) and tensor.path:  # its size is not known until it is decoded
+        return meter.watch(tensor, tensor.path.stat().st_size)
+    return meter.watch(tensor, lazy.nbytes(tensor))
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return (", ".join(map(repr, names[:_NAMES_SHOWN])) or "none") + more

@@ -1,0 +1,121 @@
+"""What compressed data holds, and how it was compressed."""
+
+import io
+import mmap
+from collections import Counter
+from contextlib import ExitStack
+from typing import Any
+
+from tensorzip import arrays
+from tensorzip.archive.index import BARE_TENSOR
+from tensorzip.archive.reader import Reader
+from tensorzip.codecs import registry
+from tensorzip.codecs.auto import decoding
+from tensorzip.codecs.auto.codec import TransformsCompressor
+from tensorzip.codecs.fractal import FractalDecoder
+from tensorzip.common import dtypes, lazy
+from tensorzip.common.dtypes import DType
+from tensorzip.common.grid import Shape
+from tensorzip.common.lazy import Source
+from tensorzip.errors import CorruptDataError
+from tensorzip.files import inputs
+from tensorzip.formats.model import Checkpoint
+from tensorzip.io import streams
+from tensorzip.tensor.compressed import CompressedTensor
+from tensorzip.tensor.frame import Chunk
+
+_DAMAGED = "damaged"
+
+
+def info(data_or_file: Any, *, max_bytes: int | None = None) -> dict[str, Any]:
+    """Describe compressed data, or a file in any format that `load` reads, without decoding it.
+
+    For one tensor, "codecs" counts the chunks by how they were coded, such as "channels > colour > median > blocks",
+    and "codec" is the commonest of those. For an archive or another format, "tensors" has such a dict for each name.
+    In a damaged archive, the file and each tensor concerned have a further key, "damage", that says what is wrong.
+    Some other formats must be decoded to be described, and `max_bytes` limits that as it does for `load`.
+
+    >>> info(compress(np.arange(10_000)))["shape"]
+    (10000,)
+    """
+    source = bytes(data_or_file) if isinstance(data_or_file, CompressedTensor) else data_or_file
+    if not streams.path_of(source) and (isinstance(source, mmap.mmap) or not hasattr(source, "read")):
+        source = io.BytesIO(source if type(source) is bytes else arrays.byte_view(source))
+    with ExitStack() as stack:
+        file = stack.enter_context(streams.for_reading(source))
+        options = inputs.read_options(stack, "numpy", None, max_bytes, "cpu", None)
+        found = inputs.open_as_it_is(file, stack, options, inputs.path_behind(source))
+        if isinstance(found, Checkpoint):
+            tensors = {name: _describe_uncompressed(tensor) for name, tensor in found.tensors.items()}
+            return _describe_file(found.format, tensors, found.metadata, None, file.seek(0, io.SEEK_END))
+        entries, parts = found.index.tensors, found.index.file
+        numbers = {entry.frame for entry in entries.values()} | set(parts or ())
+        frames = {number: _describe_frame(found, number) for number in sorted(numbers)}
+        tensors = {name: _oriented(frames[number], turned) for name, (number, turned) in entries.items()}
+        if found.is_bare_frame:
+            if damage := tensors[BARE_TENSOR].get("damage"):
+                raise CorruptDataError(damage)
+            return tensors[BARE_TENSOR]
+        nbytes = None if parts is None else sum(frames[number]["nbytes"] for number in parts)
+        described = _describe_file("tzip", tensors, found.index.metadata, nbytes, found.file.size)
+        described |= {"base": found.index.base, "holds_file": parts is not None}
+        damage = next((each["damage"] for each in frames.values() if "damage" in each), None)
+        return described | ({"damage": damage} if damage else {})
+
+
+def _describe_file(
+    format: str, tensors: dict[str, Any], metadata: Any, nbytes: int | None, size: int
+) -> dict[str, Any]:
+    nbytes = sum(tensor["nbytes"] for tensor in tensors.values()) if nbytes is None else nbytes
+    sizes = {"nbytes": nbytes, "compressed_nbytes": size, "ratio": nbytes / size}
+    return {"format": format, "tensors": tensors, "metadata": metadata, **sizes, "base": None, "holds_file": False}
+
+
+def _describe_uncompressed(tensor: Source) -> dict[str, Any]:
+    shape, nbytes = tuple(tensor.shape), lazy.nbytes(tensor)
+    return _describe(tensor.dtype, shape, shape, nbytes, nbytes, Counter())
+
+
+def _oriented(described: dict[str, Any], is_transposed: bool) -> dict[str, Any]:
+    return described | {key: described[key][:: -1 if is_transposed else 1] for key in ("shape", "chunk_shape")}
+
+
+def _describe_frame(reader: Reader, number: int) -> dict[str, Any]:
+    try:
+        stored = reader.frame(number)
+    except CorruptDataError as error:
+        unknown = _describe(dtypes.UNSIGNED[1], (), (), 0, sum(reader.index.frames[number].sizes), Counter([_DAMAGED]))
+        return unknown | {"dtype": "unknown", "damage": str(error)}
+    header, codecs, damage = stored.header, Counter[str](), dict[str, str]()
+    lead = "" if header.sub_filter_axis is None else "sub > "
+    for chunk in range(header.chunk_count):
+        try:
+            codecs["delta > " * stored.is_delta(chunk) + lead + _describe_chunk(stored.read_chunk(chunk))] += 1
+        except CorruptDataError as error:
+            codecs[_DAMAGED] += 1
+            damage = damage or {"damage": str(error)}
+    shapes = header.shape, header.chunk_shape
+    return _describe(header.stored_dtype, *shapes, header.nbytes, stored.compressed_nbytes, codecs) | damage
+
+
+def _describe(
+    dtype: DType, shape: Shape, chunk_shape: Shape, nbytes: int, compressed_nbytes: int, codecs: Counter[str]
+) -> dict[str, Any]:
+    return {
+        "dtype": dtypes.display_name(dtype),
+        "shape": shape,
+        "chunk_shape": chunk_shape,
+        "nbytes": nbytes,
+        "compressed_nbytes": compressed_nbytes,
+        "ratio": nbytes / compressed_nbytes if compressed_nbytes else 1.0,
+        "codec": codecs.most_common(1)[0][0] if codecs else "none",
+        "codecs": dict(codecs.most_common()),
+        "lossy": FractalDecoder.name in codecs,
+    }
+
+
+def _describe_chunk(chunk: Chunk) -> str:
+    if isinstance(chunk.codec, str):
+        return chunk.codec
+    codec = registry.for_stored_id(chunk.codec)
+    return decoding.describe(chunk.encoded_data) if isinstance(codec, TransformsCompressor) else codec.name

@@ -1,0 +1,112 @@
+"""Opening whatever a user hands us: a file of any format, a base checkpoint, or a tensor to store."""
+
+import itertools
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from tensorzip import arrays
+from tensorzip import backend as backends
+from tensorzip.archive import restore
+from tensorzip.archive.delta import Base
+from tensorzip.archive.reader import Options, Reader
+from tensorzip.backend import threads as pool
+from tensorzip.common import arguments, dtypes, memory
+from tensorzip.common.lazy import LazyMapping, LazyTensor, Source
+from tensorzip.errors import CorruptDataError, LimitError, TensorzipError, about
+from tensorzip.formats import detect
+from tensorzip.formats.model import Checkpoint
+from tensorzip.io import streams
+from tensorzip.io.ranges import RandomReader
+from tensorzip.tensor.chunked import Chunked, source_of
+
+_MAX_NESTING = 4  # Of a packed file inside a packed file.
+
+
+def read_options(stack: ExitStack, framework: Any, base: Any, max_bytes: Any, backend: Any, threads: Any) -> Options:
+    framework, threads = arguments.choice("framework", framework, arrays.FRAMEWORKS), pool.check(threads)
+    max_bytes = None if max_bytes is None else arguments.integer("max_bytes", max_bytes, 0)
+    return Options(framework, open_base(base, stack, threads), max_bytes, backends.check(backend), threads)
+
+
+def open_as_it_is(file: Any, stack: ExitStack, options: Options, path: Path | None = None) -> Reader | Checkpoint:
+    opened = stack.enter_context(streams.for_reading(file))
+    if detect.is_ours(opened):
+        return Reader(RandomReader(opened), options)
+    return detect.read(opened, path or path_behind(file), stack, options.max_bytes)
+
+
+def path_behind(file: Any) -> Path | None:
+    return streams.path_of(file) or streams.path_of(getattr(file, "name", None))
+
+
+def open_ours(file: Any, stack: ExitStack, base: Any, threads: Any, max_bytes: Any = None) -> Reader:
+    options = read_options(stack, "numpy", base, max_bytes, "auto", threads)
+    return Reader(RandomReader(stack.enter_context(streams.for_reading(file))), options)
+
+
+def open_for_tensors(file: Any, stack: ExitStack, options: Options, path: Path | None = None) -> Reader | Checkpoint:
+    """A packed file whose tensors have no names in the archive, such as torch's, is restored and then read."""
+    found = open_as_it_is(file, stack, options, path := path or path_behind(file))
+    for depth in itertools.count():
+        if isinstance(found, Checkpoint):
+            return found
+        found.require_base()
+        if found.index.names_all:
+            return found
+        if depth == _MAX_NESTING:
+            break
+        parts = restore.open_parts(found)
+        memory.check_claim(sum(part.header.nbytes for part in parts), options.max_bytes)
+        restored = stack.enter_context(streams.temporary())
+        restore.restore(parts, restored, options.threads, None)
+        try:
+            found = open_as_it_is(restored, stack, options, path)
+        except CorruptDataError as error:
+            raise CorruptDataError(f"the archive is sound, but not the file in it: {error}") from error
+    raise LimitError(f"archives are packed in archives more than {_MAX_NESTING} deep")
+
+
+def as_checkpoint(found: Reader | Checkpoint) -> Checkpoint:
+    if isinstance(found, Checkpoint):
+        return found
+    listed = found.index
+    return Checkpoint(
+        "tzip",
+        LazyMapping(listed.tensors, found.source),
+        listed.metadata,
+        listed.base,
+        module_versions=listed.module_versions,
+    )
+
+
+def as_source(value: Any, name: str) -> tuple[Source, dict[str, Any]]:
+    """A tensor to store, left lazy if it is one of ours, and its attributes."""
+    if isinstance(value, Chunked):
+        value = source_of(value)
+    if isinstance(value, LazyTensor):
+        return value, dict(value.attributes)
+    if isinstance(value, Mapping):
+        raise TypeError(f"{name!r} is a dict, not a tensor; flatten it into names such as '{name}.weight'")
+    array, kind = arrays.to_numpy(value, f"tensor {name!r}")
+    dtypes.to_text(array.dtype)  # Refuses a dtype that cannot be stored, before anything is written.
+    return array, kind.attributes
+
+
+def open_base(base: Any, stack: ExitStack, threads: int | None) -> Base | None:
+    """A `base=` argument: a mapping of tensors, or a file in any format that we read."""
+    if base is None:
+        return None
+    if isinstance(base, Mapping):
+        tensors = LazyMapping(base, lambda name: as_source(base[name], name)[0])
+        return Base(path.name if (path := path_behind(base)) else "a mapping of tensors", tensors)
+    if not streams.path_of(base) and not hasattr(base, "read"):
+        raise TypeError(f"base must be a path, a binary file object or a mapping of tensors, not {type(base).__name__}")
+    label = path.name if (path := path_behind(base)) else "a file object"
+    try:
+        found = open_for_tensors(base, stack, read_options(stack, "numpy", None, None, "auto", threads))
+    except TensorzipError as error:
+        raise about(f"the base {label!r}", error) from error
+    checkpoint = as_checkpoint(found)
+    return Base(label, {**checkpoint.tensors, **checkpoint.as_stored} if checkpoint.as_stored else checkpoint.tensors)

@@ -1,0 +1,134 @@
+"""What `tensorzip.open` returns for writing."""
+
+import json
+import os
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any, Self
+
+from tensorzip.archive.writer import Item, Writer
+from tensorzip.common import limits
+from tensorzip.errors import TensorzipError
+from tensorzip.files import bases, inputs
+
+
+class NewArchive:
+    """An archive that is being written: `archive[name] = tensor`. A path is replaced only when it is closed.
+
+    Threads may share it. After an error that the caller catches, it holds every tensor but the one that failed.
+    """
+
+    _is_open = False
+
+    def __init__(self, writer: Writer, metadata: dict[str, Any], base: Any, stack: ExitStack) -> None:
+        self._writer, self._stack = writer, stack
+        self._base_in_memory = base if bases.is_in_memory(base) else {}
+        self._process, self._lock, self._is_busy = os.getpid(), threading.RLock(), False
+        self.metadata, self._is_open = metadata, True
+
+    def __setitem__(self, name: str, tensor: Any) -> None:
+        self._alone(lambda: self._writer.add(self._item(name, tensor)))
+
+    def add_all(self, tensors: Mapping[str, Any]) -> None:
+        """Only inside `with`, which abandons the archive on an error."""
+        self._writer.add_all([self._item(name, tensor) for name, tensor in tensors.items()])
+
+    def _alone(self, action: Callable[[], None]) -> None:
+        if os.getpid() != self._process:
+            raise TensorzipError("this archive belongs to the parent process; a forked child must open its own")
+        with self._lock:
+            if self._is_busy:
+                raise TensorzipError("this archive is in the middle of a write, so a signal handler cannot use it")
+            try:
+                self._is_busy = True
+                action()
+            finally:
+                self._is_busy = False
+
+    def _item(self, name: str, tensor: Any) -> Item:
+        if not self._is_open:
+            raise ValueError("the archive is closed")
+        if not isinstance(name, str):
+            raise TypeError(f"a tensor's name must be a str, not {type(name).__name__}: {name!r}")
+        if name in self:
+            raise ValueError(f"the archive already has a tensor named {name!r}")
+        item = Item(name, *inputs.as_source(tensor, name))
+        base = self._base_in_memory
+        if self._writer.base and name in base and bases.share_memory(tensor, base[name]):
+            self._writer.base = None
+            warnings.warn(
+                f"the base shares memory with {name!r}, so it changes with the tensors and they are stored whole; "
+                "pass a copy, or the file that it was saved to",
+                stacklevel=2,
+            )
+        return item
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._writer.index.tensors
+
+    def __len__(self) -> int:
+        return len(self._writer.index.tensors)
+
+    def close(self) -> None:
+        """Write the index and put the file in its place. If the metadata is not JSON, mend it and close again."""
+        if self._is_open:
+            self._alone(self._finish)
+
+    def _finish(self) -> None:
+        if self._is_open:
+            self._writer.index.metadata = check_metadata(self.metadata)
+            self._is_open = False
+            with self._stack:
+                self._writer.finish()
+
+    def _abandon(self, error: BaseException) -> None:
+        self._is_open = False
+        if os.getpid() == self._process:
+            self._stack.__exit__(type(error), error, error.__traceback__)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            self._abandon(error)
+            return
+        try:
+            self.close()
+        except BaseException as failure:
+            self._abandon(failure)
+            raise
+
+    def __del__(self) -> None:
+        if self._is_open and os.getpid() == self._process:
+            warnings.warn(
+                "an archive was never closed, so it was not saved; use `with tensorzip.open(...)`", stacklevel=2
+            )
+            self._abandon(ValueError())
+
+
+def check_metadata(metadata: Any) -> dict[str, Any]:
+    """A copy of what will be read back."""
+    if not isinstance(metadata, Mapping):
+        raise TypeError(f"metadata must be a dict, not {type(metadata).__name__}")
+    try:
+        copy: dict[str, Any] = json.loads(json.dumps(dict(metadata)))
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"metadata must be JSON: {error}") from error
+    except RecursionError:
+        raise limits.too_deep("the metadata") from None
+    limits.check_nesting(copy, "the metadata")
+    _check_keys(metadata)
+    return copy
+
+
+def _check_keys(value: Any) -> None:
+    """JSON would turn other keys into strings without a word."""
+    if isinstance(value, Mapping):
+        if wrong := [key for key in value if not isinstance(key, str)]:
+            raise TypeError(f"metadata must be JSON, whose keys are strings, but it has the key {wrong[0]!r}")
+        value = list(value.values())
+    for inner in value if isinstance(value, list | tuple) else ():
+        _check_keys(inner)

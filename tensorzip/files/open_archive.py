@@ -1,0 +1,123 @@
+"""What `tensorzip.open` returns for reading."""
+
+import io
+import operator
+import os
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+from tensorzip import arrays
+from tensorzip.archive.reader import Reader
+from tensorzip.common import dtypes, lazy, memory
+from tensorzip.errors import TensorzipError
+from tensorzip.files import bases, inputs
+from tensorzip.io import streams
+from tensorzip.io.identity import OpenFiles
+from tensorzip.io.ranges import RandomReader
+from tensorzip.tensor import checksum
+from tensorzip.tensor.chunked import Chunked
+
+_SAMPLE_BYTES = 64 << 10
+
+
+class StoredTensor(Chunked):
+    """A tensor in an open archive. Indexing it reads only the chunks needed; `[...]` or `.decompress()` reads all."""
+
+    def __init__(self, archive: "OpenArchive", name: str, reader: Reader) -> None:
+        source, options = reader.tensor(name), reader.options
+        super().__init__(source, arrays.kind_for(options.framework, source.frame.header.attributes), options.backend)
+        self.archive, self.name = archive, name  # The archive keeps the file open.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, (self.archive, self.name)
+
+
+class OpenArchive(Mapping[str, Any]):
+    """The tensors of an open file, by name. Nothing is read until it is asked for.
+
+    It pickles as its path and options, and is opened again by whoever unpickles it.
+    """
+
+    def __init__(self, file: Any, options: dict[str, Any]) -> None:
+        """`options` are the keywords of `load`."""
+        with OpenFiles() as stack:
+            self._options = inputs.read_options(stack, **options)
+            self._file = stack.enter_context(streams.for_reading(file))
+            self._found = inputs.open_for_tensors(self._file, stack, self._options, inputs.path_behind(file))
+            self._checkpoint = inputs.as_checkpoint(self._found)
+            self.source_files = stack.ids | bases.files_behind(options["base"])
+            self._stack = stack.pop_all()
+        self._arguments = _by_path(file), options | {"base": _by_path(options["base"])}
+        self.name = str(path) if (path := streams.path_of(file)) else None
+        self.metadata = self._checkpoint.metadata
+        self._metadata = self._checkpoint.module_versions  # Where torch looks for them.
+
+    def __getitem__(self, name: str) -> Any:
+        """From an archive, a tensor that decodes only what is indexed. From any other file, the array itself."""
+        if isinstance(self._found, Reader) and not self._found.index.tensors[name].is_transposed:
+            return StoredTensor(self, name, self._found)
+        source = self._checkpoint.tensors[name]
+        memory.check_claim(lazy.nbytes(source), self._options.max_bytes)
+        tensor = arrays.kind_for(self._options.framework, {}).restore(source[...].view(dtypes.resolve(source.dtype)))
+        bases.note_origin([tensor], self.source_files)
+        return tensor
+
+    def read_all(self) -> dict[str, Any]:
+        """What `load` returns."""
+        if isinstance(self._found, Reader):
+            tensors = self._found.read_all()
+            bases.note_origin(tensors.values(), self.source_files)
+        else:
+            memory.check_claim(sum(map(lazy.nbytes, self._checkpoint.tensors.values())), self._options.max_bytes)
+            tensors = dict(self)
+        if self._metadata is not None:
+            tensors = OrderedDict(tensors)
+            vars(tensors)["_metadata"] = self._metadata
+        return tensors
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._checkpoint.tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._checkpoint.tensors)
+
+    def __len__(self) -> int:
+        return len(self._checkpoint.tensors)
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not isinstance(self._arguments[0], Path | io.BytesIO):
+            raise TypeError("an archive that is read from a stream cannot be pickled; open it by its path")
+        return _reopen, (*self._arguments, _fingerprint(self._file))
+
+
+def _reopen(file: Any, options: dict[str, Any], fingerprint: tuple[int, ...]) -> OpenArchive:
+    archive = OpenArchive(file, options)
+    if _fingerprint(archive._file) != fingerprint:
+        archive.close()
+        raise TensorzipError(f"{archive.name!r} has changed since the archive that was pickled was opened")
+    return archive
+
+
+def _by_path(file: Any) -> Any:
+    """A file's full path, where another process could open that to the same effect."""
+    path = inputs.path_behind(file) if streams.is_plain_file(file) else streams.path_of(file)
+    return path.absolute() if path else file
+
+
+def _fingerprint(file: BinaryIO) -> tuple[int, ...]:
+    """The same on every machine that mounts the file. Its time alone is too coarse to tell two quick saves apart."""
+    reader = RandomReader(file)
+    size = min(reader.size, _SAMPLE_BYTES)
+    modified = os.fstat(file.fileno()).st_mtime_ns if streams.is_plain_file(file) else 0
+    return reader.size, modified, checksum.crc32(reader.read(0, size) + reader.read(reader.size - size, size))

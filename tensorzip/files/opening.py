@@ -1,0 +1,33 @@
+"""Opening a file to read or write one tensor at a time."""
+
+from typing import Any, Literal, overload
+
+from tensorzip.common import arguments
+from tensorzip.files import loading, saving
+from tensorzip.files.new_archive import NewArchive
+from tensorzip.files.open_archive import OpenArchive
+from tensorzip.io.streams import File
+
+
+@overload
+def open(file: File, mode: Literal["r"] = "r", **options: Any) -> OpenArchive: ...
+@overload
+def open(file: File, mode: Literal["w"], **options: Any) -> NewArchive: ...
+def open(file: File, mode: str = "r", **options: Any) -> OpenArchive | NewArchive:
+    """Open a file to read parts of it, with the options of `load`; or with mode "w" to write, with those of `save`.
+
+    >>> with open(path, "w") as archive:  # doctest: +SKIP
+    ...     archive["weight"] = weight
+    >>> with open(path) as archive:  # doctest: +SKIP
+    ...     rows = archive["weight"][100:200]
+    """
+    is_reading = arguments.choice("mode", mode, ("r", "w")) == "r"
+    defaults = {"framework": "numpy", "max_bytes": None} if is_reading else {"quality": 1, "metadata": None}
+    chosen: dict[str, Any] = {**defaults, "base": None, "backend": "auto", "threads": None}
+    if unknown := options.keys() - chosen.keys():
+        raise TypeError(f"open() with mode {mode!r} takes no argument {min(unknown)!r}")
+    chosen |= options
+    if not is_reading:
+        return saving.create(file, **chosen)
+    with loading.naming(file):
+        return OpenArchive(file, chosen)

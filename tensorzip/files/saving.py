@@ -1,0 +1,85 @@
+"""Saving tensors to an archive."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tensorzip import backend as backends
+from tensorzip.archive.writer import Writer
+from tensorzip.backend import threads as pool
+from tensorzip.backend.gpu import Resident
+from tensorzip.common import arguments
+from tensorzip.files import bases, inputs
+from tensorzip.files.new_archive import NewArchive, check_metadata
+from tensorzip.io import streams
+from tensorzip.io.identity import OpenFiles, identify
+from tensorzip.io.streams import File
+
+
+def save(
+    file: File,
+    tensors: Mapping[str, Any] | Iterable[tuple[str, Any]],
+    *,
+    quality: int = 1,
+    metadata: Mapping[str, Any] | None = None,
+    base: Any = None,
+    backend: str = "auto",
+    threads: int | None = None,
+) -> None:
+    """Write a .tzip archive. Equal tensors are stored once. A path is replaced only when the new file is whole.
+
+    Args:
+        file: A path, or a binary file object, which need not be seekable.
+        tensors: A mapping, or an iterable of (name, tensor), which is taken one tensor at a time.
+        metadata: Anything that JSON holds, in a dict.
+        base: A checkpoint, as a file in any format that `load` reads or as a mapping. Only what differs from it is
+            stored, and loading then needs it.
+    """
+    if isinstance(tensors, str | bytes) or hasattr(tensors, "shape") or not isinstance(tensors, Iterable):
+        raise TypeError(f"tensors must be a mapping or (name, tensor) pairs, not {type(tensors).__name__}")
+    with create(file, quality, metadata, base, backend, threads, _module_versions(tensors)) as archive:
+        if isinstance(tensors, dict) and not any(map(_is_on_a_device, tensors.values())):
+            archive.add_all(tensors)
+            return
+        for pair in tensors.items() if isinstance(tensors, Mapping) else tensors:
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise TypeError(f"tensors must be (name, tensor) pairs, but one is a {type(pair).__name__}")
+            archive[pair[0]] = pair[1]
+            del pair  # So that a generator's next tensor need not fit in memory beside this one.
+
+
+def _is_on_a_device(tensor: Any) -> bool:
+    """Such tensors are copied to the host, so they must be taken one at a time."""
+    kind = getattr(getattr(tensor, "device", None), "type", None)  # torch's
+    return kind != "cpu" if kind else Resident.of(tensor) is not None
+
+
+def _module_versions(tensors: Any) -> dict[str, Any] | None:
+    """A state dict's `_metadata`, without which torch takes each module for its oldest version."""
+    versions = getattr(tensors, "_metadata", None)
+    try:
+        return check_metadata(versions) if isinstance(versions, Mapping) else None
+    except TypeError as error:
+        warnings.warn(f"the state dict's _metadata is left out, since {error}", stacklevel=3)
+        return None
+
+
+def create(
+    file: File, quality: Any, metadata: Any, base: Any, backend: Any, threads: Any, module_versions: Any = None
+) -> NewArchive:
+    quality, threads = arguments.integer("quality", quality, 0, 2), pool.check(threads)
+    metadata = check_metadata({} if metadata is None else metadata)
+    backends.check(backend)
+    with OpenFiles() as stack:
+        opened_base, replaced = inputs.open_base(base, stack, threads), identify([file])
+        if replaced & (stack.ids | bases.files_behind(base)):
+            raise ValueError(
+                "file is the base itself, or a file that the base needs; a delta written over it could never be loaded"
+            )
+        is_a_copy = bases.is_in_memory(base) and replaced and streams.path_of(file)
+        if opened_base and is_a_copy and bases.is_stored_in(opened_base.tensors, file):
+            warnings.warn("the base is what the file held until now, so the tensors are stored whole", stacklevel=3)
+            opened_base = None
+        writer = Writer(stack.enter_context(streams.for_writing(file)), quality, opened_base, backend, threads)
+        writer.index.module_versions = module_versions
+        return NewArchive(writer, metadata, base, stack.pop_all())

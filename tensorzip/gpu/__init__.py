@@ -1,6 +1,0 @@
-"""An NVIDIA GPU as a place to work: finding one, arrays in its memory, and launching kernels on it."""
-
-from tensorzip.gpu.resident import Place, Resident
-from tensorzip.gpu.workspace import DeviceArray, Gpu
-
-__all__ = ["DeviceArray", "Gpu", "Place", "Resident"]

@@ -1,0 +1,1 @@
+"""One tensor: its chunks, the frame around them, and indexing."""

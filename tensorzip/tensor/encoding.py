@@ -1,0 +1,120 @@
+"""From an array to a frame: planning the chunks, and taking each through byte order, the Sub filter and a codec."""
+
+import functools
+import math
+import sys
+from typing import Any
+
+from tensorzip import backend as backends
+from tensorzip.backend import threads as pool
+from tensorzip.codecs import filters, registry
+from tensorzip.codecs.auto import codec as auto
+from tensorzip.codecs.auto.codec import TransformsCompressor
+from tensorzip.codecs.auto.search import Search
+from tensorzip.codecs.auto.tree import Node
+from tensorzip.common import arguments, dtypes, grid, memory
+from tensorzip.common.dtypes import Array, DType
+from tensorzip.common.grid import Shape
+from tensorzip.common.wire import Bytes
+from tensorzip.tensor import frame
+from tensorzip.tensor import layout as layouts
+from tensorzip.tensor.frame import Chunk, Header
+
+# Small enough for a codec's passes to stay in cache and for slices to be cheap; large enough to hide Python's share.
+CHUNK_BYTES = 1 << 20
+_IMAGE_FACTOR = 2  # Images have more tables to pay for, and one of a usual size then stays whole.
+_MAX_OUT_OF_ORDER_BYTES = 16 << 20
+_FILTERED_RUN = 32  # The Sub filter restarts in each chunk, so a chunk is at least this long on the filtered axis.
+
+
+class Encoder:
+    """The checked options of one call to `compress`, and the header that follows from them."""
+
+    def __init__(
+        self,
+        dtype: DType,
+        shape: Shape,
+        quality: Any = 1,
+        apply_sub_filter: Any = False,
+        axis: Any = -1,
+        codec: Any = "auto",
+        layout: Any = None,
+        backend: Any = "auto",
+        threads: Any = None,
+        *,
+        attributes: dict[str, Any] | None = None,
+        images_alone: bool = False,
+        in_order: bool = False,
+    ) -> None:
+        """With `in_order`, a large tensor is cut so that it can be written out again a chunk at a time."""
+        quality, axis = arguments.integer("quality", quality, 0, 2), arguments.axis(axis, len(shape))
+        filtered = axis if arguments.flag("apply_sub_filter", apply_sub_filter) and shape else None
+        self._codec = None if isinstance(codec, str) and codec == "auto" else registry.for_argument(codec, quality)
+        backends.check(backend)  # Only to check it: encoding has no CUDA kernels.
+        self._threads = pool.check(threads)
+        layout = None if layout is None else layouts.check(layout, shape)
+        chunk_bytes = sys.maxsize if getattr(self._codec, "needs_whole_tensor", False) else CHUNK_BYTES
+        plan = dtype, shape, quality, filtered, layout, chunk_bytes, images_alone, in_order
+        is_plain = not attributes and dtype.names is None  # Records that are equal can still differ in alignment.
+        self.header, self._search = _plan_plain(*plan) if is_plain else _plan(*plan, attributes)
+        if type(self._codec) is TransformsCompressor:  # Like "auto", it must know of the layout and the Sub filter.
+            self._codec = TransformsCompressor(quality, self._search)
+
+    def to_bytes(self, array: Array) -> bytes:
+        return frame.to_bytes(self.header, lambda number, region: self.encode(array[region]), self._threads)
+
+    def encode(self, values: Array) -> Chunk:
+        values = dtypes.little_endian(values)
+        if self.header.sub_filter_axis is not None:
+            differences = memory.array(values.shape, values.dtype)
+            filters.subtract(values, differences, self.header.sub_filter_axis)
+            values = differences
+        if self._codec is None:
+            return _as_chunk(self._search.encode(values), values)
+        values = values.view()
+        values.flags.writeable = False
+        result = self._codec.compress(values)
+        return Chunk(registry.stored_id(self._codec), _flat(result.encoded_data), _flat(result.ancillary_data))
+
+    def encode_changes(self, changes: Array) -> Chunk:
+        """Flat, wrapping differences from a base."""
+        return _as_chunk(self._search.encode_changes(changes), changes)
+
+
+def _as_chunk(tree: Node, values: Array) -> Chunk:
+    number, data = auto.pack(tree, values)
+    return Chunk(number, _flat(data), b"")
+
+
+def _plan(
+    dtype: DType,
+    shape: Shape,
+    quality: int,
+    filtered: int | None,
+    layout: str | None,
+    chunk_bytes: int,
+    images_alone: bool,
+    in_order: bool,
+    attributes: dict[str, Any] | None = None,
+) -> tuple[Header, Search]:
+    layout = layout or layouts.detect(dtype, shape)
+    elements, at_least = chunk_bytes // (dtype.itemsize or 1), {} if filtered is None else {filtered: _FILTERED_RUN}
+    is_streamed = in_order and math.prod(shape) * dtype.itemsize > _MAX_OUT_OF_ORDER_BYTES
+    if layout is None or chunk_bytes == sys.maxsize or is_streamed:
+        chunk_shape = grid.fit(shape, elements, at_least)
+    else:
+        chunk_shape = layouts.chunk_shape(
+            layout, shape, dtype.itemsize, _IMAGE_FACTOR * elements, at_least, images_alone
+        )
+    search = Search(quality, layouts.channel_axis(layout, shape), may_predict=filtered is None)
+    return Header(dtype, shape, chunk_shape, filtered, attributes), search
+
+
+_plan_plain = functools.lru_cache(maxsize=256)(_plan)
+
+
+def _flat(buffer: Any) -> Bytes:
+    if type(buffer) is bytes:
+        return buffer
+    view = memoryview(buffer)
+    return view.cast("B") if view.nbytes else b""

@@ -1,0 +1,253 @@
+"""The bytes around one tensor's chunks, as docs/format.md describes them. Codecs are only numbers or names here."""
+
+import functools
+import json
+import math
+import operator
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+from tensorzip.backend import threads as pool
+from tensorzip.common import dtypes, grid, limits, memory, wire
+from tensorzip.common.dtypes import Array, DType
+from tensorzip.common.grid import Region, Shape
+from tensorzip.common.wire import Bytes, Reader, read_varint
+from tensorzip.errors import CorruptDataError, LimitError
+from tensorzip.tensor import checksum
+from tensorzip.tensor.checksum import crc32
+
+MAGIC = b"\x89TZF"
+ARCHIVE_MAGIC = b"\x89TZA"
+VERSION = 1
+MAX_HEADER_BYTES = 32 << 20
+_NAMED_CODEC = 0
+_LEAD = MAGIC + bytes([VERSION])
+LEAD_BYTES = len(_LEAD)
+_SMALL_HEADER = 64
+_FEW_CHUNKS = 64
+_FRAMING_BYTES = 64  # A generous guess for each chunk.
+
+
+class Header:
+    """What a frame says about its tensor. Equal headers are shared, so it is never changed."""
+
+    def __init__(
+        self,
+        dtype: DType,
+        shape: Shape,
+        chunk_shape: Shape,
+        sub_filter_axis: int | None = None,
+        attributes: dict[str, Any] | None = None,
+        packed: bytes | None = None,
+    ) -> None:
+        self.stored_dtype, self.shape, self.chunk_shape = dtype, shape, chunk_shape
+        self.sub_filter_axis, self.attributes = sub_filter_axis, attributes or {}
+        self.nbytes = math.prod(shape) * dtype.itemsize
+        self.chunk_count = math.prod(grid.counts(shape, chunk_shape)) if self.nbytes else 0
+        self.packed = packed or self._pack()
+        self.checksum = int.from_bytes(self.packed[-checksum.SIZE :], "little")
+        self._regions = list(self._walk()) if self.chunk_count <= _FEW_CHUNKS else None
+
+    @functools.cached_property
+    def dtype(self) -> DType:
+        """`stored_dtype` may be a stand-in; this never is."""
+        return dtypes.resolve(self.stored_dtype)
+
+    def regions(self) -> Iterable[tuple[int, Region]]:
+        """Each chunk's number and its index in the tensor."""
+        return self._walk() if self._regions is None else self._regions
+
+    def shape_of_chunk(self, number: int) -> Shape:
+        return grid.shape_of(grid.region(self.shape, self.chunk_shape, number), self.shape)
+
+    def _walk(self) -> Iterable[tuple[int, Region]]:
+        return enumerate(grid.regions(self.shape, self.chunk_shape)) if self.chunk_count else ()
+
+    def _pack(self) -> bytes:
+        axis = 0 if self.sub_filter_axis is None else self.sub_filter_axis + 1
+        limits.check_nesting(self.attributes, "an attribute")
+        fields = (
+            wire.text(dtypes.to_text(self.stored_dtype))
+            + wire.varints(len(self.shape), *self.shape, *self.chunk_shape, axis)
+            + (json.dumps(self.attributes, separators=(",", ":")).encode() if self.attributes else b"")
+        )
+        packed = _LEAD + wire.varints(len(fields)) + fields
+        check_header_size(len(packed) + checksum.SIZE)
+        return packed + crc32(packed).to_bytes(checksum.SIZE, "little")
+
+
+class Chunk(NamedTuple):
+    codec: int | str
+    encoded_data: Bytes
+    ancillary_data: Bytes
+
+
+EncodeRegion: TypeAlias = Callable[[int, Region], Chunk]  # Takes a chunk's number and its index in the tensor.
+
+
+def read_header(data: Bytes) -> Header:
+    """The header at the start of `data`."""
+    check_lead(data)
+    try:
+        size, position = read_varint(data, LEAD_BYTES)
+    except IndexError:
+        raise wire.cut_short("the data", data) from None
+    end = position + size + checksum.SIZE
+    if end > len(data):
+        raise wire.cut_short("the data", data)
+    check_header_size(end)
+    # Parsing costs more than decoding a small tensor, and the tensors of a model or a data set share a few shapes.
+    return (_parse_small_header if size <= _SMALL_HEADER else _parse_header)(bytes(data[:end]), position)
+
+
+def check_header_size(size: int) -> int:
+    return limits.check(size, MAX_HEADER_BYTES, "bytes in a tensor's header")
+
+
+def check_lead(data: Bytes) -> None:
+    if data[:LEAD_BYTES] != _LEAD:
+        raise _not_a_frame(bytes(data[:8]))
+
+
+def _not_a_frame(start: bytes) -> CorruptDataError:
+    if MAGIC.startswith(start):
+        return wire.cut_short("the data", start)
+    if start.startswith(ARCHIVE_MAGIC):
+        return CorruptDataError("this is an archive, not one tensor; read it with tensorzip.load(io.BytesIO(data))")
+    if start.startswith(MAGIC):
+        version = start[len(MAGIC)]
+        return CorruptDataError(
+            f"the data is damaged, or is in format version {version}, which needs a newer tensorzip"
+        )
+    return CorruptDataError(f"this is not tensorzip data, or its start is damaged: it begins with {start!r}")
+
+
+def _parse_header(packed: bytes, position: int) -> Header:
+    if crc32(packed) != checksum.RESIDUE:
+        raise CorruptDataError("the header is damaged: its checksum does not match")
+    fields = Reader(packed[position : -checksum.SIZE], "the header")
+    dtype, ndim = dtypes.from_text(fields.text()), grid.check_dimensions(fields.varint())
+    *sizes, axis = [fields.varint() for _ in range(2 * ndim + 1)]
+    shape, chunk_shape = tuple(sizes[:ndim]), tuple(sizes[ndim:])
+    if math.prod(filter(None, shape)) * (dtype.itemsize or 1) > sys.maxsize:
+        raise LimitError(f"no array can have the shape {shape}")
+    if axis > ndim or not all(0 < step <= (size or 1) for size, step in zip(shape, chunk_shape, strict=True)):
+        raise CorruptDataError(f"the header's chunk shape {chunk_shape} or filter axis does not fit the shape {shape}")
+    attributes = _parse_attributes(fields.data[fields.position :])
+    return Header(dtype, shape, chunk_shape, axis - 1 if axis else None, attributes, packed)
+
+
+_parse_small_header = functools.lru_cache(maxsize=256)(_parse_header)
+
+
+def _parse_attributes(text: Bytes) -> dict[str, Any]:
+    if not text:
+        return {}
+    try:
+        attributes = limits.parse_json(str(text, "utf-8"), "an attribute")
+    except ValueError:
+        attributes = None
+    if not isinstance(attributes, dict):
+        raise CorruptDataError("the header's attributes are not a JSON object")
+    limits.check_nesting(attributes, "an attribute")
+    return attributes
+
+
+def part_writers(header: Header, encode: EncodeRegion) -> Iterator[Callable[[], tuple[Bytes, ...]]]:
+    """A frame, as a call for its header and then one for each chunk. Each gives bytes, and any thread may make it."""
+
+    def chunk_bytes(number: int, region: Region) -> tuple[Bytes, ...]:
+        return pack_chunk(header, number, encode(number, region))
+
+    yield lambda: (header.packed,)
+    for number, region in header.regions():
+        yield functools.partial(chunk_bytes, number, region)
+
+
+def to_bytes(header: Header, encode: EncodeRegion, threads: int | None = 1) -> bytes:
+    writers = part_writers(header, encode)
+    if header.chunk_count <= 1:
+        return b"".join([piece for write in writers for piece in write()])
+    result = memory.BytesBuilder(len(header.packed) + header.nbytes + _FRAMING_BYTES * header.chunk_count)
+    pool.run(operator.call, writers, header.chunk_count, threads, result.write)
+    return result.finish()
+
+
+def pack_chunk(header: Header, number: int, chunk: Chunk) -> tuple[Bytes, Bytes, Bytes]:
+    """The chunk's bytes in three pieces, of which the large one is not copied."""
+    codec, encoded, ancillary = chunk
+    name = b"" if isinstance(codec, int) else wire.text(codec)
+    lead = wire.varints(_NAMED_CODEC if name else int(codec), len(ancillary)) + name + ancillary
+    lead = wire.varints(len(lead) + len(encoded)) + lead
+    # The starting value ties a chunk to its header and its place, so that one that has moved is noticed.
+    crc = crc32(encoded, crc32(lead, (header.checksum + number) & 0xFFFF_FFFF))
+    return lead, encoded, crc.to_bytes(checksum.SIZE, "little")
+
+
+def open_chunk(header: Header, number: int, stored: Bytes) -> Chunk:
+    """Check one chunk's bytes and take them apart."""
+    if crc32(stored, (header.checksum + number) & 0xFFFF_FFFF) != checksum.RESIDUE:
+        raise CorruptDataError(f"chunk {number} is damaged: its checksum does not match")
+    end = len(stored) - checksum.SIZE
+    codec: int | str
+    try:
+        size, position = read_varint(stored, 0)
+        is_whole = position + size == end
+        codec, position = read_varint(stored, position)
+        ancillary_size, position = read_varint(stored, position)
+    except IndexError:
+        raise wire.cut_short(f"chunk {number}", stored) from None
+    if codec == _NAMED_CODEC:
+        reader = Reader(stored, f"chunk {number}", position)
+        codec, position = reader.text(), reader.position
+    split = position + ancillary_size
+    if not is_whole or split > end:
+        raise wire.cut_short(f"chunk {number}", stored)
+    return Chunk(codec, stored[split:end], stored[position:split])
+
+
+class Frame(ABC):
+    """A frame whose header has been checked, and whose chunks are read one at a time."""
+
+    header: Header
+    subject = ""  # What to call it in an error.
+
+    @property
+    @abstractmethod
+    def compressed_nbytes(self) -> int: ...
+
+    @abstractmethod
+    def read_chunk(self, number: int) -> Chunk:
+        """With its checksum checked."""
+
+    def read_base(self, number: int) -> Array | None:
+        """If the chunk is a delta, the values that it is a delta of."""
+        return None
+
+
+class MemoryFrame(Frame):
+    def __init__(self, data: memoryview, max_bytes: int | None = sys.maxsize) -> None:
+        self.data, self.header = data, read_header(data)
+        memory.check_claim(self.header.nbytes, max_bytes)
+        position = len(self.header.packed)
+        self.bounds = [position]
+        try:
+            for _ in range(self.header.chunk_count):
+                size, position = read_varint(data, position)
+                position += size + checksum.SIZE
+                self.bounds.append(position)
+        except IndexError:
+            raise wire.cut_short("the data", data) from None
+        if position > len(data):
+            raise wire.cut_short("the data", data)
+        if position < len(data):
+            raise CorruptDataError(f"the data is damaged or has {len(data) - position:,} extra bytes at its end")
+
+    @property
+    def compressed_nbytes(self) -> int:
+        return len(self.data)
+
+    def read_chunk(self, number: int) -> Chunk:
+        return open_chunk(self.header, number, self.data[self.bounds[number] : self.bounds[number + 1]])

@@ -1,0 +1,56 @@
+"""Which axes of a tensor are an image's, and chunks that keep images together."""
+
+import math
+from typing import Any
+
+from tensorzip.common import arguments, grid
+from tensorzip.common.dtypes import DType
+from tensorzip.common.grid import Shape
+
+LAYOUTS = ("HW", "HWC", "CHW", "NHW", "NHWC", "NCHW")
+_MAX_CHANNELS = 4
+_MIN_SIDE = 8  # Below this, (out, in, 3, 3) convolution weights would pass for images.
+_STRIP_ROWS = 64  # Prediction starts afresh in each chunk.
+_MIN_IMAGE_BYTES = 256
+
+
+def check_name(layout: Any) -> str | None:
+    if layout is None:
+        return None
+    return arguments.choice("layout", layout.upper() if isinstance(layout, str) else layout, LAYOUTS)
+
+
+def check(layout: Any, shape: Shape) -> str:
+    if len(name := check_name(layout) or "") != len(shape):
+        raise ValueError(f"layout {layout!r} has {len(name)} axes, but the tensor has shape {shape}")
+    return name
+
+
+def detect(dtype: DType, shape: Shape) -> str | None:
+    """A guess, which only affects the size. Numbers wider than pixels count as images only if they have channels."""
+    is_pixel = dtype.kind in "ub" and dtype.itemsize <= 2
+    for layout in ("HWC", "CHW", "NHWC", "NCHW", *(("HW", "NHW") if is_pixel else ())):
+        if len(layout) == len(shape):
+            size = dict(zip(layout, shape, strict=True))
+            if size.get("C", 1) <= _MAX_CHANNELS and min(size["H"], size["W"]) >= _MIN_SIDE:
+                return layout
+    return None
+
+
+def channel_axis(layout: str | None, shape: Shape) -> int | None:
+    """Counted from the end; None unless there are several channels."""
+    if layout is None or "C" not in layout or shape[layout.index("C")] == 1:
+        return None
+    return layout.index("C") - len(layout)
+
+
+def chunk_shape(
+    layout: str, shape: Shape, itemsize: int, elements: int, at_least: dict[int, int], alone: bool
+) -> Shape:
+    """Whole images, or strips with all their channels. If `alone`, no chunk holds two images of a batch."""
+    wanted = {layout.index("H"): _STRIP_ROWS}
+    if "C" in layout:
+        wanted[layout.index("C")] = _MAX_CHANNELS
+    if alone and layout[0] == "N" and 0 not in at_least and math.prod(shape[1:]) * itemsize >= _MIN_IMAGE_BYTES:
+        elements = min(elements, math.prod(shape[1:]))
+    return grid.fit(shape, elements, wanted | at_least)

@@ -1,0 +1,109 @@
+"""`tensorzip tflite`, and the other commands on a model."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from command import fail, run, succeed
+from support import run_python
+from tflite_support import Sketch, few_values, needs_extra, real, spec_text
+
+import tensorzip as tz
+from tensorzip.formats.tflite import compress_model
+
+
+@pytest.fixture
+def model(shared, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("in.tflite").write_bytes(data := real(shared, "micro_speech_quantized"))
+    return data
+
+
+@needs_extra
+def test_the_table_and_the_file(model):
+    text = succeed("tflite", "in.tflite", "-o", "out.tflite", "--bits", 4, "--sparsity", 0.25).decode()
+    expected = compress_model(model, bits=4, sparsity=0.25)
+    assert Path("out.tflite").read_bytes() == expected.data
+    header, *rows, sizes, arena = text.splitlines()
+    assert header.split() == ["tensor", "dtype", "shape", "method", "bytes", "stored", "error", "name"]
+    assert len(rows) == len(expected.tensors)
+    assert all(part in rows[3] for part in ("0.7", "16,000", expected.tensors[3].method, "%", "fc_weights"))
+    assert sizes.startswith(f"18,800 -> {len(expected.data):,} bytes")
+    assert sizes.endswith("lossy")
+    assert f"{expected.extra_arena_bytes:,} more bytes of arena" in arena
+
+
+@needs_extra
+def test_in_a_pipe_the_table_goes_to_stderr_and_names_stay_text():
+    data = bytes(Sketch().output(few_values(999, "float32"), "\x1b[2J\n"))
+    status, out, errors = run("tflite", "-", stdin=data)
+    assert (status, out) == (0, compress_model(data).data)
+    assert errors[1].endswith(r"\x1b[2J\n")
+
+
+@needs_extra
+def test_a_spec_is_obeyed_even_if_it_does_not_pay(model):
+    Path("spec.yaml").write_text(spec_text({8: "pruning:"}))
+    status, out, [warning] = run("tflite", "in.tflite", "-o", "out.tflite", "--spec", "spec.yaml")
+    assert status == 0
+    assert "makes the model larger" in warning
+    assert b"pruning" in out
+
+
+@needs_extra
+def test_mistakes(model):
+    Path("cut.tflite").write_bytes(model[:9000])
+    Path("page.tflite").write_text("<!doctype html>")
+    assert "cut short" in fail("tflite", "cut.tflite", "-o", "out")
+    assert "not a TensorFlow Lite model: this is an HTML page" in fail("tflite", "page.tflite", "-o", "out")
+    assert "never overwritten" in fail("tflite", "in.tflite", "-fo", "in.tflite")
+    assert "already exists" in fail("tflite", "in.tflite", "-o", "cut.tflite")
+    assert "none.yaml: No such file" in fail("tflite", "in.tflite", "-o", "out", "--spec", "none.yaml")
+    assert "-o" in fail("tflite", "in.tflite", status=2)
+    assert "--bits" in fail("tflite", "in.tflite", "-o", "out", "--bits", 8, status=2)
+    assert "from 0 to 1" in fail("tflite", "in.tflite", "-o", "out", "--sparsity", 50, status=2)
+
+
+@needs_extra
+def test_an_archive_of_a_model_restores_it_and_loads(model):
+    succeed("compress", "in.tflite")
+    assert succeed("decompress", "in.tflite.tzip", "-c") == model
+    assert tz.load("in.tflite")["first_weights/read"].shape == (1, 10, 8, 8)
+    np.testing.assert_equal(tz.load("in.tflite.tzip"), tz.load("in.tflite"))
+    assert b"tflite, 5 tensors" in succeed("info", "in.tflite")
+
+
+@pytest.mark.parametrize("package", ["ai_edge_litert", "flatbuffers"])
+def test_without_the_extra(model, package):
+    code = """
+        import sys
+        sys.modules[sys.argv[1]], sys.stderr = None, sys.stdout
+        from tensorzip.cli import main
+        assert main(["tflite", "in.tflite", "-o", "out"]) == 1
+    """
+    [line] = run_python(code, package).splitlines()
+    assert line.endswith("pip install ai-edge-litert flatbuffers pyyaml")
+
+
+def test_other_formats_import_none_of_this():
+    code = """
+        import sys
+        import tensorzip.files.loading
+        print(*(name for name in sys.modules if any(word in name for word in ("tflite", "flatbuffers", "yaml"))))
+    """
+    assert run_python(code) == "tensorzip.formats.tflite"
+
+
+@needs_extra
+@pytest.mark.parametrize("name", ["micro_speech_quantized", "trained_lstm"])
+def test_what_optimized_kernels_read_in_prepare(shared, name):
+    data = real(shared, name)
+    with pytest.warns(UserWarning, match="CMSIS-NN or Xtensa") as caught:
+        default = compress_model(data, bits=4)
+    careful = compress_model(data, bits=4, optimized_kernels=True)
+    spared = [each for each, other in zip(default.tensors, careful.tensors, strict=True) if each.method != other.method]
+    assert spared
+    assert all(repr(each.name) in str(caught[0].message) for each in spared)
+    status, out, errors = run("tflite", "-", "--bits", 4, "--optimized-kernels", stdin=data)
+    assert (status, out) == (0, careful.data)
+    assert "CMSIS-NN" not in "".join(errors)

@@ -1,0 +1,140 @@
+import gzip
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import ml_dtypes
+import numpy as np
+import pytest
+from PIL import Image
+
+import tensorzip as tz
+from tensorzip.compare import measure as measuring
+from tensorzip.compare import plot, table
+from tensorzip.compare.inputs import Source, find_files, open_source
+from tensorzip.compare.measure import Report, Row, measure, total
+from tensorzip.compare.methods import Method
+from tensorzip.errors import CompressionError, TensorzipError
+from tensorzip.images import png
+
+PIXELS = np.random.default_rng(0).integers(0, 3, (20, 30, 3), np.uint8).cumsum(axis=1, dtype=np.uint8)
+
+
+def sizes(report):
+    return {row.method: row.compressed_bytes for row in report.rows}
+
+
+def report_of(*rows, name="file"):
+    return Report(name, "uint8 (9,)", 1, list(rows), [])
+
+
+def test_rows_are_what_their_names_say():
+    assert sizes(measure("image", Source({"tensor": PIXELS}, is_image=True))) == {
+        "raw": PIXELS.nbytes,
+        "gzip": len(gzip.compress(PIXELS.tobytes(), 6, mtime=0)),
+        "PNG": len(png.encode(PIXELS)),
+        "zlib": len(tz.compress(PIXELS, codec="zlib")),
+        "Sub + zlib": len(tz.compress(PIXELS, apply_sub_filter=True, axis=1, codec="zlib")),
+        **{f"tensorzip quality {quality}": len(tz.compress(PIXELS, quality)) for quality in (0, 1, 2)},
+    }
+
+
+def test_a_checkpoint_is_the_sum_of_its_tensors_however_awkward():
+    arrays = [
+        np.array(np.nan),
+        np.arange(6).astype(ml_dtypes.bfloat16),
+        np.arange(6, dtype=">u2").reshape(2, 3).T,
+        np.arange(3).astype("M8[s]"),
+        np.ones(3, np.dtype([("flag", "?"), ("value", "f4")], align=True)),
+        np.array(["a", "bcd"]),
+    ]
+    report = measure("model", Source({str(i): array for i, array in enumerate([*arrays, np.empty((0, 3))])}))
+    assert report.description.startswith("7 tensors")
+    assert sizes(report)["raw"] == sum(array.nbytes for array in arrays)
+    assert sizes(report)["tensorzip quality 1"] == sum(len(tz.compress(array)) for array in arrays)
+    assert "PNG" not in sizes(report)
+
+
+def test_a_float_image_has_no_png_row():
+    assert "PNG" not in sizes(measure("image", Source({"tensor": np.ones((4, 4), "f4")}, is_image=True)))
+
+
+@pytest.mark.parametrize("tensors", [{}, {"tensor": np.empty(0)}])
+def test_nothing_to_measure(tensors):
+    with pytest.raises(TensorzipError, match="no data"):
+        measure("file", Source(tensors))
+
+
+@pytest.mark.parametrize("wrong", [np.array([-0.0]), np.zeros(1, np.int64), np.zeros((1, 1))])
+def test_a_changed_round_trip_is_an_error(monkeypatch, wrong):
+    monkeypatch.setattr(measuring, "methods_for", lambda *_, **__: [Method("lossy", lambda: b"x", lambda _: wrong)])
+    with pytest.raises(CompressionError, match="lossy"):
+        measure("file", Source({"tensor": np.zeros(1)}))
+
+
+def test_compile_time_is_left_out(monkeypatch):
+    durations, elapsed = iter([60, 2, 60, 3]), []
+
+    def call(result):
+        elapsed.append(next(durations))
+        return result
+
+    method = Method("jit", lambda: call(b"x"), lambda _: call(PIXELS), warm_up=True)
+    monkeypatch.setattr(measuring, "methods_for", lambda *_, **__: [method])
+    monkeypatch.setattr(measuring, "time", SimpleNamespace(perf_counter=lambda: sum(elapsed)))
+    assert measure("file", Source({"tensor": PIXELS})).rows == [Row("jit", PIXELS.nbytes, 1, 2, 3)]
+
+
+def test_total_adds_up_the_methods_that_all_files_share():
+    image = report_of(Row("gzip", 10, 5, 1, 2), Row("PNG", 10, 4, 1, 1))
+    both = total([image, report_of(Row("gzip", 30, 5, 3, 4))])
+    assert both.rows == [Row("gzip", 40, 10, 4, 6)]
+    assert both.notes == ["PNG is left out, as it does not apply to every file"]
+
+
+def test_table():
+    report = report_of(Row("gzip", 3_000_000, 2_000_000, 2, 0.002), name="a\x1b[2J\n.png")
+    assert table.as_text(report).splitlines() == [
+        r"a\x1b[2J\n.png: uint8 (9,), 1 thread",
+        "method      bytes  ratio  compress MB/s  decompress MB/s",
+        "gzip    2,000,000  1.500           1.50            1,500",
+    ]
+
+
+def test_plot_puts_each_method_at_its_speed_and_size():
+    figure = plot.draw(report_of(Row("raw", 10**6, 10**6, 1, 1), Row("gzip", 10**6, 250_000, 0.5, 0.125)))
+    points = [[dots.get_offsets().tolist() for dots in panel.collections] for panel in figure.axes]
+    assert points == [[[[2, 25]]], [[[8, 25]]]]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_file_name_stays_text_in_the_plot(tmp_path):
+    plot.save(report_of(Row("gzip", 10, 5, 1, 1), name="$\\oops{$ 猫\x07\udcff"), tmp_path / "plot.svg")
+    assert r"$\oops{$ 猫\x07\udcff" in (tmp_path / "plot.svg").read_text("utf-8")
+
+
+def test_format_is_told_by_content(tmp_path):
+    Image.fromarray(PIXELS).save(tmp_path / "photo.npy", "PNG")
+    with open_source(tmp_path / "photo.npy") as source:
+        assert source.is_image
+        assert np.array_equal(source.tensors["tensor"], PIXELS)
+
+
+def test_a_pipe_is_read():
+    reader, writer = os.pipe()
+    with os.fdopen(writer, "wb") as file:
+        file.write(png.encode(PIXELS))
+    with os.fdopen(reader, "rb"), open_source(Path(f"/dev/fd/{reader}")) as source:
+        assert np.array_equal(source.tensors["tensor"], PIXELS)
+
+
+def test_a_folder_yields_what_looks_or_is_named_like_data(tmp_path):
+    image = png.encode(PIXELS)
+    contents = {"README": b"text", "DAMAGED.JPG": b"", "a/no suffix": image, ".git/a.png": image, "._a.png": image}
+    for name, content in contents.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    os.mkfifo(tmp_path / "pipe.png")
+    (tmp_path / "loop").symlink_to(tmp_path)
+    found = list(find_files(tmp_path, pytest.fail, (links := []).append))
+    assert (found, links) == ([tmp_path / "DAMAGED.JPG", tmp_path / "a/no suffix"], [tmp_path / "loop"])

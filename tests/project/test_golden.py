@@ -1,0 +1,103 @@
+"""Files that were once written must be read for ever. scripts/add_golden.py adds to them; nothing here encodes."""
+
+import dataclasses
+import functools
+import io
+import re
+from pathlib import Path
+
+import pytest
+import reference_archive
+import reference_decoder
+from add_golden import FOLDER, MANIFEST, describe_image, describe_tensors, read_manifest, sha256
+from golden_cases import Xor
+
+import tensorzip as tz
+from tensorzip.archive import index
+from tensorzip.codecs import registry
+from tensorzip.codecs.auto.tree import Step
+from tensorzip.files import pack
+from tensorzip.io.ranges import RandomReader
+
+GOLDEN = read_manifest()
+FRAMES = [name for name in GOLDEN if name.endswith(".frame")]
+ARCHIVES = [name for name in GOLDEN if name not in FRAMES]
+FORMAT_PAGE = Path(__file__).parents[2] / "docs" / "format.md"
+
+
+@pytest.fixture(autouse=True)
+def plug_in(monkeypatch):
+    monkeypatch.setattr(registry, "_plug_ins", {Xor.name: Xor()})
+
+
+def contents(name):
+    return (FOLDER / name).read_bytes()
+
+
+@functools.cache
+def by_reference(name):
+    """What the reference decoder finds in a file, and what parts of the format it met."""
+    seen, base = set(), GOLDEN[name].get("base")
+    if name in FRAMES:
+        return reference_decoder.read(contents(name), seen), seen
+    return reference_archive.decode(contents(name), base and by_reference(base)[0].tensors, seen), seen
+
+
+def test_the_files_are_those_of_the_manifest():
+    found = {path.name: sha256(path.read_bytes()) for path in FOLDER.iterdir() if path != MANIFEST}
+    assert found == {name: entry["sha256"] for name, entry in GOLDEN.items()}
+
+
+@pytest.mark.parametrize("name", FRAMES)
+def test_a_frame(name):
+    entry, data, (frame, _) = GOLDEN[name], contents(name), by_reference(name)
+    assert describe_tensors({"tensor": tz.decompress(data)}) == entry["tensors"]
+    assert describe_tensors({"tensor": frame.tensor}) == entry["tensors"]
+    if "image" in entry:
+        image = tz.decompress(data, framework="pillow")
+        assert describe_tensors({"tensor": image}) == entry["tensors"]
+        assert describe_image(image) == entry["image"]
+        assert frame.attributes["image"]["mode"] == entry["image"]["mode"]
+
+
+@pytest.mark.parametrize("name", ARCHIVES)
+def test_an_archive(name):
+    entry = GOLDEN[name]
+    base = FOLDER / entry["base"] if "base" in entry else None
+    assert describe_tensors(tz.load(FOLDER / name, base=base)) == entry["tensors"]
+    with tz.open(FOLDER / name, base=base) as archive:
+        assert archive.metadata == entry.get("metadata", {})
+    if "file" in entry:
+        pack.unpack(io.BytesIO(contents(name)), file := io.BytesIO(), base=base)
+        assert sha256(file.getvalue()) == entry["file"]
+
+
+@pytest.mark.parametrize("name", ARCHIVES)
+def test_an_archive_by_the_reference_decoder(name):
+    entry, (found, _) = GOLDEN[name], by_reference(name)
+    listed = [tensor for tensor in entry["tensors"] if found.names_all or tensor["name"] in found.tensors]
+    assert describe_tensors(found.tensors) == listed
+    assert found.metadata == entry.get("metadata", {})
+    assert (found.file and sha256(found.file)) == entry.get("file")
+
+
+def test_every_part_of_the_format_has_a_file():
+    wanted = {
+        "codec": [0, *registry._DECODERS],
+        "step": Step,
+        "mode": map(int, re.findall(r"\*\*Mode (\d+),", FORMAT_PAGE.read_text("utf-8"))),
+        "frame": reference_decoder.FEATURES,
+        "archive": reference_archive.FEATURES,
+    }
+    seen = set().union(*(by_reference(name)[1] for name in GOLDEN))
+    assert seen == {(kind, part) for kind, parts in wanted.items() for part in parts}
+
+
+def test_every_field_of_the_index_has_a_file():
+    """A field that is added later keeps its default in all the older files."""
+    indices = [index.read(RandomReader(io.BytesIO(contents(name))))[0] for name in ARCHIVES]
+    blobs = [dataclasses.asdict(blob) for found in indices for blob in found.frames]
+    entries = [entry._asdict() for found in indices for entry in found.tensors.values()]
+    for records in [*map(dataclasses.asdict, indices)], blobs, entries:
+        never_varied = [field for field, first in records[0].items() if all(other[field] == first for other in records)]
+        assert never_varied == []
