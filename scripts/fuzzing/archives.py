@@ -26,7 +26,7 @@ def _seed(data: bytes, frames_may_change: bool) -> Seed:
     text = tz.decompress(data[end:-12]).tobytes().decode()
     if not frames_may_change:
         return Seed([text], lambda parts: _finish(data[:end], parts[0]))
-    fields, position, groups = json.loads(text), len(index.LEAD), []
+    fields, position, groups = json.loads(text), len(index.SIGNATURE), []
     for sizes, *_ in fields["frames"]:
         groups.append(frames.split(data[position : (position := position + sum(sizes))]))
     return Seed([part for group in groups for part in group], functools.partial(_join, fields, list(map(len, groups))))
@@ -34,7 +34,7 @@ def _seed(data: bytes, frames_may_change: bool) -> Seed:
 
 def _join(fields: dict[str, Any], counts: list[int], parts: list[Any]) -> bytes:
     """The index is kept true to the frames."""
-    body, records = index.LEAD, []
+    body, records = index.SIGNATURE, []
     for count, (_, *rest) in zip(counts, fields["frames"], strict=True):
         pieces, parts = frames.pieces(parts[:count]), parts[count:]
         body += b"".join(pieces)

@@ -34,10 +34,10 @@ def encode(encoder: Encoder, values: Array, base: Array) -> tuple[Chunk, str | N
     """The smaller of the differences, with the base's digest, and the values themselves."""
     base = dtypes.contiguous(base)
     words = dtypes.as_words(dtypes.little_endian(values))
-    changes = np.subtract(
+    residuals = np.subtract(
         words, dtypes.as_words(dtypes.little_endian(base)), out=memory.array(words.shape, words.dtype)
     )
-    delta = encoder.encode_changes(changes)
+    delta = encoder.encode_residuals(residuals)
     if len(delta.encoded_data) > _CLEARLY_BETTER * values.nbytes:
         plain = encoder.encode(values)
         if len(plain.encoded_data) <= len(delta.encoded_data):

@@ -8,7 +8,7 @@ from tensorzip.common import dtypes, grid
 from tensorzip.common.lazy import Source
 from tensorzip.tensor.frame import Header
 
-_GLANCE_BYTES = 4096
+_PREFIX_BYTES = 4096
 
 
 class Duplicates:
@@ -21,13 +21,13 @@ class Duplicates:
 
     def find_or_add(self, header: Header, source: Source, number: int, will_stay: bool) -> int:
         """The number given for an equal tensor, or else this one. A source that may change is hashed now."""
-        glance = hashlib.sha256(header.packed)
-        if header.nbytes <= _GLANCE_BYTES:
-            glance.update(_bytes_of(source, ...) if header.nbytes else b"")
-            return self._hashed.setdefault(glance.digest(), number)
-        corner = grid.fit(header.shape, _GLANCE_BYTES // header.stored_dtype.itemsize)
-        glance.update(_bytes_of(source, tuple(map(slice, corner)) or ...))
-        key = glance.digest()
+        prefix_hash = hashlib.sha256(header.packed)
+        if header.nbytes <= _PREFIX_BYTES:
+            prefix_hash.update(_bytes_of(source, ...) if header.nbytes else b"")
+            return self._hashed.setdefault(prefix_hash.digest(), number)
+        corner = grid.fit(header.shape, _PREFIX_BYTES // header.stored_dtype.itemsize)
+        prefix_hash.update(_bytes_of(source, tuple(map(slice, corner)) or ...))
+        key = prefix_hash.digest()
         if will_stay and key not in self._unhashed:
             self._unhashed[key] = lambda: self._digest(header, source), number
             return number

@@ -12,7 +12,7 @@ from tensorzip.tensor import compression, frame
 
 MAGIC = frame.ARCHIVE_MAGIC
 VERSION = 1
-LEAD = MAGIC + bytes([VERSION])
+SIGNATURE = MAGIC + bytes([VERSION])
 MAX_INDEX_BYTES = 256 << 20
 BARE_TENSOR = "tensor"
 _SIZE = "bytes of names and metadata in the archive's index"
@@ -44,8 +44,8 @@ class Index:
     module_versions: dict[str, Any] | None = None  # A torch state dict's `_metadata`.
 
 
-def pack(index: Index, position: int) -> bytes:
-    """The end of an archive whose frames end at `position`."""
+def pack(index: Index, offset: int) -> bytes:
+    """The end of an archive whose frames end at `offset`."""
     fields = {
         "frames": [
             [record.sizes] if record.base is None else [record.sizes, record.base, record.digests]
@@ -64,30 +64,32 @@ def pack(index: Index, position: int) -> bytes:
     packed = compression.compress(text, codec="zlib", backend="cpu")
     if len(text) > limits.allowance(len(packed)):  # A reader would take it for a decompression bomb.
         packed = compression.compress(text, codec="stored", backend="cpu")
-    return packed + _TRAILER.pack(position, MAGIC)
+    return packed + _TRAILER.pack(offset, MAGIC)
 
 
 def read(reader: RandomReader) -> tuple[Index, int]:
     """The index of an archive or of a bare frame, and where the first frame starts."""
-    lead = reader.read(0, min(reader.size, len(LEAD)))
-    if not lead.startswith(MAGIC):
+    signature = reader.read(0, min(reader.size, len(SIGNATURE)))
+    if not signature.startswith(MAGIC):
         return _of_bare_frame(reader), 0
-    if lead not in (LEAD, MAGIC):
-        raise CorruptDataError(f"the archive is damaged, or is in version {lead[-1]}, which needs a newer tensorzip")
+    if signature not in (SIGNATURE, MAGIC):
+        raise CorruptDataError(
+            f"the archive is damaged, or is in version {signature[-1]}, which needs a newer tensorzip"
+        )
     end = reader.size - _TRAILER.size
-    position, magic = _TRAILER.unpack(reader.read(end, _TRAILER.size))
-    if magic != MAGIC or not max(len(LEAD), end - 2 * MAX_INDEX_BYTES) <= position < end:
+    offset, magic = _TRAILER.unpack(reader.read(end, _TRAILER.size))
+    if magic != MAGIC or not max(len(SIGNATURE), end - 2 * MAX_INDEX_BYTES) <= offset < end:
         raise CorruptDataError("the archive is cut short, or its end is damaged or followed by other bytes")
     try:
-        most = min(MAX_INDEX_BYTES, limits.allowance(end - position))
-        limits.check(_header_at(reader, position).nbytes, most, _SIZE)
-        text = compression.decompress(reader.read(position, end - position), backend="cpu").tobytes()
+        most = min(MAX_INDEX_BYTES, limits.allowance(end - offset))
+        limits.check(_header_at(reader, offset).nbytes, most, _SIZE)
+        text = compression.decompress(reader.read(offset, end - offset), backend="cpu").tobytes()
         index = _parse(limits.parse_json(text, "the archive's index"))
     except (CorruptDataError, ValueError) as error:
         raise CorruptDataError(f"the archive's index is damaged: {error}") from error
-    if len(LEAD) + sum(sum(record.sizes) for record in index.frames) != position:
+    if len(SIGNATURE) + sum(sum(record.sizes) for record in index.frames) != offset:
         raise CorruptDataError("the archive's index does not fit its frames")
-    return index, len(LEAD)
+    return index, len(SIGNATURE)
 
 
 def _parse(fields: Any) -> Index:
@@ -142,24 +144,24 @@ def _parse_entry(fields: Any) -> tuple[str, Entry]:
     raise ValueError("a tensor's record is malformed")
 
 
-def _size_of_part(reader: RandomReader, position: int) -> int:
+def _size_of_part(reader: RandomReader, offset: int) -> int:
     """Of a varint size, that many bytes and a checksum."""
-    start = wire.Reader(reader.read(position, max(1, min(10, reader.size - position))), "the file")
-    return start.varint() + start.position + 4
+    start = wire.Reader(reader.read(offset, max(1, min(10, reader.size - offset))), "the file")
+    return start.varint() + start.offset + 4
 
 
-def _header_at(reader: RandomReader, position: int) -> frame.Header:
-    frame.check_lead(reader.read(position, min(reader.size - position, 8)))
-    size = frame.LEAD_BYTES + _size_of_part(reader, position + frame.LEAD_BYTES)
-    return frame.read_header(reader.read(position, frame.check_header_size(size)))
+def _header_at(reader: RandomReader, offset: int) -> frame.Header:
+    frame.check_signature(reader.read(offset, min(reader.size - offset, 8)))
+    size = frame.SIGNATURE_BYTES + _size_of_part(reader, offset + frame.SIGNATURE_BYTES)
+    return frame.read_header(reader.read(offset, frame.check_header_size(size)))
 
 
 def _of_bare_frame(reader: RandomReader) -> Index:
     header = _header_at(reader, 0)
-    sizes = [position := len(header.packed)]
+    sizes = [offset := len(header.packed)]
     for _ in range(header.chunk_count):
-        sizes.append(_size_of_part(reader, position))
-        position += sizes[-1]
-    if position != reader.size:
-        raise CorruptDataError(f"the file should have {position:,} bytes, but has {reader.size:,}")
+        sizes.append(_size_of_part(reader, offset))
+        offset += sizes[-1]
+    if offset != reader.size:
+        raise CorruptDataError(f"the file should have {offset:,} bytes, but has {reader.size:,}")
     return Index([FrameRecord(sizes)], {BARE_TENSOR: Entry(0)})

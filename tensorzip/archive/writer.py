@@ -50,7 +50,7 @@ class _Attempt(NamedTuple):
     name: str | None
     encoder: Encoder
     frames: int
-    position: int
+    offset: int
 
 
 class Writer:
@@ -70,17 +70,17 @@ class Writer:
         self._file, self._threads, self._progress = file, threads, progress
         self._plan = partial(Encoder, quality=quality, backend=backend, in_order=packs_file)
         self._duplicates = Duplicates(threads)
-        self._origin = _position_in(file)
-        self._position = 0  # Where the bytes that we have begun to write end.
+        self._origin = _offset_in(file)
+        self._offset = 0  # Where the bytes that we have begun to write end.
         self._attempt: _Attempt | None = None
-        self._write([index.LEAD])
+        self._write([index.SIGNATURE])
         streams.flush(file)
 
     def add(self, item: Item) -> None:
         """Store a tensor, which may change or go once this returns. After an error, the archive is as it was."""
-        self._undo_failed_attempt()
+        self._roll_back_failed_attempt()
         encoder = self._encoder_for(item)
-        self._attempt = _Attempt(item.name, encoder, len(self.index.frames), self._position)
+        self._attempt = _Attempt(item.name, encoder, len(self.index.frames), self._offset)
         number, tasks = self._place(item, encoder, will_stay=False)
         pool.run(operator.call, tasks, encoder.header.chunk_count, self._threads, self._append)
         streams.flush(self._file)  # A forked child must not inherit bytes that it would write again.
@@ -99,13 +99,13 @@ class Writer:
         pool.run(operator.call, all_tasks(), sys.maxsize, self._threads, self._append)
 
     def finish(self) -> None:
-        self._undo_failed_attempt()
+        self._roll_back_failed_attempt()
         for record in self.index.frames:
             if any(record.digests):
                 self.index.base = self._base_label
             else:
                 record.base = None
-        self._write([index.pack(self.index, self._position)])
+        self._write([index.pack(self.index, self._offset)])
 
     def _encoder_for(self, item: Item) -> Encoder:
         return self._plan(item.source.dtype, tuple(item.source.shape), attributes=item.attributes)
@@ -144,20 +144,20 @@ class Writer:
             self._progress(math.prod(header.shape_of_chunk(len(sizes) - 2)) * header.stored_dtype.itemsize)
 
     def _write(self, pieces: Sequence[Bytes]) -> int:
-        self._position += (size := sum(map(len, pieces)))
+        self._offset += (size := sum(map(len, pieces)))
         for piece in [b"".join(pieces)] if size < _WORTH_A_WRITE else pieces:
             streams.write_all(self._file, piece)
         return size
 
-    def _undo_failed_attempt(self) -> None:
+    def _roll_back_failed_attempt(self) -> None:
         """Not at once but before the next write, by when a full disk may have room again."""
         attempt, frames = self._attempt, self.index.frames
         if attempt and attempt.name not in self.index.tensors:
             self._duplicates.forget(attempt.frames)
-            if self._position == attempt.position or self._truncate(attempt.position):
+            if self._offset == attempt.offset or self._truncate(attempt.offset):
                 del frames[attempt.frames :]
-                self._position = attempt.position
-            elif self._position == attempt.position + sum(frames[-1].sizes):
+                self._offset = attempt.offset
+            elif self._offset == attempt.offset + sum(frames[-1].sizes):
                 self._pad(frames[-1], attempt.encoder)
             else:
                 raise TensorzipError(
@@ -165,16 +165,16 @@ class Writer:
                 )
         self._attempt = None
 
-    def _truncate(self, position: int) -> bool:
+    def _truncate(self, offset: int) -> bool:
         """Only a file that ends with what we wrote. Some, such as a gzip file, can tell but not seek."""
         if self._origin is None:
             return False
         self._file.flush()
         with suppress(OSError, ValueError):
             here = self._file.tell()
-            if position <= self._file.seek(0, io.SEEK_END) - self._origin <= self._position:
-                self._file.truncate(self._origin + position)
-                self._file.seek(self._origin + position)
+            if offset <= self._file.seek(0, io.SEEK_END) - self._origin <= self._offset:
+                self._file.truncate(self._origin + offset)
+                self._file.seek(self._origin + offset)
                 return True
             self._file.seek(here)
         return False
@@ -189,7 +189,7 @@ class Writer:
         record.digests.clear()
 
 
-def _position_in(file: BinaryIO) -> int | None:
+def _offset_in(file: BinaryIO) -> int | None:
     return file.tell() if streams.can_seek(file) else None
 
 

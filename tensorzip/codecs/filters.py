@@ -27,22 +27,22 @@ def sub_filter(tensor: Any, axis: int = -1, *, backend: str = "auto", threads: i
     >>> sub_filter(np.array([10, 13, 12], np.uint8))
     array([ 10,   3, 255], dtype=uint8)
     """
-    return _filter(tensor, axis, backend, threads, undo=False)
+    return _filter(tensor, axis, backend, threads, inverse=False)
 
 
 def inverse_sub_filter(tensor: Any, axis: int = -1, *, backend: str = "auto", threads: int | None = None) -> Any:
     """Undo `sub_filter`, bit for bit: wrapping running sums along `axis`."""
-    return _filter(tensor, axis, backend, threads, undo=True)
+    return _filter(tensor, axis, backend, threads, inverse=True)
 
 
-def _filter(tensor: Any, axis: int, backend: str, threads: int | None, undo: bool) -> Any:
+def _filter(tensor: Any, axis: int, backend: str, threads: int | None, inverse: bool) -> Any:
     array, kind = arrays.where_it_is(tensor)
     axis, backend, threads = arguments.axis(axis, array.ndim), backends.check(backend), pool.check(threads)
     if not array.nbytes:
         return kind.restore(np.ndarray(array.shape, array.dtype))
     is_swapped = dtypes.is_big_endian(array.dtype)
     values = dtypes.little_endian(arrays.on_host(array)) if is_swapped else array
-    on_gpu, on_cpu = partial(_on_gpu, values, axis, undo), partial(_on_cpu, values, axis, undo, threads)
+    on_gpu, on_cpu = partial(_on_gpu, values, axis, inverse), partial(_on_cpu, values, axis, inverse, threads)
     out = backends.run(JOB, backend, kind.place, array.nbytes, on_gpu, on_cpu)
     if is_swapped:
         out = dtypes.as_words(arrays.on_host(out)).byteswap().view(array.dtype).reshape(array.shape)
@@ -51,22 +51,22 @@ def _filter(tensor: Any, axis: int, backend: str, threads: int | None, undo: boo
     return kind.restore(out)
 
 
-def _on_cpu(array: Array | Resident, axis: int, undo: bool, threads: int | None) -> Array | Resident:
+def _on_cpu(array: Array | Resident, axis: int, inverse: bool, threads: int | None) -> Array | Resident:
     out = np.ndarray(array.shape, array.dtype)
-    (add_up if undo else subtract)(dtypes.contiguous(arrays.on_host(array)), out, axis, threads)
+    (add_up if inverse else subtract)(dtypes.contiguous(arrays.on_host(array)), out, axis, threads)
     return out
 
 
-def _on_gpu(array: Array | Resident, axis: int, undo: bool, gpu: Gpu) -> Array | Resident:
+def _on_gpu(array: Array | Resident, axis: int, inverse: bool, gpu: Gpu) -> Array | Resident:
     word, out = dtypes.UNSIGNED[dtypes.word_size(array.dtype)], gpu.result(array.shape, array.dtype)
-    kernel = cuda.sub_filter.inverse if undo else cuda.sub_filter.forward
+    kernel = cuda.sub_filter.inverse if inverse else cuda.sub_filter.forward
     kernel(gpu, gpu.read(array, word), out.flat(word), *_line_and_stride(array, axis))
     return out
 
 
 def _agrees(gpu: Gpu) -> bool:
     tiny = np.random.default_rng(0).integers(0, 256, (2, 19, 3), np.uint8)
-    cases = [(tiny, axis, undo) for axis in (0, 1) for undo in (False, True)]
+    cases = [(tiny, axis, inverse) for axis in (0, 1) for inverse in (False, True)]
     return all(np.array_equal(arrays.on_host(_on_gpu(*case, gpu)), arrays.on_host(_on_cpu(*case, 1))) for case in cases)
 
 

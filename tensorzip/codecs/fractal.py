@@ -130,7 +130,7 @@ def decode(data: wire.Bytes, shape: Shape, zoom: int, backend: str) -> Array:
             for value in (values[0] - green + orange, values[0] + green, values[0] - green - orange)
         ]
     pixels: Array = np.stack(
-        [(value + 8 >> cpu.fractal_syntax.FRACTION_BITS).astype(np.uint8) for value in values], 0 if is_planar else -1
+        [((value + 8) >> cpu.fractal_syntax.FRACTION_BITS).astype(np.uint8) for value in values], 0 if is_planar else -1
     )
     return pixels if len(shape) == 3 else pixels[..., 0]
 
@@ -139,7 +139,7 @@ def _doubled(plane: Array) -> Array:
     """Twice the size, by linear interpolation."""
     for _ in range(2):
         padded = np.pad(plane, ((1, 1), (0, 0)), "edge")
-        both = np.stack([3 * plane + padded[:-2], 3 * plane + padded[2:]], 1) + 2 >> 2
+        both = (np.stack([3 * plane + padded[:-2], 3 * plane + padded[2:]], 1) + 2) >> 2
         plane = both.reshape(-1, plane.shape[1]).T
     return plane
 

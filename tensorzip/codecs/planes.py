@@ -34,4 +34,4 @@ def _arrangement(dtype: DType, quality: int) -> tuple[int, int, int]:
         return width, 0, exponent_bits - 7  # Eight bits of exponent: few symbols, so Huffman is at its fastest.
     # Six bits of exponent and two of mantissa. Exponents are lowered by 16, so that from 2**-47 up to 2**17 the
     # bits above those six never vary.
-    return width, -16 >> exponent_bits - 7 & 0xFF, exponent_bits - 5
+    return width, (-16 >> (exponent_bits - 7)) & 0xFF, exponent_bits - 5

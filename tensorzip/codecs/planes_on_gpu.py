@@ -19,7 +19,7 @@ _LARGEST_CHUNK = 1 << 30  # Details are 32-bit.
 
 
 class Located(NamedTuple):
-    """A chunk, and its outline as `cpu.outline` describes it."""
+    """A chunk, and its descriptor as `cpu.descriptor` describes it."""
 
     source: Array
     words: int
@@ -29,9 +29,12 @@ class Located(NamedTuple):
 
 def locate(data: Bytes, words: int, word: DType) -> Located | None:
     """None if the chunk is malformed, or is cut into other words than these. The CPU then deals with it."""
-    source, outline, width = np.frombuffer(data, np.uint8), cpu.outline, word.itemsize
-    rows, details = np.zeros((width, outline.COLUMNS), np.int64), np.empty(outline.most_details(words, width), np.int32)
-    used = outline.describe(source, words, width, rows, details) if len(source) < _LARGEST_CHUNK else -1
+    source, descriptor, width = np.frombuffer(data, np.uint8), cpu.descriptor, word.itemsize
+    rows, details = (
+        np.zeros((width, descriptor.COLUMNS), np.int64),
+        np.empty(descriptor.most_details(words, width), np.int32),
+    )
+    used = descriptor.describe(source, words, width, rows, details) if len(source) < _LARGEST_CHUNK else -1
     return Located(source, words, rows, details[:used]) if used >= 0 else None
 
 
@@ -46,7 +49,7 @@ class Decoder:
         located = []
         for chunk in chunks:
             if isinstance(chunk, Located):
-                chunk.rows[:, cpu.outline.OUT] = self._filled
+                chunk.rows[:, cpu.descriptor.OUT] = self._filled
                 located.append(chunk)
                 self._filled += chunk.words
             else:
@@ -60,8 +63,8 @@ class Decoder:
         source, sent, described = self._gpu.empty(size + -size % cuda.planes.SECTOR, np.uint8), 0, 0
         for chunk in chunks:
             self._gpu.copy(chunk.source, source[sent : sent + len(chunk.source)])
-            chunk.rows[:, cpu.outline.CHUNK] = sent
-            chunk.rows[:, cpu.outline.DETAILS] += described
+            chunk.rows[:, cpu.descriptor.CHUNK] = sent
+            chunk.rows[:, cpu.descriptor.DETAILS] += described
             sent, described = sent + len(chunk.source), described + len(chunk.details)
         rows, details = (
             np.concatenate([each.rows for each in chunks]),

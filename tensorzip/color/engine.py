@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorzip.backend import threads as pool
-from tensorzip.color import census, kmeans, neuquant
+from tensorzip.color import histogram, kmeans, neuquant
 from tensorzip.color.palettes import NO_COLORS
 from tensorzip.common import memory
 from tensorzip.common.dtypes import Array
@@ -29,8 +29,8 @@ class Recipe(NamedTuple):
 def find_palette(images: Sequence[Array], recipe: Recipe, threads: int | None) -> Array:
     """Up to `colors` RGBA rows, starting with the pinned ones."""
     colors, method, sample_factor, pinned, _ = recipe
-    fixed = census.packed(pinned)
-    found = census.take(images, kmeans.samples_for(colors) if method == "kmeans" else None, threads)
+    fixed = histogram.packed(pinned)
+    found = histogram.build(images, kmeans.samples_for(colors) if method == "kmeans" else None, threads)
     if found.clear is not None and len(fixed) < colors and not (fixed < 1 << 24).any():
         fixed = np.append(fixed, np.uint32(found.clear))
     missing = np.setdiff1d(found.colours, fixed) if found.counts is not None else None
@@ -42,15 +42,15 @@ def find_palette(images: Sequence[Array], recipe: Recipe, threads: int | None) -
         learnt = kmeans.learn(found, colors, fixed)
     else:
         learnt = kmeans.revive(found, neuquant.learn(found, colors - len(fixed), sample_factor), fixed)
-    if found.has_opaque and len(learnt) and max(learnt.max(), fixed.max(initial=0)) < census.OPAQUE:
-        learnt[learnt.argmax()] |= census.OPAQUE
+    if found.has_opaque and len(learnt) and max(learnt.max(), fixed.max(initial=0)) < histogram.OPAQUE:
+        learnt[learnt.argmax()] |= histogram.OPAQUE
     return np.concatenate([fixed, np.setdiff1d(learnt, fixed)]).view(np.uint8).reshape(-1, 4)
 
 
 def map_pixels(image: Array, palette: Array, dither: str | None, threads: int | None) -> Array:
     """The index of each pixel in a palette of RGBA rows."""
     height, width, channels = image.shape
-    indices, entries = np.empty((height, width), np.uint8), census.packed(palette)
+    indices, entries = np.empty((height, width), np.uint8), histogram.packed(palette)
 
     def map_band(top: int) -> None:
         band, out = image[top : top + rows], indices[top : top + rows]

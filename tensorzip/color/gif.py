@@ -26,7 +26,7 @@ def encode(frames: list[Frame], duration: int) -> bytes:
 
     first = frames[0]
     height, width = first.indices.shape
-    flags = _HAS_TABLE_OF_8_BIT_COLOURS | _table_bits(first) - 1
+    flags = _HAS_TABLE_OF_8_BIT_COLOURS | (_table_bits(first) - 1)
     pieces = [b"GIF89a", struct.pack("<HHBBx", width, height, flags, _clear_entry(first) or 0)]
     pieces.append(first.rgba[:, :3].tobytes())
     timing = {}

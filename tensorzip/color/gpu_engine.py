@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorzip.backend.gpu import DeviceArray, Gpu
-from tensorzip.color import census, kmeans
+from tensorzip.color import histogram, kmeans
 from tensorzip.color.engine import Recipe
 from tensorzip.common.dtypes import Array
 from tensorzip.kernels import cuda
@@ -39,16 +39,18 @@ def find_palettes(
     each = len(images.sizes) // len(sizes)
     if recipe.method == "neuquant" and each > 1:  # One network would keep only one block busy.
         return None
-    steps = np.maximum((sizes // kmeans.samples_for(recipe.colors)).clip(1, census.MAX_STEP), -(-sizes // MAX_SAMPLES))
+    steps = np.maximum(
+        (sizes // kmeans.samples_for(recipe.colors)).clip(1, histogram.MAX_STEP), -(-sizes // MAX_SAMPLES)
+    )
     pinned = np.zeros((len(sizes), recipe.colors), np.uint32)
-    pinned[:, : len(recipe.pinned)] = census.packed(recipe.pinned)
+    pinned[:, : len(recipe.pinned)] = histogram.packed(recipe.pinned)
     palettes, lengths = gpu.upload(pinned), gpu.empty(len(sizes), np.int32)
 
     at_once = _WORK_SPACE // (_BYTES_A_SAMPLE * int((sizes // steps).max()) + _BYTES_A_PALETTE)
     for first in range(0, len(sizes), at_once):
         part = slice(first, min(first + at_once, len(sizes)))
         some = images.between(part.start * each, part.stop * each)
-        points = cuda.points.gather(gpu, some, sizes[part], steps[part], census.FEW_COLOURS)
+        points = cuda.points.gather(gpu, some, sizes[part], steps[part], histogram.FEW_COLOURS)
         if recipe.method == "kmeans":
             centres = _by_kmeans(gpu, points, palettes[part], recipe, effort or Effort.for_colors(recipe.colors))
         elif (gpu.download(points.facts)[:, FIRST_CLEAR] == NO_CLEAR).all():

@@ -9,7 +9,7 @@ import numpy as np
 from tensorzip import backend as backends
 from tensorzip.backend import threads as pool
 from tensorzip.backend.gpu import Gpu, Resident
-from tensorzip.color import census, engine
+from tensorzip.color import engine, histogram
 from tensorzip.color.engine import Recipe
 from tensorzip.color.pictures import Origin, Pictures
 from tensorzip.common.dtypes import Array
@@ -78,7 +78,7 @@ def _on_gpu(
     stacks = pictures.stacks(threads)
     images = gpu_images.load(gpu, pictures, stacks)
     if not isinstance(palette, Recipe):
-        palettes, found = gpu.upload(census.packed(palette)[None]), [palette]
+        palettes, found = gpu.upload(histogram.packed(palette)[None]), [palette]
     elif trained := gpu_engine.find_palettes(gpu, images, palette, effort):
         palettes, found = trained[0], gpu_engine.download(gpu, *trained)
     else:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorzip.color.census import Census
+from tensorzip.color.histogram import Histogram
 from tensorzip.common import memory
 from tensorzip.common.dtypes import Array
 from tensorzip.kernels import cpu
@@ -17,16 +17,16 @@ def samples_for(colors: int) -> int:
     return 30_000 + 250 * colors
 
 
-class _Histogram:
-    def __init__(self, census: Census) -> None:
-        codes = memory.copy(census.colours)
+class _Octree:
+    def __init__(self, histogram: Histogram) -> None:
+        codes = memory.copy(histogram.colours)
         cpu.points.to_codes(codes)
-        if census.counts is None:
+        if histogram.counts is None:
             codes.sort()
             self._codes, self._counts = codes, np.zeros(0, np.int64)
         else:
             order = codes.argsort()
-            self._codes, self._counts = codes[order], census.counts[order]
+            self._codes, self._counts = codes[order], histogram.counts[order]
         self._cells = np.empty(33, np.int64)
         cpu.points.count_cells(self._codes, self._cells)
 
@@ -39,11 +39,11 @@ class _Histogram:
         return points
 
 
-def learn(census: Census, colors: int, fixed: Array) -> Array:
+def learn(histogram: Histogram, colors: int, fixed: Array) -> Array:
     """The colours that go best with the fixed ones."""
     free, fixed = colors - len(fixed), fixed[fixed >= 1 << 24]  # No point is clear, so no clear entry competes.
-    pinned, scale, histogram = len(fixed), max(colors, 64), _Histogram(census)
-    coarse, fine = histogram.points(_COARSE[0] * scale), histogram.points(_FINE[0] * scale)
+    pinned, scale, octree = len(fixed), max(colors, 64), _Octree(histogram)
+    coarse, fine = octree.points(_COARSE[0] * scale), octree.points(_FINE[0] * scale)
 
     clusters = np.ones((5, cpu.merging.MAX_CLUSTERS), _FLOAT32)
     work = memory.array((len(coarse) * cpu.points.BLOCK + 1, cpu.splitting.ROW), _FLOAT32)
@@ -58,12 +58,14 @@ def learn(census: Census, colors: int, fixed: Array) -> Array:
     return _settle(fine, centres, pinned, free)
 
 
-def revive(census: Census, learnt: Array, fixed: Array) -> Array:
+def revive(histogram: Histogram, learnt: Array, fixed: Array) -> Array:
     """Another method's colours, with those that no pixel would take moved to where they help most."""
-    fixed, step = fixed[fixed >= 1 << 24], max(1, len(census.samples) // samples_for(len(learnt))) | 1
-    histogram = _Histogram(census if census.counts is not None else census._replace(colours=census.samples[::step]))
+    fixed, step = fixed[fixed >= 1 << 24], max(1, len(histogram.samples) // samples_for(len(learnt))) | 1
+    octree = _Octree(
+        histogram if histogram.counts is not None else histogram._replace(colours=histogram.samples[::step])
+    )
     centres = _centres(_to_coordinates(np.concatenate([fixed, learnt])))
-    return _settle(histogram.points(_FINE[0] * cpu.nearest.MAX_COLOURS), centres, len(fixed), len(learnt))
+    return _settle(octree.points(_FINE[0] * cpu.nearest.MAX_COLOURS), centres, len(fixed), len(learnt))
 
 
 def _centres(coordinates: Array) -> Array:

@@ -12,7 +12,7 @@ def varints(*numbers: int) -> bytes:
     out = bytearray()
     for number in numbers:
         while number > 0x7F:
-            out.append(number & 0x7F | 0x80)
+            out.append((number & 0x7F) | 0x80)
             number >>= 7
         out.append(number)
     return bytes(out)
@@ -23,18 +23,18 @@ def text(string: str) -> bytes:
     return varints(len(encoded)) + encoded
 
 
-def read_varint(data: Bytes, position: int) -> tuple[int, int]:
-    """The number and the position after it. Raises IndexError if there is no whole number of up to 64 bits."""
-    number = data[position]
+def read_varint(data: Bytes, offset: int) -> tuple[int, int]:
+    """The number and the offset after it. Raises IndexError if there is no whole number of up to 64 bits."""
+    number = data[offset]
     if number < 0x80:
-        return number, position + 1
+        return number, offset + 1
     number &= 0x7F
     for shift in (7, 14, 21, 28, 35, 42, 49, 56, 63):
-        position += 1
-        byte = data[position]
+        offset += 1
+        byte = data[offset]
         number |= (byte & 0x7F) << shift
         if byte < 0x80 and number < 1 << 64:
-            return number, position + 1
+            return number, offset + 1
     raise IndexError
 
 
@@ -45,23 +45,23 @@ def cut_short(subject: str, data: Bytes) -> CorruptDataError:
 class Reader:
     """Reads fields in order, and refuses to go past the end."""
 
-    __slots__ = ("data", "position", "subject")
+    __slots__ = ("data", "offset", "subject")
 
-    def __init__(self, data: Bytes, subject: str, position: int = 0) -> None:
-        self.data, self.subject, self.position = data, subject, position
+    def __init__(self, data: Bytes, subject: str, offset: int = 0) -> None:
+        self.data, self.subject, self.offset = data, subject, offset
 
     def varint(self) -> int:
         try:
-            number, self.position = read_varint(self.data, self.position)
+            number, self.offset = read_varint(self.data, self.offset)
         except IndexError:
             raise cut_short(self.subject, self.data) from None
         return number
 
     def take(self, size: int) -> Bytes:
-        start, self.position = self.position, self.position + size
-        if self.position > len(self.data):
+        start, self.offset = self.offset, self.offset + size
+        if self.offset > len(self.data):
             raise cut_short(self.subject, self.data)
-        return self.data[start : self.position]
+        return self.data[start : self.offset]
 
     def text(self) -> str:
         try:
@@ -70,5 +70,5 @@ class Reader:
             raise CorruptDataError(f"{self.subject} is damaged: it has text that is not UTF-8") from None
 
     def expect_end(self) -> None:
-        if extra := len(self.data) - self.position:
+        if extra := len(self.data) - self.offset:
             raise CorruptDataError(f"{self.subject} is damaged or has {extra:,} extra bytes at its end")

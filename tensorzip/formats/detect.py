@@ -66,9 +66,9 @@ _FORMATS = (
 
 def is_ours(file: BinaryIO) -> bool:
     """Whether a seekable file is an archive or a frame. One damaged byte of the magic does not make it another's."""
-    head = _head(file)[: len(index.LEAD)]
+    head = _head(file)[: len(index.SIGNATURE)]
     differences = [sum(a != b for a, b in zip(head, magic, strict=False)) for magic in (index.MAGIC, frame.MAGIC)]
-    return bool(head) and (min(differences) == 0 or (min(differences) == 1 and head[4:] == index.LEAD[4:]))
+    return bool(head) and (min(differences) == 0 or (min(differences) == 1 and head[4:] == index.SIGNATURE[4:]))
 
 
 def format_of(file: BinaryIO) -> str | None:

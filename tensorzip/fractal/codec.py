@@ -50,7 +50,7 @@ def encode(
     def framed(payload: bytes) -> bytes:
         return frame.to_bytes(header, lambda number, region: Chunk(fractal.NUMBER, payload, b""))
 
-    smallest = rate.write(trees, rate.HIGHEST_PRICE)
+    smallest = rate.write(trees, rate.HIGHEST_LAMBDA)
     allowed = math.floor(min(float(bpp) * area / 8, 8 * area + 1000))
     least = framed(wire.varints(flags) + smallest.data)
     if len(least) > allowed:
@@ -66,7 +66,7 @@ def encode(
     if best is None:
         return least
     weights = rate.fit_filter(best.planes[0], trees[0].plane).tobytes() if has_filter else b""
-    return framed(wire.varints(flags | fractal.HAS_FILTER * has_filter) + weights + best.data)
+    return framed(wire.varints(flags | (fractal.HAS_FILTER * has_filter)) + weights + best.data)
 
 
 def _read(pictures: Pictures) -> tuple[Array, tuple[int, ...], int]:
@@ -85,14 +85,14 @@ def _read(pictures: Pictures) -> tuple[Array, tuple[int, ...], int]:
 
 def _search(trees: list[Quadtree], budget: int) -> rate.Encoded | None:
     """A decoder's domains are not the original's, so search once in the original, and again in what that decodes to."""
-    found = rate.fit(trees, budget, 3e4, slack=0.3)  # Flat ranges alone give an idea of the price.
+    found = rate.fit(trees, budget, 3e4, slack=0.3)  # Flat ranges alone give an idea of lambda.
     if found:
         for tree in trees:
-            tree.search(tree.plane, found.price / 2, _FIRST_WINDOWS)
-        found = rate.fit(trees, budget, found.price, slack=0.05) or found
+            tree.search(tree.plane, found.lambda_ / 2, _FIRST_WINDOWS)
+        found = rate.fit(trees, budget, found.lambda_, slack=0.05) or found
         for tree, plane in zip(trees, found.planes, strict=True):
-            tree.search((tree.plane + 3 * plane.iterate()) >> 2, found.price, cpu.fractal_syntax.WINDOWS)
-        found = rate.fit(trees, budget, found.price, slack=0.003) or found
+            tree.search((tree.plane + 3 * plane.iterate()) >> 2, found.lambda_, cpu.fractal_syntax.WINDOWS)
+        found = rate.fit(trees, budget, found.lambda_, slack=0.003) or found
     return found
 
 
@@ -107,7 +107,7 @@ def _to_planes(pixels: Array) -> list[Array]:
             even = np.pad(colour, [(0, side % 2) for side in colour.shape], "edge")
             total = even[::2, ::2] + even[1::2, ::2] + even[::2, 1::2] + even[1::2, 1::2]
             planes.append(
-                ((total + 2 >> 2) + (128 << cpu.fractal_syntax.FRACTION_BITS)).clip(0, cpu.fractal_syntax.WHITE)
+                (((total + 2) >> 2) + (128 << cpu.fractal_syntax.FRACTION_BITS)).clip(0, cpu.fractal_syntax.WHITE)
             )
     return [np.ascontiguousarray(np.pad(plane, [(0, -side % 4) for side in plane.shape], "edge")) for plane in planes]
 

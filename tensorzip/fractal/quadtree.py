@@ -1,4 +1,4 @@
-"""Encoding one plane: a search for every possible range's maps, and the best quadtree for a price on bits."""
+"""Encoding one plane: a search for every possible range's maps, and the best quadtree for a given lambda."""
 
 import math
 
@@ -35,32 +35,32 @@ class Quadtree:
         sums, squares = plane.astype(np.float64), np.square(plane, dtype=np.float64)
         for level in range(cpu.fractal_syntax.LEVELS):
             sums, squares = _pooled(sums), _pooled(squares)
-            energies = (squares - sums * sums / (4 << 2 * level)).astype(np.float32)[..., None]
+            energies = (squares - sums * sums / (4 << (2 * level))).astype(np.float32)[..., None]
             self._options.append((np.zeros(energies.shape, np.int32), energies))
 
-    def search(self, source: Array, price: float, windows: int) -> None:
+    def search(self, source: Array, lambda_: float, windows: int) -> None:
         """Find maps from the domains of `source`, which is the plane or something like what a decoder will have."""
-        half = _pooled(source) + 2 >> 2
-        least_energies = (_MODE_BITS[1 : windows + 1] - _MODE_BITS[0]) * np.float32(price / self._weight / _BEST_FIT)
+        half = (_pooled(source) + 2) >> 2
+        least_energies = (_MODE_BITS[1 : windows + 1] - _MODE_BITS[0]) * np.float32(lambda_ / self._weight / _BEST_FIT)
         for level, options in self._searcher.search(self.plane, half, least_energies).items():
             self._options[level] = options
 
-    def write(self, price: float) -> tuple[bytes, Plane]:
-        """The plane for which squared error plus `price` times bits is least."""
-        price /= self._weight
-        mean_step = min(round(1.6 * math.sqrt(price)) + 1, MAX_MEAN_STEP)  # For level 0; it halves with each level.
+    def write(self, lambda_: float) -> tuple[bytes, Plane]:
+        """The plane for which squared error plus `lambda_` times bits is least."""
+        lambda_ /= self._weight
+        mean_step = min(round(1.6 * math.sqrt(lambda_)) + 1, MAX_MEAN_STEP)  # For level 0; it halves with each level.
         choices, below = [], None
         for level, (maps, errors) in enumerate(self._options):
             step = max(1, mean_step >> level)
-            costs = errors + np.float32(price) * (_MODE_BITS[: errors.shape[-1]] if level else 0)
+            costs = errors + np.float32(lambda_) * (_MODE_BITS[: errors.shape[-1]] if level else 0)
             best = costs.argmin(-1)[..., None]
             choice, cost = np.take_along_axis(maps, best, -1)[..., 0], np.take_along_axis(costs, best, -1)[..., 0]
-            cost += price * (1.2 + 1.7 * np.log2(1 + self._surprises[level] / step)) + (step << level + 1) ** 2 / 12
+            cost += lambda_ * (1.2 + 1.7 * np.log2(1 + self._surprises[level] / step)) + (step << (level + 1)) ** 2 / 12
             if below is not None:
                 split = _pooled(below)
                 choice, cost = (
                     np.where(split < cost, cpu.fractal_syntax.SPLIT, choice),
-                    np.minimum(split, cost) + price * _SPLIT_BITS,
+                    np.minimum(split, cost) + lambda_ * _SPLIT_BITS,
                 )
             choices.append(choice.ravel())
             below = cost

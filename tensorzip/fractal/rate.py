@@ -1,4 +1,4 @@
-"""Finding the price on bits at which a picture's planes just fit a budget."""
+"""Finding the Lagrange multiplier, lambda, at which a picture's planes just fit a budget."""
 
 import math
 from typing import NamedTuple
@@ -10,43 +10,45 @@ from tensorzip.common.dtypes import Array
 from tensorzip.fractal.quadtree import Quadtree
 from tensorzip.kernels import cpu
 
-LOWEST_PRICE, HIGHEST_PRICE = 16.0, 2.0**32
+LOWEST_LAMBDA, HIGHEST_LAMBDA = 16.0, 2.0**32
 _MAX_TRIALS = 16
-_SLOPE = -0.5  # How the size's logarithm follows the price's, until two trials say better.
+_SLOPE = -0.5  # How the size's logarithm follows lambda's, until two trials say better.
 
 
 class Encoded(NamedTuple):
-    price: float
+    lambda_: float
     data: bytes
     planes: list[Plane]
 
 
-def write(trees: list[Quadtree], price: float) -> Encoded:
-    written = [tree.write(price) for tree in trees]
-    return Encoded(price, b"".join(data for data, _ in written), [plane for _, plane in written])
+def write(trees: list[Quadtree], lambda_: float) -> Encoded:
+    written = [tree.write(lambda_) for tree in trees]
+    return Encoded(lambda_, b"".join(data for data, _ in written), [plane for _, plane in written])
 
 
-def fit(trees: list[Quadtree], budget: int, price: float, slack: float) -> Encoded | None:
-    """The largest encoding found within the budget, starting from a guess, and content with `slack` of it unused."""
+def fit(trees: list[Quadtree], budget: int, lambda_: float, slack: float) -> Encoded | None:
+    """The largest encoding found within the budget, starting from `lambda_`, and content with `slack` of it unused."""
     best: Encoded | None = None
-    too_low, high_enough = None, None  # Each is the logarithms of a price and of its size over the aim.
+    too_low, high_enough = None, None  # Each is the logarithms of a lambda and of its size over the aim.
     for trial in range(_MAX_TRIALS):
-        price = (
-            HIGHEST_PRICE if best is None and trial == _MAX_TRIALS - 1 else min(max(price, LOWEST_PRICE), HIGHEST_PRICE)
+        lambda_ = (
+            HIGHEST_LAMBDA
+            if best is None and trial == _MAX_TRIALS - 1
+            else min(max(lambda_, LOWEST_LAMBDA), HIGHEST_LAMBDA)
         )
-        found = write(trees, price)
-        point = math.log(price), math.log(len(found.data) / (budget * (1 - slack / 2)))
+        found = write(trees, lambda_)
+        point = math.log(lambda_), math.log(len(found.data) / (budget * (1 - slack / 2)))
         if len(found.data) <= budget:
             best, high_enough = found if best is None or len(found.data) > len(best.data) else best, point
-            if len(found.data) >= budget * (1 - slack) or price == LOWEST_PRICE:
+            if len(found.data) >= budget * (1 - slack) or lambda_ == LOWEST_LAMBDA:
                 break
         else:
             too_low = point
         if too_low and high_enough:
             share = min(max(too_low[1] / (too_low[1] - high_enough[1]), 0.1), 0.9)
-            price = math.exp(too_low[0] + share * (high_enough[0] - too_low[0]))
+            lambda_ = math.exp(too_low[0] + share * (high_enough[0] - too_low[0]))
         else:
-            price = math.exp(point[0] - min(max(point[1] * (1 + trial) / _SLOPE, -9), 9))
+            lambda_ = math.exp(point[0] - min(max(point[1] * (1 + trial) / _SLOPE, -9), 9))
     return best
 
 
@@ -57,7 +59,7 @@ def fit_filter(plane: Plane, wanted: Array) -> Array:
     level = plane.cells, plane.iterate(), wanted
     for cells, *planes in (level, [np.ascontiguousarray(array.T) for array in level]):
         deblock.gather_products(cells, *cells.shape, *planes, products)
-    system = products[:, :-1] + 1e4 * np.eye(deblock.FEATURES)  # The ridge keeps a filter that is seldom used quiet.
+    system = products[:, :-1] + 1e4 * np.eye(deblock.FEATURES)  # The ridge keeps seldom used weights small.
     weights = np.linalg.solve(system, products[:, -1, :, None])
     rounded: Array = np.rint(weights * 0.95 * (1 << deblock.WEIGHT_BITS)).clip(-127, 127).astype(np.int8).ravel()
     return rounded

@@ -22,7 +22,7 @@ def check(stream: bytes) -> None:
             bits = position + starts[:count]
             bits = bits[: np.searchsorted(bits, 8 * len(stream))]
             shifts = bits & 7 if is_old_style else 32 - widths[: len(bits)] - (bits & 7)
-            codes = words[bits >> 3] >> shifts & (1 << widths[: len(bits)]) - 1
+            codes = (words[bits >> 3] >> shifts) & ((1 << widths[: len(bits)]) - 1)
             if len(stops := np.flatnonzero(codes >> 1 == _CLEAR >> 1)):
                 break
         if len(codes) and codes[0] > _END:

@@ -76,9 +76,9 @@ class Encoder:
         result = self._codec.compress(values)
         return Chunk(registry.stored_id(self._codec), _flat(result.encoded_data), _flat(result.ancillary_data))
 
-    def encode_changes(self, changes: Array) -> Chunk:
+    def encode_residuals(self, residuals: Array) -> Chunk:
         """Flat, wrapping differences from a base."""
-        return _as_chunk(self._search.encode_changes(changes), changes)
+        return _as_chunk(self._search.encode_residuals(residuals), residuals)
 
 
 def _as_chunk(tree: Node, values: Array) -> Chunk:

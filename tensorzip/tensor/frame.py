@@ -23,11 +23,11 @@ ARCHIVE_MAGIC = b"\x89TZA"
 VERSION = 1
 MAX_HEADER_BYTES = 32 << 20
 _NAMED_CODEC = 0
-_LEAD = MAGIC + bytes([VERSION])
-LEAD_BYTES = len(_LEAD)
+_SIGNATURE = MAGIC + bytes([VERSION])
+SIGNATURE_BYTES = len(_SIGNATURE)
 _SMALL_HEADER = 64
 _FEW_CHUNKS = 64
-_FRAMING_BYTES = 64  # A generous guess for each chunk.
+_FRAMING_BYTES = 64  # A generous estimate for each chunk.
 
 
 class Header:
@@ -73,7 +73,7 @@ class Header:
             + wire.varints(len(self.shape), *self.shape, *self.chunk_shape, axis)
             + (json.dumps(self.attributes, separators=(",", ":")).encode() if self.attributes else b"")
         )
-        packed = _LEAD + wire.varints(len(fields)) + fields
+        packed = _SIGNATURE + wire.varints(len(fields)) + fields
         check_header_size(len(packed) + checksum.SIZE)
         return packed + crc32(packed).to_bytes(checksum.SIZE, "little")
 
@@ -89,25 +89,25 @@ EncodeRegion: TypeAlias = Callable[[int, Region], Chunk]  # Takes a chunk's numb
 
 def read_header(data: Bytes) -> Header:
     """The header at the start of `data`."""
-    check_lead(data)
+    check_signature(data)
     try:
-        size, position = read_varint(data, LEAD_BYTES)
+        size, offset = read_varint(data, SIGNATURE_BYTES)
     except IndexError:
         raise wire.cut_short("the data", data) from None
-    end = position + size + checksum.SIZE
+    end = offset + size + checksum.SIZE
     if end > len(data):
         raise wire.cut_short("the data", data)
     check_header_size(end)
     # Parsing costs more than decoding a small tensor, and the tensors of a model or a data set share a few shapes.
-    return (_parse_small_header if size <= _SMALL_HEADER else _parse_header)(bytes(data[:end]), position)
+    return (_parse_small_header if size <= _SMALL_HEADER else _parse_header)(bytes(data[:end]), offset)
 
 
 def check_header_size(size: int) -> int:
     return limits.check(size, MAX_HEADER_BYTES, "bytes in a tensor's header")
 
 
-def check_lead(data: Bytes) -> None:
-    if data[:LEAD_BYTES] != _LEAD:
+def check_signature(data: Bytes) -> None:
+    if data[:SIGNATURE_BYTES] != _SIGNATURE:
         raise _not_a_frame(bytes(data[:8]))
 
 
@@ -124,10 +124,10 @@ def _not_a_frame(start: bytes) -> CorruptDataError:
     return CorruptDataError(f"this is not tensorzip data, or its start is damaged: it begins with {start!r}")
 
 
-def _parse_header(packed: bytes, position: int) -> Header:
+def _parse_header(packed: bytes, offset: int) -> Header:
     if crc32(packed) != checksum.RESIDUE:
         raise CorruptDataError("the header is damaged: its checksum does not match")
-    fields = Reader(packed[position : -checksum.SIZE], "the header")
+    fields = Reader(packed[offset : -checksum.SIZE], "the header")
     dtype, ndim = dtypes.from_text(fields.text()), grid.check_dimensions(fields.varint())
     *sizes, axis = [fields.varint() for _ in range(2 * ndim + 1)]
     shape, chunk_shape = tuple(sizes[:ndim]), tuple(sizes[ndim:])
@@ -135,7 +135,7 @@ def _parse_header(packed: bytes, position: int) -> Header:
         raise LimitError(f"no array can have the shape {shape}")
     if axis > ndim or not all(0 < step <= (size or 1) for size, step in zip(shape, chunk_shape, strict=True)):
         raise CorruptDataError(f"the header's chunk shape {chunk_shape} or filter axis does not fit the shape {shape}")
-    attributes = _parse_attributes(fields.data[fields.position :])
+    attributes = _parse_attributes(fields.data[fields.offset :])
     return Header(dtype, shape, chunk_shape, axis - 1 if axis else None, attributes, packed)
 
 
@@ -179,11 +179,11 @@ def pack_chunk(header: Header, number: int, chunk: Chunk) -> tuple[Bytes, Bytes,
     """The chunk's bytes in three pieces, of which the large one is not copied."""
     codec, encoded, ancillary = chunk
     name = b"" if isinstance(codec, int) else wire.text(codec)
-    lead = wire.varints(_NAMED_CODEC if name else int(codec), len(ancillary)) + name + ancillary
-    lead = wire.varints(len(lead) + len(encoded)) + lead
+    prefix = wire.varints(_NAMED_CODEC if name else int(codec), len(ancillary)) + name + ancillary
+    prefix = wire.varints(len(prefix) + len(encoded)) + prefix
     # The starting value ties a chunk to its header and its place, so that one that has moved is noticed.
-    crc = crc32(encoded, crc32(lead, (header.checksum + number) & 0xFFFF_FFFF))
-    return lead, encoded, crc.to_bytes(checksum.SIZE, "little")
+    crc = crc32(encoded, crc32(prefix, (header.checksum + number) & 0xFFFF_FFFF))
+    return prefix, encoded, crc.to_bytes(checksum.SIZE, "little")
 
 
 def open_chunk(header: Header, number: int, stored: Bytes) -> Chunk:
@@ -193,19 +193,19 @@ def open_chunk(header: Header, number: int, stored: Bytes) -> Chunk:
     end = len(stored) - checksum.SIZE
     codec: int | str
     try:
-        size, position = read_varint(stored, 0)
-        is_whole = position + size == end
-        codec, position = read_varint(stored, position)
-        ancillary_size, position = read_varint(stored, position)
+        size, offset = read_varint(stored, 0)
+        is_whole = offset + size == end
+        codec, offset = read_varint(stored, offset)
+        ancillary_size, offset = read_varint(stored, offset)
     except IndexError:
         raise wire.cut_short(f"chunk {number}", stored) from None
     if codec == _NAMED_CODEC:
-        reader = Reader(stored, f"chunk {number}", position)
-        codec, position = reader.text(), reader.position
-    split = position + ancillary_size
+        reader = Reader(stored, f"chunk {number}", offset)
+        codec, offset = reader.text(), reader.offset
+    split = offset + ancillary_size
     if not is_whole or split > end:
         raise wire.cut_short(f"chunk {number}", stored)
-    return Chunk(codec, stored[split:end], stored[position:split])
+    return Chunk(codec, stored[split:end], stored[offset:split])
 
 
 class Frame(ABC):
@@ -231,19 +231,19 @@ class MemoryFrame(Frame):
     def __init__(self, data: memoryview, max_bytes: int | None = sys.maxsize) -> None:
         self.data, self.header = data, read_header(data)
         memory.check_claim(self.header.nbytes, max_bytes)
-        position = len(self.header.packed)
-        self.bounds = [position]
+        offset = len(self.header.packed)
+        self.bounds = [offset]
         try:
             for _ in range(self.header.chunk_count):
-                size, position = read_varint(data, position)
-                position += size + checksum.SIZE
-                self.bounds.append(position)
+                size, offset = read_varint(data, offset)
+                offset += size + checksum.SIZE
+                self.bounds.append(offset)
         except IndexError:
             raise wire.cut_short("the data", data) from None
-        if position > len(data):
+        if offset > len(data):
             raise wire.cut_short("the data", data)
-        if position < len(data):
-            raise CorruptDataError(f"the data is damaged or has {len(data) - position:,} extra bytes at its end")
+        if offset < len(data):
+            raise CorruptDataError(f"the data is damaged or has {len(data) - offset:,} extra bytes at its end")
 
     @property
     def compressed_nbytes(self) -> int:

@@ -40,9 +40,9 @@ def select(frame: Frame, index: Any, threads: int | None, max_bytes: int | None)
         return decoding.to_array(frame, threads)[index]
 
     # Elements of no size: NumPy checks the index and finds the result's shape at no cost in memory.
-    outline = np.broadcast_to(np.empty((), []), header.shape)[index]
-    if not outline.size:
-        return np.empty(outline.shape, header.dtype)
+    selection = np.broadcast_to(np.empty((), []), header.shape)[index]
+    if not selection.size:
+        return np.empty(selection.shape, header.dtype)
 
     wanted, points, remainder = _split_index(index, header.shape)
     memory.check_claim(math.prod(map(len, wanted)) * header.dtype.itemsize, max_bytes)

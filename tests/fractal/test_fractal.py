@@ -96,7 +96,7 @@ def test_layouts_and_threads_change_nothing():
 
 
 def test_any_start_reaches_the_same_picture(data):
-    reader = wire.Reader(take_apart(data)[1][0].encoded_data, "the chunk", position=45)  # After the flags and filter.
+    reader = wire.Reader(take_apart(data)[1][0].encoded_data, "the chunk", offset=45)  # After the flags and filter.
     plane = fractal.read_plane(reader, fractal.plane_shapes(*GREY.shape, 1)[0])
     settled = plane.iterate(passes=30)
     for start in (np.zeros_like(settled), noise(settled.shape).astype("i2") * 16):

@@ -39,7 +39,7 @@ def a_frame(dtype="|u1", shape=(1,), attributes="", codec=1, data=b"\0"):
 
 
 def an_archive(index_frame, body=b""):
-    return index.LEAD + body + index_frame + struct.pack("<Q", len(index.LEAD + body)) + index.MAGIC
+    return index.SIGNATURE + body + index_frame + struct.pack("<Q", len(index.SIGNATURE + body)) + index.MAGIC
 
 
 def index_text(**fields):

@@ -11,7 +11,7 @@ from PIL import Image
 
 import tensorzip as tz
 from tensorzip.backend.gpu import Resident
-from tensorzip.color import census, gpu_engine, kmeans
+from tensorzip.color import gpu_engine, histogram, kmeans
 
 both_methods = pytest.mark.parametrize("method", ["kmeans", "neuquant"])
 
@@ -109,7 +109,7 @@ def test_pinned_colours_may_be_all(method):
 
 
 def test_many_colours_are_sampled_for_a_shared_palette(monkeypatch):
-    monkeypatch.setattr(census, "FEW_COLOURS", 8)
+    monkeypatch.setattr(histogram, "FEW_COLOURS", 8)
     monkeypatch.setattr(kmeans, "samples_for", lambda colors: 25)
     shades = np.random.default_rng(0).integers(0, 4, (5, 7, 3), "u1")
     images = [shades + 20, shades[:, :5] + 120, shades[..., 0] + 220]

@@ -11,53 +11,53 @@ from tensorzip.errors import CorruptDataError, LimitError
 
 MAX_NODES = 512
 MAX_DEPTH, MAX_CHUNK_BYTES = 32, 16 << 20  # Each level may hold an array as large as the chunk.
-Undo = Callable[[Bytes, Array, Fill], None]
+Inverse = Callable[[Bytes, Array, Fill], None]
 
 
-def _leaf(decode: Callable[[Bytes, Array], None]) -> Undo:
+def _leaf(decode: Callable[[Bytes, Array], None]) -> Inverse:
     return lambda parameters, out, fill: decode(parameters, out)
 
 
-# For each step, how to undo it and how many children it has.
-_STEPS: dict[int, tuple[Undo, int]] = {
+# For each step, its inverse, and how many children it has.
+_STEPS: dict[int, tuple[Inverse, int]] = {
     Step.STORED: (_leaf(stored.decode), 0),
     Step.ZSTD: (_leaf(zstd.decode), 0),
     Step.PLANES: (_leaf(planes.decode), 0),
-    Step.BLOCKS: (spatial.undo_blocks, 0),
-    Step.LINEAR: (spatial.undo_linear, 0),
-    Step.RANGE: (values.undo_narrow, 1),
-    Step.DICTIONARY: (values.undo_dictionary, 2),
-    Step.SPARSE: (values.undo_sparse, 2),
-    Step.BITS: (values.undo_bits, 1),
-    Step.ORDER: (values.undo_order, 1),
-    Step.FOLD: (values.undo_fold, 1),
-    Step.DIFFERENCE: (spatial.undo_difference, 1),
-    Step.BINS: (values.undo_bins, 1),
-    Step.CHANNELS: (spatial.undo_channels, 1),
-    Step.COLOUR: (spatial.undo_colour, 1),
-    Step.MEDIAN: (spatial.undo_median, 1),
-    Step.DECIMAL: (values.undo_decimal, 2),
+    Step.BLOCKS: (spatial.decode_blocks, 0),
+    Step.LINEAR: (spatial.decode_linear, 0),
+    Step.RANGE: (values.decode_narrow, 1),
+    Step.DICTIONARY: (values.decode_dictionary, 2),
+    Step.SPARSE: (values.decode_sparse, 2),
+    Step.BITS: (values.decode_bits, 1),
+    Step.ORDER: (values.decode_order, 1),
+    Step.FOLD: (values.decode_zigzag, 1),
+    Step.DIFFERENCE: (spatial.decode_difference, 1),
+    Step.BINS: (values.decode_bins, 1),
+    Step.CHANNELS: (spatial.decode_channels, 1),
+    Step.COLOUR: (spatial.decode_colour, 1),
+    Step.MEDIAN: (spatial.decode_median, 1),
+    Step.DECIMAL: (values.decode_decimal, 2),
 }
 
 
 def _read_nodes(data: Bytes) -> list[tuple[int, Bytes]]:
     """Each node's step and parameters, parents first."""
     nodes: list[tuple[int, Bytes]] = []
-    position, depths = 0, [1]  # Of the nodes that are still to come.
+    offset, depths = 0, [1]  # Of the nodes that are still to come.
     while depths:
         try:
-            step = data[position]
-            size, start = read_varint(data, position + 1)
+            step = data[offset]
+            size, start = read_varint(data, offset + 1)
         except IndexError:
             raise cut_short("a chunk", data) from None
         if step not in _STEPS:
             raise CorruptDataError(f"the data uses transform number {step}, which needs a newer tensorzip")
         if (depth := depths.pop()) > MAX_DEPTH or len(nodes) == MAX_NODES:
             raise LimitError(f"a chunk has over {MAX_NODES} transforms, or nests them over {MAX_DEPTH} deep")
-        position = start + size
-        nodes.append((step, data[start:position]))
+        offset = start + size
+        nodes.append((step, data[start:offset]))
         depths += [depth + 1] * _STEPS[step][1]
-    if position != len(data):
+    if offset != len(data):
         raise CorruptDataError("a chunk's transforms do not end where the chunk does")
     return nodes
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from tensorzip.codecs import zstd
 from tensorzip.codecs.auto import values
-from tensorzip.codecs.auto.survey import Repeats, Values
+from tensorzip.codecs.auto.statistics import Repeats, Values
 from tensorzip.codecs.auto.tree import Encode, Node, Step
 from tensorzip.common import dtypes
 from tensorzip.common.dtypes import Array

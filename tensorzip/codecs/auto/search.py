@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from tensorzip.codecs import planes
-from tensorzip.codecs.auto import lz, spatial, survey, values
-from tensorzip.codecs.auto.survey import Neighbours, Strides, Values
+from tensorzip.codecs.auto import lz, spatial, statistics, values
+from tensorzip.codecs.auto.statistics import Neighbours, Strides, Values
 from tensorzip.codecs.auto.tree import Node, Step
 from tensorzip.common import dtypes
 from tensorzip.common.dtypes import UNSIGNED, Array
@@ -98,7 +98,7 @@ class Search:
         words, lowest, highest = _unsigned(array), int(array.min()), int(array.max())
         if lowest == highest:
             return self._planes(words)
-        step = survey.common_step(words, lowest % (1 << 8 * words.itemsize))
+        step = statistics.common_step(words, lowest % (1 << (8 * words.itemsize)))
         largest = (highest - lowest) // step
         if values.width_for(largest) < words.itemsize:
             return values.narrow(words, lowest, step, largest, self._naturals_or_lz)
@@ -136,22 +136,22 @@ class Search:
             has_gaps = found.entropy + _WORTH_INDEXING[self.quality] < near.unrelated
         else:  # Gaps between bytes matter only to prediction, and drawings are left to their palettes.
             is_photograph = near.saving > 0 and found.common_share < 0.3
-            has_gaps = self.quality > 0 and is_photograph and survey.skips_levels(words)
+            has_gaps = self.quality > 0 and is_photograph and statistics.skips_levels(words)
         return self._dictionary(words) if has_gaps else None
 
     def _decimal(self, array: Array) -> Node | None:
-        places = cpu.survey.decimal_places(array, values.MAX_DECIMAL_PLACES) if array.dtype in _DECIMALS else -1
-        return values.decimal(array, places, self._integers, self.encode_changes) if places >= 0 else None
+        places = cpu.statistics.decimal_places(array, values.MAX_DECIMAL_PLACES) if array.dtype in _DECIMALS else -1
+        return values.decimal(array, places, self._integers, self.encode_residuals) if places >= 0 else None
 
-    def encode_changes(self, changes: Array) -> Node:
-        """Wrapping differences from a guess, which are nearly all zero or nearly all small."""
-        words, flat = _unsigned(changes).ravel(), self._without_channels()
+    def encode_residuals(self, residuals: Array) -> Node:
+        """Wrapping differences from a prediction, which are nearly all zero or nearly all small."""
+        words, flat = _unsigned(residuals).ravel(), self._without_channels()
         if np.count_nonzero(words) < words.size // 4:
-            return values.sparse(words, 0, self._bitmap, flat._small_changes) or self._planes(words)
-        return flat._small_changes(words)
+            return values.sparse(words, 0, self._bitmap, flat._small_residuals) or self._planes(words)
+        return flat._small_residuals(words)
 
-    def _small_changes(self, words: Array) -> Node:
-        return values.fold(words, 0, self._magnitudes)
+    def _small_residuals(self, words: Array) -> Node:
+        return values.zigzag(words, 0, self._magnitudes)
 
     def _dictionary(self, array: Array) -> Node | None:
         words = _unsigned(array)
@@ -176,12 +176,14 @@ class Search:
         if self.channel_axis == -3:
             count, height, width = words.shape[-3:]
             planes = words.reshape(-1, height * width)
-            if len(planes) > count or not survey.has_few_colours(planes[:, :: planes.shape[1] // 2048 | 1].T.copy()):
+            if len(planes) > count or not statistics.has_few_colours(
+                planes[:, :: (planes.shape[1] // 2048) | 1].T.copy()
+            ):
                 return None
             search = replace(self, channel_axis=-1)
             return spatial.channels(planes, lambda pixels: search.encode(pixels.reshape(height, width, count)))
         count = words.shape[-1]
-        if not survey.has_few_colours(words) or not (found := values.find_dictionary(words, count, _MAX_PALETTE)):
+        if not statistics.has_few_colours(words) or not (found := values.find_dictionary(words, count, _MAX_PALETTE)):
             return None
         brightness = found[0].view(np.uint8).reshape(-1, 8)[:, :count] @ np.array([3, 6, 1, 1][:count])
         encode = values.dictionary(words, count, *found, brightness)
@@ -241,14 +243,14 @@ class Search:
 
     def _residuals(self, words: Array) -> Node:
         """Wrapping differences."""
-        ranked = np.sort(survey.sample(words).view(f"i{words.itemsize}"))
+        ranked = np.sort(statistics.sample(words).view(f"i{words.itemsize}"))
         low, quarter, middle = (int(ranked[len(ranked) * share // 100]) for share in (1, 25, 50))
         if 0 <= low < 8 * (middle - quarter):  # All upward, as between sorted values, and far from constant.
             return self._magnitudes(words)
-        return values.fold(words, middle, self._magnitudes)
+        return values.zigzag(words, middle, self._magnitudes)
 
     def _magnitudes(self, words: Array) -> Node:
-        """Small numbers that may be loud in some places and quiet in others."""
+        """Small numbers whose variance may differ from place to place."""
         code = partial(spatial.blocks, quality=self.quality) if self.quality else self._planes
         best = code(words) if words.itemsize == 1 else values.bins(words, code)
         # Drawn gradients and edges leave residuals that repeat.

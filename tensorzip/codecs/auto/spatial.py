@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorzip.codecs.auto.tree import Encode, Fill, Node, Step, read_lead, read_numbers, require
+from tensorzip.codecs.auto.tree import Encode, Fill, Node, Step, read_header, read_numbers, require
 from tensorzip.common import memory, wire
 from tensorzip.common.dtypes import UNSIGNED, Array
 from tensorzip.common.wire import Bytes
@@ -21,7 +21,7 @@ def difference(words: Array, stride: int, encode: Encode) -> Node:
     return Node(Step.DIFFERENCE, wire.varints(stride), encode(differences))
 
 
-def undo_difference(parameters: Bytes, out: Array, fill: Fill) -> None:
+def decode_difference(parameters: Bytes, out: Array, fill: Fill) -> None:
     [stride] = read_numbers(parameters, 1, Step.DIFFERENCE)
     require(0 < stride <= out.size, Step.DIFFERENCE)
     fill(out)
@@ -35,7 +35,7 @@ def channels(pixels: Array, encode: Encode) -> Node:
     return Node(Step.CHANNELS, wire.varints(len(planes)), encode(planes))
 
 
-def undo_channels(parameters: Bytes, out: Array, fill: Fill) -> None:
+def decode_channels(parameters: Bytes, out: Array, fill: Fill) -> None:
     [count] = read_numbers(parameters, 1, Step.CHANNELS)
     require(count and out.size % count == 0, Step.CHANNELS)
     fill(planes := memory.array(out.shape, out.dtype))
@@ -50,7 +50,7 @@ def colour(images: Array, encode: Encode) -> Node:
     return Node(Step.COLOUR, wire.varints(count, height * width), encode(planes))
 
 
-def undo_colour(parameters: Bytes, out: Array, fill: Fill) -> None:
+def decode_colour(parameters: Bytes, out: Array, fill: Fill) -> None:
     count, area = read_numbers(parameters, 2, Step.COLOUR)
     require(count >= 3 and area and out.size % (count * area) == 0 and out.itemsize <= 4, Step.COLOUR)
     fill(out)
@@ -65,7 +65,7 @@ def median(planes: Array, encode: Encode) -> Node:
     return Node(Step.MEDIAN, wire.varints(height, width), encode(residuals))
 
 
-def undo_median(parameters: Bytes, out: Array, fill: Fill) -> None:
+def decode_median(parameters: Bytes, out: Array, fill: Fill) -> None:
     height, width = read_numbers(parameters, 2, Step.MEDIAN)
     require(height >= _MIN_MEDIAN_HEIGHT and width and out.size % (height * width) == 0, Step.MEDIAN)
     fill(out)
@@ -73,20 +73,21 @@ def undo_median(parameters: Bytes, out: Array, fill: Fill) -> None:
 
 
 def blocks(symbols: Array, quality: int) -> Node:
-    """A leaf: bytes, entropy-coded with a table for each loudness of 8 x 8 block."""
+    """A leaf: bytes, entropy-coded with a table for each class of 8 x 8 blocks, by magnitude."""
     has_rows = symbols.ndim > 1 and cpu.blocks.SIDE <= symbols.shape[-1] <= symbols.size // cpu.blocks.SIDE
     columns = symbols.shape[-1] if has_rows else min(cpu.blocks.SIDE, symbols.size)
-    classes, lead = np.empty(cpu.blocks.block_count(symbols.size, columns), np.uint8), wire.varints(columns)
-    out = memory.buffer(len(lead) + symbols.size + len(classes) + cpu.blocks.MAX_CLASSES + 1)
-    out.data[: len(lead)] = lead
+    classes, header = np.empty(cpu.blocks.block_count(symbols.size, columns), np.uint8), wire.varints(columns)
+    out = memory.buffer(len(header) + symbols.size + len(classes) + cpu.blocks.MAX_CLASSES + 1)
+    out.data[: len(header)] = header
     work = memory.buffer(2 * symbols.size + cpu.entropy.WORK_BYTES)
     return Node(
-        Step.BLOCKS, out[: len(lead) + cpu.blocks.encode(symbols, columns, quality, classes, out[len(lead) :], work)]
+        Step.BLOCKS,
+        out[: len(header) + cpu.blocks.encode(symbols, columns, quality, classes, out[len(header) :], work)],
     )
 
 
-def undo_blocks(parameters: Bytes, out: Array, fill: Fill) -> None:
-    (columns,), source = read_lead(parameters, 1, Step.BLOCKS)
+def decode_blocks(parameters: Bytes, out: Array, fill: Fill) -> None:
+    (columns,), source = read_header(parameters, 1, Step.BLOCKS)
     require(0 < columns <= out.size and out.itemsize == 1, Step.BLOCKS)
     classes = np.empty(cpu.blocks.block_count(out.size, columns), np.uint8)
     require(
@@ -109,8 +110,8 @@ def linear(images: Array) -> Node:
     return Node(Step.LINEAR, wire.varints(channels, height, width) + out[:size].data)
 
 
-def undo_linear(parameters: Bytes, out: Array, fill: Fill) -> None:
-    (channels, height, width), rest = read_lead(parameters, 3, Step.LINEAR)
+def decode_linear(parameters: Bytes, out: Array, fill: Fill) -> None:
+    (channels, height, width), rest = read_header(parameters, 3, Step.LINEAR)
     require(channels and min(height, width) >= MIN_LINEAR_SIDE and out.itemsize <= 2, Step.LINEAR)
     require(out.size % (channels * height * width) == 0, Step.LINEAR)
     volumes, sums = _volumes(out.size // (height * width), height, width), np.empty(2 * (width + _ROW_SLACK), _INT32)

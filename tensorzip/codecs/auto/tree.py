@@ -59,18 +59,18 @@ def require(condition: Any, step: Step) -> None:
 
 def read_numbers(parameters: wire.Bytes, count: int, step: Step) -> list[int]:
     """Parameters that are this many varints and nothing more."""
-    numbers, rest = read_lead(parameters, count, step)
+    numbers, rest = read_header(parameters, count, step)
     require(not rest, step)
     return numbers
 
 
-def read_lead(parameters: wire.Bytes, count: int, step: Step) -> tuple[list[int], wire.Bytes]:
+def read_header(parameters: wire.Bytes, count: int, step: Step) -> tuple[list[int], wire.Bytes]:
     """The varints that the parameters start with, and what follows them."""
-    numbers, position = [], 0
+    numbers, offset = [], 0
     try:
         for _ in range(count):
-            number, position = wire.read_varint(parameters, position)
+            number, offset = wire.read_varint(parameters, offset)
             numbers.append(number)
     except IndexError:
         require(False, step)
-    return numbers, parameters[position:]
+    return numbers, parameters[offset:]

@@ -15,11 +15,11 @@ MAX_DECIMAL_PLACES = 9
 
 
 def width_for(largest: int) -> int:
-    return next(width for width in UNSIGNED if largest < 1 << 8 * width)
+    return next(width for width in UNSIGNED if largest < 1 << (8 * width))
 
 
 def _wrapped(number: int, words: Array) -> int:
-    return number & (1 << 8 * words.itemsize) - 1
+    return number & ((1 << (8 * words.itemsize)) - 1)
 
 
 def narrow(words: Array, lowest: int, step: int, largest: int, encode: Encode) -> Node:
@@ -30,7 +30,7 @@ def narrow(words: Array, lowest: int, step: int, largest: int, encode: Encode) -
     return Node(Step.RANGE, wire.varints(width, lowest, step), encode(numbers))
 
 
-def undo_narrow(parameters: Bytes, out: Array, fill: Fill) -> None:
+def decode_narrow(parameters: Bytes, out: Array, fill: Fill) -> None:
     width, lowest, step = read_numbers(parameters, 3, Step.RANGE)
     require(width in UNSIGNED and width <= out.itemsize, Step.RANGE)
     if width < out.itemsize:
@@ -47,7 +47,7 @@ def undo_narrow(parameters: Bytes, out: Array, fill: Fill) -> None:
 def find_dictionary(words: Array, group: int, limit: int) -> tuple[Array, Array] | None:
     """The distinct items of `group` words, as int64, and each item's index; or None if there are over `limit`."""
     indices, entries = memory.array((words.size // group,), UNSIGNED[2]), np.empty(limit, np.int64)
-    slots = memory.array((4 << limit.bit_length() - 1,), np.dtype(np.int32))
+    slots = memory.array((4 << (limit.bit_length() - 1),), np.dtype(np.int32))
     count = cpu.dictionary.build(dtypes.as_bytes(words), group * words.itemsize, indices, entries, slots)
     return (entries[:count], indices) if count > 0 else None
 
@@ -69,7 +69,7 @@ def dictionary(
     return lambda encode_table, encode: Node(Step.DICTIONARY, parameters, encode_table(table), encode(ranked))
 
 
-def undo_dictionary(parameters: Bytes, out: Array, fill: Fill) -> None:
+def decode_dictionary(parameters: Bytes, out: Array, fill: Fill) -> None:
     group, count = read_numbers(parameters, 2, Step.DICTIONARY)
     require(0 < group * out.itemsize <= 8 and out.size % group == 0, Step.DICTIONARY)
     require(0 < count <= min(MAX_DICTIONARY, out.size // group), Step.DICTIONARY)
@@ -99,7 +99,7 @@ def sparse(words: Array, common: int, encode_bitmap: Encode, encode_rest: Encode
     return Node(Step.SPARSE, wire.varints(common), encode_bitmap(bitmap), encode_rest(rest))
 
 
-def undo_sparse(parameters: Bytes, out: Array, fill: Fill) -> None:
+def decode_sparse(parameters: Bytes, out: Array, fill: Fill) -> None:
     [common] = read_numbers(parameters, 1, Step.SPARSE)
     fill(bitmap := np.empty(-(-out.size // 8), np.uint8))
     groups = _in_64_bit_words(bitmap)
@@ -114,7 +114,7 @@ def bits(words: Array, encode: Encode) -> Node:
     return Node(Step.BITS, b"", encode(np.packbits(words, bitorder="little")))
 
 
-def undo_bits(parameters: Bytes, out: Array, fill: Fill) -> None:
+def decode_bits(parameters: Bytes, out: Array, fill: Fill) -> None:
     require(not parameters, Step.BITS)
     fill(packed := np.empty(-(-out.size // 8), np.uint8))
     out.ravel()[:] = np.unpackbits(packed, count=out.size, bitorder="little")
@@ -127,7 +127,7 @@ def order(words: Array, encode: Encode) -> Node:
     return Node(Step.ORDER, b"", encode(integers.view(f"i{words.itemsize}")))
 
 
-def undo_order(parameters: Bytes, out: Array, fill: Fill) -> None:
+def decode_order(parameters: Bytes, out: Array, fill: Fill) -> None:
     require(not parameters, Step.ORDER)
     fill(out)
     cpu.signs.order(out)
@@ -150,7 +150,7 @@ def decimal(floats: Array, places: int, encode_numerators: Encode, encode_errors
     )
 
 
-def undo_decimal(parameters: Bytes, out: Array, fill: Fill) -> None:
+def decode_decimal(parameters: Bytes, out: Array, fill: Fill) -> None:
     [places] = read_numbers(parameters, 1, Step.DECIMAL)
     require(places <= MAX_DECIMAL_PLACES and out.itemsize >= 4, Step.DECIMAL)
     fill(out)
@@ -163,17 +163,17 @@ def _as_int64(number: int) -> int:
     return (number + (1 << 63)) % (1 << 64) - (1 << 63)
 
 
-def fold(words: Array, centre: int, encode: Encode) -> Node:
+def zigzag(words: Array, centre: int, encode: Encode) -> Node:
     """Distances from a centre, zigzagged so that small ones of either sign are small numbers."""
-    folded = memory.array(words.shape, words.dtype)
-    cpu.signs.fold(words, _as_int64(centre), folded)
-    return Node(Step.FOLD, wire.varints(_wrapped(centre, words)), encode(folded))
+    zigzagged = memory.array(words.shape, words.dtype)
+    cpu.signs.to_zigzag(words, _as_int64(centre), zigzagged)
+    return Node(Step.FOLD, wire.varints(_wrapped(centre, words)), encode(zigzagged))
 
 
-def undo_fold(parameters: Bytes, out: Array, fill: Fill) -> None:
+def decode_zigzag(parameters: Bytes, out: Array, fill: Fill) -> None:
     [centre] = read_numbers(parameters, 1, Step.FOLD)
     fill(out)
-    cpu.signs.unfold(out, _as_int64(centre))
+    cpu.signs.from_zigzag(out, _as_int64(centre))
 
 
 def bins(words: Array, encode_tokens: Encode) -> Node:
@@ -183,6 +183,6 @@ def bins(words: Array, encode_tokens: Encode) -> Node:
     return Node(Step.BINS, out[:size], encode_tokens(tokens))
 
 
-def undo_bins(parameters: Bytes, out: Array, fill: Fill) -> None:
+def decode_bins(parameters: Bytes, out: Array, fill: Fill) -> None:
     fill(tokens := memory.array(out.shape, UNSIGNED[1]))
     require(cpu.bins.decode(np.frombuffer(parameters, np.uint8), tokens, out), Step.BINS)

@@ -28,7 +28,7 @@ class HuffmanCompressor:
 
     def compress(self, array: Array) -> CompressionResult:
         symbols = dtypes.as_words(METHOD.checked(array))
-        counts = np.zeros(1 << 8 * symbols.itemsize, np.int64)
+        counts = np.zeros(1 << (8 * symbols.itemsize), np.int64)
         cpu.dictionary.count(symbols, counts)
         leaves = _leaves_by_depth(counts)
 
@@ -40,7 +40,7 @@ class HuffmanCompressor:
         # An int8 code has at most 510 entries, so 16 bits always hold its links.
         entry_type = dtypes.UNSIGNED[2 * symbols.itemsize]
         entries, widths = _tables(leaves, 8 * entry_type.itemsize)
-        header = METHOD.header(widths[0] - 1 << 4 | _WIDE_ENTRIES * (entry_type.itemsize == 4))
+        header = METHOD.header(((widths[0] - 1) << 4) | (_WIDE_ENTRIES * (entry_type.itemsize == 4)))
         # The runtime reads 32-bit words, and its last look may go a table's width past the last code.
         nbytes = (int(counts @ lengths) + max(widths) + 31) // 32 * 4
         encoded = runtime.write_codes(symbols, codes, lengths, nbytes)
@@ -88,7 +88,7 @@ def _best_widths(leaves: list[Array]) -> dict[int, Array]:
 
 def _tables(leaves: list[Array], entry_bits: int) -> tuple[list[int], list[int]]:
     """The entries of all tables, and the width of each table, root first."""
-    is_leaf, count_shift = 1 << entry_bits - 1, entry_bits - 5
+    is_leaf, count_shift = 1 << (entry_bits - 1), entry_bits - 5
     if len(leaves) == 1:  # A lone symbol takes no bits.
         return [is_leaf | int(leaves[0][0])] * 2, [1]
     widths = _best_widths(leaves)
@@ -99,11 +99,13 @@ def _tables(leaves: list[Array], entry_bits: int) -> tuple[list[int], list[int]]
         start, stop = branch, branch + 1
         for bits in range(1, width + 1):
             found = leaves[depth + bits]
-            entries += (is_leaf | bits << count_shift | found[2 * start : 2 * stop]).repeat(1 << width - bits).tolist()
+            entries += (
+                (is_leaf | (bits << count_shift) | found[2 * start : 2 * stop]).repeat(1 << (width - bits)).tolist()
+            )
             start, stop = max(2 * start - len(found), 0), max(2 * stop - len(found), 0)
         for below in range(start, stop):
             next_width = int(widths[depth + width][below])
             tables.append((depth + width, below, next_width))
-            entries.append(next_width - 1 << count_shift | end - len(entries))
+            entries.append(((next_width - 1) << count_shift) | (end - len(entries)))
             end += 1 << next_width
     return entries, [width for _, _, width in tables]

@@ -55,7 +55,7 @@ class LutCompressor:
 
         bits = self._bits or max(1, (stride - 1).bit_length())
         encoded = runtime.write_codes(indices, np.arange(stride), np.full(stride, bits), (array.size * bits + 7) // 8)
-        return CompressionResult(encoded, METHOD.header(axis << 4 | bits, stride) + tables[:, :stride].tobytes())
+        return CompressionResult(encoded, METHOD.header((axis << 4) | bits, stride) + tables[:, :stride].tobytes())
 
     def decompress(self, result: CompressionResult, out: Array) -> None:
         _, parameters, _ = METHOD.read(result.encoded_data, result.ancillary_data, out)

@@ -66,7 +66,7 @@ def _read(encoded: Any, ancillary: Any, out: Array) -> tuple[Array, Array, Array
     """The bitmap, the bytes of exactly as many values as it asks for, and the bytes after those."""
     bitmap, _, body = METHOD.read(encoded, ancillary, out)
     METHOD.expect("bitmap", bitmap, (out.size + 7) // 8)
-    unused = int(bitmap[-1:].sum()) & (1 << -out.size % 8) - 1
+    unused = int(bitmap[-1:].sum()) & ((1 << (-out.size % 8)) - 1)
     nbytes = (int(np.bitwise_count(bitmap).sum()) - unused.bit_count()) * out.itemsize
     METHOD.expect("kept values", body[:nbytes], nbytes)
     return bitmap, body[:nbytes], body[nbytes:]

@@ -65,7 +65,7 @@ def _varint(data: memoryview, position: int) -> tuple[int, int]:
     """The value and where it ends, which is past the data if it does not."""
     value = 0
     for index, byte in enumerate(data[position : position + 10]):
-        value |= (byte & 0x7F) << 7 * index
+        value |= (byte & 0x7F) << (7 * index)
         if byte < 0x80:
             return value, position + index + 1
     return 0, len(data) + 1

@@ -1,4 +1,6 @@
-"""Choosing up to 256 bins for a set of words. A bin is a range of 2**bits values that starts at a multiple of that.
+"""Binning, as in Pcodec (Loncaric, 2025). The search by pruning a trie is our own.
+
+Choosing up to 256 bins for a set of words. A bin is a range of 2**bits values that starts at a multiple of that.
 
 Words are first counted by key: their top nine bits from the highest set one. Keys are the leaves of a binary trie,
 and the bins are the cut through that trie that costs the fewest bits.
@@ -14,7 +16,7 @@ from tensorzip.kernels.support.pointer import Pointer, stack
 
 MAX_BINS = 256
 _KEY_BITS = 9
-MAX_KEYS = (66 - _KEY_BITS) << _KEY_BITS - 1
+MAX_KEYS = (66 - _KEY_BITS) << (_KEY_BITS - 1)
 _BITS_TO_STORE_A_BIN = 16.0
 _MAX_DEPTH = 66
 
@@ -22,14 +24,14 @@ _MAX_DEPTH = 66
 @inline
 def key_of(word: int) -> int:
     shift = max(0, bit_length(word) - _KEY_BITS)
-    return (shift << _KEY_BITS - 1) + shift_right(word, shift)
+    return (shift << (_KEY_BITS - 1)) + shift_right(word, shift)
 
 
 @inline
 def _range_of(key: int) -> tuple[int, int]:
     """The lowest word with this key, and the bits that the key leaves open."""
-    shift = max(0, (key >> _KEY_BITS - 1) - 1)
-    return shift_left(key - (shift << _KEY_BITS - 1), shift), shift
+    shift = max(0, (key >> (_KEY_BITS - 1)) - 1)
+    return shift_left(key - (shift << (_KEY_BITS - 1)), shift), shift
 
 
 @routine

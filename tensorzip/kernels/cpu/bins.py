@@ -1,4 +1,7 @@
-"""Wide words as a one-byte token, which names a bin and is left for the entropy coder, and a plain offset."""
+"""Bin and offset coding, as for Deflate's lengths and distances (RFC 1951) and in Pcodec (Loncaric, 2025).
+
+Wide words as a one-byte token, which names a bin and is left for the entropy coder, and a plain offset.
+"""
 
 import numpy as np
 
@@ -57,21 +60,21 @@ def decode(source: Pointer, tokens: Pointer, words: Pointer) -> bool:
     """Fill `words`, or return False if the source is malformed."""
     table = stack(_TABLE, np.int64)
     offsets = source + _read_bins(source, _BITS_PER_BYTE * itemsize(words), table)
-    last_bit, position, group = 8 * (len(offsets) - _PADDING), 0, 8 // itemsize(words)
+    last_bit, bit_offset, group = 8 * (len(offsets) - _PADDING), 0, 8 // itemsize(words)
     whole = len(words) // group * group
     for first in range(0, whole, group):
-        if position > last_bit:
+        if bit_offset > last_bit:
             return False
-        position = _read_group(offsets, position, tokens + first, table, words + first, group)
-    if position > last_bit:
+        bit_offset = _read_group(offsets, bit_offset, tokens + first, table, words + first, group)
+    if bit_offset > last_bit:
         return False
-    position = _read_group(offsets, position, tokens + whole, table, words + whole, len(words) - whole)
-    return (position + 7) & -8 == last_bit
+    bit_offset = _read_group(offsets, bit_offset, tokens + whole, table, words + whole, len(words) - whole)
+    return (bit_offset + 7) & -8 == last_bit
 
 
 @routine
 def _read_bins(source: Pointer, max_bits: int, table: Pointer) -> int:
-    """Return the position after the bins, which leaves no room for offsets if they are malformed."""
+    """Return the bit_offset after the bins, which leaves no room for offsets if they are malformed."""
     fill(table, 0)
     read, end = 1, 0
     for token in range(source[0] + 1 if len(source) else 0):
@@ -92,11 +95,11 @@ def _round_up(value: int, bits: int) -> int:
 
 
 @inline
-def _read_group(source: Pointer, position: int, tokens: Pointer, table: Pointer, words: Pointer, count: int) -> int:
-    bits = shift_right(cast(source + (position >> 3), np.int64)[0], position & 7)
+def _read_group(source: Pointer, bit_offset: int, tokens: Pointer, table: Pointer, words: Pointer, count: int) -> int:
+    bits = shift_right(cast(source + (bit_offset >> 3), np.int64)[0], bit_offset & 7)
     for i in range(count):
         row = table + tokens[i]
         length = row[_BITS]
-        words[i] = row[_START] | bits & row[_MASK]
-        bits, position = shift_right(bits, length), position + length
-    return position
+        words[i] = row[_START] | (bits & row[_MASK])
+        bits, bit_offset = shift_right(bits, length), bit_offset + length
+    return bit_offset

@@ -1,4 +1,7 @@
-"""Bytes of which only some bits vary, stored as one bitmap for each of those bits."""
+"""Bit-plane packing, a common technique with no single source.
+
+Bytes of which only some bits vary, stored as one bitmap for each of those bits.
+"""
 
 import numpy as np
 
@@ -35,12 +38,12 @@ def packed_size(count: int, varying: int) -> int:
 def pack(symbols: Pointer, varying: int, out: Pointer) -> None:
     whole, size = len(symbols) // _LANES * _LANES, (len(symbols) + 7) // 8
     for bit in range(8):
-        if varying >> bit & 1:
+        if (varying >> bit) & 1:
             for i in range(0, whole, _LANES):
-                cast(out, np.uint32)[i >> 5] = mask_to_bits(load(symbols + i, _LANES) & 1 << bit != 0)
+                cast(out, np.uint32)[i >> 5] = mask_to_bits(load(symbols + i, _LANES) & (1 << bit) != 0)
             fill(out[whole >> 3 : size], 0)
             for i in range(whole, len(symbols)):
-                out[i >> 3] |= (symbols[i] >> bit & 1) << (i & 7)
+                out[i >> 3] |= ((symbols[i] >> bit) & 1) << (i & 7)
             out += size
 
 
@@ -49,10 +52,10 @@ def unpack(bitmaps: Pointer, varying: int, fixed: int, symbols: Pointer) -> None
     whole, size = len(symbols) // _LANES * _LANES, (len(symbols) + 7) // 8
     fill(symbols, fixed)
     for bit in range(8):
-        if varying >> bit & 1:
+        if (varying >> bit) & 1:
             for i in range(0, whole, _LANES):
                 known, is_set = load(symbols + i, _LANES), bits_to_mask(cast(bitmaps, np.uint32)[i >> 5], _LANES)
-                store(symbols + i, where(is_set, known | 1 << bit, known))
+                store(symbols + i, where(is_set, known | (1 << bit), known))
             for i in range(whole, len(symbols)):
-                symbols[i] |= (bitmaps[i >> 3] >> (i & 7) & 1) << bit
+                symbols[i] |= ((bitmaps[i >> 3] >> (i & 7)) & 1) << bit
             bitmaps += size

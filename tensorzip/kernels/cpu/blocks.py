@@ -1,4 +1,7 @@
-"""Entropy coding that adapts to the place: 8 x 8 blocks are put in classes by loudness, and each class is one run."""
+"""Block classification for entropy coding, after the activity classes of Chen and Smith (1977).
+
+8 x 8 blocks are put in classes by magnitude, and each class is one run. The classifier and the layout are our own.
+"""
 
 import numpy as np
 
@@ -65,7 +68,7 @@ def _write_run(symbols: Pointer, quality: int, out: Pointer, work: Pointer) -> i
 
 @routine
 def _read_run(source: Pointer, read: int, symbols: Pointer) -> int:
-    """Return the position after the run. A fault is any position past the end."""
+    """Return the offset after the run. A fault is any offset past the end."""
     size = entropy.decode(source[read], source + (read + 1), symbols) if read < len(source) else -1
     return read + 1 + size if size >= 0 else len(source) + 1
 

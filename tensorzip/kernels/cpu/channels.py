@@ -1,4 +1,4 @@
-"""Pixels to planes and back, and a reversible colour transform."""
+"""Deinterleaving, and a reversible colour transform by lifting (Sweldens, 1996), akin to that of JPEG 2000."""
 
 from tensorzip.kernels.cpu.signs import zigzag
 from tensorzip.kernels.support.bits import bit_length
@@ -53,7 +53,7 @@ def combine(planes: Pointer, channels: int, pixels: Pointer) -> None:
 @kernel
 def decorrelate(planes: Pointer, channels: int, area: int) -> None:
     """R, G, B to R - G, G, B - (R + G) / 2, in place. Half the range is added, so greys are far from wrapping."""
-    half = 1 << 8 * itemsize(planes) - 1
+    half = 1 << (8 * itemsize(planes) - 1)
     for start in range(0, len(planes), channels * area):
         red, green, blue = planes + start, planes + (start + area), planes + (start + 2 * area)
         for i in range(area):
@@ -63,7 +63,7 @@ def decorrelate(planes: Pointer, channels: int, area: int) -> None:
 
 @kernel
 def correlate(planes: Pointer, channels: int, area: int) -> None:
-    half = 1 << 8 * itemsize(planes) - 1
+    half = 1 << (8 * itemsize(planes) - 1)
     for start in range(0, len(planes), channels * area):
         red, green, blue = planes + start, planes + (start + area), planes + (start + 2 * area)
         for i in range(area):
@@ -77,7 +77,7 @@ def are_correlated(planes: Pointer, channels: int, area: int) -> bool:
     """Whether `decorrelate` makes the steps between a sample of neighbours smaller."""
     saved, bits = 0, 8 * itemsize(planes)
     pixels = len(planes) // channels
-    for pixel in range(0, pixels, pixels // _SAMPLES | 1):
+    for pixel in range(0, pixels, (pixels // _SAMPLES) | 1):
         at = planes + (pixel // area * channels * area + pixel % area)
         if pixel % area:
             r, g, b = at[0] - at[-1], at[area] - at[area - 1], at[2 * area] - at[2 * area - 1]

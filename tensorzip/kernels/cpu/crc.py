@@ -22,7 +22,7 @@ _READ_AHEAD = 2048
 
 def _times_x(remainder: int, power: int) -> int:
     for _ in range(power):
-        remainder = remainder >> 1 ^ _POLYNOMIAL * (remainder & 1)
+        remainder = (remainder >> 1) ^ (_POLYNOMIAL * (remainder & 1))
     return remainder
 
 
@@ -66,5 +66,5 @@ def _at(data: Pointer) -> Vector:
 @inline
 def _byte_by_byte(data: Pointer, remainder: int) -> int:
     for i in range(len(data)):
-        remainder = remainder >> 8 ^ _BYTE_REMAINDERS[(remainder ^ data[i]) & 0xFF]
+        remainder = (remainder >> 8) ^ _BYTE_REMAINDERS[(remainder ^ data[i]) & 0xFF]
     return remainder

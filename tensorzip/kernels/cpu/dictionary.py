@@ -1,4 +1,4 @@
-"""Items as indices into the list of those that occur."""
+"""Dictionary encoding, as in Apache Parquet: items as indices into the list of those that occur."""
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def look_up(indices: Pointer, values: Pointer, width: int, out: Pointer) -> None
         cast(out + i * width, np.int64)[0] = values[indices[i]]
     for i in range(whole, len(indices)):
         for byte in range(width):
-            out[i * width + byte] = values[indices[i]] >> 8 * byte
+            out[i * width + byte] = values[indices[i]] >> (8 * byte)
 
 
 @kernel

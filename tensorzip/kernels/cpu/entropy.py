@@ -1,4 +1,7 @@
-"""The entropy coder: a run of bytes, stored in whichever of four ways suits it."""
+"""Order-0 entropy coding: a run of bytes, stored in whichever of four ways suits it.
+
+The choice is our own. See `huffman` and `rans` for the coders and their sources.
+"""
 
 import math
 

@@ -1,4 +1,6 @@
-"""Smoothing the seams between ranges, with weights that the encoder fits to the picture.
+"""A deblocking filter with Wiener (least-squares) weights, like the adaptive loop filter of H.266.
+
+The taps are our own. Smoothing the seams between ranges, with weights that the encoder fits to the picture.
 
 Each pixel near a seam gains a weighted sum of four things: the step across the seam, clipped tightly and loosely,
 and the slope on either side. The weights depend on its distance from the seam and on the smaller range's level.
@@ -42,7 +44,7 @@ def _features(near: Pointer, away: int) -> tuple[Vector, ...]:
 def _seam_level(cell: Pointer, row: int, down: int) -> int:
     """The smaller level at the seam above a cell, or -1 if there is no seam."""
     level = cell[0] & 7
-    return min(level, cell[-down] & 7) if row & (1 << level) - 1 == 0 else -1
+    return min(level, cell[-down] & 7) if row & ((1 << level) - 1) == 0 else -1
 
 
 @kernel
@@ -74,7 +76,7 @@ def _correct(near: Pointer, away: int, features: tuple[Vector, ...], level: int,
     for distance in range(_REACH[level]):
         own, pixels = weights + FEATURES * (_FIRST_FILTER[level] + distance), near + distance * away
         change = features[0] * own[0] + features[1] * own[1] + features[2] * own[2] + features[3] * own[3]
-        store(pixels, minimum(maximum(_run(pixels) + (change + (1 << WEIGHT_BITS - 1) >> WEIGHT_BITS), 0), WHITE))
+        store(pixels, minimum(maximum(_run(pixels) + ((change + (1 << (WEIGHT_BITS - 1))) >> WEIGHT_BITS), 0), WHITE))
 
 
 @kernel

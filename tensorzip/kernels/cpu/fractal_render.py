@@ -1,4 +1,4 @@
-"""Iterating a plane's maps, at any zoom. See `fractal_syntax`."""
+"""Fractal decoding (Jacquin, 1992): iterating a plane's maps, at any zoom. See `fractal_syntax`."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from tensorzip.kernels.support.vector import convert, load, maximum, minimum, re
 def paint_means(leaves: Pointer, zoom: int, width: int, plane: Pointer) -> None:
     for start in range(0, len(leaves), LEAF):
         leaf = leaves + start
-        side, corner, mean = zoom * 2 << leaf[LEVEL], plane + zoom * (leaf[Y] * width + leaf[X]), leaf[MEAN]
+        side, corner, mean = (zoom * 2) << leaf[LEVEL], plane + zoom * (leaf[Y] * width + leaf[X]), leaf[MEAN]
         for row in range(side):
             for column in range(0, side, 2):
                 store(corner + (row * width + column), splat(mean, plane, 2))
@@ -38,7 +38,7 @@ def make_codebooks(plane: Pointer, height: int, width: int, books: Pointer) -> N
     for y in range(rows):
         upper, lower, out = plane + 2 * y * width, plane + (2 * y + 1) * width, books + y * columns
         for x in range(columns):
-            out[x] = upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1] + 2 >> 2
+            out[x] = (upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1] + 2) >> 2
     transpose(books, rows, columns, books + 2 * area)
     for book, length in ((books, columns), (books + 2 * area, rows)):
         for start in range(0, area, length):
@@ -54,14 +54,14 @@ def apply_maps(leaves: Pointer, zoom: int, height: int, width: int, books: Point
         leaf = leaves + start
         if leaf[MAP] == syntax.FLAT:
             continue
-        level, side, pitch = leaf[LEVEL], zoom * 2 << leaf[LEVEL], width // 2
+        level, side, pitch = leaf[LEVEL], (zoom * 2) << leaf[LEVEL], width // 2
         _, turn, scale, across, down = syntax.unpack(leaf[MAP])
         x = zoom * syntax.grid_step(level) * syntax.domain_place(leaf[X], level, across)
         y = zoom * syntax.grid_step(level) * syntax.domain_place(leaf[Y], level, down)
         if turn & 4:
             x, y, pitch = y, x, height // 2
         domain = books + (
-            len(books) // 4 * (turn >> 1 & 2 | turn & 1) + y * pitch + (pitch - x - side if turn & 1 else x)
+            len(books) // 4 * (((turn >> 1) & 2) | (turn & 1)) + y * pitch + (pitch - x - side if turn & 1 else x)
         )
         if turn & 2:
             domain, pitch = domain + (side - 1) * pitch, -pitch
@@ -80,8 +80,8 @@ def _apply(
     for row in range(side):
         for column in range(0, side, lanes):
             sums += convert(load(domain + (row * pitch + column), lanes), np.int32)
-    offset = (mean << 8) + 128 - (factor * reduce_add(sums) >> 2 * trailing_zeros(side))
+    offset = (mean << 8) + 128 - ((factor * reduce_add(sums)) >> (2 * trailing_zeros(side)))
     for row in range(side):
         for column in range(0, side, lanes):
-            mapped = convert(load(domain + (row * pitch + column), lanes), np.int32) * factor + offset >> 8
+            mapped = (convert(load(domain + (row * pitch + column), lanes), np.int32) * factor + offset) >> 8
             store(target + (row * width + column), minimum(maximum(mapped, 0), WHITE))

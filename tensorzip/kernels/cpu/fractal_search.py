@@ -1,4 +1,6 @@
-"""For each range, the best map in each window: nearest neighbours on block features, then an exact fit.
+"""Fractal block matching (Jacquin, 1992) by nearest-neighbour search (Saupe, 1995).
+
+For each range, the best map in each window: nearest neighbours on block features, then an exact fit.
 
 A block's feature is the block less its mean, shrunk to at most 8 x 8. Domains' features have unit length, and lie so
 that one vector compares a range with eight domains side by side.
@@ -49,7 +51,7 @@ def _describe(block: Pointer, pitch: int, level: int, feature: Pointer) -> float
             total, squares = total + value, squares + value * value
             feature[(y >> shift) * (side >> shift) + (x >> shift)] += value
     for i in range((side >> shift) ** 2):
-        feature[i] = (feature[i] - (total << 2 * shift) / (side * side)) / (1 << shift)
+        feature[i] = (feature[i] - (total << (2 * shift)) / (side * side)) / (1 << shift)
     return squares - total * total / (side * side)
 
 
@@ -113,10 +115,10 @@ def search_row(
         )
         last = _NO_MATCH
         for window in range(windows):
-            key, down = _best_in(keys + (left & LANES - 1), 1 << WINDOW_BITS[window])
+            key, down = _best_in(keys + (left & (LANES - 1)), 1 << WINDOW_BITS[window])
             if key < last:
-                last, across = key & -1024, (key & 0x7F) - (left & LANES - 1)
-                step, turn = syntax.grid_step(level), key >> 7 & 7
+                last, across = key & -1024, (key & 0x7F) - (left & (LANES - 1))
+                step, turn = syntax.grid_step(level), (key >> 7) & 7
                 domain = half + step * ((top + down) * (width // 2) + left + across)
                 scale, losses[window + 1] = _fit(block, width, domain, width // 2, level, turn, energy)
                 found[window + 1] = syntax.pack(window, turn, scale, across, down)
@@ -124,7 +126,7 @@ def search_row(
 
 @inline
 def _ranked(sums: Vector, turn: int) -> Vector:
-    return maximum(sums, 0 - sums) & -8 | turn
+    return (maximum(sums, 0 - sums) & -8) | turn
 
 
 @routine
@@ -146,7 +148,7 @@ def _compare(
         places[lane] = lane
     corner = (_WIDEST - size + 1) // 2
     for down in range(corner, corner + size):
-        for group in range(left + corner >> 3, (left + corner + size + 7) >> 3):
+        for group in range((left + corner) >> 3, (left + corner + size + 7) >> 3):
             out = keys + (down * (_WIDEST + 2 * LANES) + (group - first) * LANES)
             if not (0 <= top + down < rows and 0 <= group < groups):
                 store(out, splat(_NO_MATCH, np.int32, LANES))
@@ -168,9 +170,9 @@ def _compare(
             taken = minimum(cosine, lengths * (MAX_SCALE / length))
             left_over = maximum(1 - taken * (2 * cosine - taken), 0)
             key = (
-                reinterpret(left_over, np.int32) & -1024
-                | (best & 7) << 7
-                | load(places, LANES) + (group - first) * LANES
+                (reinterpret(left_over, np.int32) & -1024)
+                | ((best & 7) << 7)
+                | (load(places, LANES) + (group - first) * LANES)
             )
             store(out, where(lengths > 0, key, _NO_MATCH))
 
@@ -211,6 +213,8 @@ def _fit(
             ranges, domains, squares, products = ranges + r, domains + d, squares + d * d, products + r * d
     spread, together = squares - domains * domains / side**2, products - ranges * domains / side**2
     steps = 1 << SCALE_BITS[level]
-    scale = min(max(round(abs(together) / max(spread, 1.0) * steps * 256 / 252), 1), steps) - 1 << 1 | (together < 0)
+    scale = ((min(max(round(abs(together) / max(spread, 1.0) * steps * 256 / 252), 1), steps) - 1) << 1) | (
+        together < 0
+    )
     factor = syntax.scale_of(level, scale) / 256
     return scale, energy - factor * (2 * together - factor * spread)

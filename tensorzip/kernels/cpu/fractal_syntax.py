@@ -1,4 +1,4 @@
-"""How a plane's quadtree, means and maps are written.
+"""Quadtree fractal coding (Fisher, 1995): how a plane's quadtree, means and maps are written. The syntax is our own.
 
 A range of level L is 2 << L pixels a side. It is its mean plus, unless it is flat, a map: a scaled and turned domain
 of the plane halved, less that domain's own mean. Domains lie on a grid, and are named by their offset from the one
@@ -20,25 +20,25 @@ SPLIT, FLAT = -1, 0
 X, Y, LEVEL, MEAN, MAP, LEAF = range(6)  # The columns of a list of leaves, and their number.
 WINDOW_BITS = (0, 2, 3, 4, 5, 6)  # A window is 2**bits domains wide.
 SCALE_BITS = (0, 2, 2, 3, 3)  # For each level.
-_TILE_CELLS = 1 << 2 * (LEVELS - 1)  # A cell is 2 x 2 pixels.
+_TILE_CELLS = 1 << (2 * (LEVELS - 1))  # A cell is 2 x 2 pixels.
 _SPLITS, _MODES, _TURNS, _SCALES, _MEANS, _CONTEXTS = 0, 16, 256, 512, 1024, 2048
 
 
 @inline
 def pack(window: int, turn: int, scale: int, across: int, down: int) -> int:
     """A map. `scale` has its sign lowest; the offsets count from the widest window's corner."""
-    return window + 1 | turn << 3 | scale << 6 | across << 10 | down << 16
+    return (window + 1) | (turn << 3) | (scale << 6) | (across << 10) | (down << 16)
 
 
 @inline
 def unpack(packed: int) -> tuple[int, int, int, int, int]:
-    return (packed & 7) - 1, packed >> 3 & 7, packed >> 6 & 15, packed >> 10 & 63, packed >> 16 & 63
+    return (packed & 7) - 1, (packed >> 3) & 7, (packed >> 6) & 15, (packed >> 10) & 63, (packed >> 16) & 63
 
 
 @inline
 def scale_of(level: int, scale: int) -> int:
     """In 256ths. It is always under 1, so every map is contractive."""
-    size = ((scale >> 1) + 1) * 252 >> SCALE_BITS[level]
+    size = (((scale >> 1) + 1) * 252) >> SCALE_BITS[level]
     return -size if scale & 1 else size
 
 
@@ -52,7 +52,7 @@ def turned(row: int, column: int, turn: int, side: int) -> tuple[int, int]:
 @inline
 def grid_step(level: int) -> int:
     """Between domains, in the plane halved."""
-    return 1 << level >> 1
+    return (1 << level) >> 1
 
 
 @inline
@@ -69,7 +69,7 @@ def grid_size(side: int, level: int) -> int:
 @inline
 def node_of(x: int, y: int, level: int, width: int, starts: Pointer) -> int:
     """Every level's ranges are numbered in one sequence, in which level L starts at starts[L]."""
-    return starts[level] + (y >> level + 1) * (width >> level + 1) + (x >> level + 1)
+    return starts[level] + (y >> (level + 1)) * (width >> (level + 1)) + (x >> (level + 1))
 
 
 @kernel
@@ -117,21 +117,21 @@ def code(
                     return -1, 0, 0
                 step = max(1, mean_step >> level)
                 mean = _code_mean(coder, at, x, y, level, pitch, step, packed, 0 if is_reading else means[node])
-                at[0] = mean << 4 | (packed != FLAT) << 3 | level
+                at[0] = (mean << 4) | ((packed != FLAT) << 3) | level
                 for row in range(1 << level if level else 0):
                     for column in range(0, 1 << level, 2):
                         store(at + (row * pitch + column), splat(at[0], at, 2))
                 leaf = leaves + count * LEAF
                 leaf[X], leaf[Y], leaf[LEVEL], leaf[MEAN], leaf[MAP] = x, y, level, mean, packed
                 count += 1
-            cell += 1 << 2 * level
+            cell += 1 << (2 * level)
     sizes = (0, 0) if is_reading else bits.finish(coder)
     return count, sizes[0], sizes[1]
 
 
 @inline
 def _every_other_bit(number: int) -> int:
-    return number & 1 | number >> 1 & 2 | number >> 2 & 4 | number >> 3 & 8
+    return (number & 1) | ((number >> 1) & 2) | ((number >> 2) & 4) | ((number >> 3) & 8)
 
 
 @inline
@@ -143,15 +143,15 @@ def _is_inside(packed: int, x: int, y: int, level: int, height: int, width: int)
 
 @inline
 def _code_map(coder: Coder, level: int, left: int, above: int, packed: int) -> int:
-    if not bits.bit(coder, _MODES + 32 * level + (left >> 3 & 1) + (above >> 3 & 1), packed != FLAT):
+    if not bits.bit(coder, _MODES + 32 * level + ((left >> 3) & 1) + ((above >> 3) & 1), packed != FLAT):
         return FLAT
     window, turn, scale, across, down = unpack(packed)
     window = min(bits.tree(coder, _MODES + 32 * level + 8, 3, window), WINDOWS - 1)
     nearness = 4 * level + min(window, 3)
     turn = bits.tree(coder, _TURNS + 8 * nearness, 3, turn) if window < 3 else bits.plain(coder, 3, turn)
     sign = bits.bit(coder, _SCALES + 16 * nearness + 8 + (turn == 0) + 2 * (turn == 3), scale & 1)
-    scale = bits.tree(coder, _SCALES + 16 * nearness, SCALE_BITS[level], scale >> 1) << 1 | sign
-    corner = 32 - (1 << WINDOW_BITS[window] >> 1)
+    scale = (bits.tree(coder, _SCALES + 16 * nearness, SCALE_BITS[level], scale >> 1) << 1) | sign
+    corner = 32 - ((1 << WINDOW_BITS[window]) >> 1)
     across = corner + bits.plain(coder, WINDOW_BITS[window], across - corner)
     return pack(window, turn, scale, across, corner + bits.plain(coder, WINDOW_BITS[window], down - corner))
 

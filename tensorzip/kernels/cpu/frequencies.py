@@ -1,4 +1,7 @@
-"""Tables of symbol frequencies for rANS: whole numbers whose sum is a power of two."""
+"""Frequency normalisation for rANS (Duda, 2013): whole numbers whose sum is a power of two.
+
+The table format is our own.
+"""
 
 from tensorzip.kernels.cpu import varint
 from tensorzip.kernels.support.jit import routine

@@ -1,4 +1,4 @@
-"""Counting bytes."""
+"""Byte histograms, exact or sampled, and the order-0 entropy (Shannon, 1948) that they give."""
 
 import math
 
@@ -95,8 +95,8 @@ def _count_sample(symbols: Pointer, samples: int, counts: Pointer) -> int:
     runs = min(samples, len(symbols)) // 8
     step = (len(symbols) << 16) // max(runs, 1)
     for run in range(runs):
-        jitter = (run * 40503 & 0xFFFF) * ((step >> 16) - 8)  # Even steps could keep landing on the same columns.
+        jitter = ((run * 40503) & 0xFFFF) * ((step >> 16) - 8)  # Even steps could keep landing on the same columns.
         word = cast(symbols + ((run * step + jitter) >> 16), np.int64)[0]
         for byte in range(8):
-            counts[(word >> 8 * byte) & 0xFF] += 1
+            counts[(word >> (8 * byte)) & 0xFF] += 1
     return 8 * runs

@@ -1,4 +1,7 @@
-"""The fast entropy coder: one prefix code, and many short bit streams that are decoded six at a time."""
+"""Huffman coding (Huffman, 1952), in several streams like Zstandard's literals (RFC 8878).
+
+This is the fast entropy coder: one prefix code, and many short bit streams that are decoded six at a time.
+"""
 
 import numpy as np
 
@@ -67,7 +70,7 @@ def _build_pair_table(codes: Pointer, lengths: Pointer, pairs: Pointer) -> None:
             tail = splat(codes[second] & ~0xFF, np.uint64, 4)
             for first in range(low & -4, high + 1, 4):
                 heads = load(cast(codes, np.uint64) + first, 4)
-                store(pairs + (second << 8 | first), heads + lengths[second] + (tail >> (heads & 0xFF)))
+                store(pairs + ((second << 8) | first), heads + lengths[second] + (tail >> (heads & 0xFF)))
 
 
 @routine
@@ -106,10 +109,10 @@ def decode(source: Pointer, symbols: Pointer) -> int:
     lengths, table = stack(256, np.uint8), stack(_TABLE_ENTRIES, np.int64)
     described = prefix_code.read_lengths(source, lengths)
     streams, per_stream = stream_layout(len(symbols))
-    position = described + 2 * streams
-    if described < 0 or position >= len(source):
+    offset = described + 2 * streams
+    if described < 0 or offset >= len(source):
         return -1
-    sizes, end = cast(source + described, np.uint16), position + 1
+    sizes, end = cast(source + described, np.uint16), offset + 1
     for stream in range(streams):
         end += sizes[stream]
     if end > len(source):
@@ -119,8 +122,8 @@ def decode(source: Pointer, symbols: Pointer) -> int:
     starts, lanes = stack(_LANES, np.int64), stack(_ALL_LANE_BYTES, np.uint8)
     for first in range(0, streams, _LANES):
         for lane in range(_LANES):
-            starts[lane] = 8 * position
-            position += sizes[first + lane]
+            starts[lane] = 8 * offset
+            offset += sizes[first + lane]
         _read_streams(source[:end], starts, table, lanes, per_stream)
         for lane in range(_LANES):
             start = min((first + lane) * per_stream, len(symbols))
@@ -157,13 +160,13 @@ def _build_table(lengths: Pointer, table: Pointer) -> None:
 
 @inline
 def _prepend(symbol: int, lengths: Pointer, rests: Pointer, entries: Pointer, can_overflow: bool) -> None:
-    head = symbol | 1 << 8 * _COUNT_BYTE | lengths[symbol] << 8 * _LENGTH_BYTE
+    head = symbol | (1 << (8 * _COUNT_BYTE)) | (lengths[symbol] << (8 * _LENGTH_BYTE))
     for i in range(len(rests)):
-        entries[i] = head + ((rests[i] & 0xFF_FFFF_FFFF) << 8) + (rests[i] >> 48 << 48)
+        entries[i] = head + ((rests[i] & 0xFF_FFFF_FFFF) << 8) + ((rests[i] >> 48) << 48)
     if can_overflow:
         for i in range(len(rests)):
-            if (rests[i] >> 8 * _COUNT_BYTE) & 0xFF == _ENTRY_SYMBOLS:  # Its last symbol fell off the end.
-                entries[i] -= 1 << 8 * _COUNT_BYTE | lengths[(rests[i] >> 40) & 0xFF] << 8 * _LENGTH_BYTE
+            if (rests[i] >> (8 * _COUNT_BYTE)) & 0xFF == _ENTRY_SYMBOLS:  # Its last symbol fell off the end.
+                entries[i] -= (1 << (8 * _COUNT_BYTE)) | (lengths[(rests[i] >> 40) & 0xFF] << (8 * _LENGTH_BYTE))
 
 
 @inline
@@ -198,11 +201,11 @@ def _read_streams(source: Pointer, positions: Pointer, table: Pointer, out: Poin
 
 
 @inline
-def _refill(source: Pointer, position: Pointer, last_word: int) -> int:
-    """The bits at a position, with a marker below them that later tells how far into the word we got."""
-    byte = min(position[0] >> 3, last_word)
-    bits = shift_left(swap_bytes(cast(source + byte, np.int64)[0]) | 1, position[0] - 8 * byte)
-    position[0] = 8 * byte
+def _refill(source: Pointer, offset: Pointer, last_word: int) -> int:
+    """The bits at an offset, with a marker below them that later tells how far into the word we got."""
+    byte = min(offset[0] >> 3, last_word)
+    bits = shift_left(swap_bytes(cast(source + byte, np.int64)[0]) | 1, offset[0] - 8 * byte)
+    offset[0] = 8 * byte
     return bits
 
 

@@ -1,4 +1,6 @@
-"""Lloyd's algorithm on weighted points. Centres are a row of MAX_COLOURS float32 for each coordinate.
+"""k-means by Lloyd's algorithm (Lloyd, 1982), with candidates filtered as by Kanungo and others (2002).
+
+Points are weighted. Centres are a row of MAX_COLOURS float32 for each coordinate.
 
 The points of a block lie close together, so only the few centres that can be nearest to its bounding box are tried.
 """
@@ -82,7 +84,7 @@ def _assign(points: Pointer, centres: Pointer, count: int, winners: Pointer) -> 
                 step = load(block + axis * BLOCK, BLOCK) - centres[axis * MAX_COLOURS + candidates[i]]
                 distance += step * step
             best = minimum(
-                best, reinterpret(distance, np.int32) & -256 | candidates[i]
+                best, (reinterpret(distance, np.int32) & -256) | candidates[i]
             )  # Positive floats sort as integers.
         store(winners + number * BLOCK, best)
 
@@ -127,5 +129,5 @@ def _list_candidates(block: Pointer, centres: Pointer, count: int, candidates: P
         chosen = mask_to_bits(load(cast(nearest, np.int32) + first, _LANES) < limit)
         while chosen:
             candidates[listed] = first + trailing_zeros(chosen)
-            chosen, listed = chosen & chosen - 1, listed + 1
+            chosen, listed = chosen & (chosen - 1), listed + 1
     return listed

@@ -1,4 +1,7 @@
-"""A robust linear fit for a few dozen unknowns."""
+"""Iteratively reweighted least squares (Holland and Welsch, 1977), for a few dozen unknowns.
+
+The weights are our own.
+"""
 
 import numpy as np
 
@@ -31,12 +34,12 @@ def fit(samples: Pointer, unknowns: int, rounds: int, solution: Pointer) -> None
 @inline
 def _weigh(batch: Pointer, unknowns: int, solution: Pointer, weights: Pointer) -> None:
     for i in range(0, BATCH, _LANES):
-        error, loudness = load(batch + (unknowns * BATCH + i), _LANES), splat(0, np.float32, _LANES)
+        error, magnitude = load(batch + (unknowns * BATCH + i), _LANES), splat(0, np.float32, _LANES)
         for row in range(unknowns):
             feature = load(batch + (row * BATCH + i), _LANES)
-            error, loudness = error - feature * solution[row], loudness + maximum(feature, 0 - feature)
+            error, magnitude = error - feature * solution[row], magnitude + maximum(feature, 0 - feature)
         error = maximum(error, 0 - error) + 0.5
-        store(weights + i, error * (error + loudness * (0.25 / unknowns)))
+        store(weights + i, error * (error + magnitude * (0.25 / unknowns)))
     for i in range(BATCH):
         weights[i] = 1 / weights[i]
 

@@ -1,4 +1,6 @@
-"""k-means in one dimension, where each cluster is a range of the sorted values.
+"""Optimal scalar quantization by dynamic programming (Bruce, 1965), or k-means in one dimension.
+
+Each cluster is a range of the sorted values.
 
 The values are first cut into many more groups than there are levels, finest where the error is greatest. Dynamic
 programming then finds the best clusters that are made of whole groups, at a cost that no longer grows with the values.
@@ -133,7 +135,7 @@ def _partition(sums: Pointer, cuts: Pointer, groups: int, count: int, is_whole: 
         best[stop] = _error(sums, 0, cuts[stop], is_whole)
     for number in range(1, count):
         copy(best, before, groups + 1)
-        row, step = starts + number * (groups + 1), 1 << bit_length(groups) - 1
+        row, step = starts + number * (groups + 1), 1 << (bit_length(groups) - 1)
         while step:
             for stop in range(step, groups + 1, 2 * step):
                 high = min(stop - 1, row[stop + step]) if stop + step <= groups else stop - 1

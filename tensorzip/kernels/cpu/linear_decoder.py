@@ -1,4 +1,4 @@
-"""The decoder of the linear image coder. See `linear_model`."""
+"""Least-squares linear prediction of images: the decoder. See `linear_model` for the method and its source."""
 
 import numpy as np
 
@@ -46,7 +46,7 @@ def decode(
                 value_weights, error_weights = (1 << WEIGHT_BITS, 0, 0), (1 << WEIGHT_BITS, 0)
             state, words = _read_residuals(state, words, tables, spread_sums, error_weights, errors[:width])
             near = offsets[NORTH], model.earlier_offset(offsets, taps)
-            _add_predictions(errors, sums, value_weights, near, (1 << 8 * itemsize(planes)) - 1, row[:width])
+            _add_predictions(errors, sums, value_weights, near, (1 << (8 * itemsize(planes))) - 1, row[:width])
             model.pad_row(row, y, height, width)
             model.pad_row(errors, y, height, width)
             for x in range(width):
@@ -59,7 +59,7 @@ def decode(
 
 @routine
 def _read_tables(source: Pointer, read: int, tables: Pointer) -> int:
-    """Return the position after the tables, which is at or past the source's end if they are malformed."""
+    """Return the offset after the tables, which is at or past the source's end if they are malformed."""
     if read + 8 > len(source):
         return read
     used, read = cast(source + read, np.int64)[0], read + 8
@@ -68,7 +68,7 @@ def _read_tables(source: Pointer, read: int, tables: Pointer) -> int:
         entries = cast(tables + _OWNER_BYTES, np.int32)[context * TOKENS : (context + 1) * TOKENS]
         fill(entries, 0)
         entries[0] = 1 << PRECISION
-        if used >> context & 1:
+        if (used >> context) & 1:
             size = read_frequencies(source + read, 1 << PRECISION, entries)
             if size < 0:
                 return len(source)
@@ -76,7 +76,7 @@ def _read_tables(source: Pointer, read: int, tables: Pointer) -> int:
         for token in range(TOKENS):
             frequency = entries[token]
             fill(owners[start : start + frequency], token)
-            entries[token], start = frequency << 16 | start, start + frequency
+            entries[token], start = (frequency << 16) | start, start + frequency
     return read
 
 
@@ -87,16 +87,16 @@ def _read_residuals(
     entries, west, far_west = cast(tables + _OWNER_BYTES, np.int32), errors[-1], errors[-2]
     for x in range(len(errors)):
         context = model.context_of(sums[x] + weights[1] * far_west + weights[0] * west)
-        slot = state & (1 << PRECISION) - 1
-        residual = tables[context << PRECISION | slot]
+        slot = state & ((1 << PRECISION) - 1)
+        residual = tables[(context << PRECISION) | slot]
         entry = entries[context * TOKENS + residual]
         state = (entry >> 16) * (state >> PRECISION) + slot - (entry & 0xFFFF)
         if residual >= model.DIRECT_TOKENS:
             bits = (residual - model.DIRECT_TOKENS) // 4 + 3
-            residual = (4 + residual % 4) << bits | state & (1 << bits) - 1
+            residual = ((4 + residual % 4) << bits) | (state & ((1 << bits) - 1))
             state >>= bits
         if state < model.LOWEST_STATE:
-            state = state << 32 | (words[0] if len(words) > 0 else 0)
+            state = (state << 32) | (words[0] if len(words) > 0 else 0)
             words += 1
         errors[x], west, far_west = residual, residual, west
     return state, words

@@ -1,4 +1,4 @@
-"""The encoder of the linear image coder. See `linear_model`."""
+"""Least-squares linear prediction of images: the encoder. See `linear_model` for the method and its source."""
 
 import numpy as np
 
@@ -64,7 +64,9 @@ def _copy_in(plane: Pointer, height: int, width: int, value: Pointer) -> None:
 @inline
 def _place(number: int, count: int, height: int, width: int) -> int:
     """The offset of one of `count` samples that are scattered over all but the first row."""
-    y, x = divmod((number * 65536 + (number * number * 40503 & 0xFFFF)) * ((height - 1) * width) // count >> 16, width)
+    y, x = divmod(
+        ((number * 65536 + ((number * number * 40503) & 0xFFFF)) * ((height - 1) * width) // count) >> 16, width
+    )
     return (y + 1) * model.pitch_of(width) + x
 
 
@@ -111,7 +113,7 @@ def _fit_errors(plane: Pointer, height: int, width: int, offsets: Pointer, sampl
         total = 0
         for tap in range(taps):
             total += at[offsets[tap]]
-        scale = 1e-3 / (total / taps + 1)  # Loud places count less, and no error is large enough to be reweighted.
+        scale = 1e-3 / (total / taps + 1)  # Large magnitudes count less, and no error is large enough to be reweighted.
         for tap in range(taps):
             column[tap * BATCH] = at[offsets[tap]] * scale
         column[taps * BATCH] = at[0] * scale
@@ -152,7 +154,7 @@ def _find_residuals(
             sums[x] += median_weight * model.median_step(row + x, row[x - 1], north, earlier)
         for x in range(width):
             predicted, mirror = model.predict(sums[x], (1 << bits) - 1)
-            residuals[x] = zigzag((row[x] - predicted ^ mirror) - mirror, bits)
+            residuals[x] = zigzag(((row[x] - predicted) ^ mirror) - mirror, bits)
         for x in range(width):
             errors[x] = residuals[x]
         model.pad_row(errors, y, height, width)
@@ -167,7 +169,7 @@ def _find_contexts(
         _sum_row(error + y * model.pitch_of(width), y, width, offsets, spreads, sums)
         row = coded + y * width
         for x in range(width):
-            row[x] |= model.context_of(sums[x]) * TOKENS + model.token_of(row[x]) << 16
+            row[x] |= (model.context_of(sums[x]) * TOKENS + model.token_of(row[x])) << 16
 
 
 @routine
@@ -194,9 +196,9 @@ def _write(coded: Pointer, out: Pointer) -> int:
     words, at, state = cast(out + (written + 8), np.uint32), len(coded) + 1, model.LOWEST_STATE
     for i in range(len(coded) - 1, -1, -1):
         entry, bits = coded[i] >> 16, model.plain_bits(coded[i] & 0xFFFF)
-        is_full = state >= frequencies[entry] << 62 - PRECISION - bits
+        is_full = state >= frequencies[entry] << (62 - PRECISION - bits)
         words[at - 1] = state
-        state, at = pick(is_full, state >> 32, state) << bits | coded[i] & (1 << bits) - 1, at - is_full
+        state, at = (pick(is_full, state >> 32, state) << bits) | (coded[i] & ((1 << bits) - 1)), at - is_full
         quotient = shift_right(multiply_high(2 * state, reciprocals[entry]), shifts[entry])
         state += starts[entry] + quotient * ((1 << PRECISION) - frequencies[entry])
     cast(out + written, np.int64)[0] = state

@@ -1,4 +1,6 @@
-"""What the encoder and decoder of the linear image coder share: the neighbourhood, and the sums over it.
+"""Least-squares linear prediction with context modelling, after TMW (Meyer and Tischer, 1997). The format is our own.
+
+What the encoder and decoder of the linear image coder share: the neighbourhood, and the sums over it.
 
 Two weighted sums are taken for each sample. One, over the values nearby, predicts it. The other, over the sizes of the
 residuals nearby, predicts how wrong that will be, and picks the table that the residual is coded with.
@@ -93,14 +95,14 @@ def sum_taps(row: Pointer, width: int, offsets: Pointer, weights: Pointer, sums:
 @inline
 def predict(total: int, top: int) -> tuple[int, int]:
     """The prediction, and -1 if it was rounded down or else 0. Residuals are mirrored by that, to lean one way."""
-    total = (total << 32 >> 32) + (1 << WEIGHT_BITS - 1)
-    return min(max(total >> WEIGHT_BITS, 0), top), -(total >> WEIGHT_BITS - 1 & 1)
+    total = ((total << 32) >> 32) + (1 << (WEIGHT_BITS - 1))
+    return min(max(total >> WEIGHT_BITS, 0), top), -((total >> (WEIGHT_BITS - 1)) & 1)
 
 
 @inline
 def context_of(total: int) -> int:
     """Two contexts for each doubling of the expected residual."""
-    level = min(max(total << 32 >> 37, 0), (1 << 21) - 3) + 2
+    level = min(max((total << 32) >> 37, 0), (1 << 21) - 3) + 2
     return bit_length(level * level) - 3
 
 

@@ -1,4 +1,6 @@
-"""The median predictor of LOCO-I: west + north - northwest, kept between west and north. Outside a plane all is zero.
+"""The median edge detector (MED) of LOCO-I and JPEG-LS (Weinberger, Seroussi and Sapiro, 2000).
+
+The prediction is west + north - northwest, kept between west and north. Outside a plane all is zero.
 
 Residuals wrap, and are zigzagged.
 """
@@ -75,8 +77,8 @@ def inverse(planes: Pointer, height: int, width: int, work: Pointer) -> None:
             for left in range(0, width + rows - 1, lanes):
                 transpose_square(strip + left, pitch, square, lanes)
                 for step in range(lanes):
-                    folded, north = load(square + step * lanes, lanes), shift_in(west, above[left + step])
-                    west = _predict(west, north, northwest) + unzigzag_lanes(folded)
+                    residual, north = load(square + step * lanes, lanes), shift_in(west, above[left + step])
+                    west = _predict(west, north, northwest) + unzigzag_lanes(residual)
                     northwest = north
                     store(square + step * lanes, west)
                 transpose_square(square, lanes, strip + left, pitch)

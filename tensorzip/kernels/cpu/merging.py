@@ -1,4 +1,4 @@
-"""Ward's method: join the two clusters whose union adds the least squared error, again and again.
+"""Ward's method (Ward, 1963): join the two clusters whose union adds the least squared error, again and again.
 
 Splitting too far and then merging undoes the greedy cuts that k-means alone cannot, and is worth about 0.1 dB.
 Clusters are a row of MAX_CLUSTERS float32 for each of four coordinates, and a row of weights.
@@ -28,7 +28,7 @@ def merge(clusters: Pointer, count: int, wanted: int) -> None:
         while True:
             first = _least(costs, count) & _NUMBER
             found = _cheapest_partner(clusters, labels, count, first)
-            costs[first] = found & ~_NUMBER | first
+            costs[first] = (found & ~_NUMBER) | first
             if _least(costs, count) == costs[first]:
                 break
         second, count = found & _NUMBER, count - 1
@@ -38,7 +38,7 @@ def merge(clusters: Pointer, count: int, wanted: int) -> None:
         clusters[WEIGHT + first] += clusters[WEIGHT + second]
         for row in range(0, WEIGHT + 1, MAX_CLUSTERS):  # The last cluster takes the place that is left.
             clusters[row + second] = clusters[row + count]
-        costs[second] = costs[count] & ~_NUMBER | second
+        costs[second] = (costs[count] & ~_NUMBER) | second
         costs[count] = labels[count] = _NEVER
 
 
@@ -60,6 +60,6 @@ def _cheapest_partner(clusters: Pointer, labels: Pointer, count: int, own: int) 
             step = load(clusters + (row + first), _LANES) - clusters[row + own]
             distance += step * step
         cost = distance * weights * weight / (weights + weight)
-        least = minimum(least, reinterpret(cost, np.int32) & ~_NUMBER | load(labels + first, _LANES))
+        least = minimum(least, (reinterpret(cost, np.int32) & ~_NUMBER) | load(labels + first, _LANES))
     labels[own] = own
     return reduce_min(least)

@@ -1,4 +1,6 @@
-"""The nearest palette entry, exactly: by Euclidean distance in RGBA, among the entries of the pixel's own kind.
+"""An inverse colour map with candidates for each cell, after the locally sorted search of Heckbert (1982).
+
+The nearest palette entry, exactly: by Euclidean distance in RGBA, among the entries of the pixel's own kind.
 
 The kinds are clear, partly clear and opaque; a kind that the palette lacks may take any entry. Colour space is a grid
 of cells. The first time that a cell is met, the entries that could be nearest to a colour in it are listed. That is
@@ -43,7 +45,7 @@ def prepare(palette: Pointer, has_alpha: bool, finder: Pointer) -> None:
     for entry in range(MAX_COLOURS):
         colour = palette[entry] if entry < len(palette) else 0
         for axis in range(4):
-            finder[axis * MAX_COLOURS + entry] = colour >> 8 * axis & 0xFF
+            finder[axis * MAX_COLOURS + entry] = (colour >> (8 * axis)) & 0xFF
         for kind in range(3):
             penalty = (min(_slab_of(colour >> 24), 2) != kind) + 2 * (entry >= len(palette))
             finder[_PENALTIES + kind * MAX_COLOURS + entry] = penalty * BARRED
@@ -54,10 +56,10 @@ def find(finder: Pointer, colour: int) -> int:
     """The number of the entry nearest to a packed colour; the first, if several are. All clear colours are alike."""
     slab = _slab_of(colour >> 24)
     colour = 0 if slab == 1 else colour
-    cell = _CELLS + (slab << 15 | colour >> 3 & 0x1F | colour >> 6 & 0x3E0 | colour >> 9 & 0x7C00)
+    cell = _CELLS + ((slab << 15) | ((colour >> 3) & 0x1F) | ((colour >> 6) & 0x3E0) | ((colour >> 9) & 0x7C00))
     listed = finder[cell] or _list_candidates(finder, cell, colour)  # Its first group, above six bits for how many.
     pixel, group = splat(colour, np.int32, _LANES), finder + (listed >> 6)
-    red_blue, green_alpha = pixel & 0xFF_00FF, pixel >> 8 & 0xFF_00FF
+    red_blue, green_alpha = pixel & 0xFF_00FF, (pixel >> 8) & 0xFF_00FF
     best = _scores(group, red_blue, green_alpha)
     while listed & 63 > 1:
         group, listed = group + _GROUP, listed - 1
@@ -86,10 +88,10 @@ def _list_candidates(finder: Pointer, cell: int, colour: int) -> int:
     for first in range(0, finder[_ENTRIES], _LANES):
         distance = load(penalties + first, _LANES)
         for axis in range(4):
-            middle = (low >> 8 * axis & 0xFF) + (high >> 8 * axis & 0xFF) >> 1
+            middle = (((low >> (8 * axis)) & 0xFF) + ((high >> (8 * axis)) & 0xFF)) >> 1
             step = load(finder + (axis * MAX_COLOURS + first), _LANES) - middle
             distance += step * step
-        best = minimum(best, distance << 8 | load(numbers, _LANES) + first)
+        best = minimum(best, (distance << 8) | (load(numbers, _LANES) + first))
     favourite = reduce_min(best) & 0xFF
 
     # When there is no more room, the list is written at the end and used only this once.
@@ -98,16 +100,18 @@ def _list_candidates(finder: Pointer, cell: int, colour: int) -> int:
         behind = load(penalties + first, _LANES) - penalties[favourite]  # At the corner that suits the entry best.
         for axis in range(4):
             own, other = load(finder + (axis * MAX_COLOURS + first), _LANES), finder[axis * MAX_COLOURS + favourite]
-            corner = where(own > other, splat(high >> 8 * axis & 0xFF, np.int32, _LANES), low >> 8 * axis & 0xFF)
+            corner = where(
+                own > other, splat((high >> (8 * axis)) & 0xFF, np.int32, _LANES), (low >> (8 * axis)) & 0xFF
+            )
             behind += (own - other) * (own + other - 2 * corner)
         chosen = mask_to_bits(behind < 1)
         while chosen:
             _put(finder, first + trailing_zeros(chosen), finder + (start + count // _LANES * _GROUP), count % _LANES)
-            chosen, count = chosen & chosen - 1, count + 1
+            chosen, count = chosen & (chosen - 1), count + 1
     groups = (count + _LANES - 1) // _LANES
     if start + groups * _GROUP <= len(finder) - _LONGEST_LIST:
-        finder[cell], finder[_FREE] = start << 6 | groups, start + groups * _GROUP
-    return start << 6 | groups
+        finder[cell], finder[_FREE] = (start << 6) | groups, start + groups * _GROUP
+    return (start << 6) | groups
 
 
 @inline
@@ -116,8 +120,8 @@ def _put(finder: Pointer, entry: int, group: Pointer, lane: int) -> None:
         fill(group[:_GROUP], 0)
         store(group, splat(_NEVER, np.int32, _LANES))
     (red, green, blue), alpha = entry_at(finder, entry), finder[3 * MAX_COLOURS + entry]
-    group[lane] = red * red + green * green + blue * blue + alpha * alpha << 8 | entry
-    group[_LANES + lane], group[2 * _LANES + lane] = red | blue << 16, green | alpha << 16
+    group[lane] = ((red * red + green * green + blue * blue + alpha * alpha) << 8) | entry
+    group[_LANES + lane], group[2 * _LANES + lane] = red | (blue << 16), green | (alpha << 16)
 
 
 @inline

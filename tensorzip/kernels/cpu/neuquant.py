@@ -37,14 +37,14 @@ def train(colours: Pointer, count: int, axes: int, sample_factor: int, out: Poin
         handicaps[neuron] = neuron if neuron < count else 1 << 29  # It rides below the distance, to name the winner.
         for axis in range(4):
             neurons[axis * _PITCH + neuron] = (
-                (neuron << 8 + FRACTION_BITS) // count if axis < 3 else 255 << FRACTION_BITS
+                (neuron << (8 + FRACTION_BITS)) // count if axis < 3 else 255 << FRACTION_BITS
             )
 
     stride = 1
     for prime in PRIMES:
         stride = prime if stride == 1 and len(colours) % prime else stride
     samples, position = max(len(colours) // sample_factor, min(len(colours), LEAST_SAMPLES)), 0
-    rate, radius = 1 << FULL_RATE_BITS, count // 8 << RADIUS_BITS
+    rate, radius = 1 << FULL_RATE_BITS, (count // 8) << RADIUS_BITS
     cycle = max(1, samples // CYCLES)
     for start in range(0, samples, cycle):
         reach = _set_pulls(rate, radius >> RADIUS_BITS, pulls)
@@ -57,7 +57,7 @@ def train(colours: Pointer, count: int, axes: int, sample_factor: int, out: Poin
                 pull = load(pulls + (_MARGIN + offset), _LANES)
                 for axis in range(axes):
                     near = neurons + (axis * _PITCH + winner + offset)
-                    moved = (target[axis] - load(near, _LANES)) * pull + (1 << PULL_BITS - 1) >> PULL_BITS
+                    moved = ((target[axis] - load(near, _LANES)) * pull + (1 << (PULL_BITS - 1))) >> PULL_BITS
                     store(near, load(near, _LANES) + moved)
         rate -= rate // (30 + (sample_factor - 1) // 3)
         radius -= radius // 30
@@ -77,7 +77,7 @@ def _set_pulls(rate: int, radius: int, pulls: Pointer) -> int:
     fill(pulls, 0)
     radius = max(radius, 1)
     for offset in range(1 - radius, radius):
-        pulls[_MARGIN + offset] = rate * ((radius * radius - offset * offset << 8) // (radius * radius))
+        pulls[_MARGIN + offset] = rate * (((radius * radius - offset * offset) << 8) // (radius * radius))
     return radius - 1
 
 
@@ -105,7 +105,7 @@ def _contest(
         if axes == 4:
             distance += _distance(at, 3, target)
         key = (distance << 8) + load(handicaps + first, _LANES)
-        nearest, favoured = minimum(nearest, key), minimum(favoured, key + (frequency - even >> 2 << 8))
+        nearest, favoured = minimum(nearest, key), minimum(favoured, key + (((frequency - even) >> 2) << 8))
         store(frequencies + first, frequency - (frequency >> DECAY_BITS))
-    frequencies[reduce_min(nearest) & 0xFF] += 1 << FREQUENCY_BITS - DECAY_BITS
+    frequencies[reduce_min(nearest) & 0xFF] += 1 << (FREQUENCY_BITS - DECAY_BITS)
     return reduce_min(favoured) & 0xFF

@@ -1,4 +1,4 @@
-"""Pixels of one to four channels, as RGBA packed in 32 bits with red lowest."""
+"""Pixel packing and sampling, of no special source: one to four channels, as RGBA in 32 bits with red lowest."""
 
 import numpy as np
 
@@ -14,14 +14,14 @@ OPAQUE = 0xFF00_0000
 def read(image: Pointer, i: int, channels: int) -> int:
     at = image + i * channels
     if channels == 3:
-        return cast(at, np.uint16)[0] | at[2] << 16 | OPAQUE
+        return cast(at, np.uint16)[0] | (at[2] << 16) | OPAQUE
     if channels == 4:
         return cast(at, np.uint32)[0]
-    return at[0] * 0x01_0101 | (at[1] << 24 if channels == 2 else OPAQUE)
+    return (at[0] * 0x01_0101) | (at[1] << 24 if channels == 2 else OPAQUE)
 
 
 @kernel
 def sample(image: Pointer, channels: int, step: int, out: Pointer) -> None:
     """One pixel from each run of `step`, at a place that varies so that no pattern is missed."""
     for i in range(len(out)):
-        out[i] = read(image, i * step + (shift_right(i * i * GOLDEN, 32) * step >> 32), channels)
+        out[i] = read(image, i * step + ((shift_right(i * i * GOLDEN, 32) * step) >> 32), channels)

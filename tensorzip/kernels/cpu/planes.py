@@ -1,4 +1,7 @@
-"""The planes codec: cut words into byte planes, and give each plane to the entropy coder."""
+"""Byte-plane coding, like Blosc's shuffle and ZipNN's byte grouping (Hershcovitch and others, 2024).
+
+The planes codec cuts words into byte planes, and gives each plane to the entropy coder.
+"""
 
 import numpy as np
 

@@ -1,4 +1,6 @@
-"""Colours as weighted points for clustering, in Morton order, so that neighbours in the list are near in space.
+"""A colour histogram on the cells of an octree (Gervautz and Purgathofer, 1988), in Z-order (Morton, 1966).
+
+Colours as weighted points for clustering, in Morton order, so that neighbours in the list are near in space.
 
 Points come in blocks of BLOCK: a row of float32 for each of four coordinates, and a row of weights. None is clear.
 """
@@ -18,8 +20,8 @@ _FAINTEST = 0.1  # The weight of a pixel that is all but clear.
 
 @inline
 def _exchange(bits: int, mask: int, distance: int) -> int:
-    swapped = (bits >> distance ^ bits) & mask
-    return bits ^ swapped ^ swapped << distance
+    swapped = ((bits >> distance) ^ bits) & mask
+    return bits ^ swapped ^ (swapped << distance)
 
 
 @inline
@@ -44,14 +46,14 @@ def to_codes(colours: Pointer) -> None:
 @kernel
 def count_cells(codes: Pointer, cells: Pointer) -> None:
     """For sorted codes, how many cells they occupy when each number of low bits, 0 to 32, is ignored."""
-    changes = stack(33, np.int64)
-    fill(changes, 0)
+    boundaries = stack(33, np.int64)
+    fill(boundaries, 0)
     for i in range(1, len(codes)):
-        changes[bit_length(codes[i] ^ codes[i - 1])] += 1
+        boundaries[bit_length(codes[i] ^ codes[i - 1])] += 1
     total = 1
     for bits in range(32, -1, -1):
         cells[bits] = total
-        total += changes[bits]
+        total += boundaries[bits]
 
 
 @inline
@@ -71,8 +73,8 @@ def gather(codes: Pointer, counts: Pointer, ignored_bits: int, totals: Pointer, 
         colour, count = _from_morton(codes[i]), counts[i] if len(counts) else 1
         red, green, blue = (
             red + count * (colour & 0xFF),
-            green + count * (colour >> 8 & 0xFF),
-            blue + count * (colour >> 16 & 0xFF),
+            green + count * ((colour >> 8) & 0xFF),
+            blue + count * ((colour >> 16) & 0xFF),
         )
         alpha, pixels = alpha + count * (colour >> 24), pixels + count
         cells += i == 0 or (codes[i] ^ codes[i - 1]) >> ignored_bits != 0

@@ -1,4 +1,7 @@
-"""Canonical prefix codes for bytes: choosing the lengths, storing them, and the codes that follow from them."""
+"""Canonical prefix codes (Schwartz and Kallick, 1964), length-limited by package-merge (Larmore and Hirschberg, 1990).
+
+Choosing the lengths for bytes, storing them, and the codes that follow from them.
+"""
 
 import numpy as np
 
@@ -54,7 +57,7 @@ def _sort_by_count(counts: Pointer, ranked: Pointer) -> int:
     keys = stack(256, np.int64)
     used = 0
     for symbol in range(256):
-        keys[used] = counts[symbol] << 8 | symbol
+        keys[used] = (counts[symbol] << 8) | symbol
         used += counts[symbol] > 0
     # Quadratic, but it vectorises and never branches, which beats a sort at this size.
     for i in range(used):
@@ -94,10 +97,10 @@ def write_lengths(lengths: Pointer, out: Pointer) -> int:
         while True:
             if unused >= 2:
                 scale = (bit_length(unused) - 2) // 2
-                nibble, skipped = _FIRST_SKIP + scale, 2 << 2 * scale
+                nibble, skipped = _FIRST_SKIP + scale, 2 << (2 * scale)
             else:
                 nibble, skipped = (0, 1) if unused else (lengths[symbol], 0)
-            out[nibbles >> 1] = out[nibbles >> 1] | nibble << 4 if nibbles & 1 else nibble
+            out[nibbles >> 1] = out[nibbles >> 1] | (nibble << 4) if nibbles & 1 else nibble
             nibbles += 1
             unused -= skipped
             if not skipped:
@@ -112,12 +115,12 @@ def read_lengths(source: Pointer, lengths: Pointer) -> int:
     room = 1 << MAX_LENGTH
     nibbles = symbol = 0
     while room > 0 and symbol < 256 and nibbles < 2 * len(source):
-        nibble = (source[nibbles >> 1] >> 4 * (nibbles & 1)) & 15
+        nibble = (source[nibbles >> 1] >> (4 * (nibbles & 1))) & 15
         nibbles += 1
         if nibble >= _FIRST_SKIP:
-            symbol += 2 << 2 * (nibble - _FIRST_SKIP)
+            symbol += 2 << (2 * (nibble - _FIRST_SKIP))
         else:
             lengths[symbol] = nibble
             symbol += 1
-            room -= (1 << MAX_LENGTH - nibble) if nibble else 0
+            room -= (1 << (MAX_LENGTH - nibble)) if nibble else 0
     return (nibbles + 1) >> 1 if room == 0 else -1

@@ -72,14 +72,14 @@ def encode(symbols: Pointer, counts: Pointer, out: Pointer, limit: int) -> int:
 def reciprocal(divisor: int) -> tuple[int, int]:
     """The multiplier and shift with which `multiply_high(2 * x, multiplier) >> shift` is x // divisor, for 63-bit x."""
     shift = bit_length(divisor - 1)
-    high, rest = divmod(1 << shift + 31, divisor)
+    high, rest = divmod(1 << (shift + 31), divisor)
     return (high << 32) + ((rest << 32) + divisor - 1) // divisor, shift
 
 
 @inline
 def _push_two(state: int, symbols: Pointer, table: Pointer, words: Pointer, at: int) -> tuple[int, int]:
     first, second = table + symbols[0], table + symbols[1]
-    is_full = state >> 63 - 2 * PRECISION >= first[_FREQUENCY] * second[_FREQUENCY]
+    is_full = state >> (63 - 2 * PRECISION) >= first[_FREQUENCY] * second[_FREQUENCY]
     words[at - 1] = state
     return _push(_push(pick(is_full, state >> 32, state), second), first), at - is_full
 
@@ -142,4 +142,4 @@ def _pop_two(state: int, table: Pointer, owners: Pointer, words: Pointer, at: in
         state = table[_FREQUENCY + symbol] * shift_right(state, PRECISION) + slot - table[_START + symbol]
         out[i] = symbol
     is_low = state < LOWEST_STATE
-    return pick(is_low, state << 32 | words[at], state), at + is_low
+    return pick(is_low, (state << 32) | words[at], state), at + is_low

@@ -1,4 +1,7 @@
-"""Items of 1 to 8 bytes, with the width known only at run time: one compiled loop serves every dtype and pixel."""
+"""Unaligned loads and multiplicative hashing (Knuth, 1973).
+
+Items of 1 to 8 bytes, with the width known only at run time: one compiled loop serves every dtype and pixel.
+"""
 
 import numpy as np
 
@@ -16,7 +19,7 @@ def read(data: Pointer, index: int, width: int) -> int:
         return cast(at, np.int64)[0] & shift_right(-1, -8 * width)
     value = 0
     for byte in range(width):
-        value |= at[byte] << 8 * byte
+        value |= at[byte] << (8 * byte)
     return value
 
 

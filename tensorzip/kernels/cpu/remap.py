@@ -1,4 +1,7 @@
-"""Pixels to palette indices: plainly, or with either kind of dithering. Alpha is never dithered."""
+"""Palette mapping: plain, with error diffusion (Floyd and Steinberg, 1976) or with ordered dithering (Bayer, 1973).
+
+Alpha is never dithered.
+"""
 
 import numpy as np
 
@@ -29,12 +32,12 @@ def plain(image: Pointer, channels: int, finder: Pointer, indices: Pointer) -> N
 def _moved(colour: int, red: int, green: int, blue: int) -> int:
     r, g, b = _channels(colour)
     r, g, b = min(max(r + red, 0), 255), min(max(g + green, 0), 255), min(max(b + blue, 0), 255)
-    return colour & pixels.OPAQUE | b << 16 | g << 8 | r
+    return (colour & pixels.OPAQUE) | (b << 16) | (g << 8) | r
 
 
 @inline
 def _channels(colour: int) -> tuple[int, int, int]:
-    return colour & 0xFF, colour >> 8 & 0xFF, colour >> 16 & 0xFF
+    return colour & 0xFF, (colour >> 8) & 0xFF, (colour >> 16) & 0xFF
 
 
 @kernel
@@ -54,7 +57,7 @@ def floyd_steinberg(
                 here + 3 * (x + 1),
                 below + 3 * (x + 1),
             )
-            colour = _moved(colour, carried[0] + 128 >> 8, carried[1] + 128 >> 8, carried[2] + 128 >> 8)
+            colour = _moved(colour, (carried[0] + 128) >> 8, (carried[1] + 128) >> 8, (carried[2] + 128) >> 8)
             indices[y * width + x] = entry = nearest.find(finder, colour)
             if colour >> 24:
                 wanted, given = _channels(colour), nearest.entry_at(finder, entry)

@@ -1,4 +1,4 @@
-"""Ways to write signed numbers, each one-to-one on words."""
+"""Zigzag encoding, as in Protocol Buffers, and floats as integers in IEEE 754's total order. Each is one-to-one."""
 
 from tensorzip.kernels.support.bits import shift_right
 from tensorzip.kernels.support.jit import inline, kernel
@@ -11,7 +11,7 @@ _LANES = 32
 @inline
 def zigzag(number: int, bits: int) -> int:
     """0, -1, 1, -2 ... as 0, 1, 2, 3 ..., where the number is its low `bits` bits."""
-    return (number << 1 ^ -(number >> bits - 1 & 1)) & shift_right(-1, -bits)
+    return ((number << 1) ^ -((number >> (bits - 1)) & 1)) & shift_right(-1, -bits)
 
 
 @inline
@@ -22,22 +22,22 @@ def unzigzag(number: int) -> int:
 @inline
 def ordered(word: int, bits: int) -> int:
     """Between a float's sign and magnitude and two's complement, either way. -0.0 is the lowest integer."""
-    sign = 1 << bits - 1
+    sign = 1 << (bits - 1)
     return -word | sign if word & sign else word
 
 
 @inline
 def zigzag_lanes(words: Vector, bits: int) -> Vector:
-    return words << 1 ^ 0 - (words >> bits - 1)
+    return (words << 1) ^ (0 - (words >> (bits - 1)))
 
 
 @inline
 def unzigzag_lanes(words: Vector) -> Vector:
-    return words >> 1 ^ 0 - (words & 1)
+    return (words >> 1) ^ (0 - (words & 1))
 
 
 @kernel
-def fold(words: Pointer, centre: int, out: Pointer) -> None:
+def to_zigzag(words: Pointer, centre: int, out: Pointer) -> None:
     whole, bits = len(words) // _LANES * _LANES, 8 * itemsize(words)
     for i in range(0, whole, _LANES):
         store(out + i, zigzag_lanes(load(words + i, _LANES) - centre, bits))
@@ -46,7 +46,7 @@ def fold(words: Pointer, centre: int, out: Pointer) -> None:
 
 
 @kernel
-def unfold(words: Pointer, centre: int) -> None:
+def from_zigzag(words: Pointer, centre: int) -> None:
     whole = len(words) // _LANES * _LANES
     for i in range(0, whole, _LANES):
         store(words + i, unzigzag_lanes(load(words + i, _LANES)) + centre)
@@ -59,7 +59,7 @@ def order(words: Pointer) -> None:
     whole, bits = len(words) // _LANES * _LANES, 8 * itemsize(words)
     for i in range(0, whole, _LANES):
         vector = load(words + i, _LANES)
-        signs = vector >> bits - 1  # Arithmetic, since a mask of this many lanes is slow to widen.
-        store(words + i, (vector ^ 0 - signs) + signs | signs << bits - 1)
+        signs = vector >> (bits - 1)  # Arithmetic, since a mask of this many lanes is slow to widen.
+        store(words + i, ((vector ^ (0 - signs)) + signs) | (signs << (bits - 1)))
     for i in range(whole, len(words)):
         words[i] = ordered(words[i], bits)

@@ -1,4 +1,7 @@
-"""Words as a bitmap of those that are not the common value, and the list of those."""
+"""Bitmap coding of sparse data, or null suppression, a common technique with no single source.
+
+Words become a bitmap of those that are not the common value, and the list of those.
+"""
 
 from tensorzip.kernels.support.bits import trailing_zeros
 from tensorzip.kernels.support.jit import kernel
@@ -14,7 +17,7 @@ def gather(words: Pointer, bitmap: Pointer, values: Pointer) -> None:
         bits = bitmap[group]
         while bits:
             values[count] = words[64 * group + trailing_zeros(bits)]
-            bits, count = bits & bits - 1, count + 1
+            bits, count = bits & (bits - 1), count + 1
 
 
 @kernel
@@ -34,4 +37,4 @@ def scatter(values: Pointer, bitmap: Pointer, common: int, words: Pointer) -> No
                 target[i] = common
         while bits:
             target[trailing_zeros(bits)] = values[count]
-            bits, count = bits & bits - 1, count + 1
+            bits, count = bits & (bits - 1), count + 1

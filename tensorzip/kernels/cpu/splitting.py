@@ -1,4 +1,7 @@
-"""The start of k-means: cut the cluster with the most variance in two, across its longest axis, again and again."""
+"""Divisive clustering along the principal axis (Orchard and Bouman, 1991).
+
+The start of k-means: cut the cluster with the most variance in two, across its longest axis, again and again.
+"""
 
 import numpy as np
 

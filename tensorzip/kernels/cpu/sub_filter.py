@@ -1,4 +1,7 @@
-"""The PNG Sub filter on unsigned words, seen as lines of `line` words whose neighbours are `stride` words apart."""
+"""Delta coding by PNG's Sub filter (ISO/IEC 15948).
+
+It works on unsigned words, seen as lines of `line` words whose neighbours are `stride` words apart.
+"""
 
 from tensorzip.kernels.support.jit import Constant, inline, kernel
 from tensorzip.kernels.support.pointer import Pointer, copy

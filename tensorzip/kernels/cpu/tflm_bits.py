@@ -1,4 +1,4 @@
-"""TensorFlow Lite Micro's bit streams, which start at the top bit of each byte."""
+"""Bit packing for TensorFlow Lite Micro's DECODE operator, whose streams start at the top bit of each byte."""
 
 import numpy as np
 
@@ -19,12 +19,12 @@ def write_codes(symbols: Pointer, codes: Pointer, lengths: Pointer, out: Pointer
 
 
 @inline
-def peek(stream: Pointer, position: int, width: int) -> int:
-    """The 1 to 56 bits from a bit position. Past the end they are zeros."""
-    at, word = position >> 3, 0
+def peek(stream: Pointer, bit_offset: int, width: int) -> int:
+    """The 1 to 56 bits from a bit offset. Past the end they are zeros."""
+    at, word = bit_offset >> 3, 0
     if at + 8 <= len(stream):
         word = swap_bytes(cast(stream + at, np.int64)[0])
     else:
         for byte in range(len(stream) - at):
-            word |= stream[at + byte] << 56 - 8 * byte
-    return shift_right(word << (position & 7), -width)
+            word |= stream[at + byte] << (56 - 8 * byte)
+    return shift_right(word << (bit_offset & 7), -width)

@@ -1,4 +1,4 @@
-"""Huffman codes of any length, and TensorFlow Lite Micro's linked tables that decode them."""
+"""Huffman codes (Huffman, 1952) of any length, and TensorFlow Lite Micro's linked tables that decode them."""
 
 from tensorzip.kernels.cpu import tflm_bits
 from tensorzip.kernels.support.jit import kernel
@@ -25,17 +25,17 @@ def find_depths(weights: Pointer, depths: Pointer) -> None:
 @kernel
 def decode(stream: Pointer, entries: Pointer, root_width: int, out: Pointer) -> bool:
     """Return whether all went well. Each link consumes a bit or more, so even a cycle of them ends with the stream."""
-    count_shift, position = 8 * itemsize(entries) - 5, 0
+    count_shift, bit_offset = 8 * itemsize(entries) - 5, 0
     for i in range(len(out)):
         at, width = 0, root_width
         while True:
-            at += tflm_bits.peek(stream, position, width)
+            at += tflm_bits.peek(stream, bit_offset, width)
             if at >= len(entries):
                 return False
-            is_leaf, count = entries[at] >> count_shift + 4, entries[at] >> count_shift & 15
-            value = entries[at] & (1 << count_shift) - 1
-            position += count if is_leaf else width
-            if position > 8 * len(stream) or (is_leaf and count > width):
+            is_leaf, count = entries[at] >> (count_shift + 4), (entries[at] >> count_shift) & 15
+            value = entries[at] & ((1 << count_shift) - 1)
+            bit_offset += count if is_leaf else width
+            if bit_offset > 8 * len(stream) or (is_leaf and count > width):
                 return False
             if is_leaf:
                 out[i] = value

@@ -1,4 +1,7 @@
-"""Elements as indices into a table for each channel. Element `i` is in channel `i // run % channels`."""
+"""Look-up table (LUT) compression, as TensorFlow Lite Micro defines it.
+
+Elements as indices into a table for each channel. Element `i` is in channel `i // run % channels`.
+"""
 
 import numpy as np
 

@@ -1,4 +1,7 @@
-"""Elements as a bitmap and those that are not their zero point, which is `points[i // run % len(points)]`."""
+"""Pruning compression, a sparse bitmap format, as TensorFlow Lite Micro defines it.
+
+Elements as a bitmap and those that are not their zero point, which is `points[i // run % len(points)]`.
+"""
 
 from tensorzip.kernels.support.bits import pick
 from tensorzip.kernels.support.jit import inline, kernel
@@ -11,7 +14,7 @@ def split(values: Pointer, points: Pointer, run: int, bitmap: Pointer, kept: Poi
     count, channel, left, recent = 0, 0, run, 0
     for i in range(len(values)):
         is_kept = values[i] != points[channel]
-        kept[count], recent = values[i], recent << 1 | is_kept
+        kept[count], recent = values[i], (recent << 1) | is_kept
         bitmap[i >> 3] = recent << (~i & 7)
         count += is_kept
         channel, left = _advance(channel, left, len(points), run)
@@ -23,7 +26,7 @@ def merge(bitmap: Pointer, kept: Pointer, points: Pointer, run: int, out: Pointe
     """`kept` is the bytes of one value for each set bit."""
     values, count, channel, left = cast(kept, out), 0, 0, run
     for i in range(len(out)):
-        is_kept = bitmap[i >> 3] >> (~i & 7) & 1
+        is_kept = (bitmap[i >> 3] >> (~i & 7)) & 1
         out[i] = pick(is_kept != 0, values[count] if count < len(values) else 0, points[channel])
         count += is_kept
         channel, left = _advance(channel, left, len(points), run)

@@ -1,4 +1,7 @@
-"""The three-array fractal codec: each 4x4 block is a scaled and offset block of the image at half size."""
+"""Fractal block coding (Jacquin, 1992), in the format of prtyspt/fractal-compression-opencl.
+
+The three-array fractal codec: each 4x4 block is a scaled and offset block of the image at half size.
+"""
 
 import numpy as np
 
@@ -25,7 +28,7 @@ def halve(image: Pointer, width: int, half: Pointer) -> None:
     for y in range(len(image) // (2 * width)):
         upper, lower, out = image + 2 * y * width, image + (2 * y + 1) * width, half + y * (width // 2)
         for x in range(width // 2):
-            out[x] = upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1] >> 2
+            out[x] = (upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1]) >> 2
 
 
 @kernel

@@ -1,5 +1,7 @@
-"""Between words and byte planes. Plane k holds byte k of every word, after `bias` is added to the word's top byte
-and the word is rotated left. Words of one byte are left as they are.
+"""Byte transposition, the shuffle filter of HDF5 and Blosc. The bias is our own.
+
+Between words and byte planes. Plane k holds byte k of every word, after `bias` is added to the word's top byte and the
+word is rotated left. Words of one byte are left as they are.
 """
 
 import numpy as np
@@ -17,7 +19,7 @@ _READ_AHEAD = 2048  # The processor's own prefetching stops at the end of each p
 @routine
 def split(data: Pointer, width: int, bias: int, rotation: int, planes: Pointer) -> None:
     count, bits = len(data) // width, 8 * width
-    whole, added = count // _LANES * _LANES, bias << bits - 8
+    whole, added = count // _LANES * _LANES, bias << (bits - 8)
     if width == 1:
         copy(data, planes, whole)
     elif width == 2:
@@ -37,18 +39,18 @@ def split(data: Pointer, width: int, bias: int, rotation: int, planes: Pointer) 
     for i in range(whole, count):
         word = 0
         for byte in range(width):
-            word |= data[i * width + byte] << 8 * byte
+            word |= data[i * width + byte] << (8 * byte)
         word = (word + added) & shift_right(-1, -bits)
-        word = shift_left(word, rotation) | shift_right(word, -rotation & bits - 1)
+        word = shift_left(word, rotation) | shift_right(word, -rotation & (bits - 1))
         for byte in range(width):
-            planes[byte * count + i] = word >> 8 * byte
+            planes[byte * count + i] = word >> (8 * byte)
 
 
 @routine
 def merge(source: Pointer, work: Pointer, offsets: Pointer, width: int, bias: int, rotation: int, out: Pointer) -> None:
     """Undo `split`, for a width above 1. Plane k is at offsets[k] in `source`, or if that is -1, in `work`."""
     count, bits = len(out) // width, 8 * width
-    whole, added, back = count // _LANES * _LANES, bias << bits - 8, -rotation & bits - 1
+    whole, added, back = count // _LANES * _LANES, bias << (bits - 8), -rotation & (bits - 1)
     a, b = _plane(source, work, offsets, count, 0), _plane(source, work, offsets, count, 1)
     c, d = _plane(source, work, offsets, count, 2 % width), _plane(source, work, offsets, count, 3 % width)
     if width == 2:
@@ -73,10 +75,10 @@ def merge(source: Pointer, work: Pointer, offsets: Pointer, width: int, bias: in
     for i in range(whole, count):
         word = 0
         for byte in range(width):
-            word |= _plane(source, work, offsets, count, byte)[i] << 8 * byte
+            word |= _plane(source, work, offsets, count, byte)[i] << (8 * byte)
         word = (shift_left(word, back) | shift_right(word, rotation)) - added
         for byte in range(width):
-            out[i * width + byte] = word >> 8 * byte
+            out[i * width + byte] = word >> (8 * byte)
 
 
 @inline
@@ -86,7 +88,7 @@ def _plane(source: Pointer, work: Pointer, offsets: Pointer, count: int, index: 
 
 @inline
 def _rotated(words: Vector, left: int, bits: int) -> Vector:
-    return words << left | words >> (-left & bits - 1)
+    return (words << left) | (words >> (-left & (bits - 1)))
 
 
 @inline

@@ -1,4 +1,4 @@
-"""Varints inside kernels."""
+"""Varints inside kernels: unsigned LEB128, as in DWARF and Protocol Buffers."""
 
 from tensorzip.kernels.support.bits import shift_left, shift_right
 from tensorzip.kernels.support.jit import routine
@@ -6,22 +6,22 @@ from tensorzip.kernels.support.pointer import Pointer
 
 
 @routine
-def write(out: Pointer, position: int, number: int) -> int:
-    """Return the position after the number."""
+def write(out: Pointer, offset: int, number: int) -> int:
+    """Return the offset after the number."""
     while shift_right(number, 7):
-        out[position] = number | 0x80
-        number, position = shift_right(number, 7), position + 1
-    out[position] = number
-    return position + 1
+        out[offset] = number | 0x80
+        number, offset = shift_right(number, 7), offset + 1
+    out[offset] = number
+    return offset + 1
 
 
 @routine
-def read(source: Pointer, position: int) -> tuple[int, int]:
-    """Return the number and the position after it, which is past len(source) if the source ran out."""
+def read(source: Pointer, offset: int) -> tuple[int, int]:
+    """Return the number and the offset after it, which is past len(source) if the source ran out."""
     number = shift = 0
-    while position < len(source):
-        number |= shift_left(source[position] & 0x7F, shift)
-        if source[position] < 0x80:
+    while offset < len(source):
+        number |= shift_left(source[offset] & 0x7F, shift)
+        if source[offset] < 0x80:
             break
-        position, shift = position + 1, shift + 7
-    return number, position + 1
+        offset, shift = offset + 1, shift + 7
+    return number, offset + 1

@@ -1,4 +1,7 @@
-"""Narrow numbers back into wide words, in one pass where NumPy would take three."""
+"""Frame-of-reference decoding (Goldstein, Ramakrishnan and Shaft, 1998), with a scale.
+
+Narrow numbers go back into wide words, in one pass where NumPy would take three.
+"""
 
 from tensorzip.kernels.support.jit import kernel
 from tensorzip.kernels.support.pointer import Pointer

@@ -1,4 +1,6 @@
-"""Palettes in training: how they start, and how they become colours again.
+"""Initialisation and restarts for k-means (Lloyd, 1982). The layout is our own.
+
+Palettes in training: how they start, and how they become colours again.
 
 A palette may have several trials, which run side by side. Each has a row for each of four coordinates, with the fixed
 colours in front. Opaque is zero on the last axis, and the other alphas lie far below, so that no cluster mixes the two.
@@ -76,7 +78,7 @@ def colour_at(centres: DeviceArray, number: int) -> int:
     alpha = int(centres[3, number] + _SEE_THROUGH + HALF)
     colour = OPAQUE if alpha > 255 + points.KIND_GAP // 2 else min(max(alpha, 1), 254) << 24
     for axis in range(3):
-        colour |= min(max(int(centres[axis, number] + HALF), 0), 255) << 8 * axis
+        colour |= min(max(int(centres[axis, number] + HALF), 0), 255) << (8 * axis)
     return colour if centres[0, number] < FAR else 0
 
 
@@ -119,7 +121,7 @@ def _start(
     if thread == 0:
         missing[0] = 0
         if needs_clear:
-            palette[pinned] = facts[number, FIRST_CLEAR] & VISIBLE - 1
+            palette[pinned] = facts[number, FIRST_CLEAR] & (VISIBLE - 1)
     for centre in range(thread, centres.shape[1], threads):
         put(centres, centre, np.int64(palette[centre]) if centre < pinned else 0)
     cuda.syncthreads()

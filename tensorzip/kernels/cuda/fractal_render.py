@@ -1,4 +1,4 @@
-"""Iterating a plane's maps on a GPU, at any zoom. It is all integers, so the plane is the CPU's, bit for bit."""
+"""Fractal decoding (Jacquin, 1992) at any zoom. It is all integers, so the plane is the CPU's, bit for bit."""
 
 import numpy as np
 from numba import cuda
@@ -29,8 +29,8 @@ def _paint_means(leaves: DeviceArray, doublings: int, plane: DeviceArray) -> Non
         return
     x, y = np.int64(leaves[leaf, X]) << doublings, np.int64(leaves[leaf, Y]) << doublings
     bits, mean = np.int64(leaves[leaf, LEVEL]) + 1 + doublings, leaves[leaf, MEAN]
-    for i in range(cuda.threadIdx.x, 1 << 2 * bits, _TEAM):
-        plane[y + (i >> bits), x + (i & (1 << bits) - 1)] = mean
+    for i in range(cuda.threadIdx.x, 1 << (2 * bits), _TEAM):
+        plane[y + (i >> bits), x + (i & ((1 << bits) - 1))] = mean
 
 
 @cuda.jit
@@ -38,7 +38,7 @@ def _halve(plane: DeviceArray, half: DeviceArray) -> None:
     y, x = divmod(cuda.grid(1), half.shape[1])
     if y < half.shape[0]:
         upper = np.int64(plane[2 * y, 2 * x]) + plane[2 * y, 2 * x + 1]
-        half[y, x] = upper + plane[2 * y + 1, 2 * x] + plane[2 * y + 1, 2 * x + 1] + 2 >> 2
+        half[y, x] = (upper + plane[2 * y + 1, 2 * x] + plane[2 * y + 1, 2 * x + 1] + 2) >> 2
 
 
 @cuda.jit
@@ -56,7 +56,7 @@ def _apply_maps(leaves: DeviceArray, doublings: int, half: DeviceArray, plane: D
 
     total = 0
     for i in range(member, area, _TEAM):
-        total += np.int64(half[top + (i >> bits), left + (i & side - 1)])
+        total += np.int64(half[top + (i >> bits), left + (i & (side - 1))])
     sums[team, member] = total
     cuda.syncthreads()
     total = 0
@@ -64,9 +64,9 @@ def _apply_maps(leaves: DeviceArray, doublings: int, half: DeviceArray, plane: D
         total += np.int64(sums[team, other])
 
     factor = scale_of(level, scale)
-    offset = (np.int64(leaf[MEAN]) << 8) + 128 - (factor * total >> 2 * bits)
+    offset = (np.int64(leaf[MEAN]) << 8) + 128 - ((factor * total) >> (2 * bits))
     for i in range(member, area, _TEAM):
-        row, column = i >> bits, i & side - 1
+        row, column = i >> bits, i & (side - 1)
         below, beside = turned(row, column, turn, side)
-        mapped = np.int64(half[top + below, left + beside]) * factor + offset >> 8
+        mapped = (np.int64(half[top + below, left + beside]) * factor + offset) >> 8
         plane[(y << doublings) + row, (x << doublings) + column] = min(max(mapped, 0), WHITE)

@@ -1,4 +1,6 @@
-"""For each range of a level, the best map in each window: nearest neighbours on block features, then an exact fit.
+"""Fractal block matching (Jacquin, 1992) by nearest-neighbour search (Saupe, 1995).
+
+For each range of a level, the best map in each window: nearest neighbours on block features, then an exact fit.
 
 The features are the CPU's, but in float32. They lie as (value, row, column), so a warp reads neighbouring domains.
 """
@@ -98,7 +100,7 @@ def _is_in_window(across: int, down: int, window: int) -> bool:
 def _fit(plane: DeviceArray, half: DeviceArray, x: int, y: int, level: int, packed: int) -> tuple[int, np.float32]:
     """The map with the best quantized scale, and the energy that it removes."""
     window, turn, _, across, down = unpack(packed)
-    side, area, step = 2 << level, 4 << 2 * level, grid_step(level)
+    side, area, step = 2 << level, 4 << (2 * level), grid_step(level)
     left, top = step * domain_place(x, level, across), step * domain_place(y, level, down)
     ranges = domains = squares = products = 0
     for row in range(side):
@@ -110,7 +112,7 @@ def _fit(plane: DeviceArray, half: DeviceArray, x: int, y: int, level: int, pack
     together = np.float32(area * products - ranges * domains) / np.float32(area)
     steps = 1 << SCALE_BITS[level]
     size = abs(together) / max(spread, np.float32(1)) * np.float32(steps * 256) / np.float32(252)
-    scale = min(max(int(size + np.float32(0.5)), 1), steps) - 1 << 1 | (1 if together < np.float32(0) else 0)
+    scale = ((min(max(int(size + np.float32(0.5)), 1), steps) - 1) << 1) | (1 if together < np.float32(0) else 0)
     factor = np.float32(scale_of(level, scale)) / np.float32(256)
     return pack(window, turn, scale, across, down), factor * (together + together - factor * spread)
 
@@ -135,8 +137,8 @@ def _match(
     thread, threads = np.int64(cuda.threadIdx.x), np.int64(cuda.blockDim.x)
     row, column = divmod(np.int64(cuda.blockIdx.x), energies.shape[1])
     x, y, small, energy = (
-        column << level + 1,
-        row << level + 1,
+        column << (level + 1),
+        row << (level + 1),
         min(2 << level, MAX_FEATURE_SIDE),
         energies[row, column],
     )
@@ -154,9 +156,9 @@ def _match(
         if energy <= least_energies[window]:
             break
         bits, least = WINDOW_BITS[window], _NO_MATCH
-        corner = 32 - (1 << bits >> 1)
-        for place in range(thread, 1 << 2 * bits, threads):
-            across, down = corner + (place & (1 << bits) - 1), corner + (place >> bits)
+        corner = 32 - ((1 << bits) >> 1)
+        for place in range(thread, 1 << (2 * bits), threads):
+            across, down = corner + (place & ((1 << bits) - 1)), corner + (place >> bits)
             if not (0 <= top + down < domains.shape[1] and 0 <= left + across < domains.shape[2]):
                 continue
             domain_energy = domain_energies[top + down, left + across]
@@ -167,7 +169,7 @@ def _match(
             taken = min(cosine, np.float32(MAX_SCALE) * np.float32(math.sqrt(domain_energy / energy)))
             share = np.int32(np.float32(_WHOLE) * taken * (cosine + cosine - taken))
             left_over = max(_WHOLE - int(share), 0)
-            least = min(least, left_over << _MAP_BITS | pack(window, turn, 0, across, down))
+            least = min(least, (left_over << _MAP_BITS) | pack(window, turn, 0, across, down))
         if least < _NO_MATCH:
             cuda.atomic.min(keys, window, least)
     cuda.syncthreads()
@@ -177,7 +179,7 @@ def _match(
         for inner in range(window):
             to_beat = min(to_beat, keys[inner])
         if keys[window] >> _MAP_BITS < to_beat >> _MAP_BITS:
-            packed, removed = _fit(plane, half, x, y, level, keys[window] & (1 << _MAP_BITS) - 1)
+            packed, removed = _fit(plane, half, x, y, level, keys[window] & ((1 << _MAP_BITS) - 1))
             error = energy - removed
         maps[row, column, window + 1], errors[row, column, window + 1] = packed, error
     if thread == 0:

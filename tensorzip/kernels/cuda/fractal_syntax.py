@@ -1,4 +1,4 @@
-"""What a fractal map means: the CPU's own functions, compiled so that a CUDA kernel can call them."""
+"""Quadtree fractal maps (Fisher, 1995): the CPU's own functions, compiled so that a CUDA kernel can call them."""
 
 from numba import njit
 

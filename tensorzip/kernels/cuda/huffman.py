@@ -1,11 +1,11 @@
-"""Huffman decoding with a thread for each stream. The threads of a block share one plane's table."""
+"""Huffman decoding (Huffman, 1952) with a thread for each stream. The threads of a block share one plane's table."""
 
 import numpy as np
 from numba import cuda
 
 from tensorzip.backend.gpu import DeviceArray, Gpu
 from tensorzip.common.dtypes import Array
-from tensorzip.kernels.cpu.outline import ALPHABET, CHUNK, DETAILS, STREAM_SYMBOLS, STREAMS, SYMBOLS, WORK
+from tensorzip.kernels.cpu.descriptor import ALPHABET, CHUNK, DETAILS, STREAM_SYMBOLS, STREAMS, SYMBOLS, WORK
 from tensorzip.kernels.cpu.prefix_code import MAX_LENGTH
 
 _MAX_THREADS = 288  # The streams of a 1 MiB plane, in whole warps.
@@ -32,7 +32,7 @@ def _decode(source: DeviceArray, rows: DeviceArray, details: DeviceArray, work: 
     for symbol in range(ALPHABET):
         entry, length = np.int64(details[codes + symbol]) >> 4, np.int64(details[codes + symbol]) & 15
         for i in range(thread, _TABLE_ENTRIES >> length if length else 0, threads):
-            table[entry + i] = length << 8 | symbol
+            table[entry + i] = (length << 8) | symbol
     cuda.syncthreads()
 
     stream = min(first_stream + thread, rows[plane, STREAMS] - 1)  # A spare thread repeats the last, to no effect.
@@ -40,7 +40,7 @@ def _decode(source: DeviceArray, rows: DeviceArray, details: DeviceArray, work: 
     at, bits, held = start >> 2, 0, -8 * (start & 3)  # The low `held` bits are still to be read.
     stream_quads, plane_quads, target = (
         rows[plane, STREAM_SYMBOLS] >> 2,
-        rows[plane, SYMBOLS] + 3 >> 2,
+        (rows[plane, SYMBOLS] + 3) >> 2,
         rows[plane, WORK] >> 2,
     )
     for done in range(0, stream_quads, _QUADS):
@@ -49,10 +49,10 @@ def _decode(source: DeviceArray, rows: DeviceArray, details: DeviceArray, work: 
             for place in range(4):
                 while place % 2 == 0 and held < 2 * MAX_LENGTH:
                     word = np.int64(source[min(at, last_word)])
-                    word = (word & 0xFF) << 24 | (word & 0xFF00) << 8 | word >> 8 & 0xFF00 | word >> 24
-                    at, bits, held = at + 1, bits << 32 | word, held + 32
-                entry = np.int64(table[bits >> held - MAX_LENGTH & _TABLE_ENTRIES - 1])
-                symbols, held = symbols | (entry & 0xFF) << 8 * place, held - (entry >> 8)
+                    word = ((word & 0xFF) << 24) | ((word & 0xFF00) << 8) | ((word >> 8) & 0xFF00) | (word >> 24)
+                    at, bits, held = at + 1, (bits << 32) | word, held + 32
+                entry = np.int64(table[(bits >> (held - MAX_LENGTH)) & (_TABLE_ENTRIES - 1)])
+                symbols, held = symbols | ((entry & 0xFF) << (8 * place)), held - (entry >> 8)
             tile[thread * _PITCH + quad] = symbols
         cuda.syncthreads()
         for i in range(thread, threads * _QUADS, threads):

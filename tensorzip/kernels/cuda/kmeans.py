@@ -1,4 +1,7 @@
-"""Lloyd's algorithm on weighted points, for many palettes at once. Sums are of integers, so order does not matter."""
+"""k-means by Lloyd's algorithm (Lloyd, 1982), on weighted points, for many palettes at once.
+
+Sums are of integers, so order does not matter.
+"""
 
 import numpy as np
 from numba import cuda
@@ -130,9 +133,9 @@ def _tally(
                     cuda.atomic.add(sums, (axis, centre), weight * np.int64(held[i, axis]))
                 loss = int(np.float32(weight) * min(distance, _FURTHEST) + HALF)
                 cuda.atomic.add(sums, (WEIGHT, centre), weight)
-                cuda.atomic.add(sums, (LOSS, centre), loss & (1 << _LOW_BITS) - 1)
+                cuda.atomic.add(sums, (LOSS, centre), loss & ((1 << _LOW_BITS) - 1))
                 cuda.atomic.add(sums, (_LOSS_ABOVE, centre), loss >> _LOW_BITS)
-                claim = min(loss, 0x7FFF_FFFF) << 32 | np.int64(colours[number, point])
+                claim = (min(loss, 0x7FFF_FFFF) << 32) | np.int64(colours[number, point])
                 if claim > worst[centre]:
                     cuda.atomic.max(worst, centre, claim)
     cuda.syncthreads()

@@ -1,4 +1,7 @@
-"""Ward's method, with a block for each trial. Each round joins many pairs: the cheap ones that choose each other."""
+"""Ward's method (Ward, 1963), by reciprocal nearest neighbours, with a block for each trial.
+
+Each round joins many pairs: the cheap ones that choose each other.
+"""
 
 import numpy as np
 from numba import cuda

@@ -1,4 +1,6 @@
-"""Which palette entries may be nearest to a colour, by the same rules as on the CPU.
+"""An inverse colour map with candidates for each cell, after the locally sorted search of Heckbert (1982).
+
+Which palette entries may be nearest to a colour, by the same rules as on the CPU.
 
 Opaque colours lie in a grid of cells. Two more cells hold the partly clear colours and the clear one. Each cell has a
 bit for each entry that could be nearest to a colour in it, and only those are compared.
@@ -51,7 +53,8 @@ def cell_of(colour: int, bits: int) -> int:
         return _PARTLY_CLEAR if colour >= VISIBLE else _CLEAR
     shift, last = 8 - bits, (1 << bits) - 1
     return _GRID + (
-        ((colour >> 16 + shift & last) << bits | colour >> 8 + shift & last) << bits | colour >> shift & last
+        (((((colour >> (16 + shift)) & last) << bits) | ((colour >> (8 + shift)) & last)) << bits)
+        | ((colour >> shift) & last)
     )
 
 
@@ -60,8 +63,8 @@ def _corners(cell: int, bits: int) -> tuple[int, int]:
     if cell < _GRID:
         return (VISIBLE, OPAQUE - 1) if cell == _PARTLY_CLEAR else (0, 0)
     number, shift, last = cell - _GRID, 8 - bits, (1 << bits) - 1
-    low = OPAQUE | (number & last | (number >> bits & last) << 8 | number >> 2 * bits << 16) << shift
-    return low, low | ((1 << shift) - 1) * 0x01_0101
+    low = OPAQUE | (((number & last) | (((number >> bits) & last) << 8) | ((number >> (2 * bits)) << 16)) << shift)
+    return low, low | (((1 << shift) - 1) * 0x01_0101)
 
 
 @device_function
@@ -80,7 +83,7 @@ def _list_candidates(palettes: DeviceArray, bits: int, cells: DeviceArray) -> No
     if cell >= cells.shape[1]:
         return
     low, high = _corners(cell, bits)
-    middle, favourite, least = low + (high - low >> 1 & 0x7F7F_7F7F), 0, NEVER
+    middle, favourite, least = low + (((high - low) >> 1) & 0x7F7F_7F7F), 0, NEVER
     for entry in range(colours):
         distance = distance_to(entries, entry, middle) + _penalty(entries, entry, low, high)
         if distance < least:

@@ -1,4 +1,7 @@
-"""NeuQuant, with a block for each image and a thread for each neuron. The network equals the CPU's, bit for bit."""
+"""NeuQuant (Dekker, 1994), with a block for each image and a thread for each neuron.
+
+The network equals the CPU's, bit for bit.
+"""
 
 import numpy as np
 from numba import cuda
@@ -45,15 +48,15 @@ def _stride(pixels: int) -> int:
 @device_function
 def _pull(rate: int, radius: int, offset: int) -> int:
     """It falls off as a parabola around the winner."""
-    return rate * ((radius * radius - offset * offset << 8) // (radius * radius)) if offset < radius else 0
+    return rate * (((radius * radius - offset * offset) << 8) // (radius * radius)) if offset < radius else 0
 
 
 @device_function
 def _rounded(neuron: DeviceArray, has_opaque: bool) -> int:
     colour = 0
     for axis in range(4):
-        value = np.int64(neuron[axis]) + (1 << FRACTION_BITS - 1) >> FRACTION_BITS
-        colour |= min(max(value, 1 if axis == 3 else 0), 255) << 8 * axis
+        value = (np.int64(neuron[axis]) + (1 << (FRACTION_BITS - 1))) >> FRACTION_BITS
+        colour |= min(max(value, 1 if axis == 3 else 0), 255) << (8 * axis)
     return colour | OPAQUE if has_opaque and colour >> 24 >= NEARLY_OPAQUE else colour
 
 
@@ -76,12 +79,12 @@ def _train(
     if progress[image, IS_DONE]:
         return
     for axis in range(4):
-        neuron[axis] = (own << 8 + FRACTION_BITS) // count if axis < 3 else 255 << FRACTION_BITS
+        neuron[axis] = (own << (8 + FRACTION_BITS)) // count if axis < 3 else 255 << FRACTION_BITS
     if own == 0:
         contests[0, _NEAREST] = contests[0, _FAVOURED] = _NOBODY
     place, pixels = locate(table, image), table[image, PIXELS]
     stride, total = _stride(pixels), max(pixels // sample_factor, min(pixels, LEAST_SAMPLES))
-    rate, radius, cycle = 1 << FULL_RATE_BITS, count // 8 << RADIUS_BITS, max(1, total // CYCLES)
+    rate, radius, cycle = 1 << FULL_RATE_BITS, (count // 8) << RADIUS_BITS, max(1, total // CYCLES)
     even = (1 << FREQUENCY_BITS) // count
     frequency, turn = even, 0
 
@@ -95,20 +98,20 @@ def _train(
             for sample in range(min(count, stop - first)):
                 distance, following = 0, turn + 1 if turn + 1 < _TURNS else 0
                 for axis in range(4):
-                    steps[axis] = ((np.int64(colours[sample]) >> 8 * axis & 0xFF) << FRACTION_BITS) - neuron[axis]
+                    steps[axis] = (((np.int64(colours[sample]) >> (8 * axis)) & 0xFF) << FRACTION_BITS) - neuron[axis]
                     distance += abs(np.int64(steps[axis]))
                 key = (distance << 8) + own
                 cuda.atomic.min(contests, (turn, _NEAREST), key)
-                cuda.atomic.min(contests, (turn, _FAVOURED), key + (frequency - even >> 2 << 8))
+                cuda.atomic.min(contests, (turn, _FAVOURED), key + (((frequency - even) >> 2) << 8))
                 if own == 0:
                     contests[following, _NEAREST] = contests[following, _FAVOURED] = _NOBODY
                 cuda.syncthreads()
                 frequency -= frequency >> DECAY_BITS
                 if contests[turn, _NEAREST] & 0xFF == own:
-                    frequency += 1 << FREQUENCY_BITS - DECAY_BITS
+                    frequency += 1 << (FREQUENCY_BITS - DECAY_BITS)
                 pull, turn = np.int64(pulls[abs((contests[turn, _FAVOURED] & 0xFF) - own)]), following
                 for axis in range(4):
-                    neuron[axis] += steps[axis] * pull + (1 << PULL_BITS - 1) >> PULL_BITS
+                    neuron[axis] += (steps[axis] * pull + (1 << (PULL_BITS - 1))) >> PULL_BITS
         rate -= rate // (30 + (sample_factor - 1) // 3)
         radius -= radius // 30
     put(coordinates[image], coordinates.shape[2] - count + own, _rounded(neuron, facts[image, BOLDEST] >= OPAQUE))

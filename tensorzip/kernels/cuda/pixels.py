@@ -1,4 +1,6 @@
-"""Images on a GPU: one array of 8-bit samples, and a table that says where each image lies in it.
+"""Pixel packing and palette look-up, in a batch layout of our own.
+
+Images on a GPU: one array of 8-bit samples, and a table that says where each image lies in it.
 
 A colour is RGBA packed in 32 bits with red lowest, as on the CPU.
 """
@@ -64,7 +66,7 @@ def read(samples: DeviceArray, place: Location, i: int) -> int:
     start, pixel_step, step, channels = place
     at = start + i * pixel_step
     if channels >= 3:
-        colour = np.int64(samples[at]) | np.int64(samples[at + step]) << 8 | np.int64(samples[at + 2 * step]) << 16
+        colour = np.int64(samples[at]) | (np.int64(samples[at + step]) << 8) | (np.int64(samples[at + 2 * step]) << 16)
     else:
         colour = np.int64(samples[at]) * 0x01_0101
     return int(colour | (OPAQUE if channels & 1 else np.int64(samples[at + (channels - 1) * step]) << 24))
@@ -73,7 +75,7 @@ def read(samples: DeviceArray, place: Location, i: int) -> int:
 @device_function
 def channel(colour: int, axis: int) -> np.float32:
     """Squared distances between colours are whole numbers below 2**24, so float32 is exact for them, and fastest."""
-    return np.float32(np.int32(colour >> 8 * axis & 0xFF))
+    return np.float32(np.int32((colour >> (8 * axis)) & 0xFF))
 
 
 @device_function

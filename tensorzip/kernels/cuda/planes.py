@@ -1,12 +1,15 @@
-"""Decoding any number of planes chunks in three launches: Huffman, rANS, and merging the planes into words."""
+"""Byte-plane decoding; see `cpu.planes` for the method's source.
+
+Any number of chunks take three launches: Huffman, rANS, and merging the planes into words.
+"""
 
 import numpy as np
 from numba import cuda
 
 from tensorzip.backend.gpu import DeviceArray, Gpu
 from tensorzip.common.dtypes import Array
+from tensorzip.kernels.cpu.descriptor import BIAS, CHUNK, MODE, OUT, ROTATION, START, SYMBOLS, WORK
 from tensorzip.kernels.cpu.entropy import BITMAPS, HUFFMAN, RANS, RAW
-from tensorzip.kernels.cpu.outline import BIAS, CHUNK, MODE, OUT, ROTATION, START, SYMBOLS, WORK
 from tensorzip.kernels.cuda import huffman, rans
 
 SECTOR = 32  # The unit in which a GPU reads and writes memory.
@@ -15,7 +18,7 @@ _RUN = 8  # Words for each thread.
 
 
 def decode(gpu: Gpu, source: DeviceArray, rows: Array, details: Array, out: DeviceArray, faults: DeviceArray) -> None:
-    """`rows` and `details` are the chunks' outlines, end to end. `faults[0]` is set if the source is malformed."""
+    """`rows` and `details` are the chunks' descriptors, end to end. `faults[0]` is set if the source is malformed."""
     modes, width = rows[:, MODE], out.dtype.itemsize
     room = np.where(modes >= HUFFMAN, -(-rows[:, SYMBOLS] // SECTOR) * SECTOR, 0)  # The others are read where they lie.
     rows[:, WORK] = room.cumsum() - room
@@ -47,15 +50,15 @@ def _merge(source: DeviceArray, work: DeviceArray, rows: DeviceArray, width: int
             elif mode == BITMAPS:
                 varying, symbol, at = np.int64(source[start]), np.int64(source[start + 1]), start + 2 + (i >> 3)
                 while varying:
-                    symbol |= varying & -varying if np.int64(source[at]) >> (i & 7) & 1 else 0
-                    varying, at = varying & varying - 1, at + (count + 7 >> 3)
+                    symbol |= varying & -varying if (np.int64(source[at]) >> (i & 7)) & 1 else 0
+                    varying, at = varying & (varying - 1), at + ((count + 7) >> 3)
             else:
                 symbol = np.int64(work[decoded + i])
-            words[step] |= symbol << 8 * plane
+            words[step] |= symbol << (8 * plane)
 
-    right, left = np.uint64(rows[top, ROTATION]), np.uint64(-rows[top, ROTATION] & 8 * width - 1)
-    added, target = rows[top, BIAS] << 8 * width - 8, rows[top, OUT] + first
+    right, left = np.uint64(rows[top, ROTATION]), np.uint64(-rows[top, ROTATION] & (8 * width - 1))
+    added, target = rows[top, BIAS] << (8 * width - 8), rows[top, OUT] + first
     for step in range(_RUN):
         if first + step * _BLOCK < count:
             word = np.uint64(words[step])
-            out[target + step * _BLOCK] = np.int64(word >> right | word << left) - added
+            out[target + step * _BLOCK] = np.int64((word >> right) | (word << left)) - added

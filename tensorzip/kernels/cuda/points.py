@@ -1,4 +1,6 @@
-"""The colours that each palette is to be found for, as weighted points: all of them if they are few, or a sample.
+"""Colour histograms by hashing with open addressing (Knuth, 1973).
+
+The colours that each palette is to be found for, as weighted points: all of them if they are few, or a sample.
 
 They are counted in hash tables, so the order of a list varies from run to run. Nothing that is made from it does.
 """
@@ -41,7 +43,7 @@ def gather(gpu: Gpu, images: Images, sizes: Array, steps: Array, few: int) -> Po
     facts = gpu.upload(np.tile(np.array([0, NO_CLEAR, 0, 0], np.int64), (count, 1)))
     points = Points(gpu.empty(shape, np.uint32), gpu.empty(shape, np.int32), facts)
     blocks, threads = grid_for(int(images.sizes.max()), _MOST_BLOCKS)
-    gpu.launch(_survey, (count, blocks), threads, images.samples, images.table, facts)
+    gpu.launch(_gather_statistics, (count, blocks), threads, images.samples, images.table, facts)
 
     # Every thread may add one colour more before it learns that there are too many.
     passes = [(False, min(few + blocks * threads, largest)), (True, samples)]
@@ -56,8 +58,8 @@ def gather(gpu: Gpu, images: Images, sizes: Array, steps: Array, few: int) -> Po
 @device_function
 def _scattered(value: int, limit: int) -> int:
     """A hash below `limit`."""
-    mixed = (value & 0xFFFF_FFFF) * _GOLDEN & 0xFFFF_FFFF
-    return ((mixed ^ mixed >> 15) * _GOLDEN & 0xFFFF_FFFF) * limit >> 32
+    mixed = ((value & 0xFFFF_FFFF) * _GOLDEN) & 0xFFFF_FFFF
+    return ((((mixed ^ (mixed >> 15)) * _GOLDEN) & 0xFFFF_FFFF) * limit) >> 32
 
 
 @device_function
@@ -72,7 +74,7 @@ def _add(slots: DeviceArray, colour: int, count: int) -> bool:
 
 
 @cuda.jit
-def _survey(samples: DeviceArray, table: DeviceArray, facts: DeviceArray) -> None:
+def _gather_statistics(samples: DeviceArray, table: DeviceArray, facts: DeviceArray) -> None:
     number, each = cuda.blockIdx.x, len(table) // len(facts)
     thread, threads = cuda.blockIdx.y * cuda.blockDim.x + cuda.threadIdx.x, cuda.gridDim.y * cuda.blockDim.x
     first_clear, boldest = NO_CLEAR, 0
@@ -82,7 +84,7 @@ def _survey(samples: DeviceArray, table: DeviceArray, facts: DeviceArray) -> Non
             colour = read(samples, place, i)
             boldest = max(boldest, colour)
             if colour < VISIBLE:
-                first_clear = min(first_clear, table[image, FIRST] + i << 24 | colour)
+                first_clear = min(first_clear, ((table[image, FIRST] + i) << 24) | colour)
     if first_clear < facts[number, FIRST_CLEAR]:
         cuda.atomic.min(facts, (number, FIRST_CLEAR), first_clear)
     if boldest > facts[number, BOLDEST]:

@@ -1,11 +1,11 @@
-"""rANS decoding with a thread for each block of symbols. A warp builds each plane's table."""
+"""rANS decoding (Duda, 2013) with a thread for each block of symbols. A warp builds each plane's table."""
 
 import numpy as np
 from numba import cuda, njit
 
 from tensorzip.backend.gpu import DeviceArray, Gpu
 from tensorzip.common.dtypes import Array
-from tensorzip.kernels.cpu.outline import ALPHABET, CHUNK, DETAILS, STREAMS, SYMBOLS, WORK
+from tensorzip.kernels.cpu.descriptor import ALPHABET, CHUNK, DETAILS, STREAMS, SYMBOLS, WORK
 from tensorzip.kernels.cpu.rans import BLOCK_SYMBOLS, LOWEST_STATE, PRECISION, ROUND, STATES
 
 _THREADS = 32
@@ -44,24 +44,24 @@ def _decode(
     for turn in range(STATES):
         states[turn], at = 0, at + 8
         for byte in range(8):
-            states[turn] |= np.int64(source[at - 8 + byte]) << 8 * byte
+            states[turn] |= np.int64(source[at - 8 + byte]) << (8 * byte)
     for done in range(length // ROUND):
         symbols = 0
         for turn in range(STATES):
             state = states[turn]
             for place in range(2 * turn, 2 * turn + 2):
-                symbol = np.int64(owners[state & _TOTAL - 1])
-                state, symbols = _pop(state, ranges[symbol]), symbols | symbol << 8 * place
+                symbol = np.int64(owners[state & (_TOTAL - 1)])
+                state, symbols = _pop(state, ranges[symbol]), symbols | (symbol << (8 * place))
             if state < LOWEST_STATE:
                 state, at = state << 32, at + 4
                 for byte in range(4 if at <= end else 0):
-                    state |= np.int64(source[at - 4 + byte]) << 8 * byte
+                    state |= np.int64(source[at - 4 + byte]) << (8 * byte)
             states[turn] = state
         work[target + done] = symbols
     if length % ROUND:
         symbols = 0
         for byte in range(length % ROUND):
-            symbols |= np.int64(source[end + byte]) << 8 * byte
+            symbols |= np.int64(source[end + byte]) << (8 * byte)
         work[target + length // ROUND] = symbols
     if at != end:
         faults[0] = 1
@@ -69,4 +69,8 @@ def _decode(
 
 @njit(inline="always")
 def _pop(state: int, entry: int) -> int:
-    return (entry & 0xFFFF) * (state >> PRECISION & (1 << 64 - PRECISION) - 1) + (state & _TOTAL - 1) - (entry >> 16)
+    return (
+        (entry & 0xFFFF) * ((state >> PRECISION) & ((1 << (64 - PRECISION)) - 1))
+        + (state & (_TOTAL - 1))
+        - (entry >> 16)
+    )

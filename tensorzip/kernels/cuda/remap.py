@@ -1,4 +1,4 @@
-"""Pixels to palette indices, plainly or with ordered dithering, as on the CPU. One launch maps all the images."""
+"""Palette mapping, plain or with ordered dithering (Bayer, 1973), as on the CPU. One launch maps all the images."""
 
 import numpy as np
 from numba import cuda
@@ -48,12 +48,12 @@ def _clipped(value: int) -> int:
 @device_function
 def _dithered(entries: DeviceArray, cells: DeviceArray, bits: int, colour: int, first: int, threshold: int) -> int:
     """The nearest entry, `first`, or the next one beyond the colour."""
-    red, green, blue = colour & 0xFF, colour >> 8 & 0xFF, colour >> 16 & 0xFF
+    red, green, blue = colour & 0xFF, (colour >> 8) & 0xFF, (colour >> 16) & 0xFF
     r, g, b = _entry_at(entries, first)
     dr, dg, db, second, reach = red - r, green - g, blue - b, first, 1
     while second == first and reach < MAX_REACH and (dr | dg | db) != 0:
-        beyond = _clipped(red + reach * dr) | _clipped(green + reach * dg) << 8 | _clipped(blue + reach * db) << 16
-        second, reach = _find(entries, cells, bits, colour & OPAQUE | beyond), 2 * reach + 1
+        beyond = _clipped(red + reach * dr) | (_clipped(green + reach * dg) << 8) | (_clipped(blue + reach * db) << 16)
+        second, reach = _find(entries, cells, bits, (colour & OPAQUE) | beyond), 2 * reach + 1
     sr, sg, sb = _entry_at(entries, second)
     along = dr * (sr - r) + dg * (sg - g) + db * (sb - b)
     length = (sr - r) * (sr - r) + (sg - g) * (sg - g) + (sb - b) * (sb - b)
@@ -80,5 +80,5 @@ def _remap(
         colour = read(samples, place, i)
         entry = _find(entries, cells, bits, colour)
         if is_dithered:
-            entry = _dithered(entries, cells, bits, colour, entry, BAYER[i // width & 7, i % width & 7])
+            entry = _dithered(entries, cells, bits, colour, entry, BAYER[(i // width) & 7, (i % width) & 7])
         indices[first + i] = entry

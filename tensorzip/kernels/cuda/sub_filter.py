@@ -1,4 +1,7 @@
-"""The PNG Sub filter on a GPU, and its inverse as a parallel scan. Sums wrap when they are stored, as on the CPU."""
+"""Delta coding by PNG's Sub filter (ISO/IEC 15948), and its inverse as a parallel prefix sum (Blelloch, 1990).
+
+Sums wrap when they are stored, as on the CPU.
+"""
 
 import numpy as np
 from numba import cuda

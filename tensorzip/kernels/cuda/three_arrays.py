@@ -1,4 +1,7 @@
-"""The three-array fractal codec on a GPU. Images are flat arrays of bytes, which kernels take several at a time."""
+"""Fractal block coding (Jacquin, 1992), in the format of prtyspt/fractal-compression-opencl.
+
+Images are flat arrays of bytes, which kernels take several at a time.
+"""
 
 import math
 
@@ -66,10 +69,10 @@ def _address(array: DeviceArray) -> int:
 @njit(inline="always")
 def _four_means(upper: int, lower: int) -> int:
     """Of eight pixels in each of two rows. The four sums are made at once, in 16 bits each."""
-    sums = (upper & _EVEN_BYTES) + (upper >> 8 & _EVEN_BYTES) + (lower & _EVEN_BYTES) + (lower >> 8 & _EVEN_BYTES)
-    means = sums >> 2 & _EVEN_BYTES
-    pairs = (means | means >> 8) & _EVEN_PAIRS
-    return (pairs | pairs >> 16) & 0xFFFF_FFFF
+    sums = (upper & _EVEN_BYTES) + ((upper >> 8) & _EVEN_BYTES) + (lower & _EVEN_BYTES) + ((lower >> 8) & _EVEN_BYTES)
+    means = (sums >> 2) & _EVEN_BYTES
+    pairs = (means | (means >> 8)) & _EVEN_PAIRS
+    return (pairs | (pairs >> 16)) & 0xFFFF_FFFF
 
 
 @cuda.jit
@@ -86,7 +89,7 @@ def _halve_bytes(image: DeviceArray, rows: int, pitch: int, half: DeviceArray) -
     band, x = divmod(cuda.grid(1), pitch)
     for y in range(band * _ROWS, min((band + 1) * _ROWS, rows)):
         upper, lower = 4 * y * pitch + 2 * x, (4 * y + 2) * pitch + 2 * x
-        half[y * pitch + x] = np.int64(image[upper]) + image[upper + 1] + image[lower] + image[lower + 1] >> 2
+        half[y * pitch + x] = (np.int64(image[upper]) + image[upper + 1] + image[lower] + image[lower + 1]) >> 2
 
 
 @cuda.jit
@@ -137,8 +140,8 @@ def _update(
     for y in range(4):
         domain, mapped = np.int64(codebook[source + y * pitch]), 0
         for x in range(4):
-            product = np.int32(np.float32(np.uint8(domain >> 8 * x & 255)) * scale)
-            mapped |= min(max(int(product) + offset, 0), 255) << 8 * x
+            product = np.int32(np.float32(np.uint8((domain >> (8 * x)) & 255)) * scale)
+            mapped |= min(max(int(product) + offset, 0), 255) << (8 * x)
         image[target + y * columns] = mapped
 
 
@@ -207,5 +210,5 @@ def _search(
         missing = int(np.float32(16) * mean)
         for k in range(16):
             missing -= int((domain[k] + domain_mean) * scale)
-        scales[block], offsets[block] = scale, missing + 7 + (missing >> 4 & 1) >> 4  # A half rounds to even.
+        scales[block], offsets[block] = scale, (missing + 7 + ((missing >> 4) & 1)) >> 4  # A half rounds to even.
         indices[2 * block], indices[2 * block + 1] = divmod(winner, width // 8)

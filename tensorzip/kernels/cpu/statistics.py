@@ -1,4 +1,7 @@
-"""What a few hundred samples say about an array. It must cost next to nothing, for on weights it finds nothing."""
+"""Sample statistics for choosing a transform. The estimators are our own.
+
+What a few hundred samples say about an array. It must cost next to nothing, for on weights it finds nothing.
+"""
 
 import math
 
@@ -25,7 +28,7 @@ _MIN_VARIETY = 20  # Bits that change from item to item. Duller windows repeat b
 @inline
 def _scattered(sample: int, step: int) -> int:
     """A place within the sample's own stretch. Evenly spaced samples would miss most periods, or see only one."""
-    return sample * step + (shift_right((sample * sample + 1) * GOLDEN, 32) * step >> 32)
+    return sample * step + ((shift_right((sample * sample + 1) * GOLDEN, 32) * step) >> 32)
 
 
 @kernel
@@ -123,7 +126,7 @@ def repeats(data: Pointer, width: int) -> tuple[int, float]:
             continue
         mixed = (window[0] ^ shift_right(window[0], 29)) * GOLDEN + window[1]
         mixed = (mixed ^ shift_right(mixed, 32)) * GOLDEN
-        slot, fingerprint = shift_right(mixed, 63 - _SLOT_BITS), (mixed >> 20) & 0xFFFF_FFFF | 1
+        slot, fingerprint = shift_right(mixed, 63 - _SLOT_BITS), ((mixed >> 20) & 0xFFFF_FFFF) | 1
         repeated += seen[slot] == fingerprint
         seen[slot] = fingerprint
     return repeated, flat / max(places // step, 1)

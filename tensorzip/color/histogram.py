@@ -16,7 +16,7 @@ MAX_STEP = 24  # Even in a huge image, a small detail gets some samples.
 _MAX_SAMPLES = 1 << 24  # From all the images together.
 
 
-class Census(NamedTuple):
+class Histogram(NamedTuple):
     """Clear pixels are only noted, and are in neither list."""
 
     samples: Array
@@ -36,7 +36,7 @@ def _sample(pixels: Array, step: int) -> Array:
     return out
 
 
-def _of_image(image: Array, wanted: int | None, most: int, few: int) -> Census:
+def _of_image(image: Array, wanted: int | None, most: int, few: int) -> Histogram:
     pixels = image.reshape(-1, image.shape[2])
     step = 1 if wanted is None else min(max(1, len(pixels) // max(wanted, 1)), MAX_STEP)
     samples, clear, has_opaque = _sample(pixels, max(step, -(-len(pixels) // most))), None, True
@@ -48,20 +48,20 @@ def _of_image(image: Array, wanted: int | None, most: int, few: int) -> Census:
         if boldest >= 1 << 24 and samples.max(initial=0) < min(boldest & OPAQUE, OPAQUE):
             samples = np.append(samples, boldest)
     if not len(pixels):
-        return Census(samples, samples, np.zeros(0, np.int64), clear, has_opaque)
+        return Histogram(samples, samples, np.zeros(0, np.int64), clear, has_opaque)
     if (found := find_dictionary(pixels, pixels.shape[1], few)) is None:
-        return Census(samples, samples, None, clear, has_opaque)
+        return Histogram(samples, samples, None, clear, has_opaque)
     entries = np.ascontiguousarray(found[0].view(np.uint8).reshape(-1, 8)[:, : pixels.shape[1]])
     counts = np.zeros(len(entries), np.int64)
     cpu.dictionary.count(found[1], counts)
-    return Census(samples, _sample(entries, 1), counts, clear, has_opaque)
+    return Histogram(samples, _sample(entries, 1), counts, clear, has_opaque)
 
 
-def take(images: Sequence[Array], wanted: int | None, threads: int | None) -> Census:
+def build(images: Sequence[Array], wanted: int | None, threads: int | None) -> Histogram:
     """`wanted` is about how many samples are enough, or None for every pixel."""
     if len(images) == 1:
         return _of_image(images[0], wanted, 1 << 62, FEW_COLOURS)
-    parts: list[Census] = []
+    parts: list[Histogram] = []
     share, most = wanted and wanted // len(images), max(1, _MAX_SAMPLES // len(images))
     pool.run(
         lambda number: _of_image(images[number], share, most, cpu.nearest.MAX_COLOURS),
@@ -75,6 +75,6 @@ def take(images: Sequence[Array], wanted: int | None, threads: int | None) -> Ce
     has_opaque = any(part.has_opaque for part in parts)
     counted = [part.counts for part in parts if part.counts is not None]
     if len(counted) < len(parts):
-        return Census(samples, samples, None, clear, has_opaque)
+        return Histogram(samples, samples, None, clear, has_opaque)
     colours, places = np.unique(np.concatenate([part.colours for part in parts]), return_inverse=True)
-    return Census(samples, colours, np.bincount(places, np.concatenate(counted)).astype(np.int64), clear, has_opaque)
+    return Histogram(samples, colours, np.bincount(places, np.concatenate(counted)).astype(np.int64), clear, has_opaque)

@@ -1,6 +1,8 @@
-"""Where the parts of a planes chunk lie, so that a GPU can give each stream a thread without parsing anything.
+"""Stream descriptors for parallel decoding, in a layout of our own.
 
-The outline is a row for each plane, and int32 details for each plane that is entropy-coded:
+They say where the parts of a planes chunk lie, so that a GPU can give each stream a thread without parsing anything.
+
+The descriptor is a row for each plane, and int32 details for each plane that is entropy-coded:
 
 - Huffman: for each symbol, the first decoding table entry that it owns times 16, plus its length; then where each
   stream starts.
@@ -55,16 +57,16 @@ def describe(source: Pointer, count: int, width: int, rows: Pointer, details: Po
 def _describe_huffman(source: Pointer, read: int, streams: int, details: Pointer) -> int:
     lengths, codes = stack(ALPHABET, np.uint8), stack(ALPHABET, np.int64)
     described = prefix_code.read_lengths(source + read, lengths)
-    sizes, position = cast(source + (read + described), np.uint16), read + described + 2 * streams
-    if described < 0 or position >= len(source):
+    sizes, offset = cast(source + (read + described), np.uint16), read + described + 2 * streams
+    if described < 0 or offset >= len(source):
         return -1
     prefix_code.assign_codes(lengths, codes)
     for symbol in range(ALPHABET):
-        details[symbol] = codes[symbol] << prefix_code.MAX_LENGTH - lengths[symbol] << 4 | lengths[symbol]
+        details[symbol] = (codes[symbol] << (prefix_code.MAX_LENGTH - lengths[symbol]) << 4) | lengths[symbol]
     for stream in range(streams):
-        details[ALPHABET + stream] = position
-        position += sizes[stream]
-    return position + 1
+        details[ALPHABET + stream] = offset
+        offset += sizes[stream]
+    return offset + 1
 
 
 @routine
@@ -75,7 +77,7 @@ def _describe_rans(source: Pointer, read: int, count: int, details: Pointer) -> 
         return -1
     start, read = 0, read + described
     for symbol in range(ALPHABET):
-        details[symbol] = start << 16 | frequencies[symbol]
+        details[symbol] = (start << 16) | frequencies[symbol]
         start += frequencies[symbol]
     for block in range(-(-count // rans.BLOCK_SYMBOLS)):
         length = min(rans.BLOCK_SYMBOLS, count - block * rans.BLOCK_SYMBOLS)

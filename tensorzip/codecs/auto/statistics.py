@@ -40,7 +40,7 @@ class Neighbours(NamedTuple):
 
     @classmethod
     def of(cls, words: Array, strides: Strides, is_float: bool = False) -> "Neighbours":
-        return cls(*cpu.survey.neighbours(dtypes.as_bytes(words), words.itemsize, is_float, *strides))
+        return cls(*cpu.statistics.neighbours(dtypes.as_bytes(words), words.itemsize, is_float, *strides))
 
     @property
     def best(self) -> float:
@@ -60,7 +60,7 @@ class Values(NamedTuple):
 
     @classmethod
     def of(cls, words: Array, group: int = 1) -> "Values":
-        return cls(*cpu.survey.values(dtypes.as_bytes(words), group * words.itemsize))
+        return cls(*cpu.statistics.values(dtypes.as_bytes(words), group * words.itemsize))
 
 
 class Repeats(NamedTuple):
@@ -69,12 +69,12 @@ class Repeats(NamedTuple):
 
     @classmethod
     def of(cls, words: Array, group: int = 1) -> "Repeats":
-        return cls(*cpu.survey.repeats(dtypes.as_bytes(words), group * words.itemsize))
+        return cls(*cpu.statistics.repeats(dtypes.as_bytes(words), group * words.itemsize))
 
 
 def sample(words: Array, count: int = 257) -> Array:
     """About `count` words from all over."""
-    return words.ravel()[:: words.size // count | 1]
+    return words.ravel()[:: (words.size // count) | 1]
 
 
 def common_step(words: Array, lowest: int) -> int:
