@@ -1,10 +1,11 @@
-"""Draw the fractal codec beside JPEG and WebP, and its zoom beside bicubic; and time it on a large picture.
+"""Draw the fractal codec beside JPEG and WebP, measure its zoom and its best quality, and time it.
 
 python scripts/plot_fractal.py FOLDER_OF_PNG OUTPUT_FOLDER
 """
 
 import argparse
 import io
+import itertools
 import time
 from importlib.resources import files
 from pathlib import Path
@@ -46,17 +47,42 @@ def plot_curves(photos: list[np.ndarray], path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
-def draw_zoom(path: Path) -> None:
-    data = tz.fractal.encode(Image.open(files("tensorzip") / "data" / "chelsea.png"), bpp=2)
-    plain = Image.fromarray(tz.fractal.decode(data))
-    panels = {
-        "decoded at scale=4": Image.fromarray(tz.fractal.decode(data, scale=4)),
-        "decoded, then bicubic": plain.resize((4 * plain.width, 4 * plain.height), Image.Resampling.BICUBIC),
+def enlargements(truth: Image.Image, scale: int, bpp: float) -> dict[str, Image.Image]:
+    """Shrink by averaging, encode, and come back to the true size in two ways."""
+    data = tz.fractal.encode(truth.reduce(scale), bpp=bpp)
+    return {
+        f"decoded at scale={scale}": Image.fromarray(tz.fractal.decode(data, scale=scale)),
+        "decoded, then bicubic": Image.fromarray(tz.fractal.decode(data)).resize(truth.size, Image.Resampling.BICUBIC),
     }
-    sheet = Image.new("RGB", (804, 342), "white")
-    for number, (name, panel) in enumerate(panels.items()):
-        sheet.paste(panel.crop((500, 300, 900, 620)), (404 * number, 22))
-        ImageDraw.Draw(sheet).text((404 * number + 4, 3), name, "black", font_size=14)
+
+
+def measure_zoom(photos: list[np.ndarray]) -> None:
+    for scale, bpp in itertools.product((2, 4), (0.5, 2)):
+        scores = np.array(
+            [
+                [psnr(photo, np.asarray(larger)) for larger in enlargements(Image.fromarray(photo), scale, bpp).values()]
+                for photo in photos
+            ]
+        )
+        (zoom, bicubic), wins = scores.mean(axis=0), np.sum(scores[:, 0] > scores[:, 1])
+        print(f"scale={scale}, bpp={bpp}: zoom {zoom:.2f} dB, bicubic {bicubic:.2f} dB; the zoom wins on {wins}")
+
+
+def measure_ceiling(photos: list[np.ndarray]) -> None:
+    for bpp in (1, 2, 8):
+        coded = [tz.fractal.encode(photo, bpp=bpp) for photo in photos]
+        scores = [psnr(photo, tz.fractal.decode(data)) for photo, data in zip(photos, coded, strict=True)]
+        used = np.mean([8 * len(data) / photo.size for photo, data in zip(photos, coded, strict=True)])
+        print(f"bpp={bpp}: {used:.2f} used, {np.mean(scores):.2f} dB, from {min(scores):.1f} to {max(scores):.1f}")
+
+
+def draw_zoom(path: Path) -> None:
+    truth = Image.open(files("tensorzip") / "data" / "chelsea.png").crop((0, 0, 448, 300))
+    sheet = Image.new("RGB", (908, 262), "white")
+    for number, (name, panel) in enumerate({"the true picture": truth, **enlargements(truth, 2, 2)}.items()):
+        eye = panel.crop((120, 75, 220, 155)).resize((300, 240), Image.Resampling.NEAREST)
+        sheet.paste(eye, (304 * number, 22))
+        ImageDraw.Draw(sheet).text((304 * number + 4, 3), name, "black", font_size=14)
     sheet.save(path, optimize=True)
 
 
@@ -78,6 +104,8 @@ def main() -> None:
     photos = [np.asarray(Image.open(path).convert("L")) for path in sorted(arguments.folder.glob("*.png"))[::4]]
     plot_curves(photos, arguments.output / "fractal-curves.png")
     draw_zoom(arguments.output / "fractal-zoom.png")
+    measure_zoom(photos)
+    measure_ceiling(photos)
     time_growth(photos)
 
 
