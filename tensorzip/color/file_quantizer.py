@@ -16,7 +16,7 @@ from PIL import Image
 from tensorzip import color
 from tensorzip.backend import threads
 from tensorzip.errors import TensorzipError
-from tensorzip.images import from_file, png
+from tensorzip.images import display, png
 from tensorzip.images.samples import to_bytes
 
 Value = TypeVar("Value")
@@ -92,13 +92,13 @@ class FileQuantizer:
 
     def _write(self, job: Job, palette: NDArray[np.uint8] | None, threads: int) -> Result:
         with self.writing(job) as file:  # first, so that an output that is refused costs nothing
-            original, profile, calibration = from_file.read(job.source, srgb=job.is_gif)
+            original, profile, calibration = display.from_file(job.source, srgb=job.is_gif)
             source_bytes = job.source.stat().st_size  # before the output may replace it
             pixels = _for_gif(original) if job.is_gif else original
             if palette is None:
                 result = self._quantize(pixels, threads, dither=self.dither)
             else:
-                pixels = from_file.widen(pixels, max(palette.shape[1], pixels.shape[2]))
+                pixels = display.widen(pixels, max(palette.shape[1], pixels.shape[2]))
                 result = color.remap(pixels, palette, dither=self.dither, layout="HWC", threads=threads)
             data = _encode(result, "GIF" if job.is_gif else "PNG")
             if not job.is_gif:
@@ -142,12 +142,12 @@ class FileQuantizer:
 
 
 def _read(job: Job) -> NDArray[np.uint8]:
-    return to_bytes(from_file.read(job.source, srgb=job.is_gif).pixels, "image")
+    return to_bytes(display.from_file(job.source, srgb=job.is_gif).pixels, "image")
 
 
 def _alike(images: list[NDArray[np.uint8]]) -> list[NDArray[np.uint8]]:
     channels = max(image.shape[-1] for image in images)
-    return [from_file.widen(image, channels) for image in images]
+    return [display.widen(image, channels) for image in images]
 
 
 def _sample(image: NDArray[np.uint8], count: int) -> NDArray[np.uint8]:
@@ -179,7 +179,7 @@ def _encode(result: color.Quantized, kind: str, **options: int) -> bytes:
 def _mean_square_error(original: NDArray[Any], result: color.Quantized) -> float:
     """A strip at a time, as floats are four times the size of pixels."""
     channels = original.shape[2]
-    palette = _weighted(from_file.widen(result.palette, max(channels, result.palette.shape[1])))
+    palette = _weighted(display.widen(result.palette, max(channels, result.palette.shape[1])))
     channels = min(palette.shape[1], 4 if channels == 4 else 3)  # another file's alpha is no credit to this one
     palette, rows, total = palette[:, :channels], max(_STRIP_PIXELS // original.shape[1], 1), 0.0
     for top in range(0, len(original), rows):

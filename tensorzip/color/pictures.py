@@ -13,7 +13,7 @@ from tensorzip.backend import threads as pool
 from tensorzip.backend.gpu import Resident
 from tensorzip.common.dtypes import Array
 from tensorzip.common.grid import Shape
-from tensorzip.images import from_pillow, samples
+from tensorzip.images import display, samples
 from tensorzip.images.calibration import UNCALIBRATED, Calibration
 from tensorzip.tensor import layout as layouts
 
@@ -110,7 +110,7 @@ class Pictures(Sequence[Array]):
         image, name = self._images[number], self._name(number)
         if isinstance(image, Image.Image):
             with self._locks[id(image)]:
-                pixels, profile, calibration = from_pillow.read(image, name)
+                pixels, profile, calibration = display.from_pillow(image, name)
             return _as_stack(pixels, "HWC"[: pixels.ndim], profile, calibration)
         array, layout = _array_and_layout(image, self._layout, name)
         if layout.startswith("N"):

@@ -6,7 +6,7 @@ import struct
 from tensorzip.color.frames import Frame, on_one_canvas, on_one_palette
 from tensorzip.images import png
 from tensorzip.images.calibration import Calibration
-from tensorzip.images.png_decoding import join, split
+from tensorzip.images.png import join, split
 
 
 def encode(frames: list[Frame], duration: int) -> bytes:

@@ -184,7 +184,7 @@ def _write_png(
         looks = _tone_of(name, metadata)
     if paletted and paletted.mode == "PA":
         raise TensorzipError("PNG cannot hold indices with an alpha channel; write .npy or .tzip instead")
-    image_files.write_png(target, paletted if paletted and paletted.mode == "P" else _pixels(tensor), metadata | looks)
+    png.write(target, paletted if paletted and paletted.mode == "P" else _pixels(tensor), metadata | looks)
     return (*appearance.KEYS, _TONES)
 
 

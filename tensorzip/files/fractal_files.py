@@ -13,7 +13,7 @@ from tensorzip.common.dtypes import Array
 from tensorzip.errors import TensorzipError
 from tensorzip.files.description import info
 from tensorzip.formats import detect, numpy
-from tensorzip.images import from_file, png
+from tensorzip.images import display, png
 from tensorzip.images.samples import to_bytes
 
 _ARRAYS = ("scales.npy", "offsets.npy", "indices.npy")
@@ -22,7 +22,7 @@ _START = "start.npy"
 
 def encode(source: Path | BinaryIO, *, bpp: float, threads: int | None) -> bytes:
     """The frame of an image as a viewer shows it. It is in sRGB, as a frame carries no colour profile."""
-    pixels = to_bytes(from_file.read(source, srgb=True).pixels, "image")
+    pixels = to_bytes(display.from_file(source, srgb=True).pixels, "image")
     if pixels.shape[2] == 4:
         if count := np.count_nonzero(pixels[..., 3] < 255):
             raise TensorzipError(

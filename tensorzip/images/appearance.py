@@ -1,6 +1,7 @@
 """What a viewer needs beside an image's samples. It is text, so that the metadata of any format can hold it."""
 
 import base64
+import re
 import struct
 from collections.abc import Mapping
 from contextlib import suppress
@@ -18,6 +19,7 @@ KEYS = ("color_mode", "icc_profile", "exif_orientation", *TONE_KEYS)
 
 _TURNED = tuple("2345678")  # the EXIF orientations other than upright
 _EXIF_ENTRY_BYTES = 12
+_XMP_ORIENTATION = re.compile(rb'tiff:Orientation(?:="|>)([0-9])')
 
 
 def describe(mode: str | None = None, profile: Any = None, orientation: Any = 1) -> dict[str, str]:
@@ -32,7 +34,7 @@ def describe(mode: str | None = None, profile: Any = None, orientation: Any = 1)
 
 def of_image(image: Image.Image) -> dict[str, str]:
     mode = image.mode if image.mode in ("CMYK", "LAB", "YCbCr") else None
-    found = describe(mode, image.info.get("icc_profile"), _exif_orientation(image.info.get("exif")))
+    found = describe(mode, image.info.get("icc_profile"), stated_orientation(image.info))
     return found | calibration.Calibration.from_info(image.info).to_metadata()
 
 
@@ -67,7 +69,15 @@ def full_range(pixels: Array, appearance: Mapping[str, Any]) -> Array:
     return pixels
 
 
-def _exif_orientation(exif: Any) -> int:
+def stated_orientation(info: Mapping[Any, Any]) -> int:
+    """From "exif", or failing that from "xmp", as Pillow takes it."""
+    if (found := _exif_orientation(info.get("exif"))) is not None:
+        return found
+    match = _XMP_ORIENTATION.search(xmp) if isinstance(xmp := info.get("xmp"), bytes) else None
+    return int(match[1]) if match else 1
+
+
+def _exif_orientation(exif: Any) -> int | None:
     """Viewers pass over EXIF that they cannot parse. Pillow's parser warns of it, and only a global can stop that."""
     with suppress(AttributeError, TypeError, KeyError, struct.error):
         while exif.startswith(b"Exif\0\0"):
@@ -78,4 +88,4 @@ def _exif_orientation(exif: Any) -> int:
             tag, kind, value = struct.unpack_from(f"{order}HH4x4s", exif, start + 2 + number * _EXIF_ENTRY_BYTES)
             if tag == ExifTags.Base.Orientation:
                 return int(struct.unpack_from(order + {3: "H", 4: "I", 8: "h", 9: "i"}[kind], value)[0])
-    return 1
+    return None

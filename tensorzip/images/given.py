@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 from PIL.ExifTags import Base as Tag
 
-from tensorzip.images import loading, netpbm, reading
+from tensorzip.images import image_files, loading, netpbm
 
 _MP_ENTRIES = 0xB002
 _SIGNED = 2  # TIFF's SampleFormat
@@ -76,6 +76,6 @@ def _would_change_tiff(image: Any, bands: int) -> bool:
     # Only the values tell whether signs or bytes are mistaken, or whether a stack lies behind the one page.
     position, _, data = image.fp.tell(), image.fp.seek(0), image.fp.read()
     image.fp.seek(position)
-    found = reading.decode(data)
+    found = image_files.read(io.BytesIO(data))
     with Image.open(io.BytesIO(data), formats=["TIFF"]) as twin:
         return not np.array_equal(np.asarray(found.paletted or found.pixels), np.asarray(twin), equal_nan=True)

@@ -1,39 +1,67 @@
-"""Image files in and out, with their exact pixels."""
+"""Image files, told by content."""
 
-from collections.abc import Mapping
-from typing import Any, BinaryIO
+import re
+from typing import BinaryIO
 
-from numpy.typing import NDArray
-from PIL import Image, PngImagePlugin
+import numpy as np
+from PIL import Image
 
-from tensorzip.common import limits
-from tensorzip.errors import TensorzipError
-from tensorzip.images import appearance, png, reading
-from tensorzip.images.calibration import Calibration
+from tensorzip.common import memory
+from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
+from tensorzip.images import bmp, loading, netpbm, png
 from tensorzip.images.decoded import Decoded
 
-HEAD_BYTES = 32
+HEAD_BYTES = 32  # enough for `matches`
+# Pillow opens more than these, but it rounds some of the others to 8 bits unasked, and hands EPS to an interpreter.
+_SIGNATURES = {
+    "PNG": rb"\x89PNG",
+    "JPEG": rb"\xff\xd8\xff",
+    "GIF": rb"GIF8[79]a",
+    "BMP": rb"BM.{12}[\x0c-\x7c]\0\0\0",
+    "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "WEBP": rb"RIFF....WEBP",
+    "PPM": rb"P[1-6f]\s",
+    "QOI": rb"qoif",
+}
+
+
+def _format_of(head: bytes) -> str | None:
+    return next((kind for kind, pattern in _SIGNATURES.items() if re.match(pattern, head, re.DOTALL)), None)
 
 
 def matches(head: bytes) -> bool:
-    """Whether a file that starts with these `HEAD_BYTES` is an image of a kind that `read` takes."""
-    return reading.format_of(head) is not None
+    return _format_of(head) is not None
 
 
 def read(file: BinaryIO, max_bytes: int | None = None) -> Decoded:
-    return reading.decode(file.read(), max_bytes)
+    """The pixels with no colour management, as docs/images.md describes. What cannot be read whole is refused."""
+    kind = _format_of(data := file.read())
+    if kind is None:
+        raise TensorzipError(f"not an image in a format that tensorzip reads ({', '.join(_SIGNATURES)})")
+    try:
+        found = _decode(data, kind, max_bytes)
+    except (TensorzipError, MemoryError, ImportError, Warning):  # a warning is raised only if the caller asks for that
+        raise
+    except Image.DecompressionBombError as error:
+        raise LimitError(str(error)) from error
+    except Exception as error:  # the decoders raise a dozen unrelated types
+        raise CorruptDataError(f"damaged {kind} image: {error}") from error
+    memory.check_claim(found.pixels.nbytes, max_bytes)
+    return found._replace(pixels=np.require(found.pixels, found.pixels.dtype.newbyteorder("="), ["C", "W"]))
 
 
-def write_png(file: BinaryIO, pixels: NDArray[Any] | Image.Image, metadata: Mapping[str, Any]) -> None:
-    """Write pixels that `png.can_hold` accepts, or a palette image, to look as they did where they came from."""
-    if mode := metadata.get("color_mode"):
-        raise TensorzipError(f"PNG cannot hold {mode} pixels; write .npy or .tzip instead")
-    profile = appearance.profile(metadata)
-    limits.check(len(profile), PngImagePlugin.MAX_TEXT_CHUNK, "bytes in the PNG's colour profile")
-    if isinstance(pixels, Image.Image):
-        data = png.encode_paletted(pixels)
-    else:
-        data = png.encode(appearance.full_range(pixels, metadata))
-    file.write(
-        png.with_appearance(data, profile, appearance.orientation(metadata), Calibration.from_metadata(metadata))
-    )
+def _decode(data: bytes, kind: str, max_bytes: int | None) -> Decoded:
+    if kind == "TIFF":
+        from tensorzip.images import tiff  # tifffile is slow to import
+
+        return tiff.decode(data, max_bytes)
+    if kind == "PNG":
+        return png.read(data, max_bytes)
+    if kind == "BMP":
+        return bmp.decode(data, max_bytes)
+    if kind == "PPM":
+        return netpbm.decode(data, max_bytes)
+    image = loading.open_image(data, kind)
+    found = loading.decode(image, max_bytes)
+    clear = image.info.get("transparency")  # a GIF whose palette is the greys in order opens as grey
+    return found if clear is None or found.paletted else found.with_clear(clear)

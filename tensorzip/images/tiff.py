@@ -105,7 +105,7 @@ def _read(parts: list[TiffPageSeries]) -> Array:
 
 
 def _describe(page: TiffPage) -> dict[str, str]:
-    orientation = page.tags.valueof("Orientation", 1)
+    orientation = page.tags.valueof("Orientation", appearance.stated_orientation({"xmp": page.tags.valueof("XMP")}))
     found = appearance.describe(_mode(page), page.iccprofile, getattr(orientation, "value", orientation))
     if page.sampleformat == tifffile.SAMPLEFORMAT.UINT and page.bitspersample in range(2, 8):
         found["maxval"] = str(2**page.bitspersample - 1)

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, ImageCms, ImageDraw, ImageOps, ImageSequence
 import tensorzip as tz
 from tensorzip.cli import progress
 from tensorzip.color import file_quantizer
-from tensorzip.images import from_file, png
+from tensorzip.images import display, png
 from tensorzip.images.calibration import Calibration
 
 PHOTO = Image.open(Path(tz.__file__).parent / "data" / "chelsea.png").convert("RGB").resize((60, 40))
@@ -209,15 +209,15 @@ def test_few_images_are_in_memory_and_threads_change_nothing(flags, monkeypatch)
     names = [f"{angle}.png" for angle in range(12)]
     for angle, name in enumerate(names):
         PHOTO.rotate(angle).save(name)
-    read, images, alive = from_file.read, [], []
+    read, images, alive = display.from_file, [], []
 
     def watched(path, **options):
         image, *colour_space = read(path, **options)
         images.append(weakref.ref(image := image.copy()))
         alive.append(sum(image() is not None for image in images))
-        return from_file.Picture(image, *colour_space)
+        return display.Picture(image, *colour_space)
 
-    monkeypatch.setattr(from_file, "read", watched)
+    monkeypatch.setattr(display, "from_file", watched)
     monkeypatch.setattr(file_quantizer, "_SAMPLED_PIXELS", 1)
     for threads in "12":
         succeed("quantize", *names, *flags, "-T", threads, "-o", threads)

@@ -137,7 +137,7 @@ def test_netpbm_gives_its_stored_samples_and_png_scales_them(magic, maxval):
     body = plain if magic in ("P2", "P3") else samples.astype(dtype.newbyteorder(">")).tobytes()
     image = image_files.read(io.BytesIO(f"{magic}\n# made here\n3 {len(samples)}\n{maxval}\n".encode() + body))
     assert_array_equal(image.pixels, samples, strict=True)
-    image_files.write_png(file := io.BytesIO(), image.pixels, image.appearance)
+    png.write(file := io.BytesIO(), image.pixels, image.appearance)
     assert_array_equal(
         read(file.getvalue()), np.rint(samples / maxval * np.iinfo(dtype).max).astype(dtype), strict=True
     )

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import tensorzip as tz
-from tensorzip.images import from_file
+from tensorzip.images import display
 
 RGB = np.random.default_rng(0).integers(0, 256, (12, 20, 3), np.uint8)
 RGBA = np.dstack([RGB // 2, RGB[..., 0] // 2 + 128])
@@ -163,7 +163,7 @@ def test_max_bytes_counts_every_page():
 
 def test_what_a_viewer_is_shown():
     def shown(values, **options):
-        return from_file.read(io.BytesIO(tiff((values, options)))).pixels
+        return display.from_file(io.BytesIO(tiff((values, options)))).pixels
 
     deep = RGB * np.uint16(257)
     planes = {"planarconfig": "separate", "photometric": "rgb", **turned(3)}

@@ -27,7 +27,7 @@ from tensorzip.common import limits, wire
 from tensorzip.files.verifying import verify
 from tensorzip.formats import numpy as numpy_format
 from tensorzip.formats import paddle, safetensors
-from tensorzip.images import image_files
+from tensorzip.images import png
 from tensorzip.tensor import frame
 
 MIB = 1 << 20
@@ -257,8 +257,8 @@ WRITES = {
     "safetensors header": lambda: written(safetensors.write, {"a" * 100_000_000: noise(1)}),
     "paddle name": lambda: paddle_tar("a" * 65_536),
     "paddle framing": lambda: paddle_tar(*map(str, range(4200))),
-    "png pixels": lambda: written(image_files.write_png, np.broadcast_to(noise(1), (13_378, 13_378)), {}),
-    "png profile": lambda: written(image_files.write_png, noise((1, 1)), {"icc_profile": "AAAA" * MIB}),
+    "png pixels": lambda: written(png.write, np.broadcast_to(noise(1), (13_378, 13_378)), {}),
+    "png profile": lambda: written(png.write, noise((1, 1)), {"icc_profile": "AAAA" * MIB}),
 }
 
 
