@@ -58,14 +58,14 @@ def enlargements(truth: Image.Image, scale: int, bpp: float) -> dict[str, Image.
 
 def measure_zoom(photos: list[np.ndarray]) -> None:
     for scale, bpp in itertools.product((2, 4), (0.5, 2)):
-        scores = np.array(
-            [
-                [psnr(photo, np.asarray(larger)) for larger in enlargements(Image.fromarray(photo), scale, bpp).values()]
-                for photo in photos
-            ]
-        )
-        (zoom, bicubic), wins = scores.mean(axis=0), np.sum(scores[:, 0] > scores[:, 1])
-        print(f"scale={scale}, bpp={bpp}: zoom {zoom:.2f} dB, bicubic {bicubic:.2f} dB; the zoom wins on {wins}")
+        scores = []
+        for photo in photos:
+            truth = Image.fromarray(photo)
+            uncoded = truth.reduce(scale).resize(truth.size, Image.Resampling.BICUBIC)
+            larger = *enlargements(truth, scale, bpp).values(), uncoded
+            scores.append([psnr(photo, np.asarray(each)) for each in larger])
+        means, wins = np.mean(scores, axis=0).round(2), sum(zoom > bicubic for zoom, bicubic, _ in scores)
+        print(f"scale={scale}, bpp={bpp}: zoom, bicubic, bicubic without coding {means} dB; the zoom wins on {wins}")
 
 
 def measure_ceiling(photos: list[np.ndarray]) -> None:
