@@ -1,5 +1,6 @@
 """What each file in tests/golden was made from. To cover something new, add a case here and run add_golden.py."""
 
+import collections
 import io
 import math
 import zipfile
@@ -219,13 +220,16 @@ def _archives() -> Cases:
     yield "archive-empty", _archive({})
     yield "archive-names", _archive(names)
     yield "archive-metadata", _archive({"a": weights}, metadata={"step": 7, "é": [None, {"best": -math.inf}, 0.1]})
+    state_dict = collections.OrderedDict(a=weights)
+    vars(state_dict)["_metadata"] = {"": {"version": 2}}
+    yield "archive-module-versions", _archive(state_dict)
     yield "archive-shared-frames", _archive({"a": weights, "b": weights.T.copy(), "tied": weights})
 
 
 def _deltas() -> Cases:
     counts = _noise((200,), ">u4")
     base = {"mixed": _weights((11, 100), "bfloat16"), "big-endian": counts, "same": counts[:50], "cut": counts[:9]}
-    tuned = {**base, "mixed": base["mixed"].copy(), "cut": counts[:8], "new": np.arange(5)}
+    tuned = {name: tensor.copy() for name, tensor in base.items()} | {"cut": counts[:8].copy(), "new": np.arange(5)}
     tuned["mixed"].view("u2")[:4, ::3] += 1
     tuned["mixed"][7:] = 0
     tuned["big-endian"] = (counts + 200).astype(">u4")  # Carries between bytes.

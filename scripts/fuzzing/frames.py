@@ -80,7 +80,7 @@ def _in_chunks(array: np.ndarray, chunk_shape: tuple[int, ...], sub_filter: bool
     """A frame of several chunks, far smaller than `compress` would cut."""
     encoder = Encoder(array.dtype, array.shape, apply_sub_filter=sub_filter)
     encoder.header = frame.Header(array.dtype, array.shape, chunk_shape, encoder.header.sub_filter_axis)
-    return tz.tensor.encode(array, encoder)
+    return encoder.to_bytes(array)
 
 
 def headers() -> Iterator[Seed]:

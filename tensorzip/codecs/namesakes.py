@@ -4,12 +4,12 @@ import array
 from collections import Counter, defaultdict
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from tensorzip.codecs.protocol import CompressionResult, Compressor
 from tensorzip.common import dtypes
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import CorruptDataError
-from tensorzip.tensor.checksum import crc32
 
 # For each name, the chunks that this process wrote: a hash of the encoded data, and then the CRC of the values.
 _written: defaultdict[str, "array.array[int]"] = defaultdict(lambda: array.array("q"))

@@ -78,7 +78,7 @@ def test_a_caught_error_loses_only_its_own_tensor(kind, is_delta):
         with pytest.raises(KeyboardInterrupt):
             archive["good"] = Failing()
         assert "good" not in archive
-        archive["good"] = tz.open(io.BytesIO(sound))["good"]
+        archive["good"] = tz.open(io.BytesIO(saved({"good": good})))["good"]
     if kind == "gzip":
         file.close()
     data = gzip.decompress(buffer.getvalue()) if kind == "gzip" else buffer.getvalue()

@@ -21,7 +21,9 @@ def model(shared, tmp_path, monkeypatch):
 
 @needs_extra
 def test_the_table_and_the_file(model):
-    text = succeed("tflite", "in.tflite", "-o", "out.tflite", "--bits", 4, "--sparsity", 0.25).decode()
+    status, out, [warning] = run("tflite", "in.tflite", "-o", "out.tflite", "--bits", 4, "--sparsity", 0.25)
+    assert (status, "--optimized-kernels" in warning) == (0, True)
+    text = out.decode()
     expected = compress_model(model, bits=4, sparsity=0.25)
     assert Path("out.tflite").read_bytes() == expected.data
     header, *rows, sizes, arena = text.splitlines()
@@ -44,7 +46,8 @@ def test_in_a_pipe_the_table_goes_to_stderr_and_names_stay_text():
 @needs_extra
 def test_a_spec_is_obeyed_even_if_it_does_not_pay(model):
     Path("spec.yaml").write_text(spec_text({8: "pruning:"}))
-    status, out, [warning] = run("tflite", "in.tflite", "-o", "out.tflite", "--spec", "spec.yaml")
+    status, out, errors = run("tflite", "in.tflite", "-o", "out.tflite", "--spec", "spec.yaml")
+    [warning] = [line for line in errors if "--optimized-kernels" not in line]
     assert status == 0
     assert "makes the model larger" in warning
     assert b"pruning" in out

@@ -33,7 +33,7 @@ def decode(data, base=None, seen=None):
     assert data[-4:] == MAGIC
     index_start = int.from_bytes(data[-12:-4], "little")
     index = json.loads(reference_decoder.decode(data[index_start:-12]).tobytes())
-    assert index.keys() == {"frames", "tensors", "metadata", "base", "file", "names_all"}
+    assert index.keys() - {"module_versions"} == {"frames", "tensors", "metadata", "base", "file", "names_all"}
 
     source, frames = reference_decoder.Reader(data[5:index_start]), []
     for sizes, *delta in index["frames"]:

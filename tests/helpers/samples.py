@@ -184,7 +184,7 @@ def every_step():
         words = structured(rng, "magnitudes", (303,), f"u{width}")
         cases += [
             (words, lambda words: values.bins(words, _planes)),
-            (words, lambda words: spatial.difference(words, 7, lambda rest: values.fold(rest, -3, _stored))),
+            (words, lambda words: spatial.difference(words, 7, lambda rest: values.zigzag(rest, -3, _stored))),
             (words, lambda words: spatial.median(words.reshape(1, 101, 3), _stored)),
         ]
     return [(array.ravel(), frame_of(array, encode(array))) for array, encode in cases]

@@ -1,6 +1,7 @@
 """Imports follow the order of the table in docs/architecture.md, and never go in a circle."""
 
 import ast
+import collections
 import graphlib
 import re
 from pathlib import Path
@@ -14,6 +15,8 @@ MODULES = {
     for path in PACKAGE.rglob("*.py")
     if path.parent != PACKAGE or path.name != "__main__.py"
 }
+
+Named = collections.namedtuple("Named", ())
 
 
 def imports(nodes):
@@ -66,5 +69,5 @@ def test_no_module_uses_the_private_names_of_another():
         own[module] |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
         names = {node.attr for node in attributes if getattr(node.value, "id", None) not in ("self", "cls")}
         names |= {alias.name for node in nodes if isinstance(node, ast.ImportFrom) for alias in node.names}
-        used |= {(module, name) for name in names - own[module] if re.match(r"_[^_]", name) and name != "_replace"}
+        used |= {(module, name) for name in names - own[module] if re.match(r"_[^_]", name) and name not in dir(Named)}
     assert {(module, name) for module, name in used if any(name in names for names in own.values())} == set()

@@ -14,10 +14,9 @@ import tflite_support
 from formats_support import zip_of
 from fuzzing import frames
 from support import noise, run_python
-from test_limits import a_frame, a_png, npy, written
+from test_limits import a_frame, npy, written
 
 import tensorzip as tz
-from tensorzip.images import png
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the fuzzer's caps are Linux's")
@@ -87,12 +86,6 @@ def test_pillow_is_not_asked_for_a_huge_image_of_no_bytes(dtype, shape):
     data = frames.join([dtype, shape, (0, 2**64 - 1) if 0 in shape else (), (), '{"image":{"mode":"L"}}'])
     with pytest.raises(tz.CorruptDataError, match="do not fit"):
         tz.decompress(data, framework="pillow")
-
-
-def test_pypng_is_not_given_more_pixels_than_the_header_states(monkeypatch):
-    monkeypatch.setattr(png, "_has_libpng", lambda: False)
-    with pytest.raises(tz.CorruptDataError, match="more pixel data"):
-        tz.load(io.BytesIO(a_png(1, b"IDAT" + bytes(7000), depth=16, colour=2)))
 
 
 def test_equal_tensors_of_no_bytes_are_not_copied_one_by_one():

@@ -16,6 +16,7 @@ from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats.caffe import layers as caffe
 from tensorzip.formats.model import Checkpoint
 from tensorzip.formats.paddle import config, converters, tar
+from tensorzip.formats.paddle.parameters import records_of
 
 METADATA_KEY = "paddle_configs"
 KEYS_USED = (METADATA_KEY, caffe.METADATA_KEY)
@@ -39,7 +40,7 @@ def write(file: BinaryIO, tensors: Mapping[str, Source], metadata: Mapping[str, 
     described = _entry(metadata, caffe.METADATA_KEY, list)
     if layers := described and caffe.from_checkpoint(tensors, described):
         try:
-            parameters = converters.from_caffe(layers)._parameters
+            parameters = records_of(converters.from_caffe(layers))
         except ValueError as error:
             raise TensorzipError(str(error)) from error
     else:

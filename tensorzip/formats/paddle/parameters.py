@@ -108,3 +108,8 @@ class Parameters(Mapping[str, Array]):
         if array.shape != old.values.shape:
             raise ValueError(f"parameter {name!r} has shape {old.values.shape}, not {array.shape}")
         return old._replace(values=array)
+
+
+def records_of(parameters: Parameters) -> dict[str, tar.Parameter]:
+    """A function, since a method would be public."""
+    return parameters._parameters
