@@ -2,12 +2,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# The install builds every kernel. This rebuilds those whose sources have been edited since.
+KERNELS := $(BIN)/python -m tensorzip.kernels.warmup
+
 .PHONY: demo test lint bench
 
 demo: .venv/installed-plot
+	$(KERNELS)
 	$(BIN)/python scripts/compare_png.py $(ARGS)
 
 test: .venv/installed-test
+	$(KERNELS)
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: .venv/installed-dev
@@ -16,6 +21,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 bench: .venv/installed-dev
+	$(KERNELS)
 	$(BIN)/asv machine --yes > /dev/null
 	$(BIN)/asv run --python=same --show-stderr $(ARGS)
 

@@ -1,9 +1,12 @@
 """Build the sdist and the wheel; install the wheel, and then the git repository, each in a clean place, and use them.
 
 The wheel gets the oldest release of each dependency that pyproject.toml allows, and the git install gets the newest.
+In each, the fast tests then run on kernels that its Numba compiles just in time.
 """
 
+import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,6 +25,7 @@ assert tz.__file__.startswith(sys.prefix)
 weights = np.random.default_rng(0).normal(size=(300, 400)).astype("float32")
 tz.save("model.tzip", {"weights": weights})
 assert tz.load("model.tzip")["weights"].tobytes() == tz.decompress(tz.compress(weights)).tobytes() == weights.tobytes()
+assert "numba" not in sys.modules
 
 for group in ("zarr.codecs", "numcodecs.codecs"):
     try:
@@ -30,6 +34,9 @@ for group in ("zarr.codecs", "numcodecs.codecs"):
     except ImportError as error:
         assert "pip install" in str(error), error
 """
+
+
+FAST_TESTS = [ROOT / "tests" / name for name in ("codecs/test_entropy_codecs.py", "codecs/test_image_codec.py")]
 
 
 def oldest_dependencies() -> list[str]:
@@ -45,6 +52,12 @@ def install_and_use(folder: Path, *requirements: str) -> None:
         subprocess.run(step, cwd=folder, check=True)
     refusal = subprocess.run([command, "compare", "--plot", "out.png"], cwd=folder, capture_output=True, text=True)
     assert refusal.stderr == "tensorzip: --plot needs Matplotlib: pip install matplotlib\n", refusal.stderr
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "pytest"], check=True)
+    shutil.rmtree(next(folder.glob("venv/lib/*/site-packages/tensorzip/kernels/prebuilt")))
+    environment = os.environ | {"TENSORZIP_CACHE_DIR": str(folder / "cache"), "NUMBA_DISABLE_JIT": "1"}
+    subprocess.run(
+        [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *FAST_TESTS], cwd=folder, env=environment, check=True
+    )
 
 
 def main() -> None:

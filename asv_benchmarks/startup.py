@@ -1,7 +1,8 @@
-"""What a new process waits for, beside the import of Numba, which is the floor."""
+"""What a new process waits for, beside the import of NumPy, which is the floor; and the cost of one kernel call."""
 
-import subprocess
-import sys
+import numpy as np
+
+from tensorzip.kernels import cpu
 
 _ROUND_TRIP = """
 import numpy as np, tensorzip as tz
@@ -10,16 +11,19 @@ tz.decompress(tz.compress(np.random.default_rng(0).standard_normal(1 << 18, np.f
 
 
 class Startup:
-    timeout = 300
-
-    def setup_cache(self) -> None:
-        subprocess.run([sys.executable, "-c", _ROUND_TRIP], check=True)  # fills the kernel cache
-
     def timeraw_import(self) -> str:
         return "import tensorzip"
 
-    def timeraw_import_numba(self) -> str:
-        return "import numba"
+    def timeraw_import_numpy(self) -> str:
+        return "import numpy"
 
     def timeraw_first_round_trip(self) -> str:
         return _ROUND_TRIP
+
+
+class KernelCall:
+    def setup(self) -> None:
+        self.words = np.zeros(4, np.uint8)
+
+    def time_call(self) -> None:
+        cpu.signs.order(self.words)

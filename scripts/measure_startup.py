@@ -1,4 +1,4 @@
-"""Time each main call in a new process, imports included, with a cold kernel cache and with a warm one."""
+"""Time each main call in a new process, imports included, with prebuilt kernels and without."""
 
 import os
 import subprocess
@@ -15,7 +15,7 @@ import tensorzip as tz
 
 LOAD = "import numpy as np, tensorzip as tz; x = np.load('{0}.npy'); data = open('{0}.tzip', 'rb').read(); "
 CALLS = {
-    "import numba": "import numba",
+    "import numpy": "import numpy",
     "compress weights": LOAD.format("weights") + "tz.compress(x)",
     "decompress weights": LOAD.format("weights") + "tz.decompress(data)",
     "compress a photograph": LOAD.format("photo") + "tz.compress(x)",
@@ -31,8 +31,8 @@ CALLS = {
     "fractal.encode": LOAD.format("photo") + "open('fractal.tzip', 'wb').write(tz.fractal.encode(x))",
     "fractal.decode": "import tensorzip as tz; tz.fractal.decode(open('fractal.tzip', 'rb').read())",
     "bin_weights": LOAD.format("weights") + "tz.bin_weights(x, 4)",
-    "tensorzip warmup": "from tensorzip.kernels.warmup import compile_all; compile_all(None)",
 }
+NOT_PREBUILT = "from tensorzip.kernels.runtime import store; store.find_prebuilt = lambda overload: None; "
 
 
 def seconds(code: str, folder: str, cache: str) -> float:
@@ -50,11 +50,12 @@ def main() -> None:
         for name, array in {"weights": weights, "photo": photo, "floats": photo / np.float32(255)}.items():
             np.save(Path(folder, f"{name}.npy"), array)
             Path(folder, f"{name}.tzip").write_bytes(tz.compress(array))
-        print(f"{'seconds':36}{'cold':>6}{'warm':>6}")
+        print(f"{'seconds':36}{'prebuilt':>9}{'compiled':>9}")
         for name, code in CALLS.items():
             with tempfile.TemporaryDirectory() as cache:
-                cold, *warm = (seconds(code, folder, cache) for _ in range(4))
-            print(f"{name:36}{cold:6.1f}{min(warm):6.2f}", flush=True)
+                prebuilt = min(seconds(code, folder, cache) for _ in range(5))
+                compiled = seconds(NOT_PREBUILT + code, folder, cache) if "tz" in code else prebuilt
+            print(f"{name:36}{prebuilt:9.2f}{compiled:9.1f}", flush=True)
 
 
 if __name__ == "__main__":

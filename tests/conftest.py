@@ -4,9 +4,6 @@ import os
 from pathlib import Path
 
 import pytest
-from support import cpu_kernels
-
-from tensorzip.kernels import signatures
 
 pytest_plugins = ["pytester"]
 # Numba's simulator must be chosen before Numba is imported, so test_cuda.py runs these in a process of their own.
@@ -21,15 +18,6 @@ def shared():
     if not SHARED_DATA.is_dir():
         pytest.skip("the sample files in ../shared/data are absent")
     return SHARED_DATA
-
-
-@pytest.fixture(scope="session", autouse=True)
-def warmup_knows_every_call():
-    """A kernel that any test called with other types would still compile after `tensorzip warmup`."""
-    yield
-    listed = {(row.kernel, signature) for row in signatures.ROWS for signature in row.signatures()}
-    called = {(name, signature) for name, kernel in cpu_kernels().items() for signature in kernel.overloads}
-    assert called - listed == set()
 
 
 def pytest_configure(config):

@@ -10,6 +10,8 @@ from tensorzip.codecs import filters, fractal, planes_on_gpu
 from tensorzip.color import jobs as colour
 from tensorzip.fractal import blocks, search
 from tensorzip.io.text import counted
+from tensorzip.kernels import warmup
+from tensorzip.kernels.runtime import store, targets
 
 JOBS = (
     filters.JOB,
@@ -26,14 +28,31 @@ JOBS = (
 
 
 def machine() -> dict[str, str]:
-    import llvmlite.binding
-
     default, count = os.environ.get("TENSORZIP_BACKEND"), threads.default_count()
     return {
         "default": f"{default}, from TENSORZIP_BACKEND" if default else "auto",
-        "cpu": f"{llvmlite.binding.get_host_cpu_name()}, {counted(count, 'thread')}",
+        "cpu": f"{targets.host().cpu}, {counted(count, 'thread')}",
+        "kernels": _kernels(),
         "cuda": _gpus(),
     }
+
+
+def _kernels() -> str:
+    overloads, baseline = warmup.runnable(), targets.baseline()
+    missing = sum(not store.find_prebuilt(overload) for overload in overloads)
+    if not missing:
+        return f"prebuilt, for {baseline.cpu}"
+    if targets.CHECKED:
+        reason = "TENSORZIP_CHECKED is set"
+    elif lacking := targets.host().lacks(baseline):
+        reason = f"the prebuilt ones are for {baseline.cpu}, and this processor lacks {', '.join(lacking)}"
+    elif store.FAILURE.exists():
+        reason = f"their build failed: {store.FAILURE.read_text('utf-8').strip()}"
+    elif not any(store.PREBUILT.glob("*")):
+        reason = "this copy of the package was not built"
+    else:
+        reason = f"{missing} of the {len(overloads)} prebuilt ones are for other sources or another system, or damaged"
+    return f"compiled just in time, because {reason}"
 
 
 def _gpus() -> str:

@@ -71,13 +71,13 @@ def explaining_compilation() -> Iterator[None]:
     said = False
 
     def explain(_kernel: str) -> None:
-        from tensorzip.kernels.support import cache  # not sooner, as it imports Numba
+        from tensorzip.kernels.runtime import store  # not sooner, as it imports LLVM
 
         nonlocal said
         if not said:
             kept = "they are cached for the next"
             lost = "to keep them for the next, set TENSORZIP_CACHE_DIR to a folder that can be written"
-            say(f"compiling kernels for this machine, so this run is slow; {kept if cache.writable_folder() else lost}")
+            say(f"compiling kernels for this machine, so this run is slow; {kept if store.writable_folder() else lost}")
         said = True
 
     kernels.compile_listeners.append(explain)

@@ -8,8 +8,8 @@ from tensorzip.io.text import printable
 from tensorzip.kernels import warmup
 
 DESCRIPTION = """\
-Compile every CPU kernel into the cache, so that no later call waits for that.
-Run it when you build a container image, or once for a cluster.
+Compile into the cache every CPU kernel that the package did not bring for this
+machine, so that no later call waits for that. `tensorzip backends` says if any.
 """
 EXAMPLES = """\
   tensorzip warmup
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    say("compiling the kernels that are not yet in the cache, which can take a minute")
+    say("compiling the kernels that are not yet compiled, which can take a minute")
     folder, compiled, found = warmup.compile_all(arguments.threads)
     print(printable(f"compiled {compiled} kernels and found {found}, in {folder}"))
     return 0

@@ -6,13 +6,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from tensorzip import formats
 from tensorzip.archive import index
 from tensorzip.errors import TensorzipError
-from tensorzip.formats import caffe, image, impostors, numpy, paddle, safetensors, sharded, tflite, torch, torch7, zips
 from tensorzip.formats.model import Checkpoint, Located, Span
 from tensorzip.tensor import frame
 
 _HEAD_BYTES = 512
+_PICKLE = b"\x80"
 
 
 class _Request(NamedTuple):
@@ -30,37 +31,55 @@ class _Format(NamedTuple):
 
 
 def _read_zip(request: _Request) -> Checkpoint:
-    archive = zips.Zip(request.file)
-    return (torch.read_zip if torch.is_in(archive) else numpy.read_npz)(archive, request.max_bytes)
+    archive = formats.zips.Zip(request.file)
+    return (formats.torch.read_zip if formats.torch.is_in(archive) else formats.numpy.read_npz)(
+        archive, request.max_bytes
+    )
 
 
 def _locate_zip(file: BinaryIO) -> Located:
-    archive = zips.Zip(file)
-    return (torch.locate_zip if torch.is_in(archive) else numpy.locate_npz)(archive)
+    archive = formats.zips.Zip(file)
+    return (formats.torch.locate_zip if formats.torch.is_in(archive) else formats.numpy.locate_npz)(archive)
 
 
 def _read_sharded(request: _Request) -> Checkpoint:
     def read_shard(file: BinaryIO) -> Checkpoint:
         return _read(request._replace(file=file), _TENSOR_FORMATS)
 
-    return sharded.read(request.file, request.path, request.stack, request.max_bytes, read_shard)
+    return formats.sharded.read(request.file, request.path, request.stack, request.max_bytes, read_shard)
 
 
-# The first match wins. A safetensors file starts with a length, which may look like a short magic number.
+# Each module is imported when it is first asked. The first match wins:
+# a safetensors file starts with a length, which may look like a short magic number.
 _TENSOR_FORMATS = (
-    _Format("safetensors", safetensors.matches, lambda r: safetensors.read(r.file), safetensors.locate),
-    _Format("npy", numpy.matches, lambda r: numpy.read_npy(r.file, r.max_bytes), numpy.locate_npy),
-    _Format("zip", zips.matches, _read_zip, _locate_zip),
-    _Format("torch", torch.matches_legacy, lambda r: torch.read_legacy(r.file, r.max_bytes), torch.locate_legacy),
+    _Format(
+        "safetensors",
+        lambda head: formats.safetensors.matches(head),
+        lambda r: formats.safetensors.read(r.file),
+        lambda file: formats.safetensors.locate(file),
+    ),
+    _Format(
+        "npy",
+        lambda head: formats.numpy.matches(head),
+        lambda r: formats.numpy.read_npy(r.file, r.max_bytes),
+        lambda file: formats.numpy.locate_npy(file),
+    ),
+    _Format("zip", lambda head: formats.zips.matches(head), _read_zip, _locate_zip),
+    _Format(
+        "torch",
+        lambda head: head.startswith(_PICKLE) and formats.torch.matches_legacy(head),
+        lambda r: formats.torch.read_legacy(r.file, r.max_bytes),
+        lambda file: formats.torch.locate_legacy(file),
+    ),
 )
 _FORMATS = (
     *_TENSOR_FORMATS,
-    _Format("paddle", paddle.matches, lambda r: paddle.read(r.file, r.max_bytes)),
-    _Format("tflite", tflite.matches, lambda r: tflite.read(r.file, r.max_bytes)),
-    _Format("torch7", torch7.matches, lambda r: torch7.read(r.file, r.max_bytes)),
-    _Format("caffe", caffe.matches, lambda r: caffe.read(r.file, r.max_bytes)),
-    _Format("sharded", sharded.matches, _read_sharded),
-    _Format("image", image.matches, lambda r: image.read(r.file, r.max_bytes)),
+    _Format("paddle", lambda head: formats.paddle.matches(head), lambda r: formats.paddle.read(r.file, r.max_bytes)),
+    _Format("tflite", lambda head: formats.tflite.matches(head), lambda r: formats.tflite.read(r.file, r.max_bytes)),
+    _Format("torch7", lambda head: formats.torch7.matches(head), lambda r: formats.torch7.read(r.file, r.max_bytes)),
+    _Format("caffe", lambda head: formats.caffe.matches(head), lambda r: formats.caffe.read(r.file, r.max_bytes)),
+    _Format("sharded", lambda head: formats.sharded.matches(head), _read_sharded),
+    _Format("image", lambda head: formats.image.matches(head), lambda r: formats.image.read(r.file, r.max_bytes)),
 )
 
 
@@ -85,12 +104,12 @@ def read(file: BinaryIO, path: Path | None, stack: ExitStack, max_bytes: int | N
     return _read(_Request(file, path, stack, max_bytes), _FORMATS)
 
 
-def _read(request: _Request, formats: tuple[_Format, ...]) -> Checkpoint:
+def _read(request: _Request, candidates: tuple[_Format, ...]) -> Checkpoint:
     head = _head(request.file)
-    for candidate in formats:
+    for candidate in candidates:
         if candidate.matches(head):
             return candidate.read(request)
-    raise impostors.refusal(head)
+    raise formats.impostors.refusal(head)
 
 
 def locate(file: BinaryIO) -> Located:

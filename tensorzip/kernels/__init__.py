@@ -1,6 +1,6 @@
 """Numba kernels: loops over arrays that know nothing of files, frames or frameworks.
 
-Importing this package, `cpu` or `cuda` does not import Numba; using one of their modules does.
+`cpu/` is written in `language`. `compiler/` has Numba turn it into object code, which `runtime/` loads.
 """
 
 from collections.abc import Callable

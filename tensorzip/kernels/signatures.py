@@ -1,33 +1,59 @@
-"""The argument types that each CPU kernel is called with, so that all can be compiled ahead.
+"""The parameters of each CPU kernel, from which all are compiled ahead.
 
-The tests fail if a kernel is missing here, or if any of them calls one with other types.
+A parameter is "int", "bool", "float", or a pointer such as "u16*". A pointer takes any contiguous buffer whose items
+have that size. The tests fail if a kernel is missing here.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from numba.core import types
-
-from tensorzip.kernels.support.pointer import PointerType
-
 _WORDS, _INTEGERS = "u8 u16 u32 u64", "i8 i16 i32 i64"
-_FAMILIES = {"u": "uint", "i": "int", "f": "float"}
+
+
+class Overload(NamedTuple):
+    """A kernel, for one choice of its parameters' types."""
+
+    kernel: str
+    parameters: tuple[str, ...]
+    features: str  # What it needs of the processor, in LLVM's words.
+
+    @property
+    def module(self) -> str:
+        return self.kernel.partition(".")[0]
+
+    @property
+    def name(self) -> str:
+        return "_".join([self.kernel, *(each[:-1] for each in self.parameters if each.endswith("*"))])
 
 
 class Row(NamedTuple):
     kernel: str
     parameters: str
     choices: str = "T"  # What T stands for, one at a time.
+    features: str = ""
 
-    def signatures(self) -> Iterator[tuple[Any, ...]]:
+    def overloads(self) -> Iterator[Overload]:
         for choice in self.choices.split():
-            yield tuple(map(_type, self.parameters.replace("T", choice).split()))
+            yield Overload(self.kernel, tuple(self.parameters.replace("T", choice).split()), self.features)
 
 
-def _type(name: str) -> Any:
-    if name.endswith("*"):
-        return PointerType(getattr(types, _FAMILIES[name[0]] + name[1:-1]))
-    return {"int": types.int64, "bool": types.boolean}[name]
+def itemsize(parameter: str) -> int | None:
+    """Of a pointer's elements."""
+    return int(parameter[1:-1]) // 8 if parameter.endswith("*") else None
+
+
+def choose(kernel: str, arguments: Sequence[Any]) -> Overload:
+    """The overload that takes these arguments."""
+    for overload in (each for row in ROWS if row.kernel == kernel for each in row.overloads()):
+        sizes = list(map(itemsize, overload.parameters))
+        if len(sizes) == len(arguments) and all(map(_fits, arguments, sizes)):
+            return overload
+    given = ", ".join(str(getattr(argument, "dtype", type(argument).__name__)) for argument in arguments)
+    raise TypeError(f"the kernel {kernel} has no signature for ({given})")
+
+
+def _fits(argument: Any, size: int | None) -> bool:
+    return size is None or size == getattr(argument, "itemsize", 1)
 
 
 ROWS = (
@@ -40,7 +66,7 @@ ROWS = (
     Row("channels.correlate", "T* int int", "u8 u16 u32"),
     Row("channels.decorrelate", "T* int int", "u8 u16 u32"),
     Row("channels.separate", "T* int T*", _WORDS),
-    Row("crc.crc32", "u8* int"),
+    Row("crc.crc32", "u8* int", features="+vpclmulqdq"),
     Row("dictionary.build", "u8* int u16* i64* i32*"),
     Row("dictionary.count", "T* i64*", "u8 u16"),
     Row("dictionary.look_up", "T* i64* int u8*", "u8 u16"),

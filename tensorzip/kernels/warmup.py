@@ -1,17 +1,21 @@
-"""Compiling every CPU kernel into the cache, ahead of its first use."""
+"""Compiling every CPU kernel ahead of its first use: into the cache, or as a script, into the package being built."""
 
 import multiprocessing
 import signal
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from tensorzip.backend import threads
 from tensorzip.errors import TensorzipError
-from tensorzip.kernels import compile_listeners, cpu, signatures
-from tensorzip.kernels.support import cache
+from tensorzip.kernels import cpu, signatures
+from tensorzip.kernels.runtime import store, targets
+from tensorzip.kernels.runtime.functions import Kernel
+from tensorzip.kernels.signatures import Overload
 
 _MOST_PROCESSES = 8
 
@@ -19,21 +23,64 @@ _MOST_PROCESSES = 8
 class Outcome(NamedTuple):
     folder: Path
     compiled: int
-    found: int  # In the cache already.
+    found: int  # In the package or in the cache already.
+
+
+def overloads_for(target: targets.Target) -> list[Overload]:
+    """All that can be compiled for processors of this kind."""
+    rows = [row for row in signatures.ROWS if target.architecture == "x86_64" or not row.features]
+    return [overload for row in rows for overload in row.overloads()]
+
+
+def runnable() -> list[Overload]:
+    host = targets.host()
+    return [each for each in overloads_for(host) if not host.lacks(host.with_features(each.features))]
 
 
 def compile_all(processes: int | None) -> Outcome:
-    """Numba compiles one function at a time, so this takes processes and not threads."""
-    folder = cache.writable_folder()
-    if folder is None:
-        places = " or ".join(str(folder.parent) for folder in cache.folders())
+    """Whatever this machine would otherwise compile at a first call."""
+    wanted = runnable()
+    missing = [overload for overload in wanted if not store.find(overload)]
+    folder = store.writable_folder() if missing or not all(map(store.find_prebuilt, wanted)) else store.PREBUILT
+    if folder is None and missing:
+        places = " or ".join(map(str, store.cache_folders()))
         raise TensorzipError(f"compiled kernels cannot be written to {places}; set TENSORZIP_CACHE_DIR to a folder")
-    rows = [row for row in signatures.ROWS if row.kernel != "crc.crc32" or cpu.crc.IS_FASTER]  # Or it cannot compile.
+    _in_processes(_compile, missing, processes)
+    return Outcome(folder or store.cache_folders()[0], len(missing), len(wanted) - len(missing))
+
+
+def prebuild(folder: Path) -> None:
+    """Bring a package's objects up to date. They are for the baseline, whatever this machine is."""
+    slots = {overload: store.prebuilt(overload, folder) for overload in overloads_for(targets.baseline())}
+    for path in set(folder.glob("*")) - {slot.path for slot in slots.values()}:
+        path.unlink()
+    _in_processes(partial(_prebuild, folder), [overload for overload, slot in slots.items() if not slot.read()], None)
+
+
+def kernel_of(overload: Overload) -> Kernel:
+    module, name = overload.kernel.split(".")
+    kernel: Kernel = getattr(getattr(cpu, module), name)
+    return kernel
+
+
+def _compile(overload: Overload) -> None:
+    kernel_of(overload).compile(overload)
+
+
+def _prebuild(folder: Path, overload: Overload) -> None:
+    from tensorzip.kernels.compiler import objects
+
+    code = objects.build(kernel_of(overload).routine, overload, store.prebuilt_target(overload))
+    store.prebuilt(overload, folder).write(code)
+
+
+def _in_processes(work: Callable[[Overload], None], overloads: list[Overload], processes: int | None) -> None:
+    """Numba compiles one function at a time, so this takes processes and not threads."""
     with _workers(min(processes or threads.default_count(), _MOST_PROCESSES)) as pool:
         with _ctrl_c_held_back():
-            tasks = [pool.submit(_compile, row) for row in rows]  # This starts the workers.
-        compiled = sum(task.result() for task in tasks)
-    return Outcome(folder, compiled, sum(len(row.choices.split()) for row in rows) - compiled)
+            tasks = [pool.submit(work, overload) for overload in overloads]  # This starts the workers.
+        for task in tasks:
+            task.result()
 
 
 @contextmanager
@@ -65,10 +112,5 @@ def _ctrl_c_held_back() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _compile(row: signatures.Row) -> int:
-    module, name = row.kernel.split(".")
-    compiled: list[str] = []
-    compile_listeners[:] = [compiled.append]
-    for signature in row.signatures():
-        getattr(getattr(cpu, module), name).compile(signature)
-    return len(compiled)
+if __name__ == "__main__":
+    prebuild(Path(sys.argv[1]) if sys.argv[1:] else store.PREBUILT)

@@ -1,8 +1,5 @@
 """CRC-32, from zlib-ng or from our kernel, whichever is faster here."""
 
-import sys
-
-import numpy as np
 from zlib_ng import zlib_ng
 
 from tensorzip.common.wire import Bytes
@@ -14,7 +11,7 @@ _WORTH_A_KERNEL = 128 << 10
 
 
 def crc32(data: Bytes, start: int = 0) -> int:
-    # The gain does not repay importing Numba for this alone.
-    if len(data) >= _WORTH_A_KERNEL and "numba" in sys.modules and cpu.crc.IS_FASTER:
-        return int(cpu.crc.crc32(np.frombuffer(data, np.uint8), start))
+    # The gain does not repay loading LLVM for this alone.
+    if len(data) >= _WORTH_A_KERNEL and cpu.is_in_use() and cpu.crc.IS_FASTER:
+        return int(cpu.crc.crc32(data, start))
     return zlib_ng.crc32(data, start)

@@ -13,7 +13,7 @@ import tensorzip as tz
 import tensorzip.compare
 from tensorzip import kernels
 from tensorzip.cli import compare, main
-from tensorzip.kernels.support import cache
+from tensorzip.kernels.runtime import store
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "compare_png.py"
 
@@ -181,7 +181,7 @@ def test_compiling_is_explained_once(capsys, monkeypatch, folder):
         return 0
 
     before = list(kernels.compile_listeners)
-    monkeypatch.setattr(cache, "writable_folder", lambda: folder)
+    monkeypatch.setattr(store, "writable_folder", lambda: folder)
     monkeypatch.setattr(compare, "run", compile_twice)
     assert main(["compare"]) == 0
     [line] = capsys.readouterr().err.splitlines()

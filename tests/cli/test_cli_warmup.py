@@ -1,4 +1,4 @@
-"""How `tensorzip warmup` ends when it is stopped. test_startup.py has what it compiles."""
+"""How `tensorzip warmup` ends when it is stopped. tests/kernels has what it compiles."""
 
 import os
 import signal
@@ -19,7 +19,7 @@ def stall(*_):
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A test run in the background inherits an ignored one.
-    warmup._compile = stall
+    warmup._compile, warmup.store.find = stall, lambda overload: None
     sys.exit(main(["warmup", "-T", "1"]))
 elif sys.argv[1] == "starting":
     stall()

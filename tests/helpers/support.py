@@ -1,7 +1,6 @@
 """What the tests of the core have in common."""
 
 import os
-import pkgutil
 import subprocess
 import sys
 import textwrap
@@ -11,7 +10,6 @@ import ml_dtypes  # noqa: F401 (it teaches NumPy names such as "bfloat16")
 import numpy as np
 
 import tensorzip as tz
-from tensorzip.kernels import cpu
 from tensorzip.tensor.frame import MemoryFrame, pack_chunk
 
 CODECS = ("auto", "stored", "zlib", "zstd", "planes", "transforms")
@@ -56,12 +54,6 @@ def sub_filter_oracle(array, axis):
     words = array.view(f"{array.dtype.str[0]}u{array.itemsize}")
     first = np.zeros_like(words.take([0], axis))
     return np.diff(words, axis=axis, prepend=first).astype(words.dtype).view(array.dtype)
-
-
-def cpu_kernels():
-    modules = [getattr(cpu, module.name) for module in pkgutil.iter_modules(cpu.__path__)]
-    kernels = {value for module in modules for value in vars(module).values() if type(value).__name__ == "_Kernel"}
-    return {kernel._cache.name: kernel for kernel in kernels}
 
 
 def run_python(code, *arguments, package=PACKAGE, **environment):

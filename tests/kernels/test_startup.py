@@ -1,13 +1,13 @@
-"""What importing does, and the disk cache of kernels."""
+"""What a new process loads: prebuilt kernels where they fit, and otherwise what it compiles and caches."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import PACKAGE, cpu_kernels, run_python
-
-from tensorzip.kernels import signatures
+from support import PACKAGE, run_python
 
 FILTER = """
+    import sys
     import numpy as np
     import tensorzip as tz
     from tensorzip.kernels import compile_listeners
@@ -15,7 +15,20 @@ FILTER = """
     compile_listeners.append(print)
     assert tz.sub_filter(np.array([10, 13, 12], "u1")).tolist() == [10, 3, 255]
 """
+BACKENDS = "from tensorzip.cli import main; main(['backends'])"
 COMPILED = "sub_filter.forward"
+
+
+@pytest.fixture
+def package(tmp_path, monkeypatch):
+    """A copy whose files can be changed, with an empty cache."""
+    monkeypatch.setenv("TENSORZIP_CACHE_DIR", str(tmp_path / "cache"))
+    return shutil.copytree(PACKAGE, tmp_path / "site" / "tensorzip", ignore=shutil.ignore_patterns("__pycache__"))
+
+
+def append(path, text):
+    with path.open("a") as file:
+        file.write(text)
 
 
 def test_importing_does_no_work():
@@ -27,41 +40,107 @@ def test_importing_does_no_work():
     assert run_python(code) == "1"
 
 
-@pytest.fixture
-def package(tmp_path):
-    """A copy whose sources can be edited."""
-    return shutil.copytree(PACKAGE, tmp_path / "site" / "tensorzip", ignore=shutil.ignore_patterns("__pycache__"))
-
-
-def test_the_cache_is_used_until_it_is_damaged_or_stale(tmp_path, package):
-    def compiled():
-        return run_python(FILTER, package=package, TENSORZIP_CACHE_DIR=tmp_path / "cache")
-
-    assert compiled() == COMPILED
-    [file] = (tmp_path / "cache").glob("*/*")
-    file.write_bytes(file.read_bytes()[:-99] + bytes(99))
-    assert compiled() == COMPILED
-    assert compiled() == ""
-    with (package / "kernels" / "support" / "vector.py").open("a") as callee:
-        callee.write("# edited\n")
-    assert compiled() == COMPILED
-
-
-def test_every_kernel_source_is_part_of_the_key(package):
+def test_first_calls_from_many_threads_and_a_fork_need_no_numba(tmp_path):
     code = """
-        import sys
-        from pathlib import Path
-        from tensorzip.kernels.support.cache import folders
+        import io, os, sys
+        from concurrent.futures import ThreadPoolExecutor
+        import numpy as np
+        import tensorzip as tz
+        from support import assert_round_trip, weights
 
-        keys = {folders()[0]}
-        sources = [path for part in ("cpu", "support") for path in Path(sys.argv[1], part).rglob("*.py")]
-        for source in sources:
-            source.write_bytes(source.read_bytes() + b"#")
-            folders.cache_clear()
-            keys.add(folders()[0])
-        print(len(keys) - 1 == len(sources) > 10)
+        picture = np.cumsum(np.random.default_rng(0).integers(0, 3, (99, 99, 3), "u1"), 1, "u1")
+        calls = [lambda: assert_round_trip(weights(9999)), lambda: assert_round_trip(picture, 2)] * 3
+        calls += [lambda: tz.quantize(picture), lambda: tz.fractal.decode(tz.fractal.encode(picture))]
+        tz.compress, tz.decompress
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda call: call(), calls))
+        if not (child := os.fork()):
+            os._exit(tz.bin_weights(weights(99), 2).shape != (99,) or "numba" in sys.modules)
+        print(os.waitpid(child, 0)[1], "numba" in sys.modules)
+    """
+    assert run_python(code, TENSORZIP_CACHE_DIR=tmp_path / "cache", NUMBA_DISABLE_JIT=1) == "0 False"
+    assert not (tmp_path / "cache").exists()
+    assert "kernels  prebuilt, for " in run_python(BACKENDS)
+
+
+def test_damaged_code_is_never_loaded(tmp_path, package):
+    def damage(folder):
+        [file] = folder.glob(f"{COMPILED}_u8*")
+        file.write_bytes(file.read_bytes()[:-99] + b"?" * 99)
+
+    damage(package / "kernels" / "prebuilt")
+    assert "because 1 of the" in run_python(BACKENDS, package=package)
+    with ThreadPoolExecutor() as pool:  # Two processes fill one cache at once.
+        assert COMPILED in list(pool.map(lambda _: run_python(FILTER, package=package, NUMBA_DISABLE_JIT=1), "ab"))
+    assert run_python(FILTER + "    print('numba' in sys.modules)", package=package) == "False"
+    damage(tmp_path / "cache")
+    assert run_python(FILTER, package=package) == COMPILED
+
+
+def test_an_edit_takes_effect(package):
+    source = package / "kernels" / "cpu" / "widen.py"
+    code = """
+        import numpy as np
+        from tensorzip.kernels import cpu
+        cpu.widen.scale_and_shift(np.ones(1, "u1"), 2, 5, out := np.zeros(1, "u2"))
+        print(out[0])
+    """
+    assert run_python(code, package=package) == "7"
+    append(source, "    out[0] = 99\n")
+    assert run_python(code, package=package) == "99"
+
+
+def test_every_source_that_a_kernel_imports_is_part_of_its_key(package):
+    code = """
+        import ast, sys
+        from pathlib import Path
+        from tensorzip.kernels.runtime import sources
+
+        kernels = Path(sys.argv[1])
+        modules = {path.stem: path for path in kernels.glob("cpu/[a-z]*.py")}
+        imports = {
+            name: {
+                f"{node.module}.{alias.name}".split(".")[3 if "cpu" in node.module else 2]
+                for node in ast.walk(ast.parse(path.read_text()))
+                if isinstance(node, ast.ImportFrom) and node.module.startswith("tensorzip")
+                for alias in node.names
+            }
+            for name, path in modules.items()
+        }
+        assert set().union(*imports.values()) <= {*modules, "language", "runtime"}
+
+        def keys():
+            sources.digest.cache_clear(), sources._compiler_digest.cache_clear()
+            return {name: sources.digest(name) for name in modules}
+
+        for path in *modules.values(), kernels / "language.py", *kernels.glob("compiler/*.py"):
+            before = keys()
+            path.write_bytes(path.read_bytes() + b"#")
+            changed = {name for name, key in keys().items() if key != before[name]}
+            users = {name for name in modules if path.stem in (name, *imports[name])}
+            assert changed >= (users if path.parent.name == "cpu" else set(modules)), path
+        print(len(modules) > 40)
     """
     assert run_python(code, package / "kernels", package=package) == "True"
+
+
+@pytest.mark.parametrize(
+    ("environment", "reason"),
+    [({"NUMBA_CPU_NAME": "generic"}, "this processor lacks avx"), ({"TENSORZIP_CHECKED": 1}, "TENSORZIP_CHECKED")],
+)
+def test_where_the_prebuilt_code_does_not_fit(package, environment, reason):
+    assert reason in run_python(BACKENDS, **environment)
+    assert run_python(FILTER, **environment) == COMPILED
+
+
+def test_a_build_that_fails_still_gives_a_package(tmp_path, package):
+    shutil.rmtree(package / "kernels" / "prebuilt")
+    for name in "setup.py", "pyproject.toml", "README.md", "LICENSE":
+        shutil.copy(PACKAGE.parent / name, package.parent)
+    (package / "kernels" / "compiler" / "objects.py").write_text("raise RuntimeError('no room')")
+    code = "import os, runpy, sys; os.chdir(sys.argv.pop(1)); runpy.run_path('setup.py')"
+    run_python(code, package.parent, "build_py", "--build-lib", tmp_path / "built")
+    assert "their build failed: RuntimeError: no room" in run_python(BACKENDS, package=tmp_path / "built" / "tensorzip")
 
 
 @pytest.mark.parametrize("home_works", [True, False])
@@ -70,27 +149,19 @@ def test_an_install_that_cannot_be_written_to(tmp_path, package, home_works):
     (package / "kernels" / "__pycache__").touch()
     home = tmp_path / "home"
     (home.mkdir if home_works else home.touch)()
-    assert run_python(FILTER, package=package, TENSORZIP_CACHE_DIR="", XDG_CACHE_HOME=home) == COMPILED
-    assert len(list(tmp_path.rglob(f"{COMPILED}-*"))) == home_works
+    options = {"package": package, "TENSORZIP_CACHE_DIR": "", "XDG_CACHE_HOME": home}
+    assert run_python(FILTER, **options) == ""
+    shutil.rmtree(package / "kernels" / "prebuilt")
+    assert run_python(FILTER, **options) == COMPILED
+    assert len(list(tmp_path.rglob(f"{COMPILED}_*"))) == home_works
 
 
-def test_warmup_lists_every_kernel():
-    assert {row.kernel for row in signatures.ROWS} == set(cpu_kernels())
-
-
-def test_nothing_compiles_after_warmup(tmp_path):
-    code = """
-        from tensorzip.kernels import warmup
-        from tensorzip.cli import main
-
-        warmup.signatures.ROWS = [row for row in warmup.signatures.ROWS if row.kernel == "sub_filter.forward"]
-        main(["warmup", "-T", "1"])
-    """
-    assert run_python(code, TENSORZIP_CACHE_DIR=tmp_path).startswith(f"compiled 4 kernels and found 0, in {tmp_path}")
-    assert run_python(FILTER, TENSORZIP_CACHE_DIR=tmp_path) == ""
-
-
-def test_warmup_with_nowhere_to_write(tmp_path):
+def test_nothing_compiles_after_warmup(tmp_path, package):
+    for file in (package / "kernels" / "prebuilt").glob(f"{COMPILED}_*"):
+        file.unlink()
+    code = "import sys; from tensorzip.cli import main; sys.stderr = sys.stdout; print(main(['warmup', '-T', '1']))"
     (tmp_path / "file").touch()
-    code = "import sys; from tensorzip.cli import main; sys.stderr = sys.stdout; print(main(['warmup']))"
-    assert run_python(code, TENSORZIP_CACHE_DIR=tmp_path / "file").endswith("set TENSORZIP_CACHE_DIR to a folder\n1")
+    refusal = run_python(code, package=package, TENSORZIP_CACHE_DIR=tmp_path / "file")
+    assert refusal.endswith("set TENSORZIP_CACHE_DIR to a folder\n1")
+    assert "compiled 4 kernels and found" in run_python(code, package=package)
+    assert run_python(FILTER, package=package) == ""

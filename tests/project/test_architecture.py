@@ -69,5 +69,9 @@ def test_no_module_uses_the_private_names_of_another():
         own[module] |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
         names = {node.attr for node in attributes if getattr(node.value, "id", None) not in ("self", "cls")}
         names |= {alias.name for node in nodes if isinstance(node, ast.ImportFrom) for alias in node.names}
-        used |= {(module, name) for name in names - own[module] if re.match(r"_[^_]", name) and name not in dir(Named)}
+        used |= {
+            (module, name)
+            for name in names - own[module]
+            if re.fullmatch(r"_[^_].*(?<!_)", name) and name not in dir(Named)
+        }
     assert {(module, name) for module, name in used if any(name in names for names in own.values())} == set()

@@ -68,15 +68,13 @@ def test_python(name, folder):
 
 
 def test_the_dask_example_on_a_cold_cache(folder, tmp_path):
-    """Two workers compile the same kernels at once. What they leave must serve a third process."""
+    """No worker compiles anything."""
     [example] = [text for text in PYTHON.values() if "LocalCluster" in text]
     threads = "        assert set(Client.current().run(tensorzip.backend.threads.default_count).values()) == {1}\n"
     run_script(f"import tensorzip.backend.threads\n{example}{threads}", TENSORZIP_CACHE_DIR=str(tmp_path / "cache"))
+    assert not (tmp_path / "cache").exists()
     code = """
         import zarr
-        from tensorzip.kernels import compile_listeners
-
-        compile_listeners.append(print)
         stored = zarr.open_array("weights.zarr")
         stored[...] = stored[...]
         print(round(stored[...].std(), 2), stored.nbytes_stored() < 0.85 * stored.nbytes)

@@ -4,7 +4,6 @@ import re
 from typing import BinaryIO
 
 from tensorzip.formats.model import Checkpoint
-from tensorzip.formats.torch7 import names, objects, tensors
 
 # There is no magic number, but the first object has the id 1, and only certain things can follow its tag.
 _ASCII = re.compile(rb"3\n1\n(0\n\Z|\d+\n[1-8]\n)|4\n1\n\d+\n[A-Za-z_]|(6|[78]\n1)\n\d+\n\x1bL")
@@ -27,6 +26,8 @@ def matches(head: bytes) -> bool:
 
 
 def read(file: BinaryIO, max_bytes: int | None) -> Checkpoint:
+    from tensorzip.formats.torch7 import names, objects, tensors
+
     root, scanner = objects.parse(file, max_bytes)
     found, metadata = names.split(root, scanner.size)
     return Checkpoint("torch7", tensors.load(found, scanner, max_bytes), metadata)

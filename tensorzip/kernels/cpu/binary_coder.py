@@ -10,9 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorzip.kernels.support.bits import bit_length, pick
-from tensorzip.kernels.support.jit import inline, routine
-from tensorzip.kernels.support.pointer import cast, fill
+from tensorzip.kernels.language import bit_length, cast, fill, inline, pick, routine
 
 Coder: TypeAlias = Any
 

@@ -10,9 +10,7 @@ import math
 
 import numpy as np
 
-from tensorzip.kernels.support.bits import bit_length, shift_left, shift_right
-from tensorzip.kernels.support.jit import inline, routine
-from tensorzip.kernels.support.pointer import Pointer, stack
+from tensorzip.kernels.language import Pointer, bit_length, inline, routine, shift_left, shift_right, stack
 
 MAX_BINS = 256
 _KEY_BITS = 9

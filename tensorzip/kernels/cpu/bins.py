@@ -7,9 +7,18 @@ import numpy as np
 
 from tensorzip.kernels.cpu import binning, varint
 from tensorzip.kernels.cpu.binning import MAX_BINS, MAX_KEYS, key_of
-from tensorzip.kernels.support.bits import shift_left, shift_right
-from tensorzip.kernels.support.jit import inline, kernel, routine
-from tensorzip.kernels.support.pointer import Pointer, cast, fill, itemsize, stack
+from tensorzip.kernels.language import (
+    Pointer,
+    cast,
+    fill,
+    inline,
+    itemsize,
+    kernel,
+    routine,
+    shift_left,
+    shift_right,
+    stack,
+)
 
 WORK_BYTES = (8 + 8 + 1 + 1) * MAX_KEYS
 MAX_TABLE_BYTES = 32 + 11 * MAX_BINS

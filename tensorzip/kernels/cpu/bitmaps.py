@@ -5,10 +5,21 @@ Bytes of which only some bits vary, stored as one bitmap for each of those bits.
 
 import numpy as np
 
-from tensorzip.kernels.support.bits import count_ones
-from tensorzip.kernels.support.jit import inline, routine
-from tensorzip.kernels.support.pointer import Pointer, cast, fill
-from tensorzip.kernels.support.vector import bits_to_mask, load, mask_to_bits, reduce_or, splat, store, where
+from tensorzip.kernels.language import (
+    Pointer,
+    bits_to_mask,
+    cast,
+    count_ones,
+    fill,
+    inline,
+    load,
+    mask_to_bits,
+    reduce_or,
+    routine,
+    splat,
+    store,
+    where,
+)
 
 _LANES = 32
 

@@ -6,10 +6,21 @@
 import numpy as np
 
 from tensorzip.kernels.cpu import entropy
-from tensorzip.kernels.support.bits import bit_length
-from tensorzip.kernels.support.jit import inline, kernel, routine
-from tensorzip.kernels.support.pointer import Pointer, cast, copy, fill, stack
-from tensorzip.kernels.support.vector import convert, load, reduce_add, splat
+from tensorzip.kernels.language import (
+    Pointer,
+    bit_length,
+    cast,
+    convert,
+    copy,
+    fill,
+    inline,
+    kernel,
+    load,
+    reduce_add,
+    routine,
+    splat,
+    stack,
+)
 
 SIDE = 8
 MAX_CLASSES = 32

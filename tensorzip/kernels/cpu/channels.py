@@ -1,11 +1,7 @@
 """Deinterleaving, and a reversible colour transform by lifting (Sweldens, 1996), akin to that of JPEG 2000."""
 
 from tensorzip.kernels.cpu.signs import zigzag
-from tensorzip.kernels.support.bits import bit_length
-from tensorzip.kernels.support.jit import kernel
-from tensorzip.kernels.support.pointer import Pointer, itemsize
-from tensorzip.kernels.support.shuffles import every, weave
-from tensorzip.kernels.support.vector import load, store
+from tensorzip.kernels.language import Pointer, bit_length, every, itemsize, kernel, load, store, weave
 
 _LANES, _RGB_LANES, _RGBA_LANES = 16, 48, 64
 _SAMPLES = 256

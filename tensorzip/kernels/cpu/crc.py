@@ -3,18 +3,24 @@
 zlib-ng uses 128 or 512 bits, so this is faster only where VPCLMULQDQ comes without AVX-512: Zen 3, Alder Lake.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from tensorzip.kernels.support.jit import inline, kernel, processor_has
-from tensorzip.kernels.support.pointer import Pointer, cast, copy, prefetch, stack
-from tensorzip.kernels.support.vector import Vector, load, store
+from tensorzip.kernels.language import (
+    Pointer,
+    Vector,
+    cast,
+    copy,
+    inline,
+    kernel,
+    load,
+    multiply_carryless,
+    prefetch,
+    stack,
+    store,
+)
+from tensorzip.kernels.runtime import targets
 
-IS_FASTER = processor_has("vpclmulqdq") and processor_has("avx2") and not processor_has("avx512f")
+IS_FASTER = targets.host().has("vpclmulqdq", "avx2") and not targets.host().has("avx512f")
 _POLYNOMIAL = 0xEDB8_8320
 _STEP = 256
 _READ_AHEAD = 2048
@@ -30,18 +36,6 @@ _BYTE_REMAINDERS = np.array([_times_x(byte, 8) for byte in range(256)], np.int64
 _LOW_FACTOR, _HIGH_FACTOR = (_times_x(1 << 31, 8 * _STEP + shift) << 1 for shift in (32, -32))
 
 
-@intrinsic
-def _carry_forward(typing: Any, sums: Any, factors: Any) -> Any:
-    """What each 128 bits are worth one step further on: low half times low factor, plus high times high."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        prototype = ir.FunctionType(sums.llvm, [sums.llvm, sums.llvm, ir.IntType(8)])
-        multiply = cgutils.get_or_insert_function(builder.module, prototype, "llvm.x86.pclmulqdq.256")
-        return builder.xor(*(builder.call(multiply, [*args, ir.IntType(8)(halves)]) for halves in (0x00, 0x11)))
-
-    return sums(sums, sums), generate
-
-
 @kernel
 def crc32(data: Pointer, start: int) -> int:
     """As `zlib.crc32`, for at least 256 bytes."""
@@ -54,7 +48,9 @@ def crc32(data: Pointer, start: int) -> int:
         for i in range(0, _STEP, 64):
             prefetch(data + (step + _READ_AHEAD + i))
         for i in range(0, _STEP, 32):
-            store(cast(sums + i, np.int64), _carry_forward(_at(sums + i), load(factors, 4)) ^ _at(data + (step + i)))
+            store(
+                cast(sums + i, np.int64), multiply_carryless(_at(sums + i), load(factors, 4)) ^ _at(data + (step + i))
+            )
     return _byte_by_byte(data + whole, _byte_by_byte(sums, 0)) ^ 0xFFFF_FFFF
 
 

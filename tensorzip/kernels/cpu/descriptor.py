@@ -14,8 +14,7 @@ import numpy as np
 
 from tensorzip.kernels.cpu import bitmaps, entropy, huffman, planes, prefix_code, rans, varint
 from tensorzip.kernels.cpu.frequencies import read_frequencies
-from tensorzip.kernels.support.jit import kernel, routine
-from tensorzip.kernels.support.pointer import Pointer, cast, stack
+from tensorzip.kernels.language import Pointer, cast, kernel, routine, stack
 
 # The columns of a row. START counts from CHUNK, as the details do. The caller sets CHUNK, OUT and WORK.
 MODE, START, DETAILS, STREAMS, STREAM_SYMBOLS, SYMBOLS, BIAS, ROTATION, CHUNK, OUT, WORK, COLUMNS = range(12)

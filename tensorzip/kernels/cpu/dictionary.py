@@ -3,9 +3,7 @@
 import numpy as np
 
 from tensorzip.kernels.cpu import records
-from tensorzip.kernels.support.bits import bit_length
-from tensorzip.kernels.support.jit import kernel
-from tensorzip.kernels.support.pointer import Pointer, cast, fill
+from tensorzip.kernels.language import Pointer, bit_length, cast, fill, kernel
 
 
 @kernel

@@ -9,8 +9,7 @@ import numpy as np
 
 from tensorzip.kernels.cpu import bitmaps, huffman, prefix_code, rans
 from tensorzip.kernels.cpu.histogram import count_bytes, estimate_coded_size, estimate_counts
-from tensorzip.kernels.support.jit import inline, routine
-from tensorzip.kernels.support.pointer import Pointer, copy, stack
+from tensorzip.kernels.language import Pointer, copy, inline, routine, stack
 
 RAW, BITMAPS, HUFFMAN, RANS = range(4)
 WORK_BYTES = max(huffman.WORK_BYTES, rans.WORK_BYTES)

@@ -11,9 +11,19 @@ import numpy as np
 
 from tensorzip.kernels.cpu.fractal_render import transpose
 from tensorzip.kernels.cpu.fractal_syntax import WHITE
-from tensorzip.kernels.support.jit import inline, kernel, routine
-from tensorzip.kernels.support.pointer import Pointer
-from tensorzip.kernels.support.vector import Vector, convert, load, maximum, minimum, reduce_add, store
+from tensorzip.kernels.language import (
+    Pointer,
+    Vector,
+    convert,
+    inline,
+    kernel,
+    load,
+    maximum,
+    minimum,
+    reduce_add,
+    routine,
+    store,
+)
 
 FEATURES, WEIGHT_BITS, FILTERS = 4, 7, 11
 _FIRST_FILTER = (0, 1, 3, 7, 7)  # For each level.

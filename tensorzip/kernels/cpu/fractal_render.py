@@ -4,11 +4,22 @@ import numpy as np
 
 from tensorzip.kernels.cpu import fractal_syntax as syntax
 from tensorzip.kernels.cpu.fractal_syntax import LEAF, LEVEL, MAP, MEAN, WHITE, X, Y
-from tensorzip.kernels.support.bits import trailing_zeros
-from tensorzip.kernels.support.jit import Constant, inline, kernel, routine
-from tensorzip.kernels.support.pointer import Pointer
-from tensorzip.kernels.support.shuffles import transpose_square
-from tensorzip.kernels.support.vector import convert, load, maximum, minimum, reduce_add, splat, store
+from tensorzip.kernels.language import (
+    Constant,
+    Pointer,
+    convert,
+    inline,
+    kernel,
+    load,
+    maximum,
+    minimum,
+    reduce_add,
+    routine,
+    splat,
+    store,
+    trailing_zeros,
+    transpose_square,
+)
 
 
 @kernel

@@ -12,18 +12,23 @@ import numpy as np
 
 from tensorzip.kernels.cpu import fractal_syntax as syntax
 from tensorzip.kernels.cpu.fractal_syntax import SCALE_BITS, WINDOW_BITS, WINDOWS
-from tensorzip.kernels.support.jit import inline, kernel, routine
-from tensorzip.kernels.support.pointer import Pointer, cast, fill, stack
-from tensorzip.kernels.support.shuffles import multiply_pairs
-from tensorzip.kernels.support.vector import (
+from tensorzip.kernels.language import (
+    Pointer,
     Vector,
+    cast,
     convert,
+    fill,
+    inline,
+    kernel,
     load,
     maximum,
     minimum,
+    multiply_pairs,
     reduce_min,
     reinterpret,
+    routine,
     splat,
+    stack,
     store,
     where,
 )

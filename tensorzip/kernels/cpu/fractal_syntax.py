@@ -9,10 +9,7 @@ import numpy as np
 
 from tensorzip.kernels.cpu import binary_coder as bits
 from tensorzip.kernels.cpu.binary_coder import STATE_SIZE, Coder
-from tensorzip.kernels.support.bits import bit_length
-from tensorzip.kernels.support.jit import inline, kernel
-from tensorzip.kernels.support.pointer import Pointer, stack
-from tensorzip.kernels.support.vector import splat, store
+from tensorzip.kernels.language import Pointer, bit_length, inline, kernel, splat, stack, store
 
 LEVELS, WINDOWS, FRACTION_BITS = 5, 6, 4
 WHITE = 255 << FRACTION_BITS

@@ -4,8 +4,7 @@ The table format is our own.
 """
 
 from tensorzip.kernels.cpu import varint
-from tensorzip.kernels.support.jit import routine
-from tensorzip.kernels.support.pointer import Pointer, fill
+from tensorzip.kernels.language import Pointer, fill, routine
 
 
 @routine

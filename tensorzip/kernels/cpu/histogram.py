@@ -4,10 +4,7 @@ import math
 
 import numpy as np
 
-from tensorzip.kernels.support.bits import trailing_zeros
-from tensorzip.kernels.support.jit import routine
-from tensorzip.kernels.support.pointer import Pointer, cast, fill, stack
-from tensorzip.kernels.support.vector import load, mask_to_bits
+from tensorzip.kernels.language import Pointer, cast, fill, load, mask_to_bits, routine, stack, trailing_zeros
 
 _TABLES = 8
 _TABLE_STRIDE = 264  # Not 256: counters 4 KiB apart look alike to the processor's store buffer.

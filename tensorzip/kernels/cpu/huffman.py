@@ -7,10 +7,21 @@ import numpy as np
 
 from tensorzip.kernels.cpu import prefix_code
 from tensorzip.kernels.cpu.prefix_code import MAX_LENGTH
-from tensorzip.kernels.support.bits import shift_left, shift_right, swap_bytes, trailing_zeros
-from tensorzip.kernels.support.jit import inline, routine
-from tensorzip.kernels.support.pointer import Pointer, cast, copy, stack
-from tensorzip.kernels.support.vector import load, splat, store
+from tensorzip.kernels.language import (
+    Pointer,
+    cast,
+    copy,
+    inline,
+    load,
+    routine,
+    shift_left,
+    shift_right,
+    splat,
+    stack,
+    store,
+    swap_bytes,
+    trailing_zeros,
+)
 
 STREAM_SYMBOLS = 4096
 _PAIR_TABLE_BYTES = 8 << 16

@@ -9,12 +9,13 @@ import numpy as np
 
 from tensorzip.kernels.cpu.nearest import MAX_COLOURS
 from tensorzip.kernels.cpu.points import BLOCK, BLOCK_FLOATS, WEIGHT, place
-from tensorzip.kernels.support.bits import trailing_zeros
-from tensorzip.kernels.support.jit import inline, kernel, routine
-from tensorzip.kernels.support.pointer import Pointer, cast, fill, stack
-from tensorzip.kernels.support.shuffles import transpose_square
-from tensorzip.kernels.support.vector import (
+from tensorzip.kernels.language import (
+    Pointer,
+    cast,
     convert,
+    fill,
+    inline,
+    kernel,
     load,
     mask_to_bits,
     maximum,
@@ -22,8 +23,12 @@ from tensorzip.kernels.support.vector import (
     reduce_max,
     reduce_min,
     reinterpret,
+    routine,
     splat,
+    stack,
     store,
+    trailing_zeros,
+    transpose_square,
 )
 
 FAR = 1e4  # Where unused centres lie.

@@ -5,9 +5,7 @@ The weights are our own.
 
 import numpy as np
 
-from tensorzip.kernels.support.jit import inline, routine
-from tensorzip.kernels.support.pointer import Pointer, fill, stack
-from tensorzip.kernels.support.vector import load, maximum, splat, store
+from tensorzip.kernels.language import Pointer, fill, inline, load, maximum, routine, splat, stack, store
 
 BATCH = 256  # Samples come in batches. Each is SIZE rows of this many float32: the features, and then the target.
 SIZE = 32

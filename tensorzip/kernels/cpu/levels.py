@@ -10,9 +10,7 @@ import math
 
 import numpy as np
 
-from tensorzip.kernels.support.bits import bit_length
-from tensorzip.kernels.support.jit import inline, kernel, routine
-from tensorzip.kernels.support.pointer import Pointer, copy, fill, stack
+from tensorzip.kernels.language import Pointer, bit_length, copy, fill, inline, kernel, routine, stack
 
 MAX_LEVELS = 256
 _GROUPS_PER_LEVEL = 16  # The excess error falls with its square, and is about 0.2% here.

@@ -6,8 +6,7 @@ from tensorzip.kernels.cpu import linear_model as model
 from tensorzip.kernels.cpu.frequencies import read_frequencies
 from tensorzip.kernels.cpu.linear_model import CONTEXTS, MAX_TAPS, NORTH, PRECISION, SERIAL_TAPS, TOKENS, WEIGHT_BITS
 from tensorzip.kernels.cpu.signs import unzigzag
-from tensorzip.kernels.support.jit import inline, kernel, routine
-from tensorzip.kernels.support.pointer import Pointer, cast, fill, itemsize, stack
+from tensorzip.kernels.language import Pointer, cast, fill, inline, itemsize, kernel, routine, stack
 
 _OWNER_BYTES = CONTEXTS << PRECISION
 TABLE_BYTES = _OWNER_BYTES + 4 * CONTEXTS * TOKENS

@@ -8,9 +8,20 @@ from tensorzip.kernels.cpu.frequencies import normalise, write_frequencies
 from tensorzip.kernels.cpu.least_squares import BATCH, SIZE
 from tensorzip.kernels.cpu.linear_model import CONTEXTS, MAX_TAPS, NORTH, PRECISION, TAPS_PER_PLANE, TOKENS, WEIGHT_BITS
 from tensorzip.kernels.cpu.signs import zigzag
-from tensorzip.kernels.support.bits import multiply_high, pick, shift_right
-from tensorzip.kernels.support.jit import inline, kernel, routine
-from tensorzip.kernels.support.pointer import Pointer, cast, copy, fill, itemsize, stack
+from tensorzip.kernels.language import (
+    Pointer,
+    cast,
+    copy,
+    fill,
+    inline,
+    itemsize,
+    kernel,
+    multiply_high,
+    pick,
+    routine,
+    shift_right,
+    stack,
+)
 
 _BATCHES_FOR_VALUES, _BATCHES_FOR_ERRORS = 24, 8
 _ROUNDS_FOR_VALUES, _ROUNDS_FOR_ERRORS = 6, 1

@@ -8,10 +8,7 @@ residuals nearby, predicts how wrong that will be, and picks the table that the 
 
 import numpy as np
 
-from tensorzip.kernels.support.bits import bit_length
-from tensorzip.kernels.support.jit import inline, routine
-from tensorzip.kernels.support.pointer import Pointer, copy
-from tensorzip.kernels.support.vector import convert, load, splat, store
+from tensorzip.kernels.language import Pointer, bit_length, convert, copy, inline, load, routine, splat, store
 
 # A tap is (planes back, rows down, columns right). The first two are in the sample's own row, so a decoder must take
 # them one sample at a time. The first tap of each earlier plane, and north in its own, stand for that plane's level.

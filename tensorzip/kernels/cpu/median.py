@@ -8,10 +8,26 @@ Residuals wrap, and are zigzagged.
 import numpy as np
 
 from tensorzip.kernels.cpu.signs import unzigzag_lanes, zigzag_lanes
-from tensorzip.kernels.support.jit import Constant, inline, kernel
-from tensorzip.kernels.support.pointer import Pointer, cast, copy, fill, itemsize, stack
-from tensorzip.kernels.support.shuffles import lanes_in_16_bytes, shift_in, transpose_square
-from tensorzip.kernels.support.vector import Vector, load, maximum, minimum, splat, store
+from tensorzip.kernels.language import (
+    Constant,
+    Pointer,
+    Vector,
+    cast,
+    copy,
+    fill,
+    inline,
+    itemsize,
+    kernel,
+    lanes_in_16_bytes,
+    load,
+    maximum,
+    minimum,
+    shift_in,
+    splat,
+    stack,
+    store,
+    transpose_square,
+)
 
 _LANES = 32
 

@@ -6,9 +6,18 @@ Clusters are a row of MAX_CLUSTERS float32 for each of four coordinates, and a r
 
 import numpy as np
 
-from tensorzip.kernels.support.jit import inline, kernel, routine
-from tensorzip.kernels.support.pointer import Pointer, stack
-from tensorzip.kernels.support.vector import load, minimum, reduce_min, reinterpret, splat
+from tensorzip.kernels.language import (
+    Pointer,
+    inline,
+    kernel,
+    load,
+    minimum,
+    reduce_min,
+    reinterpret,
+    routine,
+    splat,
+    stack,
+)
 
 MAX_CLUSTERS = 1024
 WEIGHT = 4 * MAX_CLUSTERS

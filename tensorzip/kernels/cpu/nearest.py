@@ -9,11 +9,24 @@ seldom more than eight, which one vector compares at once.
 
 import numpy as np
 
-from tensorzip.kernels.support.bits import trailing_zeros
-from tensorzip.kernels.support.jit import inline, kernel, routine
-from tensorzip.kernels.support.pointer import Pointer, fill, stack
-from tensorzip.kernels.support.shuffles import multiply_pairs
-from tensorzip.kernels.support.vector import Vector, load, mask_to_bits, minimum, reduce_min, splat, store, where
+from tensorzip.kernels.language import (
+    Pointer,
+    Vector,
+    fill,
+    inline,
+    kernel,
+    load,
+    mask_to_bits,
+    minimum,
+    multiply_pairs,
+    reduce_min,
+    routine,
+    splat,
+    stack,
+    store,
+    trailing_zeros,
+    where,
+)
 
 MAX_COLOURS = 256
 _LANES = 8

@@ -8,9 +8,20 @@ seldom win spreads them out, and both the pull and the neighbourhood shrink over
 import numpy as np
 
 from tensorzip.kernels.cpu.nearest import MAX_COLOURS
-from tensorzip.kernels.support.jit import inline, kernel
-from tensorzip.kernels.support.pointer import Pointer, fill, stack
-from tensorzip.kernels.support.vector import Vector, load, maximum, minimum, reduce_min, splat, store
+from tensorzip.kernels.language import (
+    Pointer,
+    Vector,
+    fill,
+    inline,
+    kernel,
+    load,
+    maximum,
+    minimum,
+    reduce_min,
+    splat,
+    stack,
+    store,
+)
 
 FRACTION_BITS = 4  # Of the neurons' colours.
 CYCLES = 100

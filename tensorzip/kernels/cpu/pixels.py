@@ -3,9 +3,7 @@
 import numpy as np
 
 from tensorzip.kernels.cpu.records import GOLDEN
-from tensorzip.kernels.support.bits import shift_right
-from tensorzip.kernels.support.jit import inline, kernel
-from tensorzip.kernels.support.pointer import Pointer, cast
+from tensorzip.kernels.language import Pointer, cast, inline, kernel, shift_right
 
 OPAQUE = 0xFF00_0000
 

@@ -6,9 +6,7 @@ The planes codec cuts words into byte planes, and gives each plane to the entrop
 import numpy as np
 
 from tensorzip.kernels.cpu import entropy, transpose
-from tensorzip.kernels.support.bits import count_ones
-from tensorzip.kernels.support.jit import inline, kernel
-from tensorzip.kernels.support.pointer import Pointer, copy, stack
+from tensorzip.kernels.language import Pointer, copy, count_ones, inline, kernel, stack
 
 MAX_HEADER_BYTES = 11
 MODES_AT = 3

@@ -7,9 +7,7 @@ Points come in blocks of BLOCK: a row of float32 for each of four coordinates, a
 
 import numpy as np
 
-from tensorzip.kernels.support.bits import bit_length
-from tensorzip.kernels.support.jit import inline, kernel
-from tensorzip.kernels.support.pointer import Pointer, fill, stack
+from tensorzip.kernels.language import Pointer, bit_length, fill, inline, kernel, stack
 
 BLOCK = 32
 WEIGHT, BLOCK_FLOATS = 4 * BLOCK, 5 * BLOCK

@@ -5,9 +5,7 @@ Choosing the lengths for bytes, storing them, and the codes that follow from the
 
 import numpy as np
 
-from tensorzip.kernels.support.bits import bit_length, pick
-from tensorzip.kernels.support.jit import routine
-from tensorzip.kernels.support.pointer import Pointer, fill, stack
+from tensorzip.kernels.language import Pointer, bit_length, fill, pick, routine, stack
 
 MAX_LENGTH = 11  # The decoder's table then takes half of a 32 KiB first-level cache.
 _FIRST_SKIP = 12  # Nibbles from here up stand for 2, 8, 32 or 128 unused symbols.

@@ -8,9 +8,19 @@ import numpy as np
 
 from tensorzip.kernels.cpu import varint
 from tensorzip.kernels.cpu.frequencies import normalise, read_frequencies, write_frequencies
-from tensorzip.kernels.support.bits import bit_length, multiply_high, pick, shift_right
-from tensorzip.kernels.support.jit import inline, routine
-from tensorzip.kernels.support.pointer import Pointer, cast, copy, fill, stack
+from tensorzip.kernels.language import (
+    Pointer,
+    bit_length,
+    cast,
+    copy,
+    fill,
+    inline,
+    multiply_high,
+    pick,
+    routine,
+    shift_right,
+    stack,
+)
 
 PRECISION = 14
 BLOCK_SYMBOLS = 1 << 16

@@ -5,9 +5,7 @@ Items of 1 to 8 bytes, with the width known only at run time: one compiled loop 
 
 import numpy as np
 
-from tensorzip.kernels.support.bits import shift_right
-from tensorzip.kernels.support.jit import inline
-from tensorzip.kernels.support.pointer import Pointer, cast
+from tensorzip.kernels.language import Pointer, cast, inline, shift_right
 
 GOLDEN = -0x61C8_8646_80B5_83EB  # 2**64 over the golden ratio. The top bits of a product with it are a good hash.
 

@@ -6,8 +6,7 @@ Alpha is never dithered.
 import numpy as np
 
 from tensorzip.kernels.cpu import nearest, pixels
-from tensorzip.kernels.support.jit import inline, kernel
-from tensorzip.kernels.support.pointer import Pointer, fill
+from tensorzip.kernels.language import Pointer, fill, inline, kernel
 
 # An error that the palette cannot make up would pile up and burst out as speckles, so it is capped and fades.
 _MAX_CARRIED = 32

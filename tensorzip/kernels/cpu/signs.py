@@ -1,9 +1,6 @@
 """Zigzag encoding, as in Protocol Buffers, and floats as integers in IEEE 754's total order. Each is one-to-one."""
 
-from tensorzip.kernels.support.bits import shift_right
-from tensorzip.kernels.support.jit import inline, kernel
-from tensorzip.kernels.support.pointer import Pointer, itemsize
-from tensorzip.kernels.support.vector import Vector, load, store
+from tensorzip.kernels.language import Pointer, Vector, inline, itemsize, kernel, load, shift_right, store
 
 _LANES = 32
 

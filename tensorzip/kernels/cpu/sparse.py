@@ -3,10 +3,7 @@
 Words become a bitmap of those that are not the common value, and the list of those.
 """
 
-from tensorzip.kernels.support.bits import trailing_zeros
-from tensorzip.kernels.support.jit import kernel
-from tensorzip.kernels.support.pointer import Pointer
-from tensorzip.kernels.support.vector import load, splat, store
+from tensorzip.kernels.language import Pointer, kernel, load, splat, store, trailing_zeros
 
 
 @kernel

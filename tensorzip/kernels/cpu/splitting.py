@@ -7,9 +7,7 @@ import numpy as np
 
 from tensorzip.kernels.cpu.merging import MAX_CLUSTERS
 from tensorzip.kernels.cpu.points import BLOCK, BLOCK_FLOATS, WEIGHT, place
-from tensorzip.kernels.support.jit import inline, kernel, routine
-from tensorzip.kernels.support.pointer import Pointer, copy, stack
-from tensorzip.kernels.support.vector import Vector, load, splat, store
+from tensorzip.kernels.language import Pointer, Vector, copy, inline, kernel, load, routine, splat, stack, store
 
 ROW = 8  # A row of `work` is a point's coordinates and then its weight.
 _CLUSTER = 10  # A cluster is its mean, its weight, its longest axis, and the sum of squares along that.

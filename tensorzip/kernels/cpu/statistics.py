@@ -11,9 +11,20 @@ from tensorzip.kernels.cpu import records
 from tensorzip.kernels.cpu.histogram import X_LOG2_X
 from tensorzip.kernels.cpu.records import GOLDEN
 from tensorzip.kernels.cpu.signs import ordered, zigzag
-from tensorzip.kernels.support.bits import bit_length, count_ones, shift_right, trailing_zeros
-from tensorzip.kernels.support.jit import inline, kernel, routine
-from tensorzip.kernels.support.pointer import Pointer, cast, fill, itemsize, stack
+from tensorzip.kernels.language import (
+    Pointer,
+    bit_length,
+    cast,
+    count_ones,
+    fill,
+    inline,
+    itemsize,
+    kernel,
+    routine,
+    shift_right,
+    stack,
+    trailing_zeros,
+)
 
 _MAX_SAMPLES = 512
 _DECIMAL_SAMPLES = 64

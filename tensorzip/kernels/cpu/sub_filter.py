@@ -3,10 +3,7 @@
 It works on unsigned words, seen as lines of `line` words whose neighbours are `stride` words apart.
 """
 
-from tensorzip.kernels.support.jit import Constant, inline, kernel
-from tensorzip.kernels.support.pointer import Pointer, copy
-from tensorzip.kernels.support.shuffles import running_sum
-from tensorzip.kernels.support.vector import load, splat, store
+from tensorzip.kernels.language import Constant, Pointer, copy, inline, kernel, load, running_sum, splat, store
 
 _LANES = 16
 

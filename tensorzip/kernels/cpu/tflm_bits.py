@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from tensorzip.kernels.support.bits import shift_left, shift_right, swap_bytes
-from tensorzip.kernels.support.jit import inline, kernel
-from tensorzip.kernels.support.pointer import Pointer, cast
+from tensorzip.kernels.language import Pointer, cast, inline, kernel, shift_left, shift_right, swap_bytes
 
 
 @kernel

@@ -1,8 +1,7 @@
 """Huffman codes (Huffman, 1952) of any length, and TensorFlow Lite Micro's linked tables that decode them."""
 
 from tensorzip.kernels.cpu import tflm_bits
-from tensorzip.kernels.support.jit import kernel
-from tensorzip.kernels.support.pointer import Pointer, itemsize
+from tensorzip.kernels.language import Pointer, itemsize, kernel
 
 
 @kernel

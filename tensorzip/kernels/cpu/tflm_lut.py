@@ -6,8 +6,7 @@ Elements as indices into a table for each channel. Element `i` is in channel `i 
 import numpy as np
 
 from tensorzip.kernels.cpu import records, tflm_bits
-from tensorzip.kernels.support.jit import inline, kernel
-from tensorzip.kernels.support.pointer import Pointer, cast, fill, stack
+from tensorzip.kernels.language import Pointer, cast, fill, inline, kernel, stack
 
 _SLOT_BITS = 11  # Sparse enough that a probe seldom misses, which the processor could not predict.
 _SLOTS = 1 << _SLOT_BITS

@@ -3,9 +3,7 @@
 Elements as a bitmap and those that are not their zero point, which is `points[i // run % len(points)]`.
 """
 
-from tensorzip.kernels.support.bits import pick
-from tensorzip.kernels.support.jit import inline, kernel
-from tensorzip.kernels.support.pointer import Pointer, cast
+from tensorzip.kernels.language import Pointer, cast, inline, kernel, pick
 
 
 @kernel

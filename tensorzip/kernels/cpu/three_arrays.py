@@ -5,16 +5,17 @@ The three-array fractal codec: each 4x4 block is a scaled and offset block of th
 
 import numpy as np
 
-from tensorzip.kernels.support.jit import kernel
-from tensorzip.kernels.support.pointer import Pointer, stack
-from tensorzip.kernels.support.vector import (
+from tensorzip.kernels.language import (
+    Pointer,
     convert,
+    kernel,
     load,
     maximum,
     minimum,
     reduce_max,
     reduce_min,
     splat,
+    stack,
     store,
     where,
 )

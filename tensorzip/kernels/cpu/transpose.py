@@ -6,11 +6,23 @@ word is rotated left. Words of one byte are left as they are.
 
 import numpy as np
 
-from tensorzip.kernels.support.bits import shift_left, shift_right
-from tensorzip.kernels.support.jit import inline, routine
-from tensorzip.kernels.support.pointer import Pointer, cast, copy, prefetch
-from tensorzip.kernels.support.shuffles import every, halves, interleave
-from tensorzip.kernels.support.vector import Vector, load, reinterpret, store
+from tensorzip.kernels.language import (
+    Pointer,
+    Vector,
+    cast,
+    copy,
+    every,
+    halves,
+    inline,
+    interleave,
+    load,
+    prefetch,
+    reinterpret,
+    routine,
+    shift_left,
+    shift_right,
+    store,
+)
 
 _LANES = 32
 _READ_AHEAD = 2048  # The processor's own prefetching stops at the end of each page.

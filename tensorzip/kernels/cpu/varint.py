@@ -1,8 +1,6 @@
 """Varints inside kernels: unsigned LEB128, as in DWARF and Protocol Buffers."""
 
-from tensorzip.kernels.support.bits import shift_left, shift_right
-from tensorzip.kernels.support.jit import routine
-from tensorzip.kernels.support.pointer import Pointer
+from tensorzip.kernels.language import Pointer, routine, shift_left, shift_right
 
 
 @routine

@@ -3,8 +3,7 @@
 Narrow numbers go back into wide words, in one pass where NumPy would take three.
 """
 
-from tensorzip.kernels.support.jit import kernel
-from tensorzip.kernels.support.pointer import Pointer
+from tensorzip.kernels.language import Pointer, kernel
 
 
 @kernel

@@ -1,11 +1,9 @@
 """CUDA twins of the CPU kernels, under the same names. `cuda.name` imports that module on first use."""
 
-from importlib import import_module
-from importlib.util import find_spec
 from types import ModuleType
+
+from tensorzip.common.signal_safety import import_submodule
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name.startswith("__") or not find_spec(f"{__name__}.{name}"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return import_module(f"{__name__}.{name}")
+    return import_submodule(__name__, name)

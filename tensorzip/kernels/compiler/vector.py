@@ -1,20 +1,15 @@
-"""SIMD vectors for kernels, in portable LLVM IR: one source serves AVX2, NEON and machines with neither.
-
-Operators work lane by lane and wrap in the lanes' own type, where Numba would widen to 64 bits. A plain number on
-either side stands for that number in every lane. Comparisons give a mask.
-"""
+"""The vectors of `language`, as a Numba type over portable LLVM IR."""
 
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
-from tensorzip.kernels.support.pointer import address, declare, widened
-
-Vector: TypeAlias = Any
+from tensorzip.kernels.compiler.pointer import address, declare, widened
+from tensorzip.kernels.language import maximum, minimum
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
@@ -107,21 +102,12 @@ for _symbol, _function in {"<": operator.lt, ">": operator.gt, "==": operator.eq
     _define([_function], _comparison(_symbol), gives_mask=True)
 
 
-def minimum(left: Vector, right: Vector) -> Vector:
-    """The smaller of each pair of lanes. Compiled code only."""
-
-
-def maximum(left: Vector, right: Vector) -> Vector:
-    """The larger of each pair of lanes. Compiled code only."""
-
-
 _define([minimum], _extreme("<"))
 _define([maximum], _extreme(">"))
 
 
 @intrinsic(prefer_literal=True)
 def load(typing: Any, pointer: Any, lanes: Any) -> Any:
-    """The next `lanes` elements; that must be a constant."""
     if not isinstance(lanes, types.IntegerLiteral):
         return None
     kind = VectorType(pointer.dtype, lanes.literal_value)
@@ -135,7 +121,6 @@ def load(typing: Any, pointer: Any, lanes: Any) -> Any:
 
 @intrinsic
 def store(typing: Any, pointer: Any, vector: Any) -> Any:
-    """Write the lanes, converted to the pointer's type."""
     kind = VectorType(pointer.dtype, vector.lanes)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -147,7 +132,6 @@ def store(typing: Any, pointer: Any, vector: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def splat(typing: Any, value: Any, dtype: Any, lanes: Any) -> Any:
-    """One number in every lane. `dtype` may be a pointer, for the type of its elements."""
     if not isinstance(lanes, types.IntegerLiteral):
         return None
     kind = VectorType(dtype.dtype, lanes.literal_value)
@@ -168,14 +152,12 @@ def _convert(builder: Any, value: Any, source: VectorType, target: VectorType) -
 
 @intrinsic
 def convert(typing: Any, vector: Any, dtype: Any) -> Any:
-    """Each lane as another type, as a C cast does it. `dtype` may be a pointer, for the type of its elements."""
     kind = VectorType(dtype.dtype, vector.lanes)
     return kind(vector, dtype), lambda context, builder, signature, args: _convert(builder, args[0], vector, kind)
 
 
 @intrinsic
 def reinterpret(typing: Any, vector: Any, dtype: Any) -> Any:
-    """The same bits, cut into lanes of another type."""
     kind = VectorType(dtype.dtype, vector.lanes * vector.bits // dtype.dtype.bitwidth)
     return kind(vector, dtype), lambda context, builder, signature, args: builder.bitcast(args[0], kind.llvm)
 
@@ -193,7 +175,6 @@ def where(typing: Any, mask: Any, if_true: Any, if_false: Any) -> Any:
 
 @intrinsic
 def mask_to_bits(typing: Any, mask: Any) -> Any:
-    """Bit i is lane i."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.zext(builder.bitcast(args[0], ir.IntType(mask.lanes)), _INT64)
@@ -203,7 +184,6 @@ def mask_to_bits(typing: Any, mask: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def bits_to_mask(typing: Any, bits: Any, lanes: Any) -> Any:
-    """Lane i is bit i."""
     if not isinstance(lanes, types.IntegerLiteral):
         return None
     kind = VectorType(types.boolean, lanes.literal_value)

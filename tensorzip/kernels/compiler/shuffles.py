@@ -3,11 +3,11 @@
 from typing import Any
 
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from tensorzip.kernels.support.pointer import address
-from tensorzip.kernels.support.vector import VectorType, shuffle
+from tensorzip.kernels.compiler.pointer import address
+from tensorzip.kernels.compiler.vector import VectorType, shuffle
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
@@ -20,10 +20,6 @@ def _interleave(builder: Any, kind: VectorType, first: Any, second: Any) -> list
 
 @intrinsic
 def interleave(typing: Any, first: Any, second: Any) -> Any:
-    """Two vectors of lanes taken from each in turn: of the low half of every 16 bytes, and of the high half.
-
-    It keeps within 16 bytes because that is what processors do in one instruction.
-    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, _interleave(builder, first, *args))
@@ -44,7 +40,6 @@ def halves(typing: Any, vector: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def every(typing: Any, vector: Any, step: Any, start: Any) -> Any:
-    """`vector[start::step]`, for constants."""
     if not isinstance(step, types.IntegerLiteral) or not isinstance(start, types.IntegerLiteral):
         return None
     pattern = range(start.literal_value, vector.lanes, step.literal_value)
@@ -54,7 +49,6 @@ def every(typing: Any, vector: Any, step: Any, start: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def running_sum(typing: Any, vector: Any, previous: Any, stride: Any) -> Any:
-    """Lane i plus every `stride`-th lane before it, carrying on from `previous`, the sums of the vector before."""
     if not isinstance(stride, types.IntegerLiteral):
         return None
     lanes, step = vector.lanes, stride.literal_value
@@ -71,7 +65,6 @@ def running_sum(typing: Any, vector: Any, previous: Any, stride: Any) -> Any:
 
 @intrinsic
 def shift_in(typing: Any, vector: Any, first: Any) -> Any:
-    """Every lane moved up by one, with a new first lane."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         moved = shuffle(builder, vector.llvm(None), args[0], range(vector.lanes - 1, 2 * vector.lanes - 1))
@@ -83,14 +76,12 @@ def shift_in(typing: Any, vector: Any, first: Any) -> Any:
 
 @intrinsic
 def lanes_in_16_bytes(typing: Any, pointer: Any) -> Any:
-    """A constant."""
     lanes = 16 // pointer.itemsize
     return types.literal(lanes)(pointer), lambda *_: _INT64(lanes)
 
 
 @intrinsic
 def transpose_square(typing: Any, source: Any, source_step: Any, target: Any, target_step: Any) -> Any:
-    """Copy a square whose rows are 16 bytes long and a step of elements apart, with rows and columns exchanged."""
     kind = VectorType(source.dtype, 16 // source.itemsize)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -110,7 +101,6 @@ def transpose_square(typing: Any, source: Any, source_step: Any, target: Any, ta
 
 @intrinsic
 def weave(typing: Any, vectors: Any) -> Any:
-    """One vector of lanes taken in turn from each of a tuple of two to four."""
     count, lanes = len(vectors), vectors.dtype.lanes
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -123,11 +113,20 @@ def weave(typing: Any, vectors: Any) -> Any:
 
 @intrinsic
 def multiply_pairs(typing: Any, first: Any, second: Any) -> Any:
-    """Each int32 lane as two int16: the sum of their two products. One instruction on x86."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         halves, wide = (ir.VectorType(ir.IntType(bits), 2 * first.lanes) for bits in (16, 32))
         products = builder.mul(*(builder.sext(builder.bitcast(arg, halves), wide) for arg in args))
         return builder.add(*(shuffle(builder, products, products, range(i, 2 * first.lanes, 2)) for i in (0, 1)))
+
+    return first(first, first), generate
+
+
+@intrinsic
+def multiply_carryless(typing: Any, first: Any, second: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        prototype = ir.FunctionType(first.llvm, [first.llvm, first.llvm, ir.IntType(8)])
+        multiply = cgutils.get_or_insert_function(builder.module, prototype, "llvm.x86.pclmulqdq.256")
+        return builder.xor(*(builder.call(multiply, [*args, ir.IntType(8)(halves)]) for halves in (0x00, 0x11)))
 
     return first(first, first), generate

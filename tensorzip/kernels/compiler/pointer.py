@@ -1,23 +1,16 @@
-"""C-like pointers for kernels: `p[i]`, `p + n`, `p[:n]` and `len(p)`, the elements left up to the buffer's end.
-
-Unlike Numba's arrays they need no alignment and do not wrap negative indices, and every integer is read as an int64,
-so arithmetic never turns into floating point. With TENSORZIP_CHECKED=1, an access outside the buffer raises IndexError.
-"""
+"""The pointers of `language`, as a Numba type."""
 
 import operator
-import os
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import NativeValue, intrinsic, lower_builtin, models, register_model, unbox
+from numba.extending import intrinsic, lower_builtin, models, register_model
 
-Pointer: TypeAlias = Any
+from tensorzip.kernels.runtime.targets import CHECKED
 
-CHECKED = os.environ.get("TENSORZIP_CHECKED") == "1"
 _BYTE, _INT64 = ir.IntType(8), ir.IntType(64)
-_MAX_RANK = 64
 
 
 class PointerType(types.Type):  # type: ignore[misc]
@@ -83,15 +76,6 @@ def declare(function: Any) -> Any:
     return decorator
 
 
-@unbox(PointerType)
-def _from_array(kind: PointerType, array: Any, c: Any) -> Any:
-    fields = c.context.make_array(types.Array(kind.dtype, _MAX_RANK, "C"))(c.context, c.builder)
-    status = c.pyapi.numba_array_adaptor(array, c.builder.bitcast(fields._getpointer(), cgutils.voidptr_t))
-    begin = c.builder.bitcast(fields.data, cgutils.voidptr_t)
-    end = _advance(c.builder, begin, fields.nitems, kind.itemsize)
-    return NativeValue(_make(c.builder, begin, begin, end), is_error=cgutils.is_not_null(c.builder, status))
-
-
 @declare(operator.getitem)
 def _type_getitem(pointer: Any, index: Any) -> Any:
     if not isinstance(pointer, PointerType):
@@ -153,19 +137,16 @@ def _len(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 @intrinsic
 def cast(typing: Any, pointer: Any, dtype: Any) -> Any:
-    """The same memory as elements of another type. `dtype` may be a pointer, for the type of its elements."""
     return PointerType(dtype.dtype)(pointer, dtype), lambda context, builder, signature, args: args[0]
 
 
 @intrinsic
 def itemsize(typing: Any, pointer: Any) -> Any:
-    """The bytes in one element, as a constant."""
     return types.literal(pointer.itemsize)(pointer), lambda *_: _INT64(pointer.itemsize)
 
 
 @intrinsic(prefer_literal=True)
 def stack(typing: Any, count: Any, dtype: Any) -> Any:
-    """A constant number of uninitialised elements that last until the function returns."""
     if not isinstance(count, types.IntegerLiteral):
         return None
     kind = PointerType(dtype.dtype)
@@ -182,7 +163,6 @@ def stack(typing: Any, count: Any, dtype: Any) -> Any:
 
 @intrinsic
 def copy(typing: Any, source: Any, target: Any, count: Any) -> Any:
-    """Copy `count` elements of the source's type. The ranges may overlap."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         nbytes = builder.mul(args[2], _INT64(source.itemsize))
@@ -194,7 +174,6 @@ def copy(typing: Any, source: Any, target: Any, count: Any) -> Any:
 
 @intrinsic
 def fill(typing: Any, target: Any, byte: Any) -> Any:
-    """Set every byte up to the buffer's end."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         at, _, end = _parts(builder, args[0])
@@ -206,7 +185,6 @@ def fill(typing: Any, target: Any, byte: Any) -> Any:
 
 @intrinsic
 def prefetch(typing: Any, pointer: Any) -> Any:
-    """Start to fetch a cache line. Any address will do, as nothing is read."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         int32 = ir.IntType(32)

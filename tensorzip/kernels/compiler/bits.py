@@ -14,19 +14,16 @@ _ZERO_IS_ALLOWED = ir.IntType(1)(0)
 
 @intrinsic
 def shift_left(typing: Any, value: Any, count: Any) -> Any:
-    """`value << (count & 63)`, which is one instruction."""
     return _BINARY, lambda context, builder, signature, args: builder.shl(args[0], builder.and_(args[1], _INT64(63)))
 
 
 @intrinsic
 def shift_right(typing: Any, value: Any, count: Any) -> Any:
-    """`value >> (count & 63)`, filling with zeros."""
     return _BINARY, lambda context, builder, signature, args: builder.lshr(args[0], builder.and_(args[1], _INT64(63)))
 
 
 @intrinsic
 def bit_length(typing: Any, value: Any) -> Any:
-    """The position above the highest set bit: 0 to 64."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.sub(_INT64(64), builder.ctlz(args[0], _ZERO_IS_ALLOWED))
@@ -36,7 +33,6 @@ def bit_length(typing: Any, value: Any) -> Any:
 
 @intrinsic
 def trailing_zeros(typing: Any, value: Any) -> Any:
-    """The position of the lowest set bit, or 64."""
     return _UNARY, lambda context, builder, signature, args: builder.cttz(args[0], _ZERO_IS_ALLOWED)
 
 
@@ -52,7 +48,6 @@ def swap_bytes(typing: Any, value: Any) -> Any:
 
 @intrinsic
 def multiply_high(typing: Any, left: Any, right: Any) -> Any:
-    """The upper 64 bits of the unsigned product."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         product = builder.mul(*(builder.zext(arg, _INT128) for arg in args))
@@ -63,7 +58,6 @@ def multiply_high(typing: Any, left: Any, right: Any) -> Any:
 
 @intrinsic
 def pick(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
-    """A conditional move, for conditions that the processor cannot predict."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         chosen = builder.select(*args)

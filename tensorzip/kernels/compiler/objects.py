@@ -1,0 +1,31 @@
+"""A kernel and its wrapper, optimised together into one object file."""
+
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from tensorzip.kernels.compiler import functions, wrapper
+from tensorzip.kernels.runtime.functions import Routine
+from tensorzip.kernels.runtime.targets import Target
+from tensorzip.kernels.signatures import Overload
+
+
+def build(routine: Routine, overload: Overload, target: Target) -> bytes:
+    machine = target.machine()
+    return bytes(machine.emit_object(optimised(routine, overload, machine)))
+
+
+def optimised(routine: Routine, overload: Overload, machine: Any) -> Any:
+    """The LLVM module. `machine.emit_assembly` shows what becomes of it."""
+    compiled, module = functions.lower(routine, overload.parameters)
+    module.link_in(llvm.parse_assembly(str(wrapper.build(overload, compiled))))
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name != overload.name:
+            value.linkage = "internal"
+
+    options = llvm.create_pipeline_tuning_options(speed_level=3)
+    options.loop_vectorization, options.slp_vectorization = True, False  # As Numba has them.
+    builder = llvm.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+    return module

@@ -1,0 +1,39 @@
+"""Linking object code into this process."""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from tensorzip.kernels.runtime import targets
+
+# All that a wrapper uses of Python, each from its stable ABI.
+PYTHON_SYMBOLS = (
+    *("PyBool_FromLong", "PyBuffer_Release", "PyCFunction_NewEx", "PyErr_Occurred", "PyErr_SetString"),
+    *("PyEval_RestoreThread", "PyEval_SaveThread", "PyExc_IndexError", "PyFloat_AsDouble"),
+    *("PyLong_AsUnsignedLongLongMask", "PyObject_Call", "PyObject_GetBuffer", "PyObject_IsTrue", "PyTuple_GetItem"),
+    *("PyTuple_Size", "Py_BuildValue"),
+)
+_BIND = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)
+
+
+def link(code: bytes, symbol: str, fallback: Callable[..., Any]) -> Callable[..., Any]:
+    """A built-in function that runs the code, or calls `fallback` with arguments that do not fit it."""
+    engine = _engine()
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    function: Callable[..., Any] = _BIND(engine.get_function_address(symbol))(fallback)
+    return function
+
+
+@functools.cache
+def _engine() -> Any:
+    for name in PYTHON_SYMBOLS:  # By address, since a program that embeds Python may not export them.
+        llvm.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
+    machine = targets.host().machine()
+    # LLVM's own allocator may put an object's sections further apart than ARM's instructions reach.
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))  # Never freed: a thread may be in a kernel as Python ends.
+    return engine
