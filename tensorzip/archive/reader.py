@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,6 +62,7 @@ class Reader:
     def read_all(self) -> dict[str, Any]:
         """Every tensor, each in memory of its own. Threads work on several at once, so small ones share."""
         entries, options = self.index.tensors, self.options
+        self.file.expect_all()
         frames: dict[int, StoredFrame] = {}  # Each is opened once: an index can give one frame millions of names.
         for name, entry in entries.items():
             if entry.frame not in frames:
@@ -115,6 +117,9 @@ class StoredFrame(Frame):
 
     def is_delta(self, number: int) -> bool:
         return self._record.base is not None and self._record.digests[number] is not None
+
+    def expect(self, numbers: Iterable[int]) -> None:
+        self._reader.file.expect((self._bounds[number + 1], self._bounds[number + 2]) for number in numbers)
 
     def read_chunk(self, number: int) -> Chunk:
         stored = memory.buffer(self._record.sizes[number + 1])

@@ -3,6 +3,7 @@
 import io
 import mmap
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -27,7 +28,9 @@ from tensorzip.tensor.frame import Chunk
 _DAMAGED = "damaged"
 
 
-def info(data_or_file: Any, *, max_bytes: int | None = None) -> dict[str, Any]:
+def info(
+    data_or_file: Any, *, max_bytes: int | None = None, storage_options: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
     """Describe compressed data, or a file in any format that `load` reads, without decoding it.
 
     For one tensor, "codecs" counts the chunks by how they were coded, such as "channels > colour > median > blocks",
@@ -39,6 +42,7 @@ def info(data_or_file: Any, *, max_bytes: int | None = None) -> dict[str, Any]:
     (10000,)
     """
     source = bytes(data_or_file) if isinstance(data_or_file, CompressedTensor) else data_or_file
+    source, _ = streams.with_options(source, None, storage_options, is_read_whole=False)
     if not streams.path_of(source) and (isinstance(source, mmap.mmap) or not hasattr(source, "read")):
         source = io.BytesIO(source if type(source) is bytes else arrays.byte_view(source))
     with ExitStack() as stack:
@@ -88,6 +92,7 @@ def _describe_frame(reader: Reader, number: int) -> dict[str, Any]:
         return unknown | {"dtype": "unknown", "damage": str(error)}
     header, codecs, damage = stored.header, Counter[str](), dict[str, str]()
     lead = "" if header.sub_filter_axis is None else "sub > "
+    stored.expect(range(header.chunk_count))
     for chunk in range(header.chunk_count):
         try:
             codecs["delta > " * stored.is_delta(chunk) + lead + _describe_chunk(stored.read_chunk(chunk))] += 1

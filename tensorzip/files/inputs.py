@@ -19,6 +19,7 @@ from tensorzip.formats import detect
 from tensorzip.formats.model import Checkpoint
 from tensorzip.io import streams
 from tensorzip.io.ranges import RandomReader
+from tensorzip.io.streams import Url
 from tensorzip.tensor.chunked import Chunked, source_of
 
 _MAX_NESTING = 4  # Of a packed file inside a packed file.
@@ -30,14 +31,14 @@ def read_options(stack: ExitStack, framework: Any, base: Any, max_bytes: Any, ba
     return Options(framework, open_base(base, stack, threads), max_bytes, backends.check(backend), threads)
 
 
-def open_as_it_is(file: Any, stack: ExitStack, options: Options, path: Path | None = None) -> Reader | Checkpoint:
+def open_as_it_is(file: Any, stack: ExitStack, options: Options, path: Path | Url | None = None) -> Reader | Checkpoint:
     opened = stack.enter_context(streams.for_reading(file))
     if detect.is_ours(opened):
         return Reader(RandomReader(opened), options)
     return detect.read(opened, path or path_behind(file), stack, options.max_bytes)
 
 
-def path_behind(file: Any) -> Path | None:
+def path_behind(file: Any) -> Path | Url | None:
     return streams.path_of(file) or streams.path_of(getattr(file, "name", None))
 
 
@@ -46,7 +47,9 @@ def open_ours(file: Any, stack: ExitStack, base: Any, threads: Any, max_bytes: A
     return Reader(RandomReader(stack.enter_context(streams.for_reading(file))), options)
 
 
-def open_for_tensors(file: Any, stack: ExitStack, options: Options, path: Path | None = None) -> Reader | Checkpoint:
+def open_for_tensors(
+    file: Any, stack: ExitStack, options: Options, path: Path | Url | None = None
+) -> Reader | Checkpoint:
     """A packed file whose tensors have no names in the archive, such as torch's, is restored and then read."""
     found = open_as_it_is(file, stack, options, path := path or path_behind(file))
     for depth in itertools.count():

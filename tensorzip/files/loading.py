@@ -1,6 +1,6 @@
 """Loading every tensor of a file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -20,6 +20,7 @@ def load(
     max_bytes: int | None = None,
     backend: str = "auto",
     threads: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Every tensor of a file, in order. The format is told by the contents, and no pickle's code is ever run.
 
@@ -30,7 +31,9 @@ def load(
         framework: "numpy", "torch" or "pillow": the kind of arrays to return.
         base: The checkpoint that a delta was saved against.
         max_bytes: The most that the tensors may take together. By default, the size of this machine's memory.
+        storage_options: For fsspec, if the file or the base is a URL.
     """
+    file, base = streams.with_options(file, base, storage_options)
     options = {"framework": framework, "base": base, "max_bytes": max_bytes, "backend": backend, "threads": threads}
     with naming(file), OpenArchive(file, options) as archive:
         return archive.read_all()

@@ -96,7 +96,7 @@ class OpenArchive(Mapping[str, Any]):
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if not isinstance(self._arguments[0], Path | io.BytesIO):
+        if not isinstance(self._arguments[0], Path | streams.Url | io.BytesIO):
             raise TypeError("an archive that is read from a stream cannot be pickled; open it by its path")
         return _reopen, (*self._arguments, _fingerprint(self._file))
 
@@ -120,4 +120,6 @@ def _fingerprint(file: BinaryIO) -> tuple[int, ...]:
     reader = RandomReader(file)
     size = min(reader.size, _SAMPLE_BYTES)
     modified = os.fstat(file.fileno()).st_mtime_ns if streams.is_plain_file(file) else 0
+    if isinstance(getattr(file, "name", None), streams.Url):
+        modified = checksum.crc32(file.version.encode())  # type: ignore[attr-defined]
     return reader.size, modified, checksum.crc32(reader.read(0, size) + reader.read(reader.size - size, size))

@@ -6,6 +6,7 @@ from tensorzip.common import arguments
 from tensorzip.files import loading, saving
 from tensorzip.files.new_archive import NewArchive
 from tensorzip.files.open_archive import OpenArchive
+from tensorzip.io import streams
 from tensorzip.io.streams import File
 
 
@@ -24,9 +25,11 @@ def open(file: File, mode: str = "r", **options: Any) -> OpenArchive | NewArchiv
     is_reading = arguments.choice("mode", mode, ("r", "w")) == "r"
     defaults = {"framework": "numpy", "max_bytes": None} if is_reading else {"quality": 1, "metadata": None}
     chosen: dict[str, Any] = {**defaults, "base": None, "backend": "auto", "threads": None}
+    storage_options = options.pop("storage_options", None)
     if unknown := options.keys() - chosen.keys():
         raise TypeError(f"open() with mode {mode!r} takes no argument {min(unknown)!r}")
     chosen |= options
+    file, chosen["base"] = streams.with_options(file, chosen["base"], storage_options, is_read_whole=not is_reading)
     if not is_reading:
         return saving.create(file, **chosen)
     with loading.naming(file):

@@ -25,16 +25,19 @@ def save(
     base: Any = None,
     backend: str = "auto",
     threads: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> None:
     """Write a .tzip archive. Equal tensors are stored once. A path is replaced only when the new file is whole.
 
     Args:
-        file: A path, or a binary file object, which need not be seekable.
+        file: A path, a URL, or a binary file object, which need not be seekable.
         tensors: A mapping, or an iterable of (name, tensor), which is taken one tensor at a time.
         metadata: Anything that JSON holds, in a dict.
         base: A checkpoint, as a file in any format that `load` reads or as a mapping. Only what differs from it is
             stored, and loading then needs it.
+        storage_options: For fsspec, if the file or the base is a URL.
     """
+    file, base = streams.with_options(file, base, storage_options)
     if isinstance(tensors, str | bytes) or hasattr(tensors, "shape") or not isinstance(tensors, Iterable):
         raise TypeError(f"tensors must be a mapping or (name, tensor) pairs, not {type(tensors).__name__}")
     with create(file, quality, metadata, base, backend, threads, _module_versions(tensors)) as archive:

@@ -10,6 +10,7 @@ from tensorzip import formats
 from tensorzip.archive import index
 from tensorzip.errors import TensorzipError
 from tensorzip.formats.model import Checkpoint, Located, Span
+from tensorzip.io.streams import Url
 from tensorzip.tensor import frame
 
 _HEAD_BYTES = 512
@@ -18,7 +19,7 @@ _PICKLE = b"\x80"
 
 class _Request(NamedTuple):
     file: BinaryIO
-    path: Path | None
+    path: Path | Url | None
     stack: ExitStack
     max_bytes: int | None
 
@@ -96,7 +97,7 @@ def format_of(file: BinaryIO) -> str | None:
     return "tzip" if is_ours(file) else next((each.name for each in _FORMATS if each.matches(head)), None)
 
 
-def read(file: BinaryIO, path: Path | None, stack: ExitStack, max_bytes: int | None) -> Checkpoint:
+def read(file: BinaryIO, path: Path | Url | None, stack: ExitStack, max_bytes: int | None) -> Checkpoint:
     """The tensors of a seekable file. Any files beside `path` that it refers to stay open on `stack`.
 
     `max_bytes` limits what is loaded here and now; the lazy tensors are the caller's to limit.

@@ -15,6 +15,7 @@ from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats import impostors
 from tensorzip.formats.model import Checkpoint
+from tensorzip.io.streams import Url
 
 _MAX_INDEX_BYTES = 100_000_000
 _MAX_SHARDS = 1000  # They are all kept open, and a process may often open only 1,024 files.
@@ -27,7 +28,7 @@ def matches(head: bytes) -> bool:
 
 def read(
     file: BinaryIO,
-    path: Path | None,
+    path: Path | Url | None,
     stack: ExitStack,
     max_bytes: int | None,
     read_shard: Callable[[BinaryIO], Checkpoint],
@@ -36,13 +37,15 @@ def read(
     shard_of, index_metadata = _read_index(file)
     if path is None:
         raise TensorzipError("this is the index of a sharded model; pass its path, so that its shards can be found")
-    paths = {name: _find(path.parent, name) for name in dict.fromkeys(shard_of.values())}
+    paths = {name: _find(path, name) for name in dict.fromkeys(shard_of.values())}
     shards: dict[str, Checkpoint] = {}
     loaded = 0
     read_once = functools.cache(lambda path: read_shard(stack.enter_context(path.open("rb"))))  # "a" is also "./a".
     for name, shard_path in paths.items():
         try:
             shards[name] = read_once(shard_path)
+        except FileNotFoundError as error:
+            raise TensorzipError(f"shard {name!r} is missing: there is no {str(shard_path)!r}") from error
         except TensorzipError as error:
             raise type(error)(f"shard {name!r}: {error}") from error
         loaded += sum(tensor.nbytes for tensor in shards[name].tensors.values() if isinstance(tensor, np.ndarray))
@@ -63,10 +66,10 @@ def read(
     return Checkpoint("sharded", tensors, metadata | index_metadata, None, versions or None, left_out)
 
 
-def shard_paths(file: BinaryIO, path: Path) -> list[Path]:
+def shard_paths(file: BinaryIO, path: Path | Url) -> list[Path | Url]:
     """The files that an index names, whether or not they exist."""
     shard_of, _ = _read_index(file)
-    return [path.parent / name for name in set(shard_of.values())]
+    return [path.with_name(name) if isinstance(path, Url) else path.parent / name for name in set(shard_of.values())]
 
 
 def _read_index(file: BinaryIO) -> tuple[dict[str, str], dict[str, Any]]:
@@ -90,11 +93,14 @@ def _read_index(file: BinaryIO) -> tuple[dict[str, str], dict[str, Any]]:
     return shard_of, metadata if isinstance(metadata, dict) else {}
 
 
-def _find(folder: Path, name: str) -> Path:
+def _find(index: Path | Url, name: str) -> Path | Url:
     """Judge the name and not where it resolves to, since the Hugging Face cache is made of symbolic links."""
     parsed = PureWindowsPath(name)  # It knows both kinds of slash, and drives.
     if parsed.anchor or ".." in parsed.parts:
         raise CorruptDataError(f"the index names shard {name!r}, which is outside its folder")
+    if isinstance(index, Url):
+        return index.with_name(name)
+    folder = index.parent
     if not os.path.isfile(folder / name):  # noqa: PTH113 - Path.is_file raises for a name that is too long
         raise TensorzipError(f"shard {name!r} is missing from {str(folder)!r}")
     return folder / name

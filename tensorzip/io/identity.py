@@ -7,8 +7,9 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import Any, TypeAlias, TypeVar
 
 from tensorzip.errors import TensorzipError
+from tensorzip.io.streams import Url
 
-FileId: TypeAlias = tuple[int, int, int]  # With the size, since the inode of a deleted file is soon used again.
+FileId: TypeAlias = tuple[int, int, int] | str  # With the size, since a deleted file's inode is soon reused; or a URL.
 Entered = TypeVar("Entered")
 
 
@@ -21,7 +22,13 @@ def regular_file(file: Any) -> os.stat_result | None:
 
 
 def identify(files: Iterable[Any]) -> set[FileId]:
-    return {(status.st_dev, status.st_ino, status.st_size) for status in map(regular_file, files) if status}
+    found: set[FileId] = set()
+    for file in files:
+        if status := regular_file(file):
+            found.add((status.st_dev, status.st_ino, status.st_size))
+        elif isinstance(url := file if isinstance(file, Url) else getattr(file, "name", None), Url):
+            found.add(str(url))
+    return found
 
 
 class OpenFiles(ExitStack):

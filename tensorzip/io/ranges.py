@@ -4,6 +4,7 @@ import io
 import math
 import os
 import threading
+from collections.abc import Iterable
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -27,6 +28,16 @@ class RandomReader:
         self._reads = 0
         self.size = file.seek(0, io.SEEK_END)
         self._reads_directly = streams.is_plain_file(file) and hasattr(os, "preadv")
+        self._is_remote = isinstance(getattr(file, "name", None), streams.Url) and hasattr(file, "read_at")
+
+    def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
+        """These (start, stop) are about to be read, so neighbours can share a request. A local file ignores them."""
+        if self._is_remote:
+            self._file.expect(ranges)
+
+    def expect_all(self) -> None:
+        if self._is_remote:
+            self._file.expect_all()
 
     def read(self, offset: int, size: int) -> bytes:
         self._check(offset, size)
@@ -50,6 +61,8 @@ class RandomReader:
     def _read_some(self, offset: int, view: memoryview) -> int:
         if self._reads_directly:  # No shared position, so threads and forked workers do not disturb each other.
             return os.preadv(self._file.fileno(), [view], offset)
+        if self._is_remote:
+            return int(self._file.read_at(offset, view))
         with self._lock:
             while True:
                 self._reads += 1

@@ -1,19 +1,75 @@
-"""Paths, file objects and pipes, made alike."""
+"""Paths, URLs, file objects and pipes, made alike."""
 
 import io
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO, Literal, TypeAlias, cast
 
 from tensorzip.io.atomic import atomic_write
 
-File: TypeAlias = str | os.PathLike[str] | BinaryIO
+
+class Url:
+    """A URL with its storage options, and as much of a path's behaviour as finding a file's neighbours takes."""
+
+    def __init__(self, text: str, options: Mapping[str, Any] | None = None, is_read_whole: bool = True) -> None:
+        self.text, self.options, self.is_read_whole = text, dict(options or {}), is_read_whole
+        self.protocol = text.partition("://")[0]
+        self.is_http = self.protocol in ("http", "https")
+        # What follows the path is a query, or the rest of a chain such as zip://inner::s3://outer.
+        end = re.compile("[?#]|$" if self.protocol.endswith(("http", "https")) else "::|$")
+        split = next(end.finditer(text, len(self.protocol))).start()
+        self._path, self._rest = text[:split], text[split:]
+        self.name = self._path.rpartition("/")[2]
+
+    def with_name(self, name: str) -> "Url":
+        from urllib.parse import quote
+
+        if "::" in name:
+            raise ValueError(f"{name!r} cannot be part of a URL, where '::' starts another")
+        name = quote(name) if self.protocol.endswith(("http", "https")) else name
+        return Url(self._path.removesuffix(self.name) + name + self._rest, self.options, self.is_read_whole)
+
+    def open(self, mode: Literal["rb"]) -> BinaryIO:
+        from tensorzip.io.remote import RemoteFile
+
+        return cast(BinaryIO, RemoteFile(self))
+
+    def absolute(self) -> "Url":
+        return self
+
+    def __str__(self) -> str:
+        """Without a query or a password, which are often secrets."""
+        shown = self._path + self._rest if self._rest.startswith("::") else self._path
+        return re.sub(r"(://[^/:@]*):[^/@]*@", r"\1@", shown)
 
 
-def path_of(file: Any) -> Path | None:
-    return Path(file) if isinstance(file, str | os.PathLike) else None
+File: TypeAlias = str | os.PathLike[str] | BinaryIO | Url
+
+
+def is_url(file: Any) -> bool:
+    """Only a str can be one. It is still a path if it starts with the name of a folder, such as "s3:"."""
+    found = isinstance(file, str) and "://" in file and re.match(r"(\w+::)*[A-Za-z][\w+.-]+:(?=//)", file)
+    return bool(found and not Path(found[0]).is_dir())
+
+
+def path_of(file: Any) -> Path | Url | None:
+    if is_url(file):
+        return Path(file.removeprefix("file://")) if file.startswith("file://") else Url(file)
+    return Path(file) if isinstance(file, str | os.PathLike) else file if isinstance(file, Url) else None
+
+
+def with_options(file: Any, base: Any, options: Any, *, is_read_whole: bool = True) -> tuple[Any, Any]:
+    """A file and its base, each as a `Url` if it is one. A base in another kind of store does not get the options."""
+    if options is not None and not isinstance(options, Mapping):
+        raise TypeError(f"storage_options must be a dict, not {type(options).__name__}")
+    file, base = (path_of(each) if is_url(each) else each for each in (file, base))
+    if isinstance(base, Url):
+        is_alike = not isinstance(file, Url) or file.protocol == base.protocol
+        base = Url(base.text, base.options or (options if is_alike else None), is_read_whole)
+    return Url(file.text, file.options or options, is_read_whole) if isinstance(file, Url) else file, base
 
 
 def _check_file_object(file: Any, method: str) -> None:
@@ -82,7 +138,12 @@ def for_writing(file: Any) -> Iterator[BinaryIO]:
 
     A path is not buffered, so that a write that fails leaves nothing behind to fail again.
     """
-    if path := path_of(file):
+    if isinstance(path := path_of(file), Url):
+        from tensorzip.io.stores import uploading
+
+        with uploading(path) as opened:
+            yield opened
+    elif path:
         with atomic_write(path) as opened:
             yield opened.raw  # type: ignore[attr-defined]
     else:

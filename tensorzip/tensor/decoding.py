@@ -37,6 +37,7 @@ def to_array(frame: Frame, threads: int | None, out: Array | None = None) -> Arr
     if header.chunk_count == 1:  # A small tensor would spend a tenth of its time on the tasks.
         decode_chunk(frame, 0, array)
     else:
+        frame.expect(range(header.chunk_count))
         run(tasks_filling(frame, array), header.chunk_count, threads)
     return array
 

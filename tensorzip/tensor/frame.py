@@ -222,6 +222,9 @@ class Frame(ABC):
     def read_chunk(self, number: int) -> Chunk:
         """With its checksum checked."""
 
+    def expect(self, numbers: Iterable[int]) -> None:  # noqa: B027
+        """These chunks are about to be read."""
+
     def read_base(self, number: int) -> Array | None:
         """If the chunk is a delta, the values that it is a delta of."""
         return None

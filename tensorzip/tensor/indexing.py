@@ -49,10 +49,14 @@ def select(frame: Frame, index: Any, threads: int | None, max_bytes: int | None)
     gathered = np.empty([len(positions) for positions in wanted], header.dtype)
     counts = grid.counts(header.shape, header.chunk_shape)
 
-    def task_for(overlaps: tuple[_Overlap, ...]) -> Task:
+    def number_of(overlaps: tuple[_Overlap, ...]) -> int:
         number = 0
         for overlap, count in zip(overlaps, counts, strict=True):
             number = number * count + overlap.number
+        return number
+
+    def task_for(overlaps: tuple[_Overlap, ...]) -> Task:
+        number = number_of(overlaps)
         target = gathered[tuple(overlap.in_gathered for overlap in overlaps)]
         if target.shape == tuple(overlap.length for overlap in overlaps):
             return Task(frame, number, target)
@@ -63,6 +67,7 @@ def select(frame: Frame, index: Any, threads: int | None, max_bytes: int | None)
         hit = np.zeros([counts[axis] for axis in points], bool)
         hit[tuple(at // header.chunk_shape[axis] for axis, at in points.items())] = True
         tasks = [task for task in tasks if hit[tuple(task[axis].number for axis in points)]]
+    frame.expect(map(number_of, tasks))
     decoding.run(map(task_for, tasks), len(tasks), threads)
     return gathered[remainder]
 

@@ -68,7 +68,6 @@ def test_wrong_words(line, message):
     [
         *((f"{command} folder", "folder: this is a folder; name ") for command in ("compress", "decompress", "info")),
         *((f"{command} folder", "this is a folder") for command in ("verify", "fractal encode", "tflite -c")),
-        ("info https://example.invalid/model", "https://example.invalid/model: tensorzip reads only local files"),
         ("convert new.tzip saved.tzip", "new.tzip: No such file"),  # and no advice to overwrite the real input
         ("compress model -o new/", "the output must be a file, but new/ names a folder"),
         ("compress model -o model/out", "there is no folder model"),

@@ -1,0 +1,209 @@
+"""Reading and writing through URLs."""
+
+import io
+import json
+import pickle
+import zipfile
+from pathlib import Path
+
+import fsspec
+import numpy as np
+import pytest
+import safetensors.numpy
+from command import fail, succeed
+from servers import s3_server, web_server
+
+import tensorzip as tz
+from tensorzip.io import remote
+
+
+def noise(seed):
+    """Every seed gives an archive of the same size and layout."""
+    random = np.random.default_rng(seed)
+    small = {f"bias{i}": random.integers(0, 256, 9000, np.uint8) for i in range(30)}
+    return {"big": random.integers(0, 256, (8, 1024, 1024), np.uint8), **small}
+
+
+TENSORS = noise(0)
+
+
+def written(write, *arguments, **options):
+    write(file := io.BytesIO(), *arguments, **options)
+    return file.getvalue()
+
+
+def assert_same(found, expected=TENSORS):
+    assert found.keys() == expected.keys()
+    assert all(np.array_equal(found[name], expected[name]) for name in expected)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def web():
+    with web_server() as server:
+        server.files["m"] = written(tz.save, TENSORS)
+        yield server
+
+
+@pytest.fixture(scope="module")
+def s3():
+    with s3_server() as options:
+        yield options
+
+
+@pytest.fixture(params=["s3", "memory"])
+def store(request, s3, tmp_path):
+    return f"{request.param}://models/{tmp_path.name}", s3 if request.param == "s3" else {}
+
+
+def as_torch(tensors):
+    torch = pytest.importorskip("torch")
+    return written(lambda file: torch.save({name: torch.from_numpy(each) for name, each in tensors.items()}, file))
+
+
+@pytest.mark.parametrize(
+    "encode", [lambda t: written(tz.save, t), safetensors.numpy.save, lambda t: written(np.savez, **t), as_torch]
+)
+def test_a_load_fetches_each_byte_once_in_a_few_requests(web, encode, monkeypatch):
+    monkeypatch.setattr(remote, "_LARGEST_REQUEST", 3 << 20)
+    monkeypatch.setattr(remote, "_MOST_IN_MEMORY", 0)
+    web.files["m"] = encode(TENSORS)
+    assert_same(tz.load(f"{web.url}/m?download=true"))
+    assert (sum(web.sent), len(web.sent)) == (len(web.files["m"]), 4)
+
+
+def test_a_slice_fetches_only_its_chunks(web):
+    with tz.open(f"{web.url}/m") as archive:
+        big = archive["big"]
+        assert sum(web.sent) < 20_000
+        web.sent.clear()
+        assert np.array_equal(big[2:6], TENSORS["big"][2:6])
+        assert len(web.sent) == 1
+        assert 4 << 20 <= web.sent[0] < 4.01 * (1 << 20)
+        assert np.array_equal(pickle.loads(pickle.dumps(big))[7], TENSORS["big"][7])
+
+
+def test_memory_is_bounded(web, monkeypatch):
+    monkeypatch.setattr(remote, "_LARGEST_REQUEST", 700_000)
+    monkeypatch.setattr(remote, "_MOST_IN_MEMORY", 1_400_000)
+    with tz.open(f"{web.url}/m") as archive:
+        assert_same({name: archive[name][...] for name in archive})
+        assert sum(map(len, archive._file._in_memory.values())) <= 1_400_000
+
+
+@pytest.mark.parametrize("ranges_served", [0, 1, 2])
+def test_a_server_that_ignores_ranges(web, ranges_served):
+    web.ranges_served = ranges_served
+    with tz.open(f"{web.url}/m") as archive:
+        assert_same({name: archive[name][...] for name in archive})
+    assert len(web.sent) == ranges_served + 1
+
+
+@pytest.mark.parametrize("ranges_served", [0, 99])
+def test_a_dropped_connection(web, ranges_served):
+    web.ranges_served, web.drops_after = ranges_served, 100_000
+    with pytest.raises(OSError, match=r"the transfer failed.*/m'"):
+        tz.load(f"{web.url}/m")
+
+
+def test_errors_name_the_url_without_its_secrets(web):
+    with pytest.raises(FileNotFoundError, match=r"/absent'$"):
+        tz.load(f"{web.url}/absent?signature=secret")
+    web.token = "Bearer dummy"
+    with pytest.raises(PermissionError, match="HTTP 401"):
+        tz.info(f"{web.url}/m")
+    assert "big" in tz.info(f"{web.url}/m", storage_options={"headers": {"Authorization": web.token}})["tensors"]
+    with pytest.raises(OSError, match="HTTP is only read"):
+        tz.save(f"{web.url}/m", TENSORS)
+
+
+def test_a_page_that_changes(web):
+    with tz.open(f"{web.url}/m") as archive:
+        big, pickled = archive["big"], pickle.dumps(archive)
+        web.files["m"] = written(tz.save, noise(1))
+        with pytest.raises(tz.TensorzipError, match="changed while"):
+            big[3]
+    with pytest.raises(tz.TensorzipError, match="has changed"):
+        pickle.loads(pickled)
+
+
+def test_shards(web):
+    shards = {"a": "one #1.safetensors", "b": "two.safetensors"}
+    tensors = {"a": np.arange(5), "b": np.ones(3)}
+    web.files |= {f"x/{shard}": safetensors.numpy.save({name: tensors[name]}) for name, shard in shards.items()}
+    web.files["x/index.json"] = json.dumps({"weight_map": shards}).encode()
+    assert_same(tz.load(f"{web.url}/x/index.json?download=true"), tensors)
+    del web.files["x/two.safetensors"]
+    with pytest.raises(tz.TensorzipError, match=r"'two\.safetensors' is missing"):
+        tz.load(f"{web.url}/x/index.json")
+
+
+def test_a_chain():
+    with fsspec.open("memory://outer.zip", "wb") as file, zipfile.ZipFile(file, "w") as outer:
+        outer.writestr("inner", written(tz.save, TENSORS))
+    assert_same(tz.load("zip://inner::memory://outer.zip"))
+
+
+@pytest.mark.parametrize("name", ["a::b", "a*", "a[0]", "memory::a", "run://a"])
+def test_a_local_name_stays_literal(name):
+    Path(name).parent.mkdir(exist_ok=True)
+    tz.save(name, tensors := {"a": np.arange(3)})
+    assert_same(tz.load(Path(name)), tensors)
+    assert_same(tz.load(name), tensors)
+    assert_same(tz.load(f"file://{Path(name).absolute()}"), tensors)
+
+
+def test_a_store_with_a_delta(store):
+    folder, options = store
+    tz.save(base := f"{folder}/v[1]*", TENSORS, storage_options=options)
+    with tz.open(f"{folder}/v2", "w", base=base, storage_options=options) as archive:
+        archive["big"] = TENSORS["big"]
+    assert tz.info(f"{folder}/v2", storage_options=options)["compressed_nbytes"] < 20_000
+    assert_same(tz.load(f"{folder}/v2", base=base, storage_options=options), {"big": TENSORS["big"]})
+    for same in base, tz.load(base, storage_options=options):
+        with pytest.raises(ValueError, match="the base itself"):
+            tz.save(base, TENSORS, base=same, storage_options=options)
+    with pytest.raises(FileNotFoundError, match="absent"):
+        tz.load(f"{folder}/absent", storage_options=options)
+
+
+def test_a_failed_save_leaves_the_old_object_alone(store):
+    folder, options = store
+    tz.save(f"{folder}/old", TENSORS, storage_options=options)
+    for name in "old", "new":
+        with pytest.raises(TypeError):
+            tz.save(f"{folder}/{name}", [*noise(1).items(), ("bad", {})], storage_options=options)
+    assert_same(tz.load(f"{folder}/old", storage_options=options))
+    filesystem, path = fsspec.url_to_fs(folder, **options)
+    assert filesystem.find(path) == [f"{path}/old"]
+
+
+def test_an_object_that_changes(store):
+    folder, options = store
+    tz.save(url := f"{folder}/m", TENSORS, storage_options=options)
+    with tz.open(url, storage_options=options) as archive:
+        big = archive["big"]
+        tz.save(url, noise(1), storage_options=options)
+        with pytest.raises(tz.TensorzipError, match="changed while"):
+            big[3]
+
+
+def test_the_commands(web, s3, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "s3", s3)
+    web.files["w"] = original = safetensors.numpy.save(TENSORS)
+    succeed("compress", f"{web.url}/w?download=true")
+    assert sum(web.sent) == len(original)
+    assert succeed("decompress", "-c", "w.tzip") == original
+    succeed("compress", f"{web.url}/w", "-o", url := "s3://models/w.tzip")
+    assert "already exists" in fail("compress", f"{web.url}/w", "-o", url)
+    assert "is an input" in fail("convert", url, url, "-f")
+    assert succeed("verify", url) == b"s3://models/w.tzip: ok\n"
+    assert b"bias29" in succeed("info", url)
+    succeed("decompress", url)
+    succeed("convert", "s3://models/w", "delta.tzip", "--base", url)
+    assert_same(tz.load("delta.tzip", base=url))
+    assert "No such file" in fail("info", "s3://models/absent")
