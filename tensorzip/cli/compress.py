@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     outputs = Outputs([*map(streams.locate, arguments.inputs), *base_files], force=arguments.force)
 
     def compress(name: str) -> None:
-        output = arguments.output or (name if name == streams.PIPE else name + streams.SUFFIX)
+        output = arguments.output or (name if name == streams.PIPE else streams.namesake(name) + streams.SUFFIX)
         with (
             streams.reading(name) as source,
             outputs.writing(output, like=streams.locate(name), also_from=base_files) as target,

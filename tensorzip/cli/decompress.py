@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     outputs = Outputs([*map(streams.locate, arguments.inputs), *base_files], force=arguments.force)
 
     def decompress(name: str) -> None:
-        output = arguments.output or _original(name)
+        output = arguments.output or _original(streams.namesake(name))
         with (
             streams.reading(name) as source,
             outputs.writing(output, like=streams.locate(name), also_from=base_files, binary=False) as target,

@@ -10,6 +10,7 @@ from tensorzip.cli.outputs import Outputs
 from tensorzip.errors import TensorzipError
 from tensorzip.files import fractal_files
 from tensorzip.images import image_folder
+from tensorzip.io.streams import Url
 
 DESCRIPTION = """\
 Encode grey or RGB images with the fractal codec, or decode them to PNG. This is
@@ -78,7 +79,9 @@ def _decode(name: str, arguments: argparse.Namespace) -> bytes:
 def _beside(name: str, suffix: str) -> str:
     if name == streams.PIPE:
         return name
-    path = Path(name)
+    path = streams.place(streams.namesake(name))
+    if isinstance(path, Url):
+        return path.with_name(Path(path.name).with_suffix(suffix).name).text
     if not path.is_dir():
         return str(path.with_suffix(suffix))
     return f"{path.resolve() if path.name in ('', '..') else path}{suffix}"

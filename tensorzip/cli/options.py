@@ -3,7 +3,8 @@
 import argparse
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
+
+from tensorzip.cli.streams import place
 
 
 def add_inputs(parser: argparse.ArgumentParser, what: str) -> None:
@@ -31,7 +32,7 @@ def add_quality(parser: argparse.ArgumentParser) -> None:
 
 
 def add_base(parser: argparse.ArgumentParser, text: str = "the checkpoint that a delta was made against") -> None:
-    parser.add_argument("--base", type=Path, metavar="FILE", help=text)
+    parser.add_argument("--base", type=place, metavar="FILE", help=text)
 
 
 def add_max_bytes(parser: argparse.ArgumentParser) -> None:

@@ -8,10 +8,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from tensorzip.cli.streams import PIPE
+from tensorzip.cli.streams import PIPE, place
 from tensorzip.errors import TensorzipError
 from tensorzip.io.atomic import NamedFile, atomic_write, buffered, descriptor_behind
 from tensorzip.io.identity import Snapshot, identify, regular_file
+from tensorzip.io.streams import Url, for_writing, is_url
 
 _PIPE_BYTES = 1 << 20  # the most that Linux grants anyone; at its usual 64 KiB our threads wait for the reader
 
@@ -19,7 +20,7 @@ _PIPE_BYTES = 1 << 20  # the most that Linux grants anyone; at its usual 64 KiB 
 class Outputs:
     """Opens the outputs of one run, none of which may be one of its inputs. Make it before any input is read."""
 
-    def __init__(self, inputs: Iterable[Path | BinaryIO | None], *, force: bool) -> None:
+    def __init__(self, inputs: Iterable[Path | Url | BinaryIO | None], *, force: bool) -> None:
         inputs = list(inputs)
         self._inputs, self._snapshot, self._force = identify(inputs), Snapshot(inputs), force
 
@@ -28,8 +29,8 @@ class Outputs:
         self,
         name: str,
         *,
-        like: Path | BinaryIO,
-        also_from: Iterable[Path | BinaryIO | None] = (),
+        like: Path | Url | BinaryIO,
+        also_from: Iterable[Path | Url | BinaryIO | None] = (),
         binary: bool = True,
         in_place: bool = False,
     ) -> Iterator[BinaryIO]:
@@ -40,16 +41,22 @@ class Outputs:
         if not in_place:
             self.check(name)
         model = regular_file(like) if isinstance(like, Path) else None
-        with _standard_output() if name == PIPE else atomic_write(name, like=model, force=self._force) as file:
+        opened = for_writing(name) if is_url(name) else atomic_write(name, like=model, force=self._force)
+        with _standard_output() if name == PIPE else opened as file:
             if binary and file.isatty() and not self._force:
                 raise TensorzipError("binary data is not written to a terminal; redirect it, or use -f")
             yield file
             self._snapshot.check([like, *also_from])
 
     def check(self, name: str) -> None:
-        if name != PIPE:
-            _check_place(name)
-        existing = identify([sys.stdout.buffer if name == PIPE else name])
+        if isinstance(target := place(name), Url):
+            from tensorzip.io import stores
+
+            existing = identify([target] if stores.exists(target) else [])
+        else:
+            if name != PIPE:
+                _check_place(name.removeprefix("file://"))
+            existing = identify([sys.stdout.buffer if name == PIPE else target])
         if existing & self._inputs:
             raise TensorzipError(f"{'standard output' if name == PIPE else name} is an input, and is never overwritten")
         if existing and not self._force and name != PIPE and descriptor_behind(Path(name)) is None:

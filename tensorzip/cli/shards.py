@@ -12,15 +12,16 @@ from tensorzip.files import inputs
 from tensorzip.formats import detect, sharded
 from tensorzip.io import streams
 from tensorzip.io.identity import identify
+from tensorzip.io.streams import Url
 
 _LARGEST_PACKED_INDEX = 1 << 25
 
 
-def files_of(checkpoint: Path | BinaryIO | None) -> list[Path | BinaryIO | None]:
+def files_of(checkpoint: Path | Url | BinaryIO | None) -> list[Path | Url | BinaryIO | None]:
     return [checkpoint, *shards_of(checkpoint)]
 
 
-def base_for(source: Path | BinaryIO, base: Path | None) -> Path | None:
+def base_for(source: Path | Url | BinaryIO, base: Path | Url | None) -> Path | Url | None:
     """`base`, unless the source is among its files, as when a glob takes it in: its archive would then need itself."""
     if base is None or not identify(files_of(source) if isinstance(source, Path) else [source]) & identify(
         files_of(base)
@@ -30,7 +31,7 @@ def base_for(source: Path | BinaryIO, base: Path | None) -> Path | None:
     return None
 
 
-def shards_of(checkpoint: Path | BinaryIO | None) -> list[Path]:
+def shards_of(checkpoint: Path | Url | BinaryIO | None) -> list[Path | Url]:
     """Empty, unless this is the index of a sharded model, as it is or as `compress` left it."""
     path = inputs.path_behind(checkpoint)
     with suppress(OSError, TensorzipError), ExitStack() as stack:  # whoever reads it next will say what is wrong
@@ -41,7 +42,9 @@ def shards_of(checkpoint: Path | BinaryIO | None) -> list[Path]:
     return []
 
 
-def _can_be_read_twice(source: Path | BinaryIO | None) -> bool:
+def _can_be_read_twice(source: Path | Url | BinaryIO | None) -> bool:
+    if isinstance(source, Url):  # It would be fetched twice.
+        return False
     return source.is_file() if isinstance(source, Path) else source is not None and streams.can_seek(source)
 
 

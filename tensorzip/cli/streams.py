@@ -10,13 +10,14 @@ from typing import BinaryIO
 from tensorzip.cli.messages import Failures, UsageError
 from tensorzip.errors import TensorzipError
 from tensorzip.io.identity import Snapshot
+from tensorzip.io.streams import Url, is_url, path_of
 
 PIPE = "-"
 SUFFIX = ".tzip"
 
 
 def label(name: str) -> str:
-    return "standard input" if name == PIPE else name
+    return "standard input" if name == PIPE else str(place(name)) if is_url(name) else name
 
 
 def for_each(
@@ -34,7 +35,7 @@ def for_each(
     failures = Failures()
     for name in names:
         with failures.blaming(label(name)):
-            if name != PIPE:
+            if name != PIPE and not is_url(name):
                 check_exists(name, names if lacks_output else ())
                 if if_folder and Path(name).is_dir():
                     raise TensorzipError(f"this is a folder; {if_folder}")
@@ -50,17 +51,29 @@ def check_exists(name: str, inputs: Sequence[str] = ()) -> None:
         Path(name).stat()
     except FileNotFoundError as error:
         if "://" in name:
-            raise TensorzipError("tensorzip reads only local files; download this first") from error
+            raise TensorzipError("this command reads only local files; download this first") from error
         if len(inputs) == 2 and name == inputs[1] and os.path.lexists(inputs[0]):
             raise TensorzipError(f"{error.strerror}; if this is the output, put -o before it") from error
         raise
 
 
-def locate(name: str) -> Path | BinaryIO:
+def place(name: str) -> Path | Url:
+    return path_of(name) or Path(name)
+
+
+def namesake(name: str) -> str:
+    """What an input's output is named after. A web server cannot be written to, so the working folder stands in."""
+    from urllib.parse import unquote
+
+    url = place(name)
+    return f"./{Path(unquote(url.name)).name}" if isinstance(url, Url) and url.is_http else name
+
+
+def locate(name: str) -> Path | Url | BinaryIO:
     """An input as the library takes it."""
-    return sys.stdin.buffer if name == PIPE else Path(name)
+    return sys.stdin.buffer if name == PIPE else place(name)
 
 
 def reading(name: str) -> AbstractContextManager[BinaryIO]:
     source = locate(name)
-    return source.open("rb") if isinstance(source, Path) else nullcontext(source)
+    return source.open("rb") if isinstance(source, Path | Url) else nullcontext(source)

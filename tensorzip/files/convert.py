@@ -21,6 +21,7 @@ from tensorzip.formats.model import UNNAMED, Checkpoint, summary
 from tensorzip.images import appearance, image_files, png
 from tensorzip.images.image_folder import LINK_NOTE, ImageFolder, LazyImage
 from tensorzip.io import streams
+from tensorzip.io.streams import Url
 
 FORMATS = ("tzip", "safetensors", "npy", "npz", "png", "tar", "tar.gz")
 
@@ -29,14 +30,14 @@ _TONES = "image_tones"  # in the metadata of a folder's images: what is kept of 
 
 
 def convert(
-    source: Path | BinaryIO,
+    source: Path | Url | BinaryIO,
     target: BinaryIO,
     kind: str,
     *,
     names: Sequence[str] | None = None,
     keep_palette: bool = False,
     quality: int = 1,
-    base: Path | None = None,
+    base: Path | Url | None = None,
     threads: int | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> list[str]:
@@ -100,7 +101,7 @@ def convert(
     return notes
 
 
-def files_read(source: Path | BinaryIO) -> list[Path | BinaryIO]:
+def files_read(source: Path | Url | BinaryIO) -> list[Path | Url | BinaryIO]:
     """A folder's images, or else the source itself."""
     if isinstance(source, Path) and source.is_dir():
         return [source / name for name in ImageFolder(source).images]
@@ -109,7 +110,7 @@ def files_read(source: Path | BinaryIO) -> list[Path | BinaryIO]:
 
 @contextmanager
 def _open(
-    source: Path | BinaryIO, base: Path | None, threads: int | None, keep_palette: bool, notes: list[str]
+    source: Path | Url | BinaryIO, base: Path | Url | None, threads: int | None, keep_palette: bool, notes: list[str]
 ) -> Iterator[Checkpoint]:
     if isinstance(source, Path) and source.is_dir():
         folder = ImageFolder(source, keep_palette=keep_palette)

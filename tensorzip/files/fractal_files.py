@@ -15,12 +15,13 @@ from tensorzip.files.description import info
 from tensorzip.formats import detect, numpy
 from tensorzip.images import display, png
 from tensorzip.images.samples import to_bytes
+from tensorzip.io.streams import Url
 
 _ARRAYS = ("scales.npy", "offsets.npy", "indices.npy")
 _START = "start.npy"
 
 
-def encode(source: Path | BinaryIO, *, bpp: float, threads: int | None) -> bytes:
+def encode(source: Path | Url | BinaryIO, *, bpp: float, threads: int | None) -> bytes:
     """The frame of an image as a viewer shows it. It is in sRGB, as a frame carries no colour profile."""
     pixels = to_bytes(display.from_file(source, srgb=True).pixels, "image")
     if pixels.shape[2] == 4:
@@ -57,7 +58,7 @@ def decode_folder(folder: Path, *, threads: int | None) -> bytes:
         return png.encode(fractal.decode_blocks(scales, offsets, indices, start=start, threads=threads))
 
 
-def files_read(source: Path | BinaryIO) -> list[Path | BinaryIO]:
+def files_read(source: Path | Url | BinaryIO) -> list[Path | Url | BinaryIO]:
     """The files behind an input."""
     return [source / name for name in (*_ARRAYS, _START)] if isinstance(source, Path) and source.is_dir() else [source]
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -22,7 +21,7 @@ class Picture(NamedTuple):
     calibration: Calibration = UNCALIBRATED
 
 
-def from_file(source: Path | BinaryIO, *, srgb: bool = False) -> Picture:
+def from_file(source: streams.File, *, srgb: bool = False) -> Picture:
     """HWC, with 1, 3 or 4 channels. An RGB profile is kept unless `srgb` is asked for, and any other is applied."""
     with streams.for_reading(source) as file:
         image = image_files.read(file)

@@ -1,9 +1,9 @@
 """A web server and an S3 server on the loopback address."""
 
 import contextlib
+import hashlib
 import re
 import threading
-import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest import mock
 from urllib.parse import unquote, urlsplit
@@ -23,7 +23,7 @@ class _Handler(BaseHTTPRequestHandler):
             start, stop = int(asked[1]), min(int(asked[2]) + 1, stop)
             self.send_header("Content-Range", f"bytes {start}-{stop - 1}/{len(data)}")
         self.send_header("Content-Length", str(stop - start))
-        self.send_header("ETag", f'"{zlib.crc32(data)}"')
+        self.send_header("ETag", f'"{hashlib.sha256(data).hexdigest()}"')
         self.end_headers()
         server.sent.append(stop - start)
         return self.wfile.write(data[start:stop][: server.drops_after])
