@@ -37,6 +37,10 @@ def describe_image(image: Image.Image) -> dict[str, Any]:
     return {"mode": image.mode, "palette": image.getpalette(), "info": {k: repr(v) for k, v in image.info.items()}}
 
 
+def describe_folder(contents: dict[str, bytes | None]) -> dict[str, str | None]:
+    return {path: None if data is None else sha256(data) for path, data in contents.items()}
+
+
 def _describe_case(case: Case) -> dict[str, Any]:
     image = case.tensors.get("tensor")
     entry = {
@@ -46,6 +50,7 @@ def _describe_case(case: Case) -> dict[str, Any]:
         "metadata": case.metadata,
         "base": case.base,
         "file": case.file and sha256(case.file),
+        "folder": case.folder and describe_folder(case.folder),
     }
     return {key: value for key, value in entry.items() if value is not None}
 

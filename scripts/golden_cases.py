@@ -3,6 +3,7 @@
 import collections
 import io
 import math
+import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -30,6 +31,7 @@ class Case(NamedTuple):
     metadata: dict[str, Any] | None = None
     base: str | None = None  # The golden file that it is a delta of.
     file: bytes | None = None  # What was packed.
+    folder: dict[str, bytes | None] | None = None  # Or, by path, each file's bytes and None for each folder.
 
 
 Cases = Iterator[tuple[str, Case]]
@@ -251,8 +253,26 @@ def _packed_files() -> Cases:
     yield "packed-without-all-names", _packed(file.getvalue(), {name: tensors[name] for name in "az"})
 
 
+def packed_folder(contents: dict[str, bytes | None], tensors: Tensors) -> Case:
+    with tempfile.TemporaryDirectory() as parent:
+        for name, data in contents.items():
+            path = Path(parent, "folder", name)
+            path.mkdir() if data is None else path.write_bytes(data)
+        return Case(tz.compress_file(Path(parent, "folder")).read_bytes(), tensors, folder=contents)
+
+
+def _packed_folders() -> Cases:
+    a, z = _weights((9, 11)), np.arange(30, dtype="u1")
+    contents = {"": None, "empty": None, "sub": None, "caf\udce9": b"text", "nothing": b""}
+    contents |= {"one": safetensors.numpy.save({"a": a, "z": z}), "sub/two": safetensors.numpy.save({"a": a})}
+    tensors = {"one/a": a, "z": z, "sub/two/a": a}
+    yield "folder", packed_folder(contents, tensors)
+    np.savez_compressed(file := io.BytesIO(), deflated=z)
+    yield "folder-without-all-names", packed_folder(contents | {"z.npz": file.getvalue()}, tensors | {"deflated": z})
+
+
 def all_cases() -> dict[str, Case]:
     """By file name."""
     frames = _codecs, _microcontroller_codecs, _fractals, _qualities, _steps, _runs, _headers, _dtypes, _pillow_images
-    groups = {".frame": frames, ".tzip": (_archives, _deltas, _packed_files)}
+    groups = {".frame": frames, ".tzip": (_archives, _deltas, _packed_files, _packed_folders)}
     return {name + suffix: case for suffix, makers in groups.items() for make in makers for name, case in make()}

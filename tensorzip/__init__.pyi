@@ -7,6 +7,7 @@ from .files.description import info
 from .files.loading import load
 from .files.opening import open
 from .files.saving import save
+from .files.whole import compress_file, decompress_file
 from .tensor.compressed import CompressedTensor
 from .tensor.compression import compress, decompress
 
@@ -23,7 +24,9 @@ __all__ = [
     "bin_weights",
     "codecs",
     "compress",
+    "compress_file",
     "decompress",
+    "decompress_file",
     "fractal",
     "info",
     "inverse_sub_filter",

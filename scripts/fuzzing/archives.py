@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from golden_cases import packed_folder
 from support import noise, weights
 
 import tensorzip as tz
@@ -78,4 +79,6 @@ def deltas() -> Iterator[Seed]:
 def packed_files() -> Iterator[Seed]:
     files = [safetensors.numpy.save({"a": BASE["a"]}, {"k": "v"}), foreign.npy_of(np.asfortranarray(noise((3, 4))))]
     files += [foreign.npz_of(np.savez_compressed), _saved({"a": noise(5)})]
-    return _seeds(*map(_packed, files))
+    named = {"": None, "sub": None, "sub/a": files[0], "b.npy": files[1]}
+    folders = [packed_folder(contents, {}).data for contents in (named, named | {"c.npz": files[2]})]
+    return _seeds(*map(_packed, files), *folders)

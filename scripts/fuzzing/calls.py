@@ -74,7 +74,8 @@ def verify(data: bytes) -> None:
 def restore(data: bytes) -> None:
     with ExitStack() as stack:
         reader = inputs.open_ours(io.BytesIO(data), stack, archives.BASE, None, MAX_BYTES)
-        parts = restoring.open_parts(reader)
+        files = [member for member in reader.index.folder or () if member.frames is not None] or [None]
+        parts = [part for member in files for part in restoring.open_parts(reader, member)]
         memory.check_claim(sum(part.header.nbytes for part in parts), MAX_BYTES)
         restoring.restore(parts, io.BytesIO(), None, None)
 

@@ -5,6 +5,7 @@ import struct
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tensorzip.archive import tree
 from tensorzip.common import limits, wire
 from tensorzip.errors import CorruptDataError
 from tensorzip.io.ranges import RandomReader
@@ -13,6 +14,7 @@ from tensorzip.tensor import compression, frame
 MAGIC = frame.ARCHIVE_MAGIC
 VERSION = 1
 SIGNATURE = MAGIC + bytes([VERSION])
+NEWER_SIGNATURE = MAGIC + bytes([2])  # For an archive that a reader of version 1 would misread.
 MAX_INDEX_BYTES = 256 << 20
 BARE_TENSOR = "tensor"
 _SIZE = "bytes of names and metadata in the archive's index"
@@ -42,6 +44,11 @@ class Index:
     file: list[int] | None = None  # The frames whose bytes, end to end, are the file that was packed.
     names_all: bool = True  # False if that file may hold tensors that are not listed here.
     module_versions: dict[str, Any] | None = None  # A torch state dict's `_metadata`.
+    folder: list[tree.Member] | None = None  # The folder that was packed.
+
+    def packed_frames(self) -> list[int]:
+        """Those of the packed file, or of every file in the packed folder."""
+        return self.file or [number for member in self.folder or () for number in member.frames or ()]
 
 
 def pack(index: Index, offset: int) -> bytes:
@@ -59,6 +66,8 @@ def pack(index: Index, offset: int) -> bytes:
     }
     if index.module_versions is not None:
         fields["module_versions"] = index.module_versions
+    if index.folder is not None:
+        fields["folder"] = index.folder
     text = json.dumps(fields, separators=(",", ":")).encode()
     limits.check(len(text), MAX_INDEX_BYTES, _SIZE)
     packed = compression.compress(text, codec="zlib", backend="cpu")
@@ -72,7 +81,7 @@ def read(reader: RandomReader) -> tuple[Index, int]:
     signature = reader.read(0, min(reader.size, len(SIGNATURE)))
     if not signature.startswith(MAGIC):
         return _of_bare_frame(reader), 0
-    if signature not in (SIGNATURE, MAGIC):
+    if signature not in (SIGNATURE, NEWER_SIGNATURE, MAGIC):
         raise CorruptDataError(
             f"the archive is damaged, or is in version {signature[-1]}, which needs a newer tensorzip"
         )
@@ -110,13 +119,18 @@ def _parse(fields: Any) -> Index:
     index.module_versions = fields.get("module_versions")
     if not isinstance(index.module_versions, dict | None):
         raise ValueError("its module versions are not an object")
+    if "folder" in fields:
+        index.folder = tree.parse(fields["folder"])
+        if file is not None:
+            raise ValueError("it holds both a file and a folder")
     for value in (metadata, index.module_versions):
         limits.check_nesting(value, "the metadata")
     if len(index.tensors) != len(tensors):
         raise ValueError("a name appears twice")
-    if (base is None and any(record.base is not None for record in index.frames)) or (file is None and not names_all):
+    lacks_file = file is None and index.folder is None and not names_all
+    if (base is None and any(record.base is not None for record in index.frames)) or lacks_file:
         raise ValueError("it has deltas but no base, or unnamed tensors but no file")
-    numbers = [entry.frame for entry in index.tensors.values()] + (index.file or [])
+    numbers = [entry.frame for entry in index.tensors.values()] + index.packed_frames()
     if not all(type(number) is int and 0 <= number < len(index.frames) for number in numbers):
         raise ValueError("it refers to a frame that is not there")
     return index

@@ -1,12 +1,14 @@
 """Writing out the file that an archive was packed from."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from tensorzip.archive.reader import Reader
+from tensorzip.archive.tree import Member
 from tensorzip.common import dtypes, grid, memory
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import TensorzipError
@@ -16,13 +18,36 @@ from tensorzip.tensor.decoding import Task
 from tensorzip.tensor.frame import Frame
 
 
-def open_parts(reader: Reader) -> list[Frame]:
-    if reader.index.file is None:
+class Run(NamedTuple):
+    """Bytes that lie together in a packed file: a chunk, or a whole frame if its chunks are not in that order."""
+
+    frame: Frame
+    chunk: int | None
+    nbytes: int
+
+
+def open_parts(reader: Reader, member: Member | None = None) -> list[Frame]:
+    """The frames of the packed file, or of one file in the packed folder."""
+    numbers = reader.index.file if member is None else member.frames
+    if numbers is None:
+        if reader.index.folder is not None:
+            raise TensorzipError("this holds a folder, not one file")
         raise TensorzipError("this holds tensors, not a file; `tensorzip convert` writes them in another format")
     reader.require_base()
-    names = {entry.frame: f"tensor {name!r}" for name, entry in reader.index.tensors.items()}
-    opened = {n: reader.frame(n, names.get(n, f"part {n} of the file")) for n in dict.fromkeys(reader.index.file)}
-    return [opened[number] for number in reader.index.file]
+    names = {} if member else {entry.frame: f"tensor {name!r}" for name, entry in reader.index.tensors.items()}
+    whole = repr(member.path) if member else "the file"
+    opened = {n: reader.frame(n, names.get(n, f"part {n} of {whole}")) for n in dict.fromkeys(numbers)}
+    return [opened[number] for number in numbers]
+
+
+def runs(part: Frame) -> Iterator[Run]:
+    header = part.header
+    if grid.is_in_order(header.shape, header.chunk_shape):
+        for number in range(header.chunk_count):
+            yield Run(part, number, math.prod(header.shape_of_chunk(number)) * header.stored_dtype.itemsize)
+    elif header.nbytes:
+        memory.check_claim(header.nbytes, None)
+        yield Run(part, None, header.nbytes)
 
 
 def restore(
@@ -38,12 +63,13 @@ def restore(
 
 
 def _tasks(part: Frame) -> Iterator[Task]:
-    header = part.header
-    if grid.is_in_order(header.shape, header.chunk_shape):
-        yield from (Task(part, number) for number in range(header.chunk_count))
-    elif header.nbytes:  # It is put together first. Results come in order, so the last task's can be all of it.
-        memory.check_claim(header.nbytes, None)
-        whole = np.ndarray(header.shape, header.stored_dtype)
-        *others, last = decoding.tasks_filling(part, whole)
-        yield from (task._replace(then=lambda _: None) for task in others)
-        yield last._replace(then=lambda _: whole)
+    for run in runs(part):
+        yield from _tasks_for_whole(part) if run.chunk is None else [Task(part, run.chunk)]
+
+
+def _tasks_for_whole(part: Frame) -> Iterator[Task]:
+    """It is put together first. Results come in order, so the last task's can be all of it."""
+    whole = np.ndarray(part.header.shape, part.header.stored_dtype)
+    *others, last = decoding.tasks_filling(part, whole)
+    yield from (task._replace(then=lambda _: None) for task in others)
+    yield last._replace(then=lambda _: whole)

@@ -63,6 +63,7 @@ class Writer:
         threads: int | None,
         *,
         packs_file: bool = False,
+        signature: bytes = index.SIGNATURE,
         progress: Callable[[int], object] | None = None,
     ) -> None:
         self.index, self.base = Index(file=[] if packs_file else None), base
@@ -73,7 +74,7 @@ class Writer:
         self._origin = _offset_in(file)
         self._offset = 0  # Where the bytes that we have begun to write end.
         self._attempt: _Attempt | None = None
-        self._write([index.SIGNATURE])
+        self._write([signature])
         streams.flush(file)
 
     def add(self, item: Item) -> None:

@@ -5,8 +5,8 @@ import argparse
 from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import UsageError, say
 from tensorzip.cli.outputs import Outputs
-from tensorzip.cli.shards import base_for, files_of, shards_of
 from tensorzip.files.convert import FORMATS, convert, files_read
+from tensorzip.files.shards import base_for, files_of, shards_of
 
 DESCRIPTION = """\
 Move tensors or pixels, exactly, into the format that OUT's extension names:
@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
         read = [*files_read(source), *shards_of(source), *files_of(arguments.base)]
         outputs = Outputs(read, force=arguments.force)
         settings = {key: getattr(arguments, key) for key in ("names", "keep_palette", "quality", "threads")}
-        base = base_for(source, arguments.base)
+        base = base_for(source, arguments.base, outputs.note)
         with (
             outputs.writing(arguments.output, like=source, also_from=read) as target,
             progress.bar(streams.label(name), quiet=arguments.quiet) as bar,

@@ -1,17 +1,16 @@
-"""`tensorzip decompress`: the file that `compress` was given."""
+"""`tensorzip decompress`: the file or folder that `compress` was given."""
 
 import argparse
-from pathlib import Path
 
 from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import UsageError
 from tensorzip.cli.outputs import Outputs
-from tensorzip.cli.shards import files_of
-from tensorzip.errors import TensorzipError
-from tensorzip.files.pack import unpack
+from tensorzip.files import whole
+from tensorzip.files.shards import files_of
 
 DESCRIPTION = """\
 Restore each FILE.tzip to FILE, identical to what `tensorzip compress` was given.
+With -f a folder is written into one that exists, whose other files stay.
 For an archive that tensorzip.save wrote, use `tensorzip convert`.
 """
 EXAMPLES = """\
@@ -32,17 +31,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.output not in (None, streams.PIPE) and len(arguments.inputs) > 1:
         raise UsageError("-o names one file, so it takes one input")
-    base_files = files_of(arguments.base)
-    outputs = Outputs([*map(streams.locate, arguments.inputs), *base_files], force=arguments.force)
+    outputs = Outputs([*map(streams.locate, arguments.inputs), *files_of(arguments.base)], force=arguments.force)
+    settings = {key: getattr(arguments, key) for key in ("base", "threads")}
 
     def decompress(name: str) -> None:
         output = arguments.output or _original(streams.namesake(name))
-        with (
-            streams.reading(name) as source,
-            outputs.writing(output, like=streams.locate(name), also_from=base_files, binary=False) as target,
-            progress.bar(streams.label(name), quiet=arguments.quiet or target.isatty()) as bar,
-        ):
-            unpack(source, target, base=arguments.base, threads=arguments.threads, progress=bar)
+        with progress.bar(streams.label(name), quiet=arguments.quiet) as bar:
+            whole.decompress(streams.locate(name), output, outputs, **settings, progress=bar)
 
     return streams.for_each(arguments.inputs, decompress, lacks_output=not arguments.output).status
 
@@ -50,7 +45,5 @@ def run(arguments: argparse.Namespace) -> int:
 def _original(name: str) -> str:
     if name == streams.PIPE:
         return name
-    if Path(name).suffix.lower() != streams.SUFFIX:
-        raise TensorzipError(f"the name does not end in {streams.SUFFIX}; if it is an archive, name the output with -o")
-    original = name[: -len(streams.SUFFIX)]
+    original = whole.original_name(name, "with -o")
     return f"./{original}" if original == streams.PIPE else original

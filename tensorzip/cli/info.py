@@ -60,7 +60,9 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         f"{report['name']}: {report['format']}, {counted(len(report['tensors']), 'tensor')}, "
         f"{report['nbytes']:,} bytes stored in {report['compressed_nbytes']:,}, ratio {_ratio(report)}"
     )
-    if report["holds_file"]:
+    if "files" in report:
+        yield f"holds a folder of {counted(len(report['files']), 'file')}, which `tensorzip decompress` restores"
+    elif report["holds_file"]:
         yield "holds a whole file, which `tensorzip decompress` restores"
     if any(tensor["lossy"] for tensor in report["tensors"].values()):
         yield "lossy: it decodes to an approximation of the original"

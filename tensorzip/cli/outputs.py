@@ -1,76 +1,37 @@
-"""The outputs of a command: each appears only once it is whole, and none replaces a file by accident."""
+"""The outputs of a command, one of which may be standard output."""
 
 import io
 import os
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import BinaryIO
 
-from tensorzip.cli.streams import PIPE, place
-from tensorzip.errors import TensorzipError
-from tensorzip.io.atomic import NamedFile, atomic_write, buffered, descriptor_behind
-from tensorzip.io.identity import Snapshot, identify, regular_file
-from tensorzip.io.streams import Url, for_writing, is_url
+from tensorzip.cli.messages import say
+from tensorzip.cli.streams import PIPE
+from tensorzip.files import outputs
+from tensorzip.io.atomic import NamedFile, buffered
 
 _PIPE_BYTES = 1 << 20  # the most that Linux grants anyone; at its usual 64 KiB our threads wait for the reader
 
 
-class Outputs:
-    """Opens the outputs of one run, none of which may be one of its inputs. Make it before any input is read."""
+class Outputs(outputs.Outputs):
+    force_option = "use -f"
 
-    def __init__(self, inputs: Iterable[Path | Url | BinaryIO | None], *, force: bool) -> None:
-        inputs = list(inputs)
-        self._inputs, self._snapshot, self._force = identify(inputs), Snapshot(inputs), force
+    def note(self, message: str) -> None:
+        say(f"note: {message}")
 
-    @contextmanager
-    def writing(
-        self,
-        name: str,
-        *,
-        like: Path | Url | BinaryIO,
-        also_from: Iterable[Path | Url | BinaryIO | None] = (),
-        binary: bool = True,
-        in_place: bool = False,
-    ) -> Iterator[BinaryIO]:
-        """The output that is made from `like` and `also_from`. If one of those has changed, it is not kept.
-
-        A file gets the owner, permissions and times of `like`, if that is a file's path. `in_place` lets it be `like`.
-        """
-        if not in_place:
-            self.check(name)
-        model = regular_file(like) if isinstance(like, Path) else None
-        opened = for_writing(name) if is_url(name) else atomic_write(name, like=model, force=self._force)
-        with _standard_output() if name == PIPE else opened as file:
-            if binary and file.isatty() and not self._force:
-                raise TensorzipError("binary data is not written to a terminal; redirect it, or use -f")
-            yield file
-            self._snapshot.check([like, *also_from])
+    def is_stream(self, name: str) -> bool:
+        return name == PIPE or super().is_stream(name)
 
     def check(self, name: str) -> None:
-        if isinstance(target := place(name), Url):
-            from tensorzip.io import stores
-
-            existing = identify([target] if stores.exists(target) else [])
+        if name == PIPE:
+            self._check_not_input(sys.stdout.buffer, "standard output")
         else:
-            if name != PIPE:
-                _check_place(name.removeprefix("file://"))
-            existing = identify([sys.stdout.buffer if name == PIPE else target])
-        if existing & self._inputs:
-            raise TensorzipError(f"{'standard output' if name == PIPE else name} is an input, and is never overwritten")
-        if existing and not self._force and name != PIPE and descriptor_behind(Path(name)) is None:
-            raise TensorzipError(f"{name} already exists; use -f to overwrite it")
+            super().check(name)
 
-
-def _check_place(name: str) -> None:
-    path = Path(name)
-    if path.is_dir() or name.endswith(("/", os.sep)):
-        raise TensorzipError(f"the output must be a file, but {name} names a folder")
-    if not path.parent.is_dir():
-        raise TensorzipError(f"cannot write {name}: there is no folder {path.parent}")
-    with suppress(FileNotFoundError):
-        path.stat()  # reports a link that leads to itself
+    def _open(self, name: str, model: os.stat_result | None) -> AbstractContextManager[BinaryIO]:
+        return _standard_output() if name == PIPE else super()._open(name, model)
 
 
 @contextmanager

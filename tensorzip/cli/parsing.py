@@ -26,7 +26,7 @@ _HABITS = {
     r"-l|--list": "use `tensorzip info`",
     r"-t|--test": "use `tensorzip verify`",
     r"-[cfq]*k[cfq]*|--keep|--rm": "inputs are always kept",
-    r"-r[a-z]{0,2}|--recursive": "name the files, as FOLDER/* does",
+    r"-r[a-z]{0,2}|--recursive": "`compress` takes a folder as it is; otherwise name the files, as FOLDER/* does",
     r"-\d+|--fast|--best|--level": "`compress` and `convert` take --quality 0, 1 or 2",
 }
 

@@ -35,6 +35,7 @@ def info(
 
     For one tensor, "codecs" counts the chunks by how they were coded, such as "channels > colour > median > blocks",
     and "codec" is the commonest of those. For an archive or another format, "tensors" has such a dict for each name.
+    The archive of a folder also has "files", with the size of each by its path.
     In a damaged archive, the file and each tensor concerned have a further key, "damage", that says what is wrong.
     Some other formats must be decoded to be described, and `max_bytes` limits that as it does for `load`.
 
@@ -52,7 +53,8 @@ def info(
         if isinstance(found, Checkpoint):
             tensors = {name: _describe_uncompressed(tensor) for name, tensor in found.tensors.items()}
             return _describe_file(found.format, tensors, found.metadata, None, file.seek(0, io.SEEK_END))
-        entries, parts = found.index.tensors, found.index.file
+        entries, folder = found.index.tensors, found.index.folder
+        parts = found.index.file if folder is None else found.index.packed_frames()
         numbers = {entry.frame for entry in entries.values()} | set(parts or ())
         frames = {number: _describe_frame(found, number) for number in sorted(numbers)}
         tensors = {name: _oriented(frames[number], turned) for name, (number, turned) in entries.items()}
@@ -63,6 +65,9 @@ def info(
         nbytes = None if parts is None else sum(frames[number]["nbytes"] for number in parts)
         described = _describe_file("tzip", tensors, found.index.metadata, nbytes, found.file.size)
         described |= {"base": found.index.base, "holds_file": parts is not None}
+        if folder is not None:
+            files = (member for member in folder if member.frames is not None)
+            described["files"] = {each.path: sum(frames[n]["nbytes"] for n in each.frames or ()) for each in files}
         damage = next((each["damage"] for each in frames.values() if "damage" in each), None)
         return described | ({"damage": damage} if damage else {})
 

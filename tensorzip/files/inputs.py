@@ -32,6 +32,10 @@ def read_options(stack: ExitStack, framework: Any, base: Any, max_bytes: Any, ba
 
 
 def open_as_it_is(file: Any, stack: ExitStack, options: Options, path: Path | Url | None = None) -> Reader | Checkpoint:
+    if streams.is_folder(file):
+        from tensorzip.files import folder_tensors
+
+        return folder_tensors.of_plain(Path(file), stack, options.max_bytes)
     opened = stack.enter_context(streams.for_reading(file))
     if detect.is_ours(opened):
         return Reader(RandomReader(opened), options)
@@ -58,6 +62,10 @@ def open_for_tensors(
         found.require_base()
         if found.index.names_all:
             return found
+        if found.index.folder is not None:
+            from tensorzip.files import folder_tensors
+
+            return folder_tensors.of_packed(found, stack)
         if depth == _MAX_NESTING:
             break
         parts = restore.open_parts(found)
@@ -98,7 +106,7 @@ def as_source(value: Any, name: str) -> tuple[Source, dict[str, Any]]:
 
 
 def open_base(base: Any, stack: ExitStack, threads: int | None) -> Base | None:
-    """A `base=` argument: a mapping of tensors, or a file in any format that we read."""
+    """A `base=` argument: a mapping of tensors, a file in any format that we read, or a folder of them."""
     if base is None:
         return None
     if isinstance(base, Mapping):

@@ -6,7 +6,7 @@ import os
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, Self
 
 from tensorzip import arrays
 from tensorzip.archive.reader import Reader
@@ -44,7 +44,7 @@ class OpenArchive(Mapping[str, Any]):
         """`options` are the keywords of `load`."""
         with OpenFiles() as stack:
             self._options = inputs.read_options(stack, **options)
-            self._file = stack.enter_context(streams.for_reading(file))
+            self._file = file if streams.is_folder(file) else stack.enter_context(streams.for_reading(file))
             self._found = inputs.open_for_tensors(self._file, stack, self._options, inputs.path_behind(file))
             self._checkpoint = inputs.as_checkpoint(self._found)
             self.source_files = stack.ids | bases.files_behind(options["base"])
@@ -115,8 +115,12 @@ def _by_path(file: Any) -> Any:
     return path.absolute() if path else file
 
 
-def _fingerprint(file: BinaryIO) -> tuple[int, ...]:
+def _fingerprint(file: Any) -> tuple[int, ...]:
     """The same on every machine that mounts the file. Its time alone is too coarse to tell two quick saves apart."""
+    if streams.is_folder(file):
+        from tensorzip.io import folders
+
+        return tuple(each.status.st_mtime_ns ^ each.status.st_size for each in folders.walk(Path(file)) if each.is_file)
     reader = RandomReader(file)
     size = min(reader.size, _SAMPLE_BYTES)
     modified = os.fstat(file.fileno()).st_mtime_ns if streams.is_plain_file(file) else 0

@@ -1,41 +1,83 @@
-"""Keeping a whole file byte for byte, with the tensors in it compressed as tensors."""
+"""Keeping a whole file or folder byte for byte, with the tensors in it compressed as tensors."""
 
+import itertools
+import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, BinaryIO
 
-from tensorzip.archive import restore
+from tensorzip.archive import index, restore, tree
+from tensorzip.archive.reader import Reader
+from tensorzip.archive.tree import Member
 from tensorzip.archive.writer import Item, Writer
 from tensorzip.backend import threads as pool
 from tensorzip.common import arguments, dtypes
-from tensorzip.files import inputs
+from tensorzip.errors import TensorzipError
+from tensorzip.files import folder_tensors, inputs
 from tensorzip.formats import detect
 from tensorzip.formats.model import Located
-from tensorzip.io import streams
+from tensorzip.io import atomic, folders, streams, views
 from tensorzip.io.ranges import FileTensor, RandomReader
 
 Progress = Callable[[int, int], object]
 
 
-def pack(
-    source: BinaryIO,
+def pack(source: BinaryIO, target: BinaryIO, **settings: Any) -> None:
+    """`settings` are the keywords of `_writing`."""
+    with streams.for_reading(source, from_start=False) as file:
+        located, reader = detect.locate(file), RandomReader(file)
+        with _writing(target, reader.size, index.SIGNATURE, **settings) as writer:
+            writer.index.metadata, writer.index.names_all = located.metadata, located.is_complete
+            writer.add_all(_items(reader, located))
+
+
+def pack_folder(listed: list[folders.Listed], target: BinaryIO, **settings: Any) -> None:
+    readers = {each.name: views.PathReader(each.path, each.status) for each in listed if each.is_file}
+    located = {path: detect.locate(views.as_file(reader)) for path, reader in readers.items()}
+    with_tensors = {path: found for path, found in located.items() if folder_tensors.has_tensors(path, found)}
+    names = folder_tensors.names_in_folder(
+        {path: {span.name for span in found.spans if span.name is not None} for path, found in with_tensors.items()}
+    )
+    items = {
+        path: [
+            item if item.name is None else item._replace(name=names[path, item.name])
+            for item in _items(reader, located[path])
+        ]
+        for path, reader in readers.items()
+    }
+    names_all = all(found.is_complete for found in with_tensors.values())
+    signature = index.SIGNATURE if names_all else index.NEWER_SIGNATURE
+    with _writing(target, sum(reader.size for reader in readers.values()), signature, **settings) as writer:
+        writer.add_all(itertools.chain.from_iterable(items.values()))
+        numbers = iter(writer.index.file or ())
+        writer.index.file, writer.index.folder, writer.index.names_all = None, [], names_all
+        for path, _, status in listed:
+            frames = list(itertools.islice(numbers, len(items[path]))) if path in items else None
+            mode = status.st_mode & 0o777
+            writer.index.folder.append(Member(path, mode, status.st_mtime_ns, frames, path in with_tensors))
+        for reader in readers.values():
+            reader.check_unchanged()
+
+
+@contextmanager
+def _writing(
     target: BinaryIO,
+    size: int,
+    signature: bytes,
     *,
     quality: int = 1,
     base: Any = None,
     threads: int | None = None,
     progress: Progress | None = None,
-) -> None:
+) -> Iterator[Writer]:
     quality, threads = arguments.integer("quality", quality, 0, 2), pool.check(threads)
     with ExitStack() as stack:
-        file = stack.enter_context(streams.for_reading(source, from_start=False))
-        located, reader = detect.locate(file), RandomReader(file)
-        counter = _counter(progress, reader.size)
+        opened, counter = inputs.open_base(base, stack, threads), _counter(progress, size)
         writer = Writer(
-            target, quality, inputs.open_base(base, stack, threads), "auto", threads, packs_file=True, progress=counter
+            target, quality, opened, "auto", threads, packs_file=True, signature=signature, progress=counter
         )
-        writer.index.metadata, writer.index.names_all = located.metadata, located.is_complete
-        writer.add_all(_items(reader, located))
+        yield writer
         writer.finish()
 
 
@@ -60,10 +102,52 @@ def unpack(
     progress: Progress | None = None,
 ) -> None:
     with ExitStack() as stack:
-        parts = restore.open_parts(inputs.open_ours(source, stack, base, threads))
-        restore.restore(
-            parts, target, pool.check(threads), _counter(progress, sum(part.header.nbytes for part in parts))
-        )
+        restore_file(inputs.open_ours(source, stack, base, threads), target, progress)
+
+
+def restore_file(reader: Reader, target: BinaryIO, progress: Progress | None) -> None:
+    parts = restore.open_parts(reader)
+    restore.restore(
+        parts, target, reader.options.threads, _counter(progress, sum(part.header.nbytes for part in parts))
+    )
+
+
+def paths_in(members: list[Member]) -> list[tuple[Path, bool]]:
+    """Each path inside a packed folder as this system spells it, and whether it is a folder."""
+    return [(_local_path(member), member.frames is None) for member in members[1:]]
+
+
+def _local_path(member: Member) -> Path:
+    path = Path(os.fsdecode(tree.to_bytes(member.path)))
+    if os.name == "nt" and any(
+        ":" in name or "\\" in name or name[-1:] in (".", " ") for name in member.path.split("/")
+    ):
+        raise TensorzipError(f"Windows would take the name {member.path!r} for another path")
+    return path
+
+
+def restore_folder(reader: Reader, folder: Path, progress: Progress | None) -> None:
+    """Nothing in `folder` changes until every file has been decoded."""
+    reader.require_base()
+    members = reader.index.folder or []
+    reader.file.expect_all()
+    total = sum(reader.frame(number).header.nbytes for number in reader.index.packed_frames()) if progress else 0
+    counter, is_shared = _counter(progress, total), folder.is_dir() and any(folder.iterdir())
+    with folders.drafting(folder) as draft:
+        for member in members[1:]:
+            path = draft / _local_path(member)
+            if member.frames is None:
+                path.mkdir(0o700)
+                continue
+            with atomic.buffered(atomic.NamedFile(path, "x")) as file:
+                restore.restore(restore.open_parts(reader, member), file, reader.options.threads, counter)
+                if is_shared:  # It may be about to replace a file.
+                    file.flush()
+                    os.fsync(file.fileno())
+            folders.set_status(path, member.mode, member.modified_ns)
+    for member in reversed(members[is_shared:]):  # A folder that was in use keeps its own permissions.
+        if member.frames is None:
+            folders.set_status(folder / _local_path(member), member.mode, member.modified_ns)
 
 
 def _counter(progress: Progress | None, total: int) -> Callable[[int], None] | None:

@@ -30,5 +30,6 @@ def verify(file: File, *, base: Any = None, max_bytes: int | None = None, thread
                 faults[number] = str(error)
         damaged = {name: faults[entry.frame] for name, entry in reader.index.tensors.items() if entry.frame in faults}
         unnamed = faults.keys() - {entry.frame for entry in reader.index.tensors.values()}
-        damaged |= {f"(part {number} of the file)": faults[number] for number in sorted(unnamed)}
+        paths = {number: repr(member.path) for member in reader.index.folder or () for number in member.frames or ()}
+        damaged |= {f"(part {number} of {paths.get(number, 'the file')})": faults[number] for number in sorted(unnamed)}
         return Verdict(damaged, reader.index.base if base is None else None)

@@ -22,6 +22,8 @@ _LARGEST_READ = 1 << 30  # macOS refuses 2 GiB in one call.
 class RandomReader:
     """A seekable file, read by offset. It is never mapped, so a file that shrinks gives an error and not a crash."""
 
+    _is_remote = False
+
     def __init__(self, file: BinaryIO) -> None:
         self._file: Any = file
         self._lock = threading.RLock()
@@ -59,6 +61,9 @@ class RandomReader:
             raise CorruptDataError(f"the file is cut short or damaged: it ends after {self.size:,} bytes")
 
     def _read_some(self, offset: int, view: memoryview) -> int:
+        if inner := getattr(self._file, "random_reader", None):  # See views.py.
+            inner.read_into(offset, view)
+            return len(view)
         if self._reads_directly:  # No shared position, so threads and forked workers do not disturb each other.
             return os.preadv(self._file.fileno(), [view], offset)
         if self._is_remote:

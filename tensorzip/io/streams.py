@@ -72,6 +72,10 @@ def with_options(file: Any, base: Any, options: Any, *, is_read_whole: bool = Tr
     return Url(file.text, file.options or options, is_read_whole) if isinstance(file, Url) else file, base
 
 
+def is_folder(file: Any) -> bool:
+    return isinstance(file, str | os.PathLike) and os.path.isdir(file)  # noqa: PTH112 - Path("") would be one
+
+
 def _check_file_object(file: Any, method: str) -> None:
     if isinstance(file, io.TextIOBase):
         raise TypeError("file is open in text mode; open it with 'b' in the mode")

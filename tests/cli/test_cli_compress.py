@@ -15,7 +15,8 @@ from safetensors.numpy import save_file
 from support import assert_same, noise, run_python, weights
 
 import tensorzip as tz
-from tensorzip.cli import compress, progress
+from tensorzip.cli import progress
+from tensorzip.files import pack
 
 TENSORS = {"weight": weights((300, 400), "bfloat16"), "bias": weights(400), "step": np.array(7), "none": noise((0, 3))}
 PLAIN = {"weight": weights((300, 400)), "a/b": np.arange(500)}
@@ -108,7 +109,7 @@ def test_decompress_joins_several_files_on_stdout(model):
 
 def test_options_reach_the_library(monkeypatch):
     seen = {}
-    monkeypatch.setattr(compress, "pack", lambda *_, **options: seen.update(options))
+    monkeypatch.setattr(pack, "pack", lambda *_, **options: seen.update(options))
     succeed("compress", "model", "--quality", "2", "-T3")
     assert seen == {"quality": 2, "threads": 3, "base": None, "progress": None}
 
@@ -165,9 +166,10 @@ def test_permissions_and_time_are_kept():
 
 def test_one_failure_does_not_stop_the_rest():
     Path("folder").mkdir()
+    Path("folder/link").symlink_to("nowhere")
     status, _, errors = run("compress", "missing", "folder", "model")
     assert errors[0] == "tensorzip: missing: No such file or directory"
-    assert errors[1].startswith("tensorzip: folder: this is a folder")
+    assert errors[1].startswith("tensorzip: folder: folder/link is a link to nowhere")
     assert status == 1
     assert set(snapshot()) == {Path("model"), Path("model.tzip")}
 
@@ -246,18 +248,19 @@ def test_a_full_disk_leaves_the_old_file(arguments):
 
 STALLED_WRITER = """
 import ctypes, sys, time
-from tensorzip.cli import compress, main
+from tensorzip.cli import main
+from tensorzip.files import pack
 
 def stall():
     print(flush=True)
     time.sleep(600)
 
-def pack(source, target, **_):
+def stalling(source, target, **_):
     target.write(b"half")
     target.flush()
     ctypes.CFUNCTYPE(None)(stall)() if sys.argv[1] == "True" else stall()
 
-compress.pack = pack
+pack.pack = stalling
 sys.exit(main(["compress", "-f", "model"]))
 """
 

@@ -66,7 +66,7 @@ def test_wrong_words(line, message):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        *((f"{command} folder", "folder: this is a folder; name ") for command in ("compress", "decompress", "info")),
+        *((f"{command} folder", "folder: this is a folder; name ") for command in ("decompress", "info")),
         *((f"{command} folder", "this is a folder") for command in ("verify", "fractal encode", "tflite -c")),
         ("convert new.tzip saved.tzip", "new.tzip: No such file"),  # and no advice to overwrite the real input
         ("compress model -o new/", "the output must be a file, but new/ names a folder"),

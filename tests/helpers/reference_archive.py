@@ -16,6 +16,7 @@ FEATURES = {
     "delta with chunks of values": lambda index: any(None in delta[1] for _, *delta in index["frames"] if delta),
     "file with all names": lambda index: index["file"] is not None and index["names_all"],
     "file without all names": lambda index: not index["names_all"],
+    "folder": lambda index: "folder" in index,
 }
 
 
@@ -24,16 +25,24 @@ class Contents(NamedTuple):
     metadata: dict
     file: bytes | None
     names_all: bool
+    folder: dict | None  # By path, each file's bytes, and None for each folder.
 
 
 def decode(data, base=None, seen=None):
     """What an archive holds, given its base's tensors by name. The set `seen` gets the features that it used."""
     seen = set() if seen is None else seen
-    assert data[:5] == MAGIC + b"\x01"
+    assert data[:5] in (MAGIC + b"\x01", MAGIC + b"\x02")
     assert data[-4:] == MAGIC
     index_start = int.from_bytes(data[-12:-4], "little")
     index = json.loads(reference_decoder.decode(data[index_start:-12]).tobytes())
-    assert index.keys() - {"module_versions"} == {"frames", "tensors", "metadata", "base", "file", "names_all"}
+    assert index.keys() - {"folder", "module_versions"} == {
+        "frames",
+        "tensors",
+        "metadata",
+        "base",
+        "file",
+        "names_all",
+    }
 
     source, frames = reference_decoder.Reader(data[5:index_start]), []
     for sizes, *delta in index["frames"]:
@@ -47,9 +56,13 @@ def decode(data, base=None, seen=None):
 
     tensors = {name: frames[at].T if transposed else frames[at] for name, at, transposed in index["tensors"]}
     assert len(tensors) == len(index["tensors"])
-    file = None if index["file"] is None else b"".join(frames[number].tobytes() for number in index["file"])
+
+    def join(numbers):
+        return None if numbers is None else b"".join(frames[number].tobytes() for number in numbers)
+
+    folder = {path: join(numbers) for path, _, _, numbers, _ in index["folder"]} if "folder" in index else None
     seen.update(("archive", feature) for feature, is_used_by in FEATURES.items() if is_used_by(index))
-    return Contents(tensors, index["metadata"], file, index["names_all"])
+    return Contents(tensors, index["metadata"], join(index["file"]), index["names_all"], folder)
 
 
 def add_base(frame, base, digests):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import reference_archive
 import reference_decoder
-from add_golden import FOLDER, MANIFEST, describe_image, describe_tensors, read_manifest, sha256
+from add_golden import FOLDER, MANIFEST, describe_folder, describe_image, describe_tensors, read_manifest, sha256
 from golden_cases import Xor
 
 import tensorzip as tz
@@ -79,6 +79,14 @@ def test_an_archive_by_the_reference_decoder(name):
     assert describe_tensors(found.tensors) == listed
     assert found.metadata == entry.get("metadata", {})
     assert (found.file and sha256(found.file)) == entry.get("file")
+    assert (found.folder and describe_folder(found.folder)) == entry.get("folder")
+
+
+@pytest.mark.parametrize("name", [name for name in ARCHIVES if "folder" in GOLDEN[name]])
+def test_a_folder(name, tmp_path):
+    paths = tz.decompress_file(FOLDER / name, tmp_path).rglob("*")
+    found = {path.relative_to(tmp_path).as_posix(): None if path.is_dir() else path.read_bytes() for path in paths}
+    assert describe_folder({"": None} | found) == GOLDEN[name]["folder"]
 
 
 def test_every_part_of_the_format_has_a_file():

@@ -1,34 +1,47 @@
-"""The inputs that no argument names: the shards behind a model's index."""
+"""The inputs that no argument names: the shards behind a model's index, and the files in a base's folder."""
 
 import io
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from tensorzip.archive import restore
-from tensorzip.cli.messages import say
 from tensorzip.errors import TensorzipError
-from tensorzip.files import inputs
+from tensorzip.files import bases, inputs
 from tensorzip.formats import detect, sharded
-from tensorzip.io import streams
+from tensorzip.io import folders, streams
 from tensorzip.io.identity import identify
 from tensorzip.io.streams import Url
 
 _LARGEST_PACKED_INDEX = 1 << 25
 
 
-def files_of(checkpoint: Path | Url | BinaryIO | None) -> list[Path | Url | BinaryIO | None]:
+def files_of(checkpoint: Any) -> list[Path | Url | BinaryIO | None]:
+    if isinstance(checkpoint, Mapping):
+        return []
+    checkpoint = streams.path_of(checkpoint) or checkpoint
+    if streams.is_folder(checkpoint):
+        return [each.path for each in folders.walk(checkpoint) if each.is_file]
     return [checkpoint, *shards_of(checkpoint)]
 
 
-def base_for(source: Path | Url | BinaryIO, base: Path | Url | None) -> Path | Url | None:
+def base_for(source: Path | Url | BinaryIO, base: Any, note: Callable[[str], object]) -> Any:
     """`base`, unless the source is among its files, as when a glob takes it in: its archive would then need itself."""
-    if base is None or not identify(files_of(source) if isinstance(source, Path) else [source]) & identify(
-        files_of(base)
-    ):
+    if base is None or not _overlap(source, base):
         return base
-    say(f"note: {getattr(source, 'name', source)} is the base, so it is stored whole")
+    verb = "overlaps" if streams.is_folder(source) or streams.is_folder(base) else "is"
+    note(f"{getattr(source, 'name', source)} {verb} the base, so it is stored whole")
     return None
+
+
+def _overlap(source: Path | Url | BinaryIO, base: Any) -> bool:
+    if isinstance(source, Path) and source.is_dir() and isinstance(path := streams.path_of(base), Path):
+        # By their places, since two snapshots in a Hugging Face cache link to some of the same files.
+        folder, path = source.resolve(), path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+        return path.is_relative_to(folder) or folder.is_relative_to(path)
+    needed = bases.files_behind(base) if isinstance(base, Mapping) else identify(files_of(base))
+    return bool(identify(files_of(source) if isinstance(source, Path) else [source]) & needed)
 
 
 def shards_of(checkpoint: Path | Url | BinaryIO | None) -> list[Path | Url]:

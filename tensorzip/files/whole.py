@@ -1,0 +1,130 @@
+"""Compressing a whole file or folder, and restoring it. The commands of the same names are these."""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tensorzip.errors import TensorzipError
+from tensorzip.files import bases, inputs, pack, shards
+from tensorzip.files.outputs import Outputs
+from tensorzip.io import folders
+from tensorzip.io.identity import identify
+from tensorzip.io.streams import Url, is_url
+
+SUFFIX = ".tzip"
+
+
+def compress_file(
+    path: str | os.PathLike[str],
+    output: str | os.PathLike[str] | None = None,
+    *,
+    quality: int = 1,
+    base: Any = None,
+    overwrite: bool = False,
+    threads: int | None = None,
+) -> Path:
+    """Compress a file or a folder, which `decompress_file` restores byte for byte. Returns the archive's path.
+
+    Args:
+        output: By default, `path` with ".tzip" added.
+        base: A checkpoint, a model's folder or a mapping of tensors. Only what differs from it is stored.
+        overwrite: Replace an output that exists, which is otherwise a `FileExistsError`. An input is never replaced.
+    """
+    source = Path(_local(path))
+    name = archive_name(_local(path)) if output is None else _local(output)
+    outputs = Outputs([source, *shards.files_of(base)], force=overwrite)
+    compress(source, name, outputs, quality=quality, base=base, threads=threads)
+    return Path(name)
+
+
+def decompress_file(
+    path: str | os.PathLike[str],
+    output: str | os.PathLike[str] | None = None,
+    *,
+    base: Any = None,
+    overwrite: bool = False,
+    threads: int | None = None,
+) -> Path:
+    """Restore the file or folder that `compress_file` was given. Returns its path.
+
+    Args:
+        output: By default, `path` without its ".tzip".
+        base: The checkpoint that a delta was made against.
+        overwrite: Replace a file that exists, or write into a folder that is not empty. Its other files stay.
+    """
+    source = Path(_local(path))
+    name = original_name(_local(path), "with output=") if output is None else _local(output)
+    outputs = Outputs([source, *shards.files_of(base)], force=overwrite)
+    decompress(source, name, outputs, base=base, threads=threads)
+    return Path(name)
+
+
+def _local(path: str | os.PathLike[str]) -> str:
+    if is_url(path):
+        raise ValueError("this takes local paths; the commands, `load` and `save` take URLs")
+    return os.fspath(path)
+
+
+def archive_name(name: str) -> str:
+    if not is_url(name) and (folder := Path(name)).is_dir():
+        name = str(folder.resolve() if folder.name in ("", "..") else folder)
+    return name + SUFFIX
+
+
+def original_name(name: str, how: str) -> str:
+    if Path(name).suffix.lower() != SUFFIX:
+        raise TensorzipError(f"the name does not end in {SUFFIX}; if it is an archive, name the output {how}")
+    return name[: -len(SUFFIX)]
+
+
+def compress(source: Path | Url | BinaryIO, name: str, outputs: Outputs, *, base: Any, **settings: Any) -> None:
+    """`settings` are those of `pack`."""
+    base_files = _protect_base(base, outputs)
+    if isinstance(source, Path) and source.is_dir():
+        listed = folders.walk(source, outputs.note)  # Before the output appears, which may be inside it.
+        outputs.protect(identify(each.path for each in listed))
+        with outputs.writing(name, like=_as_private_as(listed), also_from=base_files) as target:
+            pack.pack_folder(listed, target, base=shards.base_for(source, base, outputs.note), **settings)
+        return
+    with ExitStack() as stack:
+        file = stack.enter_context(source.open("rb")) if isinstance(source, Path | Url) else source
+        target = stack.enter_context(outputs.writing(name, like=source, also_from=base_files))
+        pack.pack(file, target, base=shards.base_for(source, base, outputs.note), **settings)
+
+
+def decompress(
+    source: Path | Url | BinaryIO,
+    name: str,
+    outputs: Outputs,
+    *,
+    base: Any,
+    threads: int | None,
+    progress: pack.Progress | None = None,
+) -> None:
+    base_files = _protect_base(base, outputs)
+    with ExitStack() as stack:
+        reader = inputs.open_ours(source, stack, base, threads)
+        if reader.index.folder is not None:
+            name = name.removeprefix("file://")
+            outputs.check_folder(name, pack.paths_in(reader.index.folder))
+            pack.restore_folder(reader, Path(name), progress)
+            return
+        with outputs.writing(name, like=source, also_from=base_files, binary=False) as target:
+            pack.restore_file(reader, target, None if target.isatty() else progress)
+
+
+def _protect_base(base: Any, outputs: Outputs) -> list[Any]:
+    if isinstance(base, Mapping):
+        outputs.protect(bases.files_behind(base))
+    return shards.files_of(base)
+
+
+def _as_private_as(listed: list[folders.Listed]) -> os.stat_result:
+    """The folder's status, but letting others read the archive only if they may read everything in it."""
+    status, shared = listed[0].status, 0o066
+    for each in listed:
+        shared &= each.status.st_mode
+    times = {"st_atime_ns": status.st_atime_ns, "st_mtime_ns": status.st_mtime_ns}
+    return os.stat_result((0o600 | shared, *status[1:]), times)
