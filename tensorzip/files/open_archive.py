@@ -125,5 +125,5 @@ def _fingerprint(file: Any) -> tuple[int, ...]:
     size = min(reader.size, _SAMPLE_BYTES)
     modified = os.fstat(file.fileno()).st_mtime_ns if streams.is_plain_file(file) else 0
     if isinstance(getattr(file, "name", None), streams.Url):
-        modified = checksum.crc32(file.version.encode())  # type: ignore[attr-defined]
+        modified = checksum.crc32(file.version.encode())
     return reader.size, modified, checksum.crc32(reader.read(0, size) + reader.read(reader.size - size, size))
