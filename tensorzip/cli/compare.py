@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from tensorzip.cli import options, streams
@@ -13,6 +13,7 @@ from tensorzip.compare.inputs import SAMPLE_PHOTO, find_files, open_source
 from tensorzip.compare.measure import Report, measure, total
 from tensorzip.errors import TensorzipError
 from tensorzip.images.image_folder import LINK_NOTE
+from tensorzip.io.streams import Url
 
 DESCRIPTION = """\
 Measure tensorzip beside gzip, zlib and PNG. Times are the best of up to five
@@ -65,12 +66,14 @@ def run(arguments: argparse.Namespace) -> int:
     return failures.status
 
 
-def _files(names: list[str], failures: Failures) -> Iterator[Path]:
+def _files(names: list[str], failures: Failures) -> Iterator[Path | Url]:
     for name in names:
         with failures.blaming(name):
             streams.check_exists(name)
-            path, earlier = Path(name), len(failures.lines)
-            found = list(find_files(path, failures.add, _note_link)) if path.is_dir() else [path]
+            path, earlier = streams.place(name), len(failures.lines)
+            found = (
+                list(find_files(path, failures.add, _note_link)) if isinstance(path, Path) and path.is_dir() else [path]
+            )
             if not found and len(failures.lines) == earlier:  # an unreadable folder may well hold some
                 raise TensorzipError("no images, .npy or safetensors files in this folder")
             yield from found
@@ -80,7 +83,7 @@ def _note_link(link: Path) -> None:
     say(f"note: {LINK_NOTE}: {link}")
 
 
-def _prepare_plot(destination: Path, inputs: list[Path], *, force: bool) -> Callable[[Report], None]:
+def _prepare_plot(destination: Path, inputs: Sequence[Path | Url], *, force: bool) -> Callable[[Report], None]:
     """Find what would stop the plot before any time is spent measuring."""
     try:
         from tensorzip.compare import plot

@@ -15,6 +15,7 @@ from tensorzip.color import DITHERS, METHODS
 from tensorzip.color.file_quantizer import FileQuantizer, Job, Result
 from tensorzip.errors import TensorzipError
 from tensorzip.images.image_folder import LINK_NOTE, ImageFolder
+from tensorzip.io.streams import Url, size_of
 from tensorzip.io.text import counted, printable
 
 DESCRIPTION = """\
@@ -62,14 +63,15 @@ def run(arguments: argparse.Namespace) -> int:
     outputs = Outputs([job.source for job in jobs], force=arguments.force)
 
     def writing(job: Job) -> AbstractContextManager[BinaryIO]:
-        if folder:
+        output = job.target.text if isinstance(job.target, Url) else str(job.target)
+        if folder and isinstance(job.target, Path):
             job.target.parent.mkdir(parents=True, exist_ok=True)
-        if not animated and job.target.resolve() == job.source.resolve():
+        if not animated and _resolved(job.target) == _resolved(job.source):
             if not arguments.force:
                 raise TensorzipError("the output would replace this input; use -f if that is meant")
-            return outputs.writing(str(job.target), like=job.source, in_place=True)
+            return outputs.writing(output, like=job.source, in_place=True)
         frames = [each.source for each in jobs] if animated else ()
-        return outputs.writing(str(job.target), like=job.source, also_from=frames)
+        return outputs.writing(output, like=job.source, also_from=frames)
 
     passes = 2 if arguments.shared_palette and not animated else 1
     with progress.bar("quantize", quiet=arguments.quiet) as bar:
@@ -91,61 +93,78 @@ def run(arguments: argparse.Namespace) -> int:
     return failures.status
 
 
-def _destination(output: str | None) -> tuple[Path | None, Path | None]:
+def _destination(output: str | None) -> tuple[Path | Url | None, Path | Url | None]:
     """OUT as a file, or else as a folder."""
     if output is None:
         return None, None
-    path = Path(output)
+    place = streams.place(output)
+    path = Path(place.name) if isinstance(place, Url) else place
+    if isinstance(place, Url) and not path.suffix:
+        return None, Url(output.removesuffix("/") + "/")
     if path.is_dir() or output.endswith(("/", os.sep)) or not path.suffix:
         if path.exists() and not path.is_dir():
             raise UsageError(f"{output} is not a folder, and does not end in .png or .gif")
         return None, path
     if path.suffix.lower() not in (".png", ".gif"):
         raise UsageError(f"cannot write {output!r}: OUT is a .png, a .gif, or a folder (end a new one with /)")
-    return path, None
+    return place, None
 
 
-def _find(inputs: list[str], output: Path | None, failures: Failures) -> Iterator[tuple[Path, Path]]:
+def _find(inputs: list[str], output: Path | Url | None, failures: Failures) -> Iterator[tuple[Path | Url, Path]]:
     """Each image, and its name within the folder it was found in."""
     for name in inputs:
         with failures.blaming(name):
             streams.check_exists(name, () if output else inputs)
-            if (path := Path(name)).is_dir():
+            if isinstance(path := streams.place(name), Path) and path.is_dir():
                 yield from ((path / inner, inner) for inner in _images_in(path, output))
             else:
-                yield path, Path(path.name)
+                yield path, Path(Path(streams.namesake(name)).name)
 
 
-def _images_in(folder: Path, output: Path | None) -> list[Path]:
+def _images_in(folder: Path, output: Path | Url | None) -> list[Path]:
     """A second run passes over the first's results."""
     found = ImageFolder(folder)
     for link in found.links:
         say(f"note: {LINK_NOTE}: {folder / link}")
     names = [Path(name) for name in found.images if not name.endswith(_SUFFIX)]
-    if output and folder.resolve() in output.resolve().parents:
+    if isinstance(output, Path) and folder.resolve() in output.resolve().parents:
         names = [name for name in names if not (folder / name).resolve().is_relative_to(output.resolve())]
     if not names:
         raise TensorzipError("no images in this folder")
     return names
 
 
-def _one_output_each(found: list[tuple[Path, Path]], folder: Path | None, failures: Failures) -> Iterator[Job]:
-    taken: dict[str, Path] = {}
+def _one_output_each(
+    found: list[tuple[Path | Url, Path]], folder: Path | Url | None, failures: Failures
+) -> Iterator[Job]:
+    taken: dict[str, Path | Url] = {}
     for source, name in found:
-        target = (folder / name).with_suffix(".png") if folder else source.with_name(source.stem + _SUFFIX)
-        key = os.path.realpath(target).casefold()  # many disks do not tell A.png from a.png
+        target = _target(source, name, folder)
+        key = _resolved(target).casefold()  # many disks do not tell A.png from a.png
         if key not in taken:
             taken[key] = source
             yield Job(source, target)
-        elif os.path.realpath(taken[key]) != os.path.realpath(source):
+        elif _resolved(taken[key]) != _resolved(source):
             failures.add(TensorzipError(f"{target} is already the output of {taken[key]}"), source)
+
+
+def _target(source: Path | Url, name: Path, folder: Path | Url | None) -> Path | Url:
+    if folder is None:
+        beside = name if isinstance(source, Url) and source.is_http else source
+        return beside.with_name(name.stem + _SUFFIX)
+    name = name.with_suffix(".png")
+    return folder.with_name(name.as_posix()) if isinstance(folder, Url) else folder / name
+
+
+def _resolved(place: Path | Url) -> str:
+    return str(place) if isinstance(place, Url) else os.path.realpath(place)
 
 
 def _meter(bar: Callable[[int, int], None], jobs: list[Job], passes: int) -> Callable[[Job], None]:
     sizes, done = dict.fromkeys(jobs, 0), 0
     for job in jobs:
         with suppress(OSError):  # reported when it is read
-            sizes[job] = job.source.stat().st_size
+            sizes[job] = size_of(job.source)
     total = passes * sum(sizes[job] for job in jobs)
 
     def advance(job: Job) -> None:

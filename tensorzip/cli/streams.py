@@ -35,7 +35,7 @@ def for_each(
     failures = Failures()
     for name in names:
         with failures.blaming(label(name)):
-            if name != PIPE and not is_url(name):
+            if name != PIPE:
                 check_exists(name, names if lacks_output else ())
                 if if_folder and Path(name).is_dir():
                     raise TensorzipError(f"this is a folder; {if_folder}")
@@ -48,10 +48,9 @@ def for_each(
 def check_exists(name: str, inputs: Sequence[str] = ()) -> None:
     """`inputs` are those of a command that was given no -o. A missing second one may have been meant for that."""
     try:
-        Path(name).stat()
+        if isinstance(path := place(name), Path):
+            path.stat()
     except FileNotFoundError as error:
-        if "://" in name:
-            raise TensorzipError("this command reads only local files; download this first") from error
         if len(inputs) == 2 and name == inputs[1] and os.path.lexists(inputs[0]):
             raise TensorzipError(f"{error.strerror}; if this is the output, put -o before it") from error
         raise

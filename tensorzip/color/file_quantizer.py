@@ -18,6 +18,7 @@ from tensorzip.backend import threads
 from tensorzip.errors import TensorzipError
 from tensorzip.images import display, png
 from tensorzip.images.samples import to_bytes
+from tensorzip.io.streams import Url, size_of
 
 Value = TypeVar("Value")
 
@@ -27,12 +28,12 @@ _STRIP_PIXELS = 1 << 16
 
 
 class Job(NamedTuple):
-    source: Path
-    target: Path
+    source: Path | Url
+    target: Path | Url
 
     @property
     def is_gif(self) -> bool:
-        return self.target.suffix.lower() == ".gif"
+        return Path(self.target.name).suffix.lower() == ".gif"
 
 
 class Result(NamedTuple):
@@ -85,7 +86,7 @@ class FileQuantizer:
             originals = _alike(list(frames.values()))
             batch = np.stack([_for_gif(frame) for frame in originals])
             result = self._quantize(batch, self.threads, dither=self.dither)
-            source_bytes = sum(job.source.stat().st_size for job in frames)
+            source_bytes = sum(size_of(job.source) for job in frames)
             nbytes = file.write(_encode(result, "GIF", duration=duration))
         error = sum(_mean_square_error(frame, result[i]) for i, frame in enumerate(originals)) / len(originals)
         self.done(Result(list(frames), len(result[0].palette), nbytes, _psnr(error), source_bytes))
@@ -93,7 +94,7 @@ class FileQuantizer:
     def _write(self, job: Job, palette: NDArray[np.uint8] | None, threads: int) -> Result:
         with self.writing(job) as file:  # first, so that an output that is refused costs nothing
             original, profile, calibration = display.from_file(job.source, srgb=job.is_gif)
-            source_bytes = job.source.stat().st_size  # before the output may replace it
+            source_bytes = size_of(job.source)  # before the output may replace it
             pixels = _for_gif(original) if job.is_gif else original
             if palette is None:
                 result = self._quantize(pixels, threads, dither=self.dither)

@@ -13,6 +13,7 @@ from tensorzip.common.lazy import LazyMapping
 from tensorzip.files import loading
 from tensorzip.formats import detect
 from tensorzip.images import image_folder
+from tensorzip.io.streams import Url
 
 SAMPLE_PHOTO = Path(__file__).parents[1] / "data" / "chelsea.png"
 
@@ -28,7 +29,7 @@ class Source:
 
 
 @contextmanager
-def open_source(path: Path) -> Iterator[Source]:
+def open_source(path: Path | Url) -> Iterator[Source]:
     """Open an image, or anything else that `load` reads, whatever it is called."""
     with loading.open_checkpoint(path) as checkpoint:
 

@@ -109,6 +109,13 @@ def for_reading(file: Any, from_start: bool = True) -> Iterator[BinaryIO]:
         yield copy
 
 
+def size_of(path: Path | Url) -> int:
+    if isinstance(path, Path):
+        return path.stat().st_size
+    with path.open("rb") as file:
+        return file.seek(0, io.SEEK_END)
+
+
 def can_seek(file: Any) -> bool:
     try:
         return bool(file.seekable())

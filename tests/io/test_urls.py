@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from command import fail, succeed
+from PIL import Image
 from servers import s3_server, web_server
 
 import tensorzip as tz
@@ -207,3 +208,16 @@ def test_the_commands(web, s3, monkeypatch):
     succeed("convert", "s3://models/w", "delta.tzip", "--base", url)
     assert_same(tz.load("delta.tzip", base=url))
     assert "No such file" in fail("info", "s3://models/absent")
+
+
+def test_the_commands_for_images(web, tmp_path):
+    pixels = np.arange(32 * 32 * 3, dtype=np.uint8).reshape(32, 32, 3) // 128 * 255
+    web.files["a b.png"] = written(Image.fromarray(pixels).save, "PNG")
+    url, folder = f"{web.url}/a%20b.png", f"memory://{tmp_path.name}"
+    succeed("quantize", url, "-o", folder)
+    assert np.array_equal(tz.load(f"{folder}/a b.png")["tensor"], pixels)
+    succeed("quantize", url)
+    assert len(list(Path().glob("a b*.png"))) == 1
+    succeed("fractal", "encode", f"{folder}/a b.png")
+    assert tz.info(f"{folder}/a b.fractal.tzip")["lossy"]
+    assert json.loads(succeed("compare", url, "--json"))["files"][0]["name"] == url
