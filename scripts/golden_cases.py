@@ -1,8 +1,10 @@
 """What each file in tests/golden was made from. To cover something new, add a case here and run add_golden.py."""
 
+import argparse
 import collections
 import io
 import math
+import pathlib
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
@@ -216,6 +218,18 @@ def _pillow_images() -> Cases:
     yield "pillow-bilevel", _frame(Image.fromarray(_photo(12, 16)[..., 0] > 120))
 
 
+def state() -> dict[Any, Any]:
+    """What archive-state.tzip holds."""
+    return {
+        "model": collections.OrderedDict(w=np.arange(6.0).reshape(2, 3).T),
+        "tied": [np.ones(2)] * 2,
+        7: (None, True, -0.0, math.nan, -(2**70), 1j, "é", "\ud83d", b"\xff", bytearray(1), {1, 2}, frozenset()),
+        "mappings": [collections.Counter(a=2), collections.defaultdict(list), argparse.Namespace(lr=0.1)],
+        "numpy": [np.float32(0.1), np.str_("a"), np.bytes_(b"b"), np.dtype(">u2")],
+        "paths": [pathlib.Path("a"), pathlib.PurePosixPath("/a"), pathlib.PureWindowsPath("C:/a")],
+    }
+
+
 def _archives() -> Cases:
     weights = _weights((9, 11))
     names = {"z": weights, "": np.array(True), "couche/é.重み": np.arange(40), "a": np.ones((0, 2), "bfloat16")}
@@ -225,6 +239,9 @@ def _archives() -> Cases:
     state_dict = collections.OrderedDict(a=weights)
     vars(state_dict)["_metadata"] = {"": {"version": 2}}
     yield "archive-module-versions", _archive(state_dict)
+    tz.save_state(file := io.BytesIO(), state())
+    flat = {"model.w": state()["model"]["w"], "tied.0": np.ones(2), "tied.1": np.ones(2)}
+    yield "archive-state", Case(file.getvalue(), flat)
     yield "archive-shared-frames", _archive({"a": weights, "b": weights.T.copy(), "tied": weights})
 
 

@@ -7,6 +7,7 @@ from .files.description import info
 from .files.loading import load
 from .files.opening import open
 from .files.saving import save
+from .files.states import load_state, save_state
 from .files.whole import compress_file, decompress_file
 from .tensor.compressed import CompressedTensor
 from .tensor.compression import compress, decompress
@@ -31,10 +32,12 @@ __all__ = [
     "info",
     "inverse_sub_filter",
     "load",
+    "load_state",
     "open",
     "prune_weights",
     "quantize",
     "remap",
     "save",
+    "save_state",
     "sub_filter",
 ]

@@ -4,7 +4,10 @@ import functools
 import io
 import json
 import struct
+from argparse import Namespace
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -67,6 +70,13 @@ def _seeds(*archives: bytes) -> Iterator[Seed]:
 def plain() -> Iterator[Seed]:
     tensors = {"a": np.arange(60).reshape(6, 10), "same": np.arange(60).reshape(6, 10), "": np.zeros((0, 2), "f2")}
     return _seeds(_saved(tensors, metadata={"step": [1]}), _saved({"x": noise(3, "u1,>f4"), "y": np.float32(1)}))
+
+
+def states() -> Iterator[Seed]:
+    plain = (None, -0.0, np.nan, 2**70, 1j, b"a", {1}, np.float32(1), np.dtype("u1,f4"), Path("a"), Namespace(a=1))
+    tied = [np.ones((2, 3)).T] * 2
+    tz.save_state(file := io.BytesIO(), {1: plain, "a": OrderedDict(b=tied), (2,): defaultdict(list, c=Counter("a"))})
+    return _seeds(file.getvalue())
 
 
 def deltas() -> Iterator[Seed]:

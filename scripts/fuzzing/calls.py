@@ -50,6 +50,10 @@ def load(data: bytes) -> None:
     tz.load(io.BytesIO(data), max_bytes=MAX_BYTES, base=archives.BASE)
 
 
+def load_state(data: bytes) -> None:
+    tz.load_state(io.BytesIO(data), max_bytes=MAX_BYTES)
+
+
 def load_beside_shards(data: bytes) -> None:
     file = io.BytesIO(data)
     file.name = Path(foreign.shard_folder().name, "index.json")

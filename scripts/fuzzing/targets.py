@@ -34,6 +34,7 @@ TARGETS = {
     "tflm-codecs": Target(frames.tflite_micro, _FRAME, 7),
     "fractal": Target(frames.fractal, [*_FRAME * 3, calls.zoom], 3),
     "archive": Target(archives.plain, _ARCHIVE, 4),
+    "state": Target(archives.states, [calls.load_state], 2),
     "delta": Target(archives.deltas, [*_ARCHIVE, calls.restore], 3),
     "packed": Target(archives.packed_files, [*_ARCHIVE, calls.restore], 3),
     "safetensors": Target(foreign.safetensors_files, _PACKABLE, 3),

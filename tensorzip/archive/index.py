@@ -45,6 +45,7 @@ class Index:
     names_all: bool = True  # False if that file may hold tensors that are not listed here.
     module_versions: dict[str, Any] | None = None  # A torch state dict's `_metadata`.
     folder: list[tree.Member] | None = None  # The folder that was packed.
+    state: dict[str, Any] | None = None  # The tree that `save_state` was given.
 
     def packed_frames(self) -> list[int]:
         """Those of the packed file, or of every file in the packed folder."""
@@ -68,6 +69,8 @@ def pack(index: Index, offset: int) -> bytes:
         fields["module_versions"] = index.module_versions
     if index.folder is not None:
         fields["folder"] = index.folder
+    if index.state is not None:
+        fields["state"] = index.state
     text = json.dumps(fields, separators=(",", ":")).encode()
     limits.check(len(text), MAX_INDEX_BYTES, _SIZE)
     packed = compression.compress(text, codec="zlib", backend="cpu")
@@ -123,7 +126,10 @@ def _parse(fields: Any) -> Index:
         index.folder = tree.parse(fields["folder"])
         if file is not None:
             raise ValueError("it holds both a file and a folder")
-    for value in (metadata, index.module_versions):
+    index.state = fields.get("state")
+    if not isinstance(index.state, dict | None):
+        raise ValueError("its state is not an object")
+    for value in (metadata, index.module_versions, index.state):
         limits.check_nesting(value, "the metadata")
     if len(index.tensors) != len(tensors):
         raise ValueError("a name appears twice")

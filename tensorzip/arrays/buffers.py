@@ -34,7 +34,7 @@ def byte_view(data: Any) -> memoryview:
     """Compressed data, from anything that holds bytes."""
     if type(data) is bytes:
         return memoryview(data)
-    if is_instance(data, "torch", "Tensor") or Resident.of(data):
+    if hasattr(data, "__dlpack__") or Resident.of(data):
         data, _ = to_numpy(data, "data")
     try:
         view = memoryview(data)

@@ -96,6 +96,10 @@ def where_it_is(tensor: Any, name: str = "tensor") -> tuple[Array | Resident, Ki
         raise TypeError(f"{name} must be one array, not a mapping; pick one, or store them all with tensorzip.save")
     elif resident := Resident.of(tensor):
         array, kind = resident, Kind(place=resident.place)
+    elif _needs_dlpack(tensor):
+        from tensorzip.arrays.dlpack import from_dlpack
+
+        array = from_dlpack(tensor, name)
     else:
         try:
             array = promotion.to_array(tensor, _list_item)
@@ -112,8 +116,19 @@ def where_it_is(tensor: Any, name: str = "tensor") -> tuple[Array | Resident, Ki
     return array, kind
 
 
+def _needs_dlpack(value: Any) -> bool:
+    """`__array__` comes first where it works, since it knows more dtypes. On a device it often refuses."""
+    if not hasattr(value, "__dlpack__") or isinstance(value, np.ndarray):
+        return False
+    try:
+        value.__array__()
+    except (AttributeError, TypeError, ValueError, RuntimeError):
+        return True
+    return False
+
+
 def _list_item(item: Any) -> Any:
     if is_instance(item, "numpy.ma", "MaskedArray") and np.ma.is_masked(item):
         raise TypeError("it holds a masked array, whose mask would be lost; pass its .data and its .mask separately")
     is_foreign = is_instance(item, "torch", "Tensor") or is_instance(item, "PIL.Image", "Image")
-    return to_numpy(item, "an item")[0] if is_foreign else item
+    return to_numpy(item, "an item")[0] if is_foreign or _needs_dlpack(item) else item

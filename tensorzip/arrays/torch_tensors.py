@@ -26,7 +26,8 @@ class _TorchMemory:
         }
 
 
-def from_torch(tensor: Any, name: str) -> Array | Resident:
+def check(tensor: Any, name: str) -> DType:
+    """The dtype of a tensor that can be stored."""
     import torch
 
     if tensor.is_meta:
@@ -42,6 +43,13 @@ def from_torch(tensor: Any, name: str) -> Array | Resident:
     dtype = dtypes.by_name(str(tensor.dtype).removeprefix("torch."))
     if dtype is None:
         raise TypeError(f"{name} has dtype {tensor.dtype}, which NumPy lacks; pass its .view(torch.uint8)")
+    return dtype
+
+
+def from_torch(tensor: Any, name: str) -> Array | Resident:
+    import torch
+
+    dtype = check(tensor, name)
     tensor = tensor.detach().resolve_conj().resolve_neg()
     if tensor.is_cuda and not torch.version.hip:
         return Resident(tensor, tuple(tensor.shape), dtype, Place("torch", tensor.device.index))

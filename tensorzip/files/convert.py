@@ -1,6 +1,5 @@
 """Moving tensors or pixels from one file format to another, a piece at a time."""
 
-from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +15,7 @@ from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.files import inputs, loading, opening, saving
 from tensorzip.files.metered import Meter
+from tensorzip.files.state_tree import FlatState
 from tensorzip.formats import detect, numpy, safetensors
 from tensorzip.formats.model import UNNAMED, Checkpoint, summary
 from tensorzip.images import appearance, image_files, png
@@ -64,6 +64,8 @@ def convert(
         elif base and kind != "tzip":
             raise TensorzipError("--base has no use here: this is not a delta, and only .tzip can become one")
 
+        if checkpoint.state is not None and (names or kind != "tzip"):
+            notes.append("only tensors were kept, not the state's tree and its plain values")
         if is_folder and kind not in ("tzip", "png"):
             metadata |= _tones(pictures)
         if kind == "tzip" and pictures:  # one at a time: `save` surveys a dict first, which would decode each twice
@@ -73,9 +75,9 @@ def convert(
                     archive[name] = picture.decode().paletted if has_indices else tensors[name]
                 archive.metadata |= _tones(pictures) if is_folder else {}
         elif kind == "tzip":
-            if checkpoint.module_versions is not None:
-                tensors = OrderedDict(tensors)
-                vars(tensors)["_metadata"] = checkpoint.module_versions  # Where a state dict has them.
+            if checkpoint.module_versions is not None or checkpoint.state is not None:
+                tensors = FlatState(tensors)
+                tensors._metadata, tensors.state_tree = checkpoint.module_versions, None if names else checkpoint.state
             saving.save(target, tensors, quality=quality, metadata=metadata, base=base, threads=threads)
         elif kind == "safetensors":
             safetensors.write(target, tensors, metadata)

@@ -89,6 +89,7 @@ def as_checkpoint(found: Reader | Checkpoint) -> Checkpoint:
         listed.metadata,
         listed.base,
         module_versions=listed.module_versions,
+        state=listed.state,
     )
 
 

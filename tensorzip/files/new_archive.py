@@ -35,6 +35,9 @@ class NewArchive:
         """Only inside `with`, which abandons the archive on an error."""
         self._writer.add_all([self._item(name, tensor) for name, tensor in tensors.items()])
 
+    def set_state_tree(self, tree: dict[str, Any] | None) -> None:
+        self._writer.index.state = tree
+
     def _alone(self, action: Callable[[], None]) -> None:
         if os.getpid() != self._process:
             raise TensorzipError("this archive belongs to the parent process; a forked child must open its own")

@@ -53,6 +53,7 @@ class OpenArchive(Mapping[str, Any]):
         self.name = str(path) if (path := streams.path_of(file)) else None
         self.metadata = self._checkpoint.metadata
         self._metadata = self._checkpoint.module_versions  # Where torch looks for them.
+        self.state_tree = self._checkpoint.state
 
     def __getitem__(self, name: str) -> Any:
         """From an archive, a tensor that decodes only what is indexed. From any other file, the array itself."""

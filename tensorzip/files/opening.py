@@ -1,6 +1,6 @@
 """Opening a file to read or write one tensor at a time."""
 
-from typing import Any, Literal, overload
+from typing import Any, Literal, cast, overload
 
 from tensorzip.common import arguments
 from tensorzip.files import loading, saving
@@ -22,14 +22,26 @@ def open(file: File, mode: str = "r", **options: Any) -> OpenArchive | NewArchiv
     >>> with open(path) as archive:  # doctest: +SKIP
     ...     rows = archive["weight"][100:200]
     """
-    is_reading = arguments.choice("mode", mode, ("r", "w")) == "r"
+    return _open(file, arguments.choice("mode", mode, ("r", "w")) == "r", options, f"open() with mode {mode!r}", False)
+
+
+def open_to_load(file: File, options: dict[str, Any], caller: str) -> OpenArchive:
+    """For a caller that will read everything, so that a URL is fetched in large requests."""
+    return cast(OpenArchive, _open(file, True, options, caller, True))
+
+
+def _open(
+    file: File, is_reading: bool, options: dict[str, Any], caller: str, is_whole: bool
+) -> OpenArchive | NewArchive:
     defaults = {"framework": "numpy", "max_bytes": None} if is_reading else {"quality": 1, "metadata": None}
     chosen: dict[str, Any] = {**defaults, "base": None, "backend": "auto", "threads": None}
     storage_options = options.pop("storage_options", None)
     if unknown := options.keys() - chosen.keys():
-        raise TypeError(f"open() with mode {mode!r} takes no argument {min(unknown)!r}")
+        raise TypeError(f"{caller} takes no argument {min(unknown)!r}")
     chosen |= options
-    file, chosen["base"] = streams.with_options(file, chosen["base"], storage_options, is_read_whole=not is_reading)
+    file, chosen["base"] = streams.with_options(
+        file, chosen["base"], storage_options, is_read_whole=is_whole or not is_reading
+    )
     if not is_reading:
         return saving.create(file, **chosen)
     with loading.naming(file):

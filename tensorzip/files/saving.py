@@ -41,6 +41,7 @@ def save(
     if isinstance(tensors, str | bytes) or hasattr(tensors, "shape") or not isinstance(tensors, Iterable):
         raise TypeError(f"tensors must be a mapping or (name, tensor) pairs, not {type(tensors).__name__}")
     with create(file, quality, metadata, base, backend, threads, _module_versions(tensors)) as archive:
+        archive.set_state_tree(getattr(tensors, "__dict__", {}).get("state_tree"))  # A `FlatState` has one.
         if isinstance(tensors, dict) and not any(map(_is_on_a_device, tensors.values())):
             archive.add_all(tensors)
             return

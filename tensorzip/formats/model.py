@@ -26,6 +26,7 @@ class Checkpoint:
     left_out: list[str] = field(default_factory=list)  # A phrase for each tensor of the file that cannot be read.
     # The named spans that are not among its tensors, for a packed file to be a delta of.
     as_stored: Mapping[str, Source] = field(default_factory=dict)
+    state: dict[str, Any] | None = None  # The tree that `save_state` was given.
 
 
 def summary(phrases: list[str]) -> str:

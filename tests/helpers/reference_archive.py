@@ -12,6 +12,7 @@ FEATURES = {
     "shared frame": lambda index: len({number for _, number, _ in index["tensors"]}) < len(index["tensors"]),
     "transposed": lambda index: any(transposed for _, _, transposed in index["tensors"]),
     "metadata": lambda index: index["metadata"],
+    "state": lambda index: "state" in index,
     "delta": lambda index: index["base"] is not None,
     "delta with chunks of values": lambda index: any(None in delta[1] for _, *delta in index["frames"] if delta),
     "file with all names": lambda index: index["file"] is not None and index["names_all"],
@@ -35,7 +36,7 @@ def decode(data, base=None, seen=None):
     assert data[-4:] == MAGIC
     index_start = int.from_bytes(data[-12:-4], "little")
     index = json.loads(reference_decoder.decode(data[index_start:-12]).tobytes())
-    assert index.keys() - {"folder", "module_versions"} == {
+    assert index.keys() - {"folder", "module_versions", "state"} == {
         "frames",
         "tensors",
         "metadata",

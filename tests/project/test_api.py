@@ -10,7 +10,9 @@ MODULES = [
     ".fractal",
     ".formats.paddle",
     ".formats.tflite",
+    ".integrations.lightning",
     ".integrations.numcodecs",
+    ".integrations.torch_distributed",
     ".integrations.zarr",
 ]
 UNPROMISED = {
@@ -28,7 +30,9 @@ def parameters(call):
 def describe(name, value):
     is_plain = not callable(value) or name in UNPROMISED or name.endswith("Error")
     yield name if is_plain else name + parameters(value)
-    if inspect.isclass(value) and not name.startswith("Tensorzip"):  # Those have their library's methods.
+    if inspect.isclass(value) and not name.startswith(
+        ("Tensorzip", "Storage", "CheckpointIO")
+    ):  # Those have their library's methods.
         ours = [base for base in value.__mro__ if str(base.__module__).startswith("tensorzip")]
         for member in sorted({member for base in ours for member in vars(base) if not member.startswith("_")}):
             yield from describe(f"{name}.{member}", getattr(value, member))

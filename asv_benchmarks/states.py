@@ -1,0 +1,94 @@
+"""Training states and other libraries' arrays, beside torch's own ways. The files stay in the page cache."""
+
+import io
+import tempfile
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import tensorzip as tz
+
+
+def training_state(width: int = 512, layers: int = 4) -> dict[str, Any]:
+    """A float32 model and its AdamW after a step."""
+    import torch
+
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(*(torch.nn.Linear(width, width) for _ in range(layers)))
+    optimizer = torch.optim.AdamW(model.parameters())
+    model(torch.randn(8, width)).square().mean().backward()
+    optimizer.step()
+    return {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "rng": torch.get_rng_state(), "step": 1}
+
+
+def _plain(is_ours: bool, path: Path, state: Any) -> tuple[Any, Any]:
+    import torch
+
+    if is_ours:
+        return partial(tz.save_state, path, state, threads=2), partial(tz.load_state, path, threads=2)
+    return partial(torch.save, state, path), partial(torch.load, path)
+
+
+def _distributed(is_ours: bool, path: Path, state: Any) -> tuple[Any, Any]:
+    import torch.distributed.checkpoint as dcp
+
+    from tensorzip.integrations.torch_distributed import StorageReader, StorageWriter
+
+    warnings.filterwarnings("ignore", module="torch.distributed")  # Of there being one rank, and of overwriting.
+    writer, reader = (StorageWriter, StorageReader) if is_ours else (dcp.FileSystemWriter, dcp.FileSystemReader)
+    return partial(dcp.save, state, storage_writer=writer(path)), partial(dcp.load, state, storage_reader=reader(path))
+
+
+def _lightning(is_ours: bool, path: Path, state: Any) -> tuple[Any, Any]:
+    from lightning.fabric.plugins import TorchCheckpointIO
+
+    from tensorzip.integrations.lightning import CheckpointIO
+
+    plugin = CheckpointIO() if is_ours else TorchCheckpointIO()
+    return partial(plugin.save_checkpoint, state, path), partial(plugin.load_checkpoint, path)
+
+
+_ROUTES = {"save_state": _plain, "distributed": _distributed, "lightning": _lightning}
+
+
+class State:
+    params = (list(_ROUTES), ["tensorzip", "torch"])
+    param_names = ["route", "library"]
+    timeout = 300
+
+    def setup(self, route: str, library: str) -> None:
+        self.folder = tempfile.TemporaryDirectory()
+        self.save, self.load = _ROUTES[route](library == "tensorzip", Path(self.folder.name, "state"), training_state())
+        self.save()
+        self.load()  # loads the kernels
+
+    def teardown(self, *_: str) -> None:
+        self.folder.cleanup()
+
+    def time_save(self, *_: str) -> None:
+        self.save()
+
+    def time_load(self, *_: str) -> None:
+        self.load()
+
+
+class _DLPackOnly:
+    def __init__(self, tensor: Any) -> None:
+        self.__dlpack__ = tensor.__dlpack__
+
+
+class DLPack:
+    """4 MiB of bfloat16."""
+
+    def setup(self) -> None:
+        import torch
+
+        self.tensor, self.torch_save = torch.randn(1024, 2048).bfloat16(), torch.save
+        self.time_save()
+
+    def time_save(self) -> None:
+        tz.save(io.BytesIO(), {"weight": _DLPackOnly(self.tensor)}, threads=2)
+
+    def time_torch_save(self) -> None:
+        self.torch_save({"weight": self.tensor}, io.BytesIO())

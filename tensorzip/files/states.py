@@ -1,0 +1,44 @@
+"""Saving and loading a training state: any tree of tensors and plain values."""
+
+from typing import Any
+
+from tensorzip.files import bases, loading, opening, saving, state_tree
+from tensorzip.files.open_archive import OpenArchive
+from tensorzip.io.streams import File
+
+
+def save_state(file: File, state: Any, **options: Any) -> None:
+    """Write a tree of dicts, lists, tuples, tensors and plain values as a .tzip archive, with no pickle.
+
+    Any other value is a TypeError that names its path, and the file is left as it was.
+
+    Args:
+        options: As for `save`. `base` may also be an earlier state.
+    """
+    tensors = state_tree.flatten(state)
+    tensors._metadata = getattr(state, "_metadata", None)  # For `load`, if the state is one module's.
+    saving.save(file, tensors, **_with_flat_base(options))
+
+
+def load_state(file: File, **options: Any) -> Any:
+    """What `save_state` was given, with the same types. From any other file, what `load` returns.
+
+    Args:
+        options: As for `load`. Without a `framework`, each tensor is of the kind that was saved.
+    """
+    with opening.open_to_load(file, _with_flat_base(options), "load_state()") as archive, loading.naming(file):
+        return read_state(archive, options.get("framework"))
+
+
+def read_state(archive: OpenArchive, framework: str | None = None) -> Any:
+    tensors = archive.read_all()
+    if archive.state_tree is None:
+        return tensors
+    state = state_tree.unflatten(archive.state_tree, tensors, framework)
+    bases.note_origin(tensors.values(), archive.source_files)
+    return state
+
+
+def _with_flat_base(options: dict[str, Any]) -> dict[str, Any]:
+    base = options.get("base")
+    return options | {"base": state_tree.flatten(base)} if isinstance(base, dict | list | tuple) else options
