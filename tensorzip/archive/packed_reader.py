@@ -3,7 +3,6 @@
 import bisect
 import itertools
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,7 +39,10 @@ class PackedReader(RandomReader):
             run, start = self._runs[number], self._starts[number]
             skipped, wanted = max(offset - start, 0), out[max(start - offset, 0) : start + run.nbytes - offset]
             if len(wanted) == run.nbytes and run.chunk is not None:
-                yield Task(run.frame, run.chunk, then=partial(_copy, wanted))
+                header = run.frame.header
+                yield Task(
+                    run.frame, run.chunk, np.ndarray(header.shape_of_chunk(run.chunk), header.stored_dtype, wanted)
+                )
                 continue
             if (last := self._last) is None or last[0] != number:
                 values = (
@@ -50,7 +52,3 @@ class PackedReader(RandomReader):
                 )
                 self._last = last = number, dtypes.as_bytes(values)
             wanted[:] = last[1][skipped : skipped + len(wanted)]
-
-
-def _copy(out: Array, values: Array) -> None:
-    out[:] = dtypes.as_bytes(values)

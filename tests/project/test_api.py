@@ -13,6 +13,7 @@ MODULES = [
     ".integrations.lightning",
     ".integrations.numcodecs",
     ".integrations.torch_distributed",
+    ".integrations.transformers",
     ".integrations.zarr",
 ]
 UNPROMISED = {
