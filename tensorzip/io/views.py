@@ -13,7 +13,7 @@ class PathReader(RandomReader):
     """A file that is opened for each read, and must stay as `status` found it."""
 
     def __init__(self, path: Path, status: os.stat_result) -> None:
-        self._path, self._status, self.size = path, status, status.st_size
+        self._path, self._status, self.size = path.absolute(), status, status.st_size
 
     def _read_some(self, offset: int, view: memoryview) -> int:
         with self._path.open("rb", buffering=0) as file:
