@@ -11,14 +11,16 @@ import tensorzip as tz
 
 
 def training_state(width: int = 512, layers: int = 4) -> dict[str, Any]:
-    """A float32 model and its AdamW after a step."""
+    """A float32 model and its AdamW after a few steps of random gradients."""
     import torch
 
     torch.manual_seed(0)
     model = torch.nn.Sequential(*(torch.nn.Linear(width, width) for _ in range(layers)))
     optimizer = torch.optim.AdamW(model.parameters())
-    model(torch.randn(8, width)).square().mean().backward()
-    optimizer.step()
+    for _ in range(3):
+        for parameter in model.parameters():
+            parameter.grad = torch.randn_like(parameter)
+        optimizer.step()
     return {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "rng": torch.get_rng_state(), "step": 1}
 
 

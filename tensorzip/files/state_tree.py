@@ -140,8 +140,7 @@ def _torch_facts(tensor: Any) -> dict[str, Any]:
     return {key: value for key, value in facts.items() if value}
 
 
-def _factory_name(mapping: defaultdict[Any, Any], path: _Path) -> str | None:
-    name: str | None
+def _factory_name(mapping: defaultdict[Any, Any], path: _Path) -> Any:
     for name, factory in _FACTORIES.items():
         if factory is mapping.default_factory:
             return name
