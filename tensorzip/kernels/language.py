@@ -51,6 +51,10 @@ def stack(count: Constant, dtype: Any) -> Pointer:
     """Uninitialised elements that last until the function returns."""
 
 
+def constants(array: Any) -> Pointer:
+    """A pointer to a module's array, to read from."""
+
+
 def copy(source: Pointer, target: Pointer, count: int) -> None:
     """Copy `count` elements of the source's type. The ranges may overlap."""
 
@@ -141,6 +145,18 @@ def bits_to_mask(bits: int, lanes: Constant) -> Vector:
     """Lane i is bit i."""
 
 
+def multiply_high_16(first: Vector, second: Vector) -> Vector:
+    """The upper halves of the products of 16-bit lanes."""
+
+
+def add_saturating(first: Vector, second: Vector) -> Vector:
+    """Sums that stop at the ends of the lanes' range."""
+
+
+def subtract_saturating(first: Vector, second: Vector) -> Vector:
+    """Differences that stop at the ends of the lanes' range."""
+
+
 def multiply_pairs(first: Vector, second: Vector) -> Vector:
     """Each int32 lane as two int16: the sum of their two products. One instruction on x86."""
 
@@ -193,6 +209,18 @@ def running_sum(vector: Vector, previous: Vector, stride: Constant) -> Vector:
 
 def shift_in(vector: Vector, first: Any) -> Vector:
     """Every lane moved up by one, with a new first lane."""
+
+
+def gather(pointer: Pointer, indices: Vector) -> Vector:
+    """`pointer[index]` for each lane."""
+
+
+def shuffle_bytes(table: Vector, indices: Vector) -> Vector:
+    """Within every 16 bytes, `table[index]` for an index under 16, and 0 for one from 128 up."""
+
+
+def join(first: Vector, second: Vector) -> Vector:
+    """The inverse of `halves`."""
 
 
 def lanes_in_16_bytes(pointer: Pointer) -> Constant:

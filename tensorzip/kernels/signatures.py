@@ -70,6 +70,8 @@ ROWS = (
     Row("dictionary.build", "u8* int u16* i64* i32*"),
     Row("dictionary.count", "T* i64*", "u8 u16"),
     Row("dictionary.look_up", "T* i64* int u8*", "u8 u16"),
+    Row("float_delta.decode", "u8* i32* T*", "u16 u32"),
+    Row("float_delta.encode", "T* T* int u16* u8*", "u16 u32"),
     Row("fractal_deblock.gather_products", "u16* int int i16* i16* i64*"),
     Row("fractal_deblock.smooth", "u16* int int int i8* i16* i16*"),
     Row("fractal_render.apply_maps", "i32* int int int i16* i16*"),

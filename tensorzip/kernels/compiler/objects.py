@@ -4,21 +4,22 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from tensorzip.kernels.compiler import functions, wrapper
+from tensorzip.kernels.compiler import functions, instructions, wrapper
 from tensorzip.kernels.runtime.functions import Routine
 from tensorzip.kernels.runtime.targets import Target
 from tensorzip.kernels.signatures import Overload
 
 
 def build(routine: Routine, overload: Overload, target: Target) -> bytes:
-    machine = target.machine()
-    return bytes(machine.emit_object(optimised(routine, overload, machine)))
+    return bytes(target.machine().emit_object(optimised(routine, overload, target)))
 
 
-def optimised(routine: Routine, overload: Overload, machine: Any) -> Any:
-    """The LLVM module. `machine.emit_assembly` shows what becomes of it."""
+def optimised(routine: Routine, overload: Overload, target: Target) -> Any:
+    """The LLVM module. `target.machine().emit_assembly` shows what becomes of it."""
     compiled, module = functions.lower(routine, overload.parameters)
-    module.link_in(llvm.parse_assembly(str(wrapper.build(overload, compiled))))
+    for part in wrapper.build(overload, compiled), instructions.define(target):
+        module.link_in(llvm.parse_assembly(str(part)))
+    machine = target.machine()
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != overload.name:

@@ -162,6 +162,18 @@ def stack(typing: Any, count: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def constants(typing: Any, array: Any) -> Any:
+    kind = PointerType(array.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        fields = context.make_array(array)(context, builder, args[0])
+        begin = builder.bitcast(fields.data, cgutils.voidptr_t)
+        return _make(builder, begin, begin, _advance(builder, begin, fields.nitems, kind.itemsize))
+
+    return kind(array), generate
+
+
+@intrinsic
 def copy(typing: Any, source: Any, target: Any, count: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:

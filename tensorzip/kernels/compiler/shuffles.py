@@ -75,6 +75,45 @@ def shift_in(typing: Any, vector: Any, first: Any) -> Any:
 
 
 @intrinsic
+def gather(typing: Any, pointer: Any, indices: Any) -> Any:
+    kind = VectorType(pointer.dtype, indices.lanes)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        # Not the gather instruction, which many processors do slowly. Loads from memory are the cheapest way to get
+        # at the indices, and the empty assembly keeps LLVM from turning them into extractions.
+        spilled, result = cgutils.alloca_once(builder, indices.llvm), kind.llvm(None)
+        builder.store(args[1], spilled)
+        lanes = builder.bitcast(spilled, indices.llvm.element.as_pointer())
+        lanes = builder.asm(ir.FunctionType(lanes.type, [lanes.type]), "", "=r,0", [lanes], side_effect=False)
+        for lane in range(kind.lanes):
+            index = builder.zext(builder.load(builder.gep(lanes, [_INT64(lane)])), _INT64)
+            offset = builder.mul(index, _INT64(pointer.itemsize))
+            at = address(context, builder, args[0], offset, _INT64(pointer.itemsize))
+            value = builder.load(builder.bitcast(at, kind.llvm.element.as_pointer()), align=1)
+            result = builder.insert_element(result, value, _INT32(lane))
+        return result
+
+    return kind(pointer, indices), generate
+
+
+@intrinsic
+def shuffle_bytes(typing: Any, table: Any, indices: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        prototype = ir.FunctionType(table.llvm, [table.llvm, table.llvm])
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, prototype, f"shuffle_bytes.{table.lanes}"), args
+        )
+
+    return table(table, table), generate
+
+
+@intrinsic
+def join(typing: Any, first: Any, second: Any) -> Any:
+    kind = VectorType(first.dtype, 2 * first.lanes)
+    return kind(first, first), lambda context, builder, _, args: shuffle(builder, args[0], args[1], range(kind.lanes))
+
+
+@intrinsic
 def lanes_in_16_bytes(typing: Any, pointer: Any) -> Any:
     lanes = 16 // pointer.itemsize
     return types.literal(lanes)(pointer), lambda *_: _INT64(lanes)
@@ -126,7 +165,8 @@ def multiply_pairs(typing: Any, first: Any, second: Any) -> Any:
 def multiply_carryless(typing: Any, first: Any, second: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         prototype = ir.FunctionType(first.llvm, [first.llvm, first.llvm, ir.IntType(8)])
-        multiply = cgutils.get_or_insert_function(builder.module, prototype, "llvm.x86.pclmulqdq.256")
+        name = "llvm.x86.pclmulqdq" + {2: "", 4: ".256", 8: ".512"}[first.lanes]
+        multiply = cgutils.get_or_insert_function(builder.module, prototype, name)
         return builder.xor(*(builder.call(multiply, [*args, ir.IntType(8)(halves)]) for halves in (0x00, 0x11)))
 
     return first(first, first), generate

@@ -210,3 +210,33 @@ reduce_or = _reduction("or", "or", "")
 reduce_add = _reduction("add", "add", "")
 reduce_min = _reduction("smin", "umin", "fmin")
 reduce_max = _reduction("smax", "umax", "fmax")
+
+
+def _saturating(operation: str) -> Any:
+    def saturate(typing: Any, first: Any, second: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            name, other = (
+                f"{first.variant('s', 'u', '')}{operation}.sat",
+                _broadcast(context, builder, args[1], second, first),
+            )
+            return call_llvm(builder, name, first, first.llvm, [args[0], other])
+
+        return first(first, second), generate
+
+    return intrinsic(saturate)
+
+
+add_saturating = _saturating("add")
+subtract_saturating = _saturating("sub")
+
+
+@intrinsic
+def multiply_high_16(typing: Any, first: Any, second: Any) -> Any:
+    wide = VectorType(types.int32 if first.is_signed else types.uint32, first.lanes)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        factors = args[0], _broadcast(context, builder, args[1], second, first)
+        product = builder.mul(*(_convert(builder, factor, first, wide) for factor in factors))
+        return builder.trunc(builder.lshr(product, wide.llvm([16] * first.lanes)), first.llvm)
+
+    return first(first, second), generate
