@@ -41,6 +41,7 @@ class Index:
     tensors: dict[str, Entry] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
     base: str | None = None  # What to call the base in messages.
+    base_path: str | None = None  # Where it was, from the archive's folder.
     file: list[int] | None = None  # The frames whose bytes, end to end, are the file that was packed.
     names_all: bool = True  # False if that file may hold tensors that are not listed here.
     module_versions: dict[str, Any] | None = None  # A torch state dict's `_metadata`.
@@ -71,6 +72,8 @@ def pack(index: Index, offset: int) -> bytes:
         fields["folder"] = index.folder
     if index.state is not None:
         fields["state"] = index.state
+    if index.base_path is not None:
+        fields["base_path"] = index.base_path
     text = json.dumps(fields, separators=(",", ":")).encode()
     limits.check(len(text), MAX_INDEX_BYTES, _SIZE)
     packed = compression.compress(text, codec="zlib", backend="cpu")
@@ -115,7 +118,13 @@ def _parse(fields: Any) -> Index:
             "names_all": bool(names_all),
         }:
             index = Index(
-                list(map(_parse_record, frames)), dict(map(_parse_entry, tensors)), metadata, base, file, names_all
+                list(map(_parse_record, frames)),
+                dict(map(_parse_entry, tensors)),
+                metadata,
+                base,
+                fields.get("base_path"),
+                file,
+                names_all,
             )
         case _:
             raise ValueError("a field is missing or of the wrong type")
@@ -131,6 +140,8 @@ def _parse(fields: Any) -> Index:
         raise ValueError("its state is not an object")
     for value in (metadata, index.module_versions, index.state):
         limits.check_nesting(value, "the metadata")
+    if not isinstance(index.base_path, str | None):
+        raise ValueError("its base's path is not a string")
     if len(index.tensors) != len(tensors):
         raise ValueError("a name appears twice")
     lacks_file = file is None and index.folder is None and not names_all

@@ -1,5 +1,6 @@
 """Reading an archive, or a file that is one bare frame, a chunk at a time."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable
@@ -9,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from tensorzip import arrays
-from tensorzip.archive import delta, index
-from tensorzip.common import dtypes, grid, memory
-from tensorzip.common.dtypes import Array
+from tensorzip.archive import index
+from tensorzip.archive.matching import Base
+from tensorzip.common import dtypes, memory
 from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError, about
 from tensorzip.io.ranges import RandomReader
-from tensorzip.tensor import decoding, frame
+from tensorzip.tensor import decoding, frame, prediction
 from tensorzip.tensor.chunked import FrameTensor
 from tensorzip.tensor.frame import Chunk, Frame
 
@@ -23,7 +24,7 @@ from tensorzip.tensor.frame import Chunk, Frame
 @dataclass(frozen=True)
 class Options:
     framework: str
-    base: delta.Base | None
+    base: Base | None
     max_bytes: int | None
     backend: str
     threads: int | None
@@ -31,14 +32,20 @@ class Options:
 
 class Reader:
     def __init__(self, file: RandomReader, options: Options) -> None:
-        self.file, self.options = file, options
+        self.file, self.options, self.base = file, options, options.base
+        self.subject = ""  # What to call the file in an error, if it is not the one that the caller named.
         self.index, start = index.read(file)
         self.is_bare_frame = start == 0
         self.offsets = list(itertools.accumulate((sum(record.sizes) for record in self.index.frames), initial=start))
 
     def require_base(self) -> None:
-        if self.index.base is not None and self.options.base is None:
+        if self.index.base is not None and self.base is None:
             raise TensorzipError(f"this archive is a delta of {self.index.base!r}; pass that checkpoint as the base")
+
+    @property
+    def links(self) -> int:
+        """The checkpoints in its chain, itself included."""
+        return 1 + (self.base.links if self.base and self.index.base is not None else 0)
 
     def frame(self, number: int, subject: str = "") -> "StoredFrame":
         try:
@@ -49,7 +56,7 @@ class Reader:
             raise about(subject, error) from error
 
     def frame_of(self, name: str) -> "StoredFrame":
-        return self.frame(self.index.tensors[name].frame, f"tensor {name!r}")
+        return self.frame(self.index.tensors[name].frame, f"{self.subject}tensor {name!r}")
 
     def tensor(self, name: str) -> FrameTensor:
         """As it is stored, even if its entry says that it is transposed."""
@@ -87,7 +94,7 @@ class Reader:
 
 
 class StoredFrame(Frame):
-    """A frame in an open archive. If the reader has no base, a delta decodes to its residuals, for checking."""
+    """A frame in an open archive. If the reader has no base, a delta decodes to nonsense, but can be checked."""
 
     def __init__(self, reader: Reader, number: int, subject: str) -> None:
         self._reader, self._record, self.subject = reader, reader.index.frames[number], subject
@@ -98,25 +105,27 @@ class StoredFrame(Frame):
             raise CorruptDataError("its header does not agree with the index")
         if header.nbytes:
             memory.check_claim(math.prod(header.chunk_shape) * header.stored_dtype.itemsize, reader.options.max_bytes)
-        self._base = self._find_base()
+        self.base_label = reader.index.base
 
-    def _find_base(self) -> Source | None:
-        base = self._reader.options.base
-        if base is None or self._record.base is None:
+    @functools.cached_property
+    def base(self) -> Frame | Source | None:
+        if self._reader.base is None or (name := self._record.base) is None:
             return None
-        if (found := base.find(self._record.base, self.header)) is None:
+        found, header = self._reader.base.tensors.get(name), self.header
+        fits = found is not None and len(found.shape) == len(header.shape)
+        if found is None or not fits or not prediction.can_predict(found.dtype, header.stored_dtype):
             raise TensorzipError(
-                f"the base has no {self._record.base!r} of this dtype and shape, "
-                f"so it is not {self._reader.index.base!r}, which this archive is a delta of"
+                f"the base has no {name!r} that fits {self.subject or 'this tensor'}, "
+                f"so it is not {self.base_label!r}, which this archive is a delta of"
             )
-        return found
+        return found.frame if isinstance(found, FrameTensor) else found
 
     @property
     def compressed_nbytes(self) -> int:
         return self._bounds[-1] - self._bounds[0]
 
-    def is_delta(self, number: int) -> bool:
-        return self._record.base is not None and self._record.digests[number] is not None
+    def digest_of(self, number: int) -> str | None:
+        return None if self._record.base is None else self._record.digests[number]
 
     def expect(self, numbers: Iterable[int]) -> None:
         self._reader.file.expect((self._bounds[number + 1], self._bounds[number + 2]) for number in numbers)
@@ -125,11 +134,3 @@ class StoredFrame(Frame):
         stored = memory.buffer(self._record.sizes[number + 1])
         self._reader.file.read_into(self._bounds[number + 1], stored)
         return frame.open_chunk(self.header, number, stored.data)
-
-    def read_base(self, number: int) -> Array | None:
-        if self._base is None or not self.is_delta(number):
-            return None
-        base = dtypes.contiguous(self._base[grid.region(self.header.shape, self.header.chunk_shape, number)])
-        if delta.digest(base) != self._record.digests[number]:
-            raise TensorzipError(f"the base differs from {self._reader.index.base!r}, which this archive is a delta of")
-        return base

@@ -6,6 +6,7 @@ import itertools
 import math
 import operator
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -13,10 +14,12 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from tensorzip.archive import delta, index
+from tensorzip.archive import index
 from tensorzip.archive.duplicates import Duplicates
 from tensorzip.archive.index import Entry, FrameRecord, Index
+from tensorzip.archive.matching import Base, Matcher
 from tensorzip.backend import threads as pool
+from tensorzip.common import grid
 from tensorzip.common.grid import Region
 from tensorzip.common.lazy import Source
 from tensorzip.common.wire import Bytes
@@ -27,6 +30,7 @@ from tensorzip.tensor.encoding import Encoder
 from tensorzip.tensor.frame import Chunk, Header
 
 _WORTH_A_WRITE = 32 << 10
+_LITTLE = 0.2  # Of the data. The weights are a third of a training state with Adam.
 
 
 class Item(NamedTuple):
@@ -58,7 +62,7 @@ class Writer:
         self,
         file: BinaryIO,
         quality: int,
-        base: delta.Base | None,
+        base: Base | None,
         backend: str,
         threads: int | None,
         *,
@@ -66,8 +70,9 @@ class Writer:
         signature: bytes = index.SIGNATURE,
         progress: Callable[[int], object] | None = None,
     ) -> None:
-        self.index, self.base = Index(file=[] if packs_file else None), base
-        self._base_label = base and base.label
+        self.index, self.base = Index(file=[] if packs_file else None, base_path=base and base.relative_path), base
+        self._base_label, self._matcher = base and base.label, Matcher(base.tensors if base else {})
+        self._bytes_by_frame: dict[int, tuple[int, bool]] = {}  # With a base: raw bytes, and whether they were similar.
         self._file, self._threads, self._progress = file, threads, progress
         self._plan = partial(Encoder, quality=quality, backend=backend, in_order=packs_file)
         self._duplicates = Duplicates(threads)
@@ -101,12 +106,24 @@ class Writer:
 
     def finish(self) -> None:
         self._roll_back_failed_attempt()
+        self._warn_if_little_matched()
         for record in self.index.frames:
             if any(record.digests):
                 self.index.base = self._base_label
             else:
                 record.base = None
+        if self.index.base is None:
+            self.index.base_path = None
         self._write([index.pack(self.index, self._offset)])
+
+    def _warn_if_little_matched(self) -> None:
+        frames, total, matched = self.index.frames, 0, 0
+        for number, (nbytes, is_similar) in self._bytes_by_frame.items():
+            if number < len(frames):
+                total, matched = total + nbytes, matched + nbytes * (is_similar or any(frames[number].digests))
+        if self.base and matched < _LITTLE * total:
+            share = f"only {matched / total:.0%} of the data" if matched else "nothing"
+            warnings.warn(f"{share} matched the base {self.base.label!r}; the rest is stored whole", stacklevel=2)
 
     def _encoder_for(self, item: Item) -> Encoder:
         return self._plan(item.source.dtype, tuple(item.source.shape), attributes=item.attributes)
@@ -120,14 +137,20 @@ class Writer:
                 self._progress(header.nbytes)
             return number, ()
 
-        base = self.base.find(item.name, header) if self.base and not item.is_transposed else None
-        record = FrameRecord() if base is None else FrameRecord([], item.name, [None] * header.chunk_count)
+        match = None
+        if self.base and item.name is not None and not item.is_transposed:
+            match = self._matcher.find(item.name, item.source)
+        if self.base:
+            self._bytes_by_frame[number] = header.nbytes, bool(match and match.is_similar)
+        record = FrameRecord([], match.name, [None] * header.chunk_count) if match else FrameRecord()
         frames.append(record)
 
         def encode(number: int, region: Region) -> Chunk:
-            if base is None:
-                return encoder.encode(item.source[region])
-            chunk, record.digests[number] = delta.encode(encoder, item.source[region], base[region])
+            values = item.source[region]
+            box = match and grid.clip(grid.box(header.shape, header.chunk_shape, number), match.source.shape)
+            if match is None or box is None or not all(grid.shape_of(box, match.source.shape)):
+                return encoder.encode(values)
+            chunk, record.digests[number] = encoder.encode_delta(values, match.source[box or ...])
             return chunk
 
         return number, _tasks(record, header, encode)

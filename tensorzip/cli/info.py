@@ -67,7 +67,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     if any(tensor["lossy"] for tensor in report["tensors"].values()):
         yield "lossy: it decodes to an approximation of the original"
     if report["base"] is not None:
-        yield printable(f"base: {report['base']}")
+        matched = sum("base" in tensor for tensor in report["tensors"].values())
+        yield printable(f"base: {report['base_path'] or report['base']}, matched by {counted(matched, 'tensor')}")
     if report["metadata"]:
         text = json.dumps(report["metadata"], ensure_ascii=False)
         cut = "... (--json has it all)" if len(text) > _LONGEST_METADATA else ""
@@ -79,6 +80,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
 def _row(name: str, tensor: dict[str, Any]) -> tuple[str, ...]:
     stored = f"{tensor['compressed_nbytes']:,}"
     codec = "DAMAGED" if "damage" in tensor else tensor["codec"]
+    if tensor.get("base", name) != name:
+        codec += f" (from {tensor['base']})"
     return name, tensor["dtype"], str(tensor["shape"]), codec, stored, _ratio(tensor)
 
 

@@ -9,7 +9,8 @@ from typing import TypeAlias
 from tensorzip.common import limits
 
 Shape: TypeAlias = tuple[int, ...]
-Region: TypeAlias = tuple[slice, ...] | EllipsisType
+Box: TypeAlias = tuple[slice, ...]  # With a start and a stop on every axis.
+Region: TypeAlias = Box | EllipsisType
 
 MAX_DIMENSIONS = 64  # As in NumPy.
 
@@ -46,13 +47,32 @@ def regions(shape: Shape, chunk_shape: Shape) -> Iterator[Region]:
     return itertools.product(*cuts)
 
 
-def region(shape: Shape, chunk_shape: Shape, number: int) -> Region:
-    """One of `regions`."""
+def box(shape: Shape, chunk_shape: Shape, number: int) -> Box:
+    """One of `regions`, cut to the tensor."""
     cuts = []
-    for count, step in zip(reversed(counts(shape, chunk_shape)), reversed(chunk_shape), strict=True):
-        number, place = divmod(number, count)
-        cuts.append(slice(place * step, (place + 1) * step))
-    return tuple(reversed(cuts)) or ...
+    for size, step in zip(reversed(shape), reversed(chunk_shape), strict=True):
+        number, place = divmod(number, -(-size // step))
+        cuts.append(slice(place * step, min((place + 1) * step, size)))
+    return tuple(reversed(cuts))
+
+
+def clip(box: Box, shape: Shape) -> Box:
+    return tuple(slice(min(cut.start, size), min(cut.stop, size)) for cut, size in zip(box, shape, strict=True))
+
+
+def within(box: Box, outer: Box) -> Region:
+    """The index of a box in an array that holds the outer one."""
+    return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True)) or ...
+
+
+def cover(shape: Shape, chunk_shape: Shape, box: Box) -> tuple[list[int], Box]:
+    """The numbers of the chunks that a box touches, and the box that they make."""
+    numbers, cuts = [0], []
+    for cut, size, step in zip(box, shape, chunk_shape, strict=True):
+        places = range(cut.start // step, -(-cut.stop // step))
+        numbers = [number * -(-size // step) + place for number in numbers for place in places]
+        cuts.append(slice(places.start * step, min(places.stop * step, size)))
+    return numbers, tuple(cuts)
 
 
 def shape_of(region: Region, shape: Shape) -> Shape:

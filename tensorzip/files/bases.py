@@ -78,7 +78,23 @@ def _are_equal(first: Source, second: Source) -> bool:
     return all(np.array_equal(dtypes.as_bytes(one), dtypes.as_bytes(other)) for one, other in pairs)
 
 
-def share_memory(first: Any, second: Any) -> bool:
+class InMemory:
+    """The caller's own tensors, as a base."""
+
+    def __init__(self, tensors: Mapping[str, Any]) -> None:
+        self._tensors = tensors
+        listed = tensors.values() if isinstance(tensors, dict) else ()  # Another mapping may load what it is asked for.
+        self._by_extent = {extent: tensor for tensor in listed if (extent := _extent(tensor))}
+
+    def overlaps(self, name: str, tensor: Any) -> bool:
+        """Whether a tensor shares memory with its namesake here, or is here under another name."""
+        if name in self._tensors and _share_memory(tensor, self._tensors[name]):
+            return True
+        extent = _extent(tensor) if self._by_extent else None
+        return extent in self._by_extent and _share_memory(tensor, self._by_extent[extent])
+
+
+def _share_memory(first: Any, second: Any) -> bool:
     """Whether changing one of these tensors could change the other, on the host or on any device."""
     extents = _extent(first), _extent(second)
     if extents[0] is None or extents[1] is None:

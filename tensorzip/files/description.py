@@ -10,7 +10,7 @@ from typing import Any
 from tensorzip import arrays
 from tensorzip.archive.index import BARE_TENSOR
 from tensorzip.archive.reader import Reader
-from tensorzip.codecs import registry
+from tensorzip.codecs import delta, registry
 from tensorzip.codecs.auto import decoding
 from tensorzip.codecs.auto.codec import TransformsCompressor
 from tensorzip.codecs.fractal import FractalDecoder
@@ -36,6 +36,7 @@ def info(
     For one tensor, "codecs" counts the chunks by how they were coded, such as "channels > colour > median > blocks",
     and "codec" is the commonest of those. For an archive or another format, "tensors" has such a dict for each name.
     The archive of a folder also has "files", with the size of each by its path.
+    In a delta, the file has "base" and "base_path", and each tensor that matched has its match's name as "base".
     In a damaged archive, the file and each tensor concerned have a further key, "damage", that says what is wrong.
     Some other formats must be decoded to be described, and `max_bytes` limits that as it does for `load`.
 
@@ -68,6 +69,8 @@ def info(
         if folder is not None:
             files = (member for member in folder if member.frames is not None)
             described["files"] = {each.path: sum(frames[n]["nbytes"] for n in each.frames or ()) for each in files}
+        if found.index.base is not None:
+            described["base_path"] = found.index.base_path
         damage = next((each["damage"] for each in frames.values() if "damage" in each), None)
         return described | ({"damage": damage} if damage else {})
 
@@ -96,16 +99,19 @@ def _describe_frame(reader: Reader, number: int) -> dict[str, Any]:
         unknown = _describe(dtypes.UNSIGNED[1], (), (), 0, sum(reader.index.frames[number].sizes), Counter([_DAMAGED]))
         return unknown | {"dtype": "unknown", "damage": str(error)}
     header, codecs, damage = stored.header, Counter[str](), dict[str, str]()
-    lead = "" if header.sub_filter_axis is None else "sub > "
     stored.expect(range(header.chunk_count))
+    prefix = "" if header.sub_filter_axis is None else "sub > "
     for chunk in range(header.chunk_count):
         try:
-            codecs["delta > " * stored.is_delta(chunk) + lead + _describe_chunk(stored.read_chunk(chunk))] += 1
+            codecs[
+                "delta > " * (stored.digest_of(chunk) is not None) + prefix + _describe_chunk(stored.read_chunk(chunk))
+            ] += 1
         except CorruptDataError as error:
             codecs[_DAMAGED] += 1
             damage = damage or {"damage": str(error)}
     shapes = header.shape, header.chunk_shape
-    return _describe(header.stored_dtype, *shapes, header.nbytes, stored.compressed_nbytes, codecs) | damage
+    described = _describe(header.stored_dtype, *shapes, header.nbytes, stored.compressed_nbytes, codecs) | damage
+    return described | ({} if (base := reader.index.frames[number].base) is None else {"base": base})
 
 
 def _describe(
@@ -127,5 +133,7 @@ def _describe(
 def _describe_chunk(chunk: Chunk) -> str:
     if isinstance(chunk.codec, str):
         return chunk.codec
+    if chunk.codec == delta.NUMBER:
+        return delta.describe(chunk.encoded_data)
     codec = registry.for_stored_id(chunk.codec)
     return decoding.describe(chunk.encoded_data) if isinstance(codec, TransformsCompressor) else codec.name

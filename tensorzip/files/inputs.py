@@ -1,20 +1,23 @@
 """Opening whatever a user hands us: a file of any format, a base checkpoint, or a tensor to store."""
 
+import functools
 import itertools
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tensorzip import arrays
 from tensorzip import backend as backends
 from tensorzip.archive import restore
-from tensorzip.archive.delta import Base
+from tensorzip.archive.matching import Base
 from tensorzip.archive.reader import Options, Reader
 from tensorzip.backend import threads as pool
-from tensorzip.common import arguments, dtypes, memory
+from tensorzip.common import arguments, dtypes, limits, memory
 from tensorzip.common.lazy import LazyMapping, LazyTensor, Source
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError, about
+from tensorzip.files import links
 from tensorzip.formats import detect
 from tensorzip.formats.model import Checkpoint
 from tensorzip.io import streams
@@ -51,15 +54,38 @@ def open_ours(file: Any, stack: ExitStack, base: Any, threads: Any, max_bytes: A
     return Reader(RandomReader(stack.enter_context(streams.for_reading(file))), options)
 
 
+def follow_bases(reader: Reader, path: Path | Url | None, stack: ExitStack) -> None:
+    """Give a delta that has no base the one that it remembers, and so on down the chain."""
+    chain: list[tuple[Reader, Reader | Checkpoint, Path]] = []
+    options = replace(reader.options, framework="numpy", max_bytes=None)
+    found: Reader | Checkpoint = reader
+    while isinstance(found, Reader) and found.index.base is not None and found.base is None:
+        limits.check(len(chain) + 1, links.MAX_LINKS, "bases in a chain, or in a circle")
+        delta, path = found, links.find_base(found.index, _local(path))
+        try:
+            found = open_as_it_is(path, stack, options)
+        except TensorzipError as error:  # Its reason may quote the file, which a stranger's archive has named.
+            raise links.MissingBaseError(f"the base {str(path)!r} is damaged, or is not a checkpoint") from error
+        chain.append((delta, found, path))
+    for delta, found, path in reversed(chain):
+        delta.base = _as_base(found, path.name, path, stack)
+
+
 def open_for_tensors(
     file: Any, stack: ExitStack, options: Options, path: Path | Url | None = None
 ) -> Reader | Checkpoint:
     """A packed file whose tensors have no names in the archive, such as torch's, is restored and then read."""
-    found = open_as_it_is(file, stack, options, path := path or path_behind(file))
+    path = path or path_behind(file)
+    return _unpacked(open_as_it_is(file, stack, options, path), stack, options, path)
+
+
+def _unpacked(
+    found: Reader | Checkpoint, stack: ExitStack, options: Options, path: Path | Url | None
+) -> Reader | Checkpoint:
     for depth in itertools.count():
         if isinstance(found, Checkpoint):
             return found
-        found.require_base()
+        follow_bases(found, path, stack)
         if found.index.names_all:
             return found
         if found.index.folder is not None:
@@ -112,13 +138,40 @@ def open_base(base: Any, stack: ExitStack, threads: int | None) -> Base | None:
         return None
     if isinstance(base, Mapping):
         tensors = LazyMapping(base, lambda name: as_source(base[name], name)[0])
-        return Base(path.name if (path := path_behind(base)) else "a mapping of tensors", tensors)
+        return Base(
+            path.name if (path := path_behind(base)) else "a mapping of tensors",
+            tensors,
+            _local(path),
+            getattr(base, "links", 1),
+        )
     if not streams.path_of(base) and not hasattr(base, "read"):
         raise TypeError(f"base must be a path, a binary file object or a mapping of tensors, not {type(base).__name__}")
     label = path.name if (path := path_behind(base)) else "a file object"
     try:
-        found = open_for_tensors(base, stack, read_options(stack, "numpy", None, None, "auto", threads))
+        found = open_as_it_is(base, stack, read_options(stack, "numpy", None, None, "auto", threads))
+        if isinstance(found, Reader):
+            follow_bases(found, path, stack)
     except TensorzipError as error:
         raise about(f"the base {label!r}", error) from error
-    checkpoint = as_checkpoint(found)
-    return Base(label, {**checkpoint.tensors, **checkpoint.as_stored} if checkpoint.as_stored else checkpoint.tensors)
+    return _as_base(found, label, path, stack)
+
+
+def _as_base(found: Reader | Checkpoint, label: str, path: Path | Url | None, stack: ExitStack) -> Base:
+    if isinstance(found, Checkpoint):
+        return Base(label, _as_stored(found), _local(path))
+    found.subject = f"the base {label!r}: "
+    tensors = as_checkpoint(found).tensors
+    if not found.index.names_all:
+        reader, named = found, tensors
+        rest = functools.cache(lambda: _as_stored(as_checkpoint(_unpacked(reader, stack, reader.options, path))))
+        # Restoring the file is put off, or each link of a chain would take a temporary copy.
+        tensors = LazyMapping(named, lambda name: named[name] if name in named else rest()[name]) if named else rest()
+    return Base(label, tensors, _local(path), found.links)
+
+
+def _as_stored(checkpoint: Checkpoint) -> Mapping[str, Source]:
+    return {**checkpoint.tensors, **checkpoint.as_stored} if checkpoint.as_stored else checkpoint.tensors
+
+
+def _local(path: Path | Url | None) -> Path | None:
+    return path if isinstance(path, Path) else None

@@ -24,7 +24,7 @@ class NewArchive:
 
     def __init__(self, writer: Writer, metadata: dict[str, Any], base: Any, stack: ExitStack) -> None:
         self._writer, self._stack = writer, stack
-        self._base_in_memory = base if bases.is_in_memory(base) else {}
+        self._base_in_memory = bases.InMemory(base if bases.is_in_memory(base) else {})
         self._process, self._lock, self._is_busy = os.getpid(), threading.RLock(), False
         self.metadata, self._is_open = metadata, True
 
@@ -58,8 +58,7 @@ class NewArchive:
         if name in self:
             raise ValueError(f"the archive already has a tensor named {name!r}")
         item = Item(name, *inputs.as_source(tensor, name))
-        base = self._base_in_memory
-        if self._writer.base and name in base and bases.share_memory(tensor, base[name]):
+        if self._writer.base and self._base_in_memory.overlaps(name, tensor):
             self._writer.base = None
             warnings.warn(
                 f"the base shares memory with {name!r}, so it changes with the tensors and they are stored whole; "

@@ -52,6 +52,7 @@ class OpenArchive(Mapping[str, Any]):
         self._arguments = _by_path(file), options | {"base": _by_path(options["base"])}
         self.name = str(path) if (path := streams.path_of(file)) else None
         self.metadata = self._checkpoint.metadata
+        self.links = self._found.links if isinstance(self._found, Reader) else 1
         self._metadata = self._checkpoint.module_versions  # Where torch looks for them.
         self.state_tree = self._checkpoint.state
 

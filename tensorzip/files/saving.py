@@ -9,7 +9,7 @@ from tensorzip.archive.writer import Writer
 from tensorzip.backend import threads as pool
 from tensorzip.backend.gpu import Resident
 from tensorzip.common import arguments
-from tensorzip.files import bases, inputs
+from tensorzip.files import bases, inputs, links
 from tensorzip.files.new_archive import NewArchive, check_metadata
 from tensorzip.io import streams
 from tensorzip.io.identity import OpenFiles, identify
@@ -84,6 +84,7 @@ def create(
         if opened_base and is_a_copy and bases.is_stored_in(opened_base.tensors, file):
             warnings.warn("the base is what the file held until now, so the tensors are stored whole", stacklevel=3)
             opened_base = None
+        opened_base = links.for_writing(opened_base, inputs.path_behind(file))
         writer = Writer(stack.enter_context(streams.for_writing(file)), quality, opened_base, backend, threads)
         writer.index.module_versions = module_versions
         return NewArchive(writer, metadata, base, stack.pop_all())

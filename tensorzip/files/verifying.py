@@ -1,11 +1,11 @@
 """Checking an archive for damage."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 from tensorzip.common import memory
 from tensorzip.errors import CorruptDataError
-from tensorzip.files import inputs
+from tensorzip.files import inputs, links
 from tensorzip.io.streams import File
 from tensorzip.tensor import decoding
 
@@ -19,6 +19,8 @@ def verify(file: File, *, base: Any = None, max_bytes: int | None = None, thread
     """Decode everything, and keep nothing. A damaged index raises."""
     with ExitStack() as stack:
         reader, faults = inputs.open_ours(file, stack, base, threads, max_bytes), {}
+        with suppress(links.MissingBaseError):
+            inputs.follow_bases(reader, inputs.path_behind(file), stack)
         claimed = 0
         for number in range(len(reader.index.frames)):
             try:

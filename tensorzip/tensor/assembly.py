@@ -57,7 +57,7 @@ def _on_gpu(frame: Frame, target: Array | Resident | None, threads: int | None, 
         count = math.prod(header.shape_of_chunk(number)) * header.dtype.itemsize // word.itemsize
         with suppress(TensorzipError):  # The host's decoder says what is wrong, and with which tensor.
             chunk = frame.read_chunk(number)
-            is_planes = chunk.codec == Step.PLANES and not chunk.ancillary_data and frame.read_base(number) is None
+            is_planes = chunk.codec == Step.PLANES and not chunk.ancillary_data and frame.digest_of(number) is None
             if is_planes and (found := planes_on_gpu.locate(chunk.encoded_data, count, word)):
                 return found
         return dtypes.as_words(decoding.perform(decoding.Task(frame, number)))

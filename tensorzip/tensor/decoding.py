@@ -1,15 +1,18 @@
 """From a frame's chunks to values. Whatever decodes, be it a load, a slice or a check, goes through `run`."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from tensorzip.backend import threads as pool
-from tensorzip.codecs import CompressionResult, filters, registry
-from tensorzip.common import dtypes, memory
+from tensorzip.codecs import CompressionResult, delta, filters, registry
+from tensorzip.common import dtypes, grid, memory
 from tensorzip.common.dtypes import Array
-from tensorzip.errors import TensorzipError, about
+from tensorzip.common.grid import Box
+from tensorzip.common.lazy import Source
+from tensorzip.errors import CorruptDataError, TensorzipError, about
+from tensorzip.tensor import prediction
 from tensorzip.tensor.frame import Frame
 
 
@@ -56,25 +59,80 @@ def perform(task: Task) -> Any:
     return then(out) if then else out
 
 
-def decode_chunk(frame: Frame, number: int, out: Array) -> None:
-    """Fill `out`, which has the chunk's shape."""
+def decode_chunk(frame: Frame, number: int, out: Array, base: Array | None = None) -> None:
+    """Fill `out`, which has the chunk's shape. For a delta, `base` is the base's box, if that is at hand."""
+    header, digest = frame.header, frame.digest_of(number)
+    if digest is not None and base is None and frame.base is not None:
+        base = _read_box(frame.base, grid.box(header.shape, header.chunk_shape, number))
     flags, swapped = out.flags, dtypes.is_big_endian(out.dtype)
     target = out if flags.c_contiguous and flags.aligned else memory.array(out.shape, out.dtype)
     values = target.view(out.dtype.newbyteorder()) if swapped else target
     try:
-        base, chunk = frame.read_base(number), frame.read_chunk(number)
+        chunk = frame.read_chunk(number)
         codec = registry.for_stored_id(chunk.codec, bool(chunk.ancillary_data))
+        if digest is None and chunk.codec == delta.NUMBER:
+            raise CorruptDataError("a chunk is a delta, but of no base")
+        if digest is not None:
+            base = _checked(frame, base, digest, chunk.codec, values)
+        if chunk.codec == delta.NUMBER:
+            prediction.predict(cast("Array", base), values)
         codec.decompress(CompressionResult(chunk.encoded_data, chunk.ancillary_data), values)
     except TensorzipError as error:
         if not frame.subject:
             raise
         raise about(frame.subject, error) from error
-    if frame.header.sub_filter_axis is not None:
-        filters.add_up(values, values, frame.header.sub_filter_axis)
-    if base is not None:
+    if header.sub_filter_axis is not None:
+        filters.add_up(values, values, header.sub_filter_axis)
+    if base is not None and digest is not None and chunk.codec != delta.NUMBER:  # Residuals, as in release 0.1.0.
         words = dtypes.as_words(values)
-        words += dtypes.as_words(dtypes.little_endian(base))
+        words += dtypes.as_words(base)
     if swapped:
         dtypes.as_words(values).byteswap(inplace=True)
     if target is not out:
         dtypes.opaque(out)[...] = dtypes.opaque(target)
+
+
+def _checked(frame: Frame, base: Array | None, digest: str, codec: int | str, values: Array) -> Array:
+    """The base's box, little-endian. With no base it is zeros, on which a delta can still be checked for damage."""
+    if base is None:
+        return np.zeros(values.shape, values.dtype)
+    little = dtypes.little_endian(base)
+    is_alike = base.shape == values.shape and dtypes.same(base.dtype, frame.header.stored_dtype)
+    if not (is_alike or codec == delta.NUMBER) or not prediction.has_digest(base, digest):
+        raise TensorzipError(f"the base differs from {frame.base_label!r}, which this archive is a delta of")
+    return little
+
+
+def _read_box(source: Frame | Source, box: Box) -> Array:
+    """As much of a box as a base has. A chain of deltas is decoded from its far end, holding two boxes at a time."""
+    links: list[tuple[Frame, Box, list[int]]] = []
+    values = None
+    while isinstance(source, Frame) and all(
+        grid.shape_of(box := grid.clip(box, source.header.shape), source.header.shape)
+    ):
+        numbers, covered = grid.cover(source.header.shape, source.header.chunk_shape, box)
+        links.append((source, box, numbers))
+        if source.base is None or all(source.digest_of(number) is None for number in numbers):
+            break
+        source, box = source.base, covered
+    else:
+        values = _read_plain(source, box)
+
+    for frame, box, numbers in reversed(links):
+        header, base = frame.header, values
+        boxes = [grid.box(header.shape, header.chunk_shape, number) for number in numbers]
+        covered = tuple(slice(first.start, last.stop) for first, last in zip(boxes[0], boxes[-1], strict=True))
+        values = memory.array(grid.shape_of(covered, header.shape), header.stored_dtype)
+        for number, part in zip(numbers, (grid.within(each, covered) for each in boxes), strict=True):
+            decode_chunk(frame, number, values[part], None if base is None else base[part])
+        values = values[grid.within(box, covered)]
+    return cast("Array", values)
+
+
+def _read_plain(source: Frame | Source, box: Box) -> Array:
+    """From what is not a frame, or from a frame that ends before the box begins."""
+    shape, dtype = (
+        (source.header.shape, source.header.stored_dtype) if isinstance(source, Frame) else (source.shape, source.dtype)
+    )
+    box = grid.clip(box, shape)
+    return np.empty(grid.shape_of(box, shape), dtype) if isinstance(source, Frame) else source[box or ...]

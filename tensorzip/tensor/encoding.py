@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorzip import backend as backends
 from tensorzip.backend import threads as pool
-from tensorzip.codecs import filters, registry
+from tensorzip.codecs import delta, filters, registry
 from tensorzip.codecs.auto import codec as auto
 from tensorzip.codecs.auto.codec import TransformsCompressor
 from tensorzip.codecs.auto.search import Search
@@ -16,7 +16,7 @@ from tensorzip.common import arguments, dtypes, grid, memory
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.grid import Shape
 from tensorzip.common.wire import Bytes
-from tensorzip.tensor import frame
+from tensorzip.tensor import frame, prediction
 from tensorzip.tensor import layout as layouts
 from tensorzip.tensor.frame import Chunk, Header
 
@@ -76,9 +76,16 @@ class Encoder:
         result = self._codec.compress(values)
         return Chunk(registry.stored_id(self._codec), _flat(result.encoded_data), _flat(result.ancillary_data))
 
-    def encode_residuals(self, residuals: Array) -> Chunk:
-        """Flat, wrapping differences from a base."""
-        return _as_chunk(self._search.encode_residuals(residuals), residuals)
+    def encode_delta(self, values: Array, base: Array) -> tuple[Chunk, str | None]:
+        """The smaller of a delta, with the digest of the base's box, and the values by themselves."""
+        values, base = dtypes.little_endian(values), dtypes.little_endian(base)
+        predicted = base
+        if base.shape != values.shape or not dtypes.same(base.dtype, values.dtype):
+            prediction.predict(base, predicted := memory.array(values.shape, values.dtype))
+        data = delta.encode(values, predicted, self._search.quality)
+        if len(data) > 1 and len((plain := self.encode(values)).encoded_data) <= len(data):
+            return plain, None
+        return Chunk(delta.NUMBER, data, b""), prediction.digest(base)
 
 
 def _as_chunk(tree: Node, values: Array) -> Chunk:

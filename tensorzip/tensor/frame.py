@@ -11,8 +11,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tensorzip.backend import threads as pool
 from tensorzip.common import dtypes, grid, limits, memory, wire
-from tensorzip.common.dtypes import Array, DType
+from tensorzip.common.dtypes import DType
 from tensorzip.common.grid import Region, Shape
+from tensorzip.common.lazy import Source
 from tensorzip.common.wire import Bytes, Reader, read_varint
 from tensorzip.errors import CorruptDataError, LimitError
 from tensorzip.tensor import checksum
@@ -60,7 +61,7 @@ class Header:
         return self._walk() if self._regions is None else self._regions
 
     def shape_of_chunk(self, number: int) -> Shape:
-        return grid.shape_of(grid.region(self.shape, self.chunk_shape, number), self.shape)
+        return grid.shape_of(grid.box(self.shape, self.chunk_shape, number), self.shape)
 
     def _walk(self) -> Iterable[tuple[int, Region]]:
         return enumerate(grid.regions(self.shape, self.chunk_shape)) if self.chunk_count else ()
@@ -212,7 +213,8 @@ class Frame(ABC):
     """A frame whose header has been checked, and whose chunks are read one at a time."""
 
     header: Header
-    subject = ""  # What to call it in an error.
+    subject = ""  # What to call it in an error,
+    base_label: str | None = None  # and the checkpoint that it is a delta of.
 
     @property
     @abstractmethod
@@ -225,8 +227,12 @@ class Frame(ABC):
     def expect(self, numbers: Iterable[int]) -> None:  # noqa: B027
         """These chunks are about to be read."""
 
-    def read_base(self, number: int) -> Array | None:
-        """If the chunk is a delta, the values that it is a delta of."""
+    def digest_of(self, number: int) -> str | None:
+        """If the chunk is a delta, the digest of the box of the base that it needs."""
+        return None
+
+    @property
+    def base(self) -> "Frame | Source | None":
         return None
 
 

@@ -111,7 +111,7 @@ def test_the_writer_and_the_reader_agree_on_the_limits(monkeypatch):
         def framed(data):
             return put_together(Header(array.dtype, (64,), (64,)), [Chunk(5, data, b"")])
 
-        data = codec._serialize(tree, array)
+        data = codec.serialize(tree, array)
         assert (data == b"".join(tree.pieces())) == is_allowed
         assert_same(tz.decompress(framed(data)), array)
         if not is_allowed:

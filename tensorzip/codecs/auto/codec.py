@@ -21,7 +21,7 @@ class TransformsCompressor:
         self._search = search or Search(quality)
 
     def compress(self, array: Array) -> CompressionResult:
-        return CompressionResult(_serialize(self._search.encode(array), array))
+        return CompressionResult(serialize(self._search.encode(array), array))
 
     def decompress(self, result: CompressionResult, out: Array) -> None:
         decoding.decode(result.encoded_data, dtypes.as_words(out))
@@ -29,10 +29,10 @@ class TransformsCompressor:
 
 def pack(tree: Node, array: Array) -> tuple[int, Any]:
     """A codec's number and its data. A lone leaf, as weights have, goes under that leaf's own codec."""
-    return (tree.step.value, tree.parameters) if tree.step in _ALSO_CODECS else (NUMBER, _serialize(tree, array))
+    return (tree.step.value, tree.parameters) if tree.step in _ALSO_CODECS else (NUMBER, serialize(tree, array))
 
 
-def _serialize(tree: Node, array: Array) -> bytes:
+def serialize(tree: Node, array: Array) -> bytes:
     """The bytes of the array's tree, or of a plain one if that is beyond what a decoder accepts."""
     pieces = tree.pieces()
     nodes = len(pieces) // 2
