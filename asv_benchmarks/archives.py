@@ -11,9 +11,9 @@ from .samples import weights
 
 
 class Archive:
-    """Four bfloat16 matrices of 1 MiB and 64 small vectors. In the delta, one weight in a hundred has moved."""
+    """Four bfloat16 matrices of 1 MiB and 64 small vectors. In the delta 1% have moved; in the fine-tune, all."""
 
-    params = ["whole", "delta"]
+    params = ["whole", "delta", "fine-tune"]
     param_names = ["kind"]
     timeout = 300  # the first case may have to compile
 
@@ -24,7 +24,10 @@ class Archive:
             name: (matrix.view(np.uint16) + (random.random(matrix.shape) < 0.01)).view(matrix.dtype)
             for name, matrix in base.items()
         } | {f"bias{i}": random.standard_normal(256, np.float32) for i in range(64)}
-        self.options = {"base": base if kind == "delta" else None, "threads": 1}
+        if kind == "fine-tune":
+            moved = {name: matrix + random.normal(0, 1e-3, matrix.shape) for name, matrix in base.items()}
+            self.tensors = {f"model.{name}": matrix.astype(ml_dtypes.bfloat16) for name, matrix in moved.items()}
+        self.options = {"base": None if kind == "whole" else base, "threads": 1}
         self.file = io.BytesIO()
         tz.save(self.file, self.tensors, **self.options)
         self.time_load(kind)  # loads the kernels

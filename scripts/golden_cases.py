@@ -18,6 +18,7 @@ import safetensors.numpy
 from PIL import Image
 
 import tensorzip as tz
+from tensorzip.codecs import delta
 from tensorzip.common.dtypes import Array
 from tensorzip.files import pack
 from tensorzip.tensor import encoding
@@ -259,6 +260,25 @@ def _deltas() -> Cases:
     yield "packed-delta", _packed(file.getvalue(), plain, base=base)._replace(base="archive-base.tzip")
 
 
+def _predicted_deltas() -> Cases:
+    wide, counts = _weights((40, 60)), _noise((200,), ">u4")
+    base = {"wide": wide, "singles": wide.ravel()[:1321] * 3, "counts": counts, "same": counts[:50].copy()}
+    moved = _rng().laplace(0, 2e-4, wide.shape).astype("f4")
+    moved[9:20] = 0
+    tuned = {
+        "model.wide": np.concatenate([wide + moved, wide[:1]]).astype("bfloat16"),
+        "singles": base["singles"] + moved.ravel()[:1321],
+        "renamed": (counts + 200).astype(">u4"),
+        "same": counts[:50].copy(),
+    }
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(delta, "_FEW_WORDS", 0):
+        paths = [Path(folder, f"predicted-{name}.tzip") for name in ("base", "delta")]
+        tz.save(paths[0], base)
+        tz.save(paths[1], tuned, base=paths[0])
+        yield "predicted-base", Case(paths[0].read_bytes(), base)
+        yield "predicted-delta", Case(paths[1].read_bytes(), tuned)._replace(base=paths[0].name)
+
+
 def _packed_files() -> Cases:
     tensors = {"a": _weights((9, 11)), "tied": _weights((9, 11)), "z": np.arange(30, dtype="u1")}
     metadata, fortran = {"format": "np"}, np.asfortranarray(_weights((3, 4, 5)))
@@ -291,5 +311,5 @@ def _packed_folders() -> Cases:
 def all_cases() -> dict[str, Case]:
     """By file name."""
     frames = _codecs, _microcontroller_codecs, _fractals, _qualities, _steps, _runs, _headers, _dtypes, _pillow_images
-    groups = {".frame": frames, ".tzip": (_archives, _deltas, _packed_files, _packed_folders)}
+    groups = {".frame": frames, ".tzip": (_archives, _deltas, _predicted_deltas, _packed_files, _packed_folders)}
     return {name + suffix: case for suffix, makers in groups.items() for make in makers for name, case in make()}

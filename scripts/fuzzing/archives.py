@@ -22,7 +22,7 @@ from fuzzing.mutations import to_bytes
 from tensorzip.archive import index
 from tensorzip.files import pack
 
-BASE = {"a": weights((8, 9)), "b": noise(40, ">u2")}
+BASE = {"a": weights((8, 9)), "b": noise(40, ">u2"), "c": weights(3000), "d": weights(9000, "bfloat16")}
 
 
 def _seed(data: bytes, frames_may_change: bool) -> Seed:
@@ -83,7 +83,12 @@ def deltas() -> Iterator[Seed]:
     changed = {name: array.copy() for name, array in BASE.items()}
     for array in changed.values():
         array.flat[3] = 0
-    return _seeds(_saved(changed, base=BASE), _packed(safetensors.numpy.save({"a": changed["a"]}), base=BASE))
+    moved = {name: (BASE[name] * 1.01).astype(BASE[name].dtype) for name in "cd"} | {"x.a": BASE["a"].astype("f2")}
+    return _seeds(
+        _saved(changed, base=BASE),
+        _saved(moved, base=BASE),
+        _packed(safetensors.numpy.save({"a": changed["a"]}), base=BASE),
+    )
 
 
 def packed_files() -> Iterator[Seed]:

@@ -26,8 +26,8 @@ class FrameRecord:
     """What the index says of one frame."""
 
     sizes: list[int] = field(default_factory=list)  # Of its header, and then of each chunk.
-    base: str | None = None  # The base's tensor that its chunks are differences from,
-    digests: list[str | None] = field(default_factory=list)  # and for each, that region's digest, or None if it is not.
+    base: str | None = None  # The base's tensor that predicts its chunks,
+    digests: list[str | None] = field(default_factory=list)  # and for each, that box's digest, or None.
 
 
 class Entry(NamedTuple):

@@ -1,6 +1,5 @@
 """Reading an archive, or a file that is one bare frame, a chunk at a time."""
 
-import functools
 import itertools
 import math
 from collections.abc import Iterable
@@ -106,9 +105,15 @@ class StoredFrame(Frame):
         if header.nbytes:
             memory.check_claim(math.prod(header.chunk_shape) * header.stored_dtype.itemsize, reader.options.max_bytes)
         self.base_label = reader.index.base
+        self._base: Frame | Source | None = None
 
-    @functools.cached_property
+    @property
     def base(self) -> Frame | Source | None:
+        if self._base is None:  # Not a `cached_property`, whose lock Python 3.11 shares among all instances.
+            self._base = self._find_base()
+        return self._base
+
+    def _find_base(self) -> Frame | Source | None:
         if self._reader.base is None or (name := self._record.base) is None:
             return None
         found, header = self._reader.base.tensors.get(name), self.header

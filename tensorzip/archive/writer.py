@@ -205,12 +205,12 @@ class Writer:
 
     def _pad(self, record: FrameRecord, encoder: Encoder) -> None:
         """Finish with zeros a frame that cannot be taken back. No name will refer to it."""
-        header, record.base = encoder.header, None
+        header, written = encoder.header, max(len(record.sizes) - 1, 0)
+        record.digests[written:] = [None] * len(record.digests[written:])
         zeros = functools.cache(lambda shape: encoder.encode(np.zeros(shape, header.dtype)))
         tasks = _tasks(record, header, lambda number, region: zeros(header.shape_of_chunk(number)))
         for task in itertools.islice(tasks, len(record.sizes), None):
             self._append(task())
-        record.digests.clear()
 
 
 def _offset_in(file: BinaryIO) -> int | None:

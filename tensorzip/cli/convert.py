@@ -6,7 +6,7 @@ from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import UsageError, say
 from tensorzip.cli.outputs import Outputs
 from tensorzip.files.convert import FORMATS, convert, files_read
-from tensorzip.files.shards import base_for, files_of, shards_of
+from tensorzip.files.shards import base_for, bases_of, files_of, shards_of
 
 DESCRIPTION = """\
 Move tensors or pixels, exactly, into the format that OUT's extension names:
@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     def work(name: str) -> None:
         source = streams.locate(name)
-        read = [*files_read(source), *shards_of(source), *files_of(arguments.base)]
+        read = [*files_read(source), *shards_of(source), *bases_of(source), *files_of(arguments.base)]
         outputs = Outputs(read, force=arguments.force)
         settings = {key: getattr(arguments, key) for key in ("names", "keep_palette", "quality", "threads")}
         base = base_for(source, arguments.base, outputs.note)

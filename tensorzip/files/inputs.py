@@ -99,9 +99,11 @@ def _unpacked(
         restored = stack.enter_context(streams.temporary())
         restore.restore(parts, restored, options.threads, None)
         try:
-            found = open_as_it_is(restored, stack, options, path)
+            base, found = found.index.base, open_as_it_is(restored, stack, options, path)
         except CorruptDataError as error:
             raise CorruptDataError(f"the archive is sound, but not the file in it: {error}") from error
+        if isinstance(found, Checkpoint):
+            found.base = base
     raise LimitError(f"archives are packed in archives more than {_MAX_NESTING} deep")
 
 

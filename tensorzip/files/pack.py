@@ -14,7 +14,7 @@ from tensorzip.archive.writer import Item, Writer
 from tensorzip.backend import threads as pool
 from tensorzip.common import arguments, dtypes
 from tensorzip.errors import TensorzipError
-from tensorzip.files import folder_tensors, inputs
+from tensorzip.files import folder_tensors, inputs, links
 from tensorzip.formats import detect
 from tensorzip.formats.model import Located
 from tensorzip.io import atomic, folders, streams, views
@@ -73,7 +73,8 @@ def _writing(
 ) -> Iterator[Writer]:
     quality, threads = arguments.integer("quality", quality, 0, 2), pool.check(threads)
     with ExitStack() as stack:
-        opened, counter = inputs.open_base(base, stack, threads), _counter(progress, size)
+        opened = links.for_writing(inputs.open_base(base, stack, threads), inputs.path_behind(target))
+        counter = _counter(progress, size)
         writer = Writer(
             target, quality, opened, "auto", threads, packs_file=True, signature=signature, progress=counter
         )

@@ -1,4 +1,4 @@
-"""The inputs that no argument names: the shards behind a model's index, and the files in a base's folder."""
+"""The inputs that no argument names: a model's shards, the files in a base's folder, and a delta's bases."""
 
 import io
 from collections.abc import Callable, Mapping
@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from tensorzip.archive import restore
 from tensorzip.errors import TensorzipError
-from tensorzip.files import bases, inputs
+from tensorzip.files import bases, inputs, links
 from tensorzip.formats import detect, sharded
 from tensorzip.io import folders, streams
 from tensorzip.io.identity import identify
@@ -21,6 +21,23 @@ def files_of(checkpoint: Any) -> list[Path | Url | BinaryIO | None]:
     if isinstance(checkpoint, Mapping):
         return []
     checkpoint = streams.path_of(checkpoint) or checkpoint
+    return [*_own_files(checkpoint), *bases_of(checkpoint)]
+
+
+def bases_of(checkpoint: Any) -> list[Path | Url | BinaryIO | None]:
+    """The files of the chain that a delta remembers, as far as they can be found."""
+    found: list[Path | Url | BinaryIO | None] = []
+    with suppress(OSError, TensorzipError):
+        for _ in range(links.MAX_LINKS):
+            if not isinstance(checkpoint, Path) or not checkpoint.is_file():
+                break
+            with ExitStack() as stack:
+                checkpoint = links.find_base(inputs.open_ours(checkpoint, stack, None, 1).index, checkpoint)
+            found += _own_files(checkpoint)
+    return found
+
+
+def _own_files(checkpoint: Any) -> list[Path | Url | BinaryIO | None]:
     if streams.is_folder(checkpoint):
         return [each.path for each in folders.walk(checkpoint) if each.is_file]
     return [checkpoint, *shards_of(checkpoint)]
@@ -41,7 +58,7 @@ def _overlap(source: Path | Url | BinaryIO, base: Any) -> bool:
         folder, path = source.resolve(), path.resolve() if path.is_dir() else path.parent.resolve() / path.name
         return path.is_relative_to(folder) or folder.is_relative_to(path)
     needed = bases.files_behind(base) if isinstance(base, Mapping) else identify(files_of(base))
-    return bool(identify(files_of(source) if isinstance(source, Path) else [source]) & needed)
+    return bool(identify(_own_files(source) if isinstance(source, Path) else [source]) & needed)
 
 
 def shards_of(checkpoint: Path | Url | BinaryIO | None) -> list[Path | Url]:

@@ -34,4 +34,4 @@ def verify(file: File, *, base: Any = None, max_bytes: int | None = None, thread
         unnamed = faults.keys() - {entry.frame for entry in reader.index.tensors.values()}
         paths = {number: repr(member.path) for member in reader.index.folder or () for number in member.frames or ()}
         damaged |= {f"(part {number} of {paths.get(number, 'the file')})": faults[number] for number in sorted(unnamed)}
-        return Verdict(damaged, reader.index.base if base is None else None)
+        return Verdict(damaged, reader.index.base if reader.base is None else None)

@@ -10,7 +10,7 @@ from tensorzip.errors import TensorzipError
 from tensorzip.files import bases, inputs, pack, shards
 from tensorzip.files.outputs import Outputs
 from tensorzip.io import folders
-from tensorzip.io.identity import identify
+from tensorzip.io.identity import OpenFiles, identify
 from tensorzip.io.streams import Url, is_url
 
 SUFFIX = ".tzip"
@@ -104,8 +104,10 @@ def decompress(
     progress: pack.Progress | None = None,
 ) -> None:
     base_files = _protect_base(base, outputs)
-    with ExitStack() as stack:
+    with OpenFiles() as stack:
         reader = inputs.open_ours(source, stack, base, threads)
+        inputs.follow_bases(reader, inputs.path_behind(source), stack)
+        outputs.protect(stack.ids)
         if reader.index.folder is not None:
             name = name.removeprefix("file://")
             outputs.check_folder(name, pack.paths_in(reader.index.folder))

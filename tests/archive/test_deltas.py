@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from support import assert_same, weights
+from support import assert_same, noise, weights
 from test_archives import assert_all_same, saved
 
 import tensorzip as tz
@@ -46,13 +46,53 @@ def test_the_base_may_be_in_any_format(tmp_path, base):
     assert (tz.info(data)["base"], tz.info(data)["tensors"]["w"]["codec"][:5]) == ("base.safetensors", "delta")
 
 
-def test_what_the_base_lacks_is_stored_whole(base):
-    swapped = np.arange(5000, dtype=">i4") ** 2
-    base |= {"swapped": swapped.astype(">i4"), "kind": np.arange(99)}
-    tuned = {"w": base["w"][1:].copy(), "b": weights(3000, seed=5), "new": np.ones(4), "kind": np.arange(99.0)}
-    assert_all_same(tz.load(io.BytesIO(saved(tuned, base=base))), tuned)
-    tuned["swapped"] = (swapped + 255).astype(">i4")
-    assert_all_same(tz.load(io.BytesIO(saved(tuned, base=base)), base=base), tuned)
+def test_a_base_that_matches_nothing_costs_nothing(base):
+    tuned = {"w": weights((1200, 900), "bfloat16", seed=7), "b": np.zeros(3000, "f4"), "new": np.ones(4)}
+    with pytest.warns(UserWarning, match="nothing matched the base"):
+        assert saved(tuned, base=base) == saved(tuned)
+
+
+def tune(array, seed=3):
+    return (array.astype("f8") + weights(array.shape, seed=seed) / 100).astype(array.dtype)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("model.layer.1.weight", lambda w: w),
+        ("1.weight", lambda w: w),
+        ("gamma", lambda w: w),
+        ("layer.0.weight", lambda w: w),  # The layer before it was dropped.
+        ("layer.1.weight", lambda w: w.astype("bfloat16")),
+        ("layer.1.weight", lambda w: w.astype("f2")),
+        ("layer.1.weight", lambda w: w.astype(">f4")),
+        ("layer.1.weight", lambda w: w.astype("bfloat16").astype("f4")),
+        ("m.layer.1.weight", lambda w: np.concatenate([w, w[:2]])),
+        ("layer.1.weight", lambda w: np.concatenate([w, w[:, :2]], 1)),
+        ("layer.1.weight", lambda w: w[:-300]),
+    ],
+)
+def test_the_base_of_a_tensor_is_found(name, change):
+    base = {f"layer.{number}.weight": weights((700, 500), seed=10 + number) for number in range(3)}
+    tuned = {name: change(tune(base["layer.1.weight"]))}
+    data = saved(tuned, base=base)
+    assert tz.info(data)["tensors"][name]["base"] == "layer.1.weight"
+    assert len(data) < 0.85 * len(saved(tuned))
+    for given in base, io.BytesIO(saved(base)):
+        assert_all_same(tz.load(io.BytesIO(data), base=given), tuned)
+        assert_same(tz.open(io.BytesIO(data), base=given)[name][333:, 3], tuned[name][333:, 3])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dtype", ["bfloat16", "f2", "f4", ">f4", "f8", "c8", ">i4", "u1", "u1,f4", "U2", "M8[s]", "?"])
+@pytest.mark.parametrize("shape", [(), (0, 3), (63,), (130, 77)])
+def test_any_bits_come_back(dtype, shape):
+    old, new = noise(shape, dtype), noise(shape, dtype)
+    changed = new.reshape(-1).view("u1")
+    changed[::5] ^= noise(changed[::5].shape, seed=1) & 0x83
+    for base in {"w": old}, {"w": noise(shape, "f4")}:
+        assert_same(tz.load(io.BytesIO(saved({"w": new}, base=base)), base=base)["w"], new)
 
 
 def test_a_missing_or_different_base_is_refused_by_name(tmp_path, base):

@@ -124,7 +124,9 @@ def test_delta():
     assert succeed("decompress", "tuned.tzip", "-c", "--base", "model") == Path("tuned").read_bytes()
     assert b"base: model" in succeed("info", "tuned.tzip")
     assert succeed("verify", "tuned.tzip", "--base", "model") == b"tuned.tzip: ok\n"
+    Path("model").rename("moved")
     assert "model" in fail("decompress", "tuned.tzip", "-o", "out")
+    Path("moved").rename("model")
     assert "base" in fail("decompress", "tuned.tzip", "-o", "out", "--base", "other")
     assert "absent: No such file" in fail("compress", "other", "--base", "absent")
 

@@ -96,5 +96,8 @@ def test_max_bytes():
 
 def test_verify_says_when_it_lacks_the_base():
     tz.save("delta", TENSORS, base="a.tzip")
+    assert succeed("verify", "delta") == b"delta: ok\n"
+    Path("a.tzip").rename("moved")
     assert succeed("verify", "delta") == b"delta: ok, but not checked against its base 'a.tzip'; pass --base\n"
+    Path("moved").rename("a.tzip")
     assert succeed("verify", "delta", "--base", "a.tzip") == b"delta: ok\n"

@@ -133,7 +133,7 @@ def test_a_delta(kind):
     base = {"folder": old, "archive": "old.tzip", "file": old / "one.safetensors", "mapping": tz.load(old)}[kind]
     safetensors.numpy.save_file({"a": np.where(A.max() * 0.9 < A, 0, A), "shared": B}, "model/one.safetensors")
     assert tz.compress_file("model", base=base).stat().st_size < Path("old.tzip").stat().st_size / 8
-    for same in (base, old, "old.tzip"):
+    for same in [base, None] if kind == "file" else [base, old, "old.tzip"]:
         assert (
             tree(tz.decompress_file("model.tzip", "out", base=same, overwrite=True))[Path("one.safetensors")]
             == (tree("model")[Path("one.safetensors")])

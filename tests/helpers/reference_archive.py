@@ -1,11 +1,13 @@
 """A slow decoder of archives that follows docs/format.md and shares no code with tensorzip."""
 
+import functools
 import hashlib
 import json
 from typing import NamedTuple
 
 import numpy as np
 import reference_decoder
+import xxhash
 
 MAGIC = b"\x89TZA"
 FEATURES = {
@@ -36,7 +38,7 @@ def decode(data, base=None, seen=None):
     assert data[-4:] == MAGIC
     index_start = int.from_bytes(data[-12:-4], "little")
     index = json.loads(reference_decoder.decode(data[index_start:-12]).tobytes())
-    assert index.keys() - {"folder", "module_versions", "state"} == {
+    assert index.keys() - {"base_path", "folder", "module_versions", "state"} == {
         "frames",
         "tensors",
         "metadata",
@@ -47,7 +49,8 @@ def decode(data, base=None, seen=None):
 
     source, frames = reference_decoder.Reader(data[5:index_start]), []
     for sizes, *delta in index["frames"]:
-        frame = reference_decoder.read(source.take(sum(sizes)), seen)
+        predictor = functools.partial(predict, base[delta[0]], delta[1]) if delta else None
+        frame = reference_decoder.read(source.take(sum(sizes)), seen, predictor)
         assert frame.sizes == sizes
         if delta:
             name, digests = delta
@@ -66,7 +69,20 @@ def decode(data, base=None, seen=None):
     return Contents(tensors, index["metadata"], join(index["file"]), index["names_all"], folder)
 
 
+def predict(base, digests, number, box, shape, dtype):
+    part, dtype = base[box].astype(base.dtype.newbyteorder("<")), dtype.newbyteorder("<")
+    text = f"{part.dtype.name if part.dtype.kind == 'V' else part.dtype.str} {' '.join(map(str, part.shape))}\n"
+    assert xxhash.xxh3_64_hexdigest(text.encode() + part.tobytes()) == digests[number]
+    if part.dtype != dtype:
+        part = np.where(np.isnan(part.astype("f4")), 0, part.astype("f4")).astype(dtype)
+    predicted = np.zeros(shape[:-1], dtype)
+    predicted[tuple(map(slice, part.shape))] = part
+    return predicted.ravel()
+
+
 def add_base(frame, base, digests):
+    if not any(len(digest or "") == 32 for digest in digests):
+        return
     assert (base.dtype, base.shape) == (frame.tensor.dtype, frame.tensor.shape)
     base_words = np.frombuffer(base.tobytes(), frame.words.dtype).reshape(frame.words.shape)
     for box, digest in zip(frame.boxes, digests, strict=True):

@@ -1,5 +1,6 @@
 """A slow decoder of whole frames that follows docs/format.md and shares no code with tensorzip."""
 
+import functools
 import itertools
 import json
 import math
@@ -10,7 +11,9 @@ from typing import NamedTuple
 import ml_dtypes  # noqa: F401 (it teaches NumPy names such as "bfloat16")
 import numpy as np
 import reference_fractal
+import reference_lanes
 import zstandard
+from reference_lanes import frequencies, pop
 
 FEATURES = "Sub filter", "attributes", "no chunks", "smaller boxes at the edges"
 
@@ -60,8 +63,11 @@ def decode(data, seen=None):
     return read(data, seen).tensor
 
 
-def read(data, seen=None):
-    """The set `seen` gets what the frame used: its features, and the numbers of its codecs, steps and run modes."""
+def read(data, seen=None, predict=None):
+    """The set `seen` gets what the frame used: its features, and the numbers of its codecs, steps and run modes.
+
+    For a delta, `predict` takes a chunk's number, its box and the dtype, and gives the words of its prediction.
+    """
     seen, source = set() if seen is None else seen, Reader(data)
     assert source.take(5) == b"\x89TZF\x01"
     header, crc = source.checked_fields(0, 0)
@@ -76,7 +82,8 @@ def read(data, seen=None):
     for number, box in enumerate(boxes):
         chunk, _ = source.checked_fields(source.at, crc + number)
         sizes.append(source.at - sum(sizes))
-        found = chunk_words(chunk, words[box].shape, np.dtype(f"<u{width}"), seen)
+        predicted = functools.partial(predict, number, box, words[box].shape, dtype) if predict else None
+        found = chunk_words(chunk, words[box].shape, np.dtype(f"<u{width}"), seen, predicted)
         words[box] = found.cumsum(sub_axis - 1, found.dtype) if sub_axis else found
     assert not source.rest()
     uneven = [size % step for size, step in zip(shape, chunk_shape, strict=True)]
@@ -85,7 +92,7 @@ def read(data, seen=None):
     return Frame(np.ndarray(shape, dtype, words), words, attributes, boxes, sizes)
 
 
-def chunk_words(source, shape, word, seen):
+def chunk_words(source, shape, word, seen, predicted):
     """`shape` is the box's, and then the words in an element."""
     codec, ancillary_size, n = source.varint(), source.varint(), math.prod(shape)
     name, ancillary = source.text() if codec == 0 else None, source.take(ancillary_size)
@@ -102,6 +109,15 @@ def chunk_words(source, shape, word, seen):
             found = reference_fractal.decode(source, shape[:-1])
         case 7 | 8 | 9:
             found = tflm(codec, source, ancillary, shape[:-1], word)
+        case 10:
+            found, method = predicted().view(word).ravel(), source.number()
+            seen.add(("delta", method))
+            if method:
+                found = (
+                    found + tree(source, n, word.itemsize, seen)
+                    if method == 1
+                    else reference_lanes.floats(source, found)
+                )
     assert not source.rest()
     return found.view(word).reshape(shape)
 
@@ -169,21 +185,6 @@ def huffman(source, n):
         assert len(symbols) == end
     assert source.number() == 0
     return symbols
-
-
-def frequencies(source, total):
-    """For each slot, its symbol, that symbol's frequency, and the slot less the symbol's start."""
-    slots, symbol = [], 0
-    while len(slots) < total:
-        frequency = source.varint()
-        slots += [(symbol, frequency, offset) for offset in range(frequency)]
-        symbol += 1 if frequency else 1 + source.number()
-    return slots
-
-
-def pop(state, slots):
-    symbol, frequency, offset = slots[state % len(slots)]
-    return symbol, frequency * (state // len(slots)) + offset
 
 
 def rans(source, n):

@@ -93,6 +93,7 @@ def test_every_part_of_the_format_has_a_file():
     wanted = {
         "codec": [0, *registry._DECODERS],
         "step": Step,
+        "delta": range(3),
         "mode": map(int, re.findall(r"\*\*Mode (\d+),", FORMAT_PAGE.read_text("utf-8"))),
         "frame": reference_decoder.FEATURES,
         "archive": reference_archive.FEATURES,
