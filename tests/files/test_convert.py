@@ -93,7 +93,9 @@ def test_metadata_is_kept_or_mentioned():
 def test_base_makes_a_delta_or_reads_one():
     succeed("convert", "model.tzip", "base.npz")
     succeed("convert", "model.tzip", "delta.tzip", "--base", "base.npz")
+    Path("base.npz").rename("moved")
     assert "base.npz" in fail("convert", "delta.tzip", "whole.tzip")
+    Path("moved").rename("base.npz")
     succeed("convert", "delta.tzip", "whole.tzip", "--base", "base.npz")
     assert_all_same(tz.load("whole.tzip"), TENSORS)
     assert "--base has no use" in fail("convert", "model.tzip", "out.npz", "--base", "base.npz")
