@@ -32,7 +32,7 @@ class FolderFiles:
             found = {name.removesuffix(SUFFIX): each for name, each in listed.items()}
             found |= listed  # The file itself, where its archive is beside it.
         else:
-            self._archive = inputs.open_ours(path, stack, base, None)
+            self._archive = inputs.open_with_bases(path, stack, base, None)
             if self._archive.index.folder is None:
                 raise TensorzipError(f"{self.label} is not the archive of a folder; pass the folder that it is in")
             found = {member.path: member for member in self._archive.index.folder if member.frames is not None}
@@ -53,7 +53,6 @@ class FolderFiles:
         try:
             found = self._open(name)
             if isinstance(found, Reader) and found.index.names_all:
-                found.require_base()
                 return inputs.as_checkpoint(found).tensors
             file = views.as_file(_unpacked(found) if isinstance(found, Reader) else found)
             return detect.read(file, None, self._stack, None).tensors
@@ -65,7 +64,7 @@ class FolderFiles:
         if isinstance(file, Member):
             return _unpacked(self._archive, file)
         if file.name.endswith(SUFFIX):
-            return inputs.open_ours(file.path, self._stack, self._base, None)
+            return inputs.open_with_bases(file.path, self._stack, self._base, None)
         return views.PathReader(file.path, file.status)
 
 

@@ -54,6 +54,11 @@ def open_ours(file: Any, stack: ExitStack, base: Any, threads: Any, max_bytes: A
     return Reader(RandomReader(stack.enter_context(streams.for_reading(file))), options)
 
 
+def open_with_bases(file: Any, stack: ExitStack, base: Any, threads: Any) -> Reader:
+    follow_bases(reader := open_ours(file, stack, base, threads), path_behind(file), stack)
+    return reader
+
+
 def follow_bases(reader: Reader, path: Path | Url | None, stack: ExitStack) -> None:
     """Give a delta that has no base the one that it remembers, and so on down the chain."""
     chain: list[tuple[Reader, Reader | Checkpoint, Path]] = []

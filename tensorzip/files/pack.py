@@ -103,7 +103,7 @@ def unpack(
     progress: Progress | None = None,
 ) -> None:
     with ExitStack() as stack:
-        restore_file(inputs.open_ours(source, stack, base, threads), target, progress)
+        restore_file(inputs.open_with_bases(source, stack, base, threads), target, progress)
 
 
 def restore_file(reader: Reader, target: BinaryIO, progress: Progress | None) -> None:

@@ -105,8 +105,7 @@ def decompress(
 ) -> None:
     base_files = _protect_base(base, outputs)
     with OpenFiles() as stack:
-        reader = inputs.open_ours(source, stack, base, threads)
-        inputs.follow_bases(reader, inputs.path_behind(source), stack)
+        reader = inputs.open_with_bases(source, stack, base, threads)
         outputs.protect(stack.ids)
         if reader.index.folder is not None:
             name = name.removeprefix("file://")

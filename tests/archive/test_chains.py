@@ -119,3 +119,12 @@ def test_a_chain_that_would_be_too_long_starts_afresh(monkeypatch):
     with pytest.warns(UserWarning, match="stored whole"):
         tz.save("run/4", step(4), base="run/3")
     assert_same(tz.load(io.BytesIO(Path("run/4").read_bytes()))["w"], step(4)["w"])
+
+
+def test_a_chain_of_training_states():
+    for number in range(3):
+        state = {"model": step(number), "step": number}
+        tz.save_state(f"state{number}", state, base=f"state{number - 1}" if number else None)
+    found = tz.load_state("state2")
+    assert (found["step"], Path("state2").stat().st_size < 2000) == (2, True)
+    assert_same(found["model"]["w"], step(2)["w"])
