@@ -143,6 +143,15 @@ def _qualities() -> Cases:
         yield f"quality-{quality}-photo", _frame(_photo(43, 45), quality)
 
 
+def _exponents() -> Cases:
+    far, scales = _weights(8500, "bfloat16"), np.repeat(np.float32([1, 2, 4]), 700)
+    far[[7, 8200]] = 0, 1e9
+    yield "exponents-blocks", _frame(far)
+    yield "exponents-quality-0", _frame(_weights(2048), 0)
+    yield "exponents-halves", _frame((_weights(2100) * scales).astype("f2").astype("f4"))
+    yield "exponents-in-a-tree", _frame(_weights(2100, "bfloat16"), codec="transforms")
+
+
 def _steps() -> Cases:
     """Each is data for which the search took that step."""
     rng, wide = _rng(), _noise((600,), "u4")
@@ -310,6 +319,17 @@ def _packed_folders() -> Cases:
 
 def all_cases() -> dict[str, Case]:
     """By file name."""
-    frames = _codecs, _microcontroller_codecs, _fractals, _qualities, _steps, _runs, _headers, _dtypes, _pillow_images
+    frames = (
+        _codecs,
+        _microcontroller_codecs,
+        _fractals,
+        _qualities,
+        _exponents,
+        _steps,
+        _runs,
+        _headers,
+        _dtypes,
+        _pillow_images,
+    )
     groups = {".frame": frames, ".tzip": (_archives, _deltas, _predicted_deltas, _packed_files, _packed_folders)}
     return {name + suffix: case for suffix, makers in groups.items() for make in makers for name, case in make()}

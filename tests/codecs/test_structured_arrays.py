@@ -53,7 +53,7 @@ def test_info():
     found = tz.info(data)
     assert (found["dtype"], found["shape"], found["nbytes"]) == ("float32", array.shape, array.nbytes)
     assert (found["compressed_nbytes"], found["ratio"]) == (len(data), array.nbytes / len(data))
-    assert (found["codec"], list(found["codecs"].values())) == ("planes", [2, 1])
+    assert (found["codec"], list(found["codecs"].values())) == ("exponents", [2, 1])
     assert tz.info(tz.compress(array, 1, True, codec="zlib"))["codec"] == "sub > zlib"
     assert tz.info(tz.compress(np.ones(0)))["codec"] == "none"
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import ml_dtypes  # noqa: F401 (it teaches NumPy names such as "bfloat16")
 import numpy as np
+import reference_exponents
 import reference_fractal
 import reference_lanes
 import zstandard
@@ -101,6 +102,8 @@ def chunk_words(source, shape, word, seen, predicted):
         case 0:  # The plug-in of the golden files.
             assert name == "golden-xor"
             found = np.frombuffer(source.rest(), "u1") ^ ancillary[0]
+        case 11:
+            found = reference_exponents.decode(source, n, word.itemsize, seen)
         case 1 | 2 | 3 | 4:
             found = np.frombuffer(plain(codec, source, n * word.itemsize, seen), "u1")
         case 5:
@@ -221,6 +224,8 @@ def tree(source, n, width, seen):
     match step:
         case 1 | 3 | 4:
             words = np.frombuffer(plain(step, fields, n * width, seen), f"<u{width}")
+        case 11:
+            words = reference_exponents.decode(fields, n, width, seen)
         case 16:
             words = blocks(fields, n, seen)
         case 17:

@@ -9,6 +9,7 @@ from support import PACKAGE, assert_round_trip, noise, put_together, weights
 
 from tensorzip.codecs import planes
 from tensorzip.codecs.auto import lz, spatial, values
+from tensorzip.codecs.auto.search import Search
 from tensorzip.codecs.auto.tree import Node, Step
 from tensorzip.tensor.frame import Chunk, Header
 
@@ -176,6 +177,9 @@ def every_step():
         (weights(3000).view("u4"), lambda words: values.order(words, lambda signed: _planes(signed.view("f4")))),
         (weights(99).round(3), lambda floats: values.decimal(floats, 3, _stored, _stored)),
         (weights(99, "f8").round(2) * 3, lambda floats: values.decimal(floats, 2, _stored, _stored)),
+        (weights(8500, "bfloat16"), lambda floats: Search(1).encode(floats)),
+        (weights(2100), lambda floats: Search(0).encode(floats)),
+        (weights(2100, "f2").astype("f4"), lambda floats: Search(1).encode(floats)),
         (noise(9001) & 0x11, lambda words: _planes(words, 0)),
         (rng.geometric(0.5, 25_001).astype("u1"), lambda words: _planes(words, 0)),
         (rng.geometric(0.95, 66_003).astype("u1"), _planes),

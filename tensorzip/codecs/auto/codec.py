@@ -11,7 +11,7 @@ from tensorzip.common import dtypes
 from tensorzip.common.dtypes import Array
 
 NUMBER = 5
-_ALSO_CODECS = (Step.PLANES, Step.ZSTD, Step.STORED)
+_ALSO_CODECS = (Step.EXPONENTS, Step.PLANES, Step.ZSTD, Step.STORED)
 
 
 class TransformsCompressor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from tensorzip.codecs import planes, stored, zstd
+from tensorzip.codecs import exponents, planes, stored, zstd
 from tensorzip.codecs.auto import spatial, values
 from tensorzip.codecs.auto.tree import Fill, Step
 from tensorzip.common.dtypes import Array
@@ -23,6 +23,7 @@ _STEPS: dict[int, tuple[Inverse, int]] = {
     Step.STORED: (_leaf(stored.decode), 0),
     Step.ZSTD: (_leaf(zstd.decode), 0),
     Step.PLANES: (_leaf(planes.decode), 0),
+    Step.EXPONENTS: (_leaf(exponents.decode), 0),
     Step.BLOCKS: (spatial.decode_blocks, 0),
     Step.LINEAR: (spatial.decode_linear, 0),
     Step.RANGE: (values.decode_narrow, 1),

@@ -6,7 +6,7 @@ from functools import partial
 from tensorzip.codecs import zstd
 from tensorzip.codecs.auto import values
 from tensorzip.codecs.auto.statistics import Repeats, Values
-from tensorzip.codecs.auto.tree import Encode, Node, Step
+from tensorzip.codecs.auto.tree import FLOAT_LEAVES, Encode, Node, Step
 from tensorzip.common import dtypes
 from tensorzip.common.dtypes import Array
 
@@ -51,7 +51,7 @@ def challenge(words: Array, group: int, quality: int, rival: Node, encode_palett
 
 def _reach(words: Array, quality: int, rival: Node) -> float:
     """In the floats of a model, repeats are whole rows, and the quick level has found them all."""
-    is_like_weights = rival.step == Step.PLANES and words.itemsize > 1
+    is_like_weights = rival.step in FLOAT_LEAVES and words.itemsize > 1
     return 0.0 if is_like_weights and quality < 2 else _REACH[quality]
 
 

@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from tensorzip.codecs import planes
+from tensorzip.codecs import exponents, planes
 from tensorzip.codecs.auto import lz, spatial, statistics, values
 from tensorzip.codecs.auto.statistics import Neighbours, Strides, Values
-from tensorzip.codecs.auto.tree import Node, Step
+from tensorzip.codecs.auto.tree import FLOAT_LEAVES, Node, Step
 from tensorzip.common import dtypes
 from tensorzip.common.dtypes import UNSIGNED, Array
 from tensorzip.kernels import cpu
@@ -51,6 +51,9 @@ class Search:
 
     def encode(self, array: Array) -> Node:
         """Any dtype."""
+        as_weights = self._weights(array)
+        if as_weights and self._is_noise(array, as_weights):
+            return as_weights
         stored = Node(Step.STORED, dtypes.as_bytes(array))
         if array.nbytes <= _TINY:
             return stored
@@ -62,13 +65,13 @@ class Search:
         if not self.may_predict:
             best = min(self._planes(words), self._residuals(words))
         elif is_float:
-            best = self._floats(array)
+            best = self._floats(array, as_weights)
         else:
             best = self._integers(array.view(f"i{width}") if array.dtype.kind in "imM" else words)
         if self.may_predict and self.channel_axis and (node := self._palette(words)):
             best = min(best, node)
         # The floats of a model never have phrases, and must not pay for the look.
-        return min(stored, self._or_lz(words, best, may_have_phrases=not is_float or best.step != Step.PLANES))
+        return min(stored, self._or_lz(words, best, may_have_phrases=not is_float or best.step not in FLOAT_LEAVES))
 
     def _without_channels(self) -> "Search":
         return replace(self, channel_axis=None)
@@ -76,8 +79,19 @@ class Search:
     def _strides(self, words: Array) -> Strides:
         return Strides.of(words.shape, self.channel_axis == -1)
 
-    def _floats(self, array: Array) -> Node:
-        best, words = self._planes(array), _unsigned(array)
+    def _weights(self, array: Array) -> Node | None:
+        fits = dtypes.exponent_bits(array.dtype) == 8 and dtypes.word_size(array.dtype) == array.itemsize
+        coded = (
+            exponents.encode(_unsigned(array), self.quality) if fits and self.quality < 2 and self.may_predict else None
+        )
+        return None if coded is None else Node(Step.EXPONENTS, coded)
+
+    def _is_noise(self, array: Array, coded: Node) -> bool:
+        """Whether floats have nothing to find but the spread of their exponents."""
+        return bool(cpu.noise.is_noise(_unsigned(array), _bits_a_word(coded, array), *self._strides(array)))
+
+    def _floats(self, array: Array, as_weights: Node | None = None) -> Node:
+        best, words = as_weights or self._planes(array), _unsigned(array)
         if words.size < _SMALL or (self.may_index and best.size < _WORTH_SEARCHING[self.quality]):
             return best
         if self.may_index:

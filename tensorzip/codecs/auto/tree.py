@@ -10,11 +10,12 @@ from tensorzip.errors import CorruptDataError
 
 
 class Step(IntEnum):
-    """The numbers are part of the stored format. The first three are also codecs, under the same numbers."""
+    """The numbers are part of the stored format. The first four are also codecs, under the same numbers."""
 
     STORED = 1
     ZSTD = 3
     PLANES = 4
+    EXPONENTS = 11
     BLOCKS = 16
     LINEAR = 17
     RANGE = 18
@@ -29,6 +30,9 @@ class Step(IntEnum):
     COLOUR = 27
     MEDIAN = 28
     DECIMAL = 29
+
+
+FLOAT_LEAVES = (Step.PLANES, Step.EXPONENTS)  # What floats get if they have no structure.
 
 
 class Node:

@@ -37,7 +37,7 @@ _MIN_VARIETY = 20  # Bits that change from item to item. Duller windows repeat b
 
 
 @inline
-def _scattered(sample: int, step: int) -> int:
+def scattered(sample: int, step: int) -> int:
     """A place within the sample's own stretch. Evenly spaced samples would miss most periods, or see only one."""
     return sample * step + ((shift_right((sample * sample + 1) * GOLDEN, 32) * step) >> 32)
 
@@ -54,7 +54,7 @@ def neighbours(data: Pointer, width: int, is_float: bool, west: int, north: int,
     fill(lengths, 0)
     values, differing = stack(_MAX_SAMPLES, np.int64), 0
     for sample in range(samples):
-        i = reach + _scattered(sample, (count - reach) // samples)
+        i = reach + scattered(sample, (count - reach) // samples)
         here, w = _number(data, i, width, is_float), _number(data, i - west, width, is_float)
         n, nw = _number(data, i - north, width, is_float), _number(data, i - north - west, width, is_float)
         median = w + n - min(max(nw, min(w, n)), max(w, n))
@@ -102,7 +102,7 @@ def values(data: Pointer, width: int) -> tuple[int, float, float, float]:
     fill(tallies, 0)
     common = most = distinct = pairs = 0
     for sample in range(samples):
-        item = records.read(data, _scattered(sample, count // samples), width)
+        item = records.read(data, scattered(sample, count // samples), width)
         slot = records.slot_of(item, _SLOT_BITS)
         while tallies[slot] and items[slot] != item:
             slot = (slot + 1) % _SLOTS
@@ -129,7 +129,7 @@ def repeats(data: Pointer, width: int) -> tuple[int, float]:
     fill(seen, 0)
     repeated = flat = 0
     for sample in range(places // step):
-        at = data + _scattered(sample, step) * width
+        at = data + scattered(sample, step) * width
         window, shifted = cast(at, np.int64), cast(at + width, np.int64)
         variety = count_ones(window[0] ^ shifted[0]) + count_ones(window[1] ^ shifted[1])
         flat += variety == 0
@@ -150,7 +150,7 @@ def decimal_places(floats: Pointer, most: int) -> int:
     for places in range(most + 1):
         hits = misses = 0
         for sample in range(samples):
-            scaled = abs(floats[_scattered(sample, len(floats) // samples)] * 10.0**places)
+            scaled = abs(floats[scattered(sample, len(floats) // samples)] * 10.0**places)
             if scaled > 0 and scaled < math.inf:
                 is_whole = abs(scaled - np.rint(scaled)) <= scaled * precision < 1 / 32
                 hits, misses = hits + is_whole, misses + 1 - is_whole
