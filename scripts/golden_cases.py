@@ -152,6 +152,15 @@ def _exponents() -> Cases:
     yield "exponents-in-a-tree", _frame(_weights(2100, "bfloat16"), codec="transforms")
 
 
+def _screen(channels: int) -> Array:
+    """Scraps of a photograph, each of them several times, on a plain ground."""
+    photo, pixels = np.tile(_photo(30, 40), 2)[..., :channels], np.full((96, 300, channels), 240, "u1")
+    for top, left, scrap in _rng().integers((88, 293, 4), size=(60, 3)):
+        pixels[top : top + 8, left : left + 7] = photo[7 * scrap : 7 * scrap + 8, :7]
+    pixels[-16:, -24:] = photo[:16, 16:40]
+    return pixels
+
+
 def _steps() -> Cases:
     """Each is data for which the search took that step."""
     rng, wide = _rng(), _noise((600,), "u4")
@@ -173,6 +182,7 @@ def _steps() -> Cases:
         "median-uint32": _field(24, 27, "u4") % 1000 + _photo(24, 27)[..., 0].astype("u4") * 2**12,
         "decimal-float32": rng.uniform(-100, 100, 500).round(2).astype("f4"),
         "decimal-float64": rng.uniform(0, 1000, 500).round(2) * 3,
+        **{f"screen-{channels}-channels": _screen(channels) for channels in (2, 3, 4)},
         "zstd": np.resize(_noise((40,), "u1"), 900).astype("i8") - 99,
         "stored": rng.choice(_noise((3,), "u8"), 300),
     }

@@ -104,6 +104,8 @@ ROWS = (
     Row("remap.floyd_steinberg", "u8* int int i32* i32* u8*"),
     Row("remap.ordered", "u8* int int int i32* u8*"),
     Row("remap.plain", "u8* int i32* u8*"),
+    Row("screen.decode", "u8* int int u32* i32* u8*"),
+    Row("screen.encode", "u8* int int u32* i32* u8*"),
     Row("signs.to_zigzag", "T* int T*", _WORDS),
     Row("signs.order", "T*", _WORDS),
     Row("signs.from_zigzag", "T* int", _WORDS),

@@ -93,10 +93,10 @@ def test_the_shipped_photo_is_smaller_than_png(quality, share, step):
     assert step in tz.info(data)["codec"]
 
 
-def test_a_drawing_takes_the_lz_route():
+def test_a_drawing_takes_the_screen_coder():
     data = assert_round_trip(drawing())
     assert len(data) < png_size(drawing())
-    assert "zstd" in tz.info(data)["codec"]
+    assert "screen" in tz.info(data)["codec"]
 
 
 def test_kodak(shared):

@@ -13,6 +13,7 @@ import numpy as np
 import reference_exponents
 import reference_fractal
 import reference_lanes
+import reference_screen
 import zstandard
 from reference_lanes import frequencies, pop
 
@@ -271,6 +272,8 @@ def tree(source, n, width, seen):
             divisor = float(10 ** fields.varint())
             quotients = [float((word + half) % (2 * half) - half) / divisor for word in child()]
             words = np.array(quotients, f"<f{width}").view(f"<u{width}").astype(object) + child()
+        case 31:
+            words = reference_screen.decode(fields, n)
     assert not fields.rest()
     return (np.array(words, object).reshape(n) % (2 * half)).astype(f"<u{width}")
 

@@ -8,7 +8,7 @@ from PIL import Image
 from support import PACKAGE, assert_round_trip, noise, put_together, weights
 
 from tensorzip.codecs import planes
-from tensorzip.codecs.auto import lz, spatial, values
+from tensorzip.codecs.auto import lz, screen, spatial, values
 from tensorzip.codecs.auto.search import Search
 from tensorzip.codecs.auto.tree import Node, Step
 from tensorzip.tensor.frame import Chunk, Header
@@ -43,6 +43,18 @@ def drawing(height=200, width=300):
     for top in range(4, height - 8, 24):
         canvas[top : top + 8, : width // 6 * 6] = np.hstack(letters[rng.integers(20, size=width // 6)])
     return noise((12, 3))[canvas]
+
+
+def screenshot(height, width, channels=3):
+    """Lettering with soft edges on a plain ground, and a small photograph."""
+    rng = np.random.default_rng(0)
+    ink, letters = np.zeros((height, width, 1)), np.pad(rng.integers(-9, 16, (12, 7, 5)), [(0, 0), (0, 0), (0, 3)])
+    for top in range(3, height - 7, 16):
+        line = np.hstack(letters[rng.integers(12, size=rng.integers(1, width // 8))])
+        ink[top : top + 7, : line.shape[1], 0] = line.clip(0) / 15
+    pixels = (250 - ink * [230, 200, 90, 40][:channels]).astype("u1")
+    pixels[-20:, -30:] = photo(20, 30, channels)
+    return pixels
 
 
 def _extremes(bits):
@@ -168,6 +180,8 @@ def every_step():
         (noise((1, 2, 8, 8), "u2"), spatial.linear),
         (noise(1003) // 60, blocks),
         (noise(40) % 3, lz.leaf),
+        (screenshot(30, 60), lambda words: screen.leaf(words, 3, 60, 9999)),
+        (screenshot(30, 40, 1), lambda words: screen.leaf(words, 1, 40, 9999)),
         (noise(777) % 2, lambda words: values.bits(words, _stored)),
         (drawing(24, 30), lambda words: _dictionary(words, 3)),
         (rng.choice(noise(300, "u8"), 2000), lambda words: _dictionary(words, 1)),

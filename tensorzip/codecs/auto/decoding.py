@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from tensorzip.codecs import exponents, planes, stored, zstd
-from tensorzip.codecs.auto import spatial, values
+from tensorzip.codecs.auto import screen, spatial, values
 from tensorzip.codecs.auto.tree import Fill, Step
 from tensorzip.common.dtypes import Array
 from tensorzip.common.wire import Bytes, cut_short, read_varint
@@ -38,6 +38,7 @@ _STEPS: dict[int, tuple[Inverse, int]] = {
     Step.COLOUR: (spatial.decode_colour, 1),
     Step.MEDIAN: (spatial.decode_median, 1),
     Step.DECIMAL: (values.decode_decimal, 2),
+    Step.SCREEN: (screen.decode, 0),
 }
 
 

@@ -1,19 +1,21 @@
-"""When zstd beats the entropy coder: on drawings, text and anything else that repeats itself."""
+"""When matches beat the entropy coder: on drawings, text and anything else that repeats itself."""
 
 from collections.abc import Callable
 from functools import partial
 
 from tensorzip.codecs import zstd
-from tensorzip.codecs.auto import values
+from tensorzip.codecs.auto import screen, values
 from tensorzip.codecs.auto.statistics import Repeats, Values
 from tensorzip.codecs.auto.tree import FLOAT_LEAVES, Encode, Node, Step
 from tensorzip.common import dtypes
 from tensorzip.common.dtypes import Array
 
 _ENOUGH_REPEATS = 3
-_MOSTLY_FLAT = 0.4
+_PARTLY_FLAT, _MOSTLY_FLAT = 0.25, 0.4
 _TRIAL_BYTES = 32 << 10
 _REACH = (0.0, 1.25, 1.35)  # For each quality, how far behind the quick level may be for the thorough one to get a try.
+# Compressed sizes, as shares of a picture's: too small to improve on; beyond any photograph; too slow for quality 1.
+_BLANK, _SURELY_DRAWN, _TOO_DETAILED = 1 / 2048, 1 / 16, 1 / 6
 
 
 def leaf(words: Array, quality: int = 0) -> Node:
@@ -34,10 +36,28 @@ def has_phrases(words: Array, rival: Node) -> bool:
     return leaf(trial).size / len(trial) < (0.97 if words.itemsize == 1 else 1.2) * rival.size / len(data)
 
 
-def challenge(words: Array, group: int, quality: int, rival: Node, encode_palette: Encode) -> Node:
-    """The smallest of the rival, zstd, and zstd on indices into a palette of pixels of `group` words."""
+def drawing(words: Array, channel_axis: int | None, quality: int) -> Node | None:
+    """A colour picture that is so plainly drawn that nothing else needs a try."""
+    if not quality or not channel_axis or not screen.is_picture(words, channel_axis):
+        return None
+    if Repeats.of(words, words.shape[-1] if channel_axis == -1 else 1).flat_share < _MOSTLY_FLAT:
+        return None
+    quick = leaf(words)
+    if not _BLANK < quick.size / words.size < _SURELY_DRAWN:
+        return None
+    return min(quick, screen.encode(words, channel_axis, quick.size) or quick)
+
+
+def challenge(words: Array, channel_axis: int | None, quality: int, rival: Node, encode_palette: Encode) -> Node:
+    """The smallest of the rival, zstd, and either the screen coder or zstd on indices into a palette of pixels."""
+    group = words.shape[-1] if channel_axis == -1 else 1
     route: Callable[[Encode], Node] = partial(_directly, words)
     quick = route(leaf)
+    if _may_be_drawn(words, channel_axis, quality, quick, rival):
+        best = min(rival, quick)
+        rival = min(best, screen.encode(words, channel_axis, best.size) or best)
+        if channel_axis:  # Without channels these may be any bytes at all, which zstd can still do better.
+            return rival
     if quality and 1 < group <= 8 // words.itemsize and Values.of(words, group).new_share < 0.25:
         found = values.find_dictionary(words, group, min(values.MAX_DICTIONARY, words.size // group // 8 + 1))
         if found:
@@ -47,6 +67,19 @@ def challenge(words: Array, group: int, quality: int, rival: Node, encode_palett
     if quick.size < _reach(words, quality, rival) * rival.size:
         return min(rival, quick, route(partial(leaf, quality=quality)))
     return min(rival, quick)
+
+
+def _may_be_drawn(words: Array, channel_axis: int | None, quality: int, quick: Node, rival: Node) -> bool:
+    """Whether the screen coder, whose time goes with the size of its output, is likely to repay it."""
+    if quality < (1 if channel_axis else 2) or not screen.is_picture(words, channel_axis):
+        return False
+    found = Repeats.of(words, words.shape[-1] if channel_axis == -1 else 1)
+    is_close, is_partly_flat = quick.size < _REACH[quality] * rival.size, found.flat_share >= _PARTLY_FLAT
+    if quality == 2:
+        return is_partly_flat or (is_close and channel_axis is not None)
+    # A photograph on a plain ground is partly flat too, but has no repeats.
+    is_mixed = is_partly_flat and found.windows >= _ENOUGH_REPEATS and quick.size < 2 * rival.size
+    return (is_close or is_mixed) and _BLANK < min(quick, rival).size / words.size < _TOO_DETAILED
 
 
 def _reach(words: Array, quality: int, rival: Node) -> float:

@@ -62,6 +62,8 @@ class Search:
             words = array.reshape(-1, *array.shape[-2:], 1).view(f"{'f' if is_float else 'u'}{width}")
             return self._without_channels().encode(words)
         words = _unsigned(array)
+        if self.may_predict and (drawn := lz.drawing(words, self.channel_axis, self.quality)):
+            return drawn
         if not self.may_predict:
             best = min(self._planes(words), self._residuals(words))
         elif is_float:
@@ -277,5 +279,5 @@ class Search:
         group = words.shape[-1] if self.channel_axis == -1 else 1
         may_have_phrases = may_have_phrases and self.channel_axis is None
         if lz.repeats_itself(words, group) or (may_have_phrases and lz.has_phrases(words, best)):
-            return lz.challenge(words, group, self.quality, best, self._table)
+            return lz.challenge(words, self.channel_axis, self.quality, best, self._table)
         return best

@@ -30,6 +30,7 @@ class Step(IntEnum):
     COLOUR = 27
     MEDIAN = 28
     DECIMAL = 29
+    SCREEN = 31
 
 
 FLOAT_LEAVES = (Step.PLANES, Step.EXPONENTS)  # What floats get if they have no structure.

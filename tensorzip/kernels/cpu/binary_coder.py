@@ -101,3 +101,9 @@ def finish(coder: Coder) -> tuple[int, int]:
     state, stream, _, _ = coder
     stream[state[_OFFSET]] = state[_HIGH] >> 24
     return state[_OFFSET] + 1, (state[_PLAIN_BITS] + 7) // 8
+
+
+@inline
+def offset(coder: Coder) -> int:
+    """The bytes written so far, or read: a reader is four ahead of the writer."""
+    return coder[0][_OFFSET]
