@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from tensorzip.archive import index
+from tensorzip.archive.by_name import ByName
 from tensorzip.archive.duplicates import Duplicates
 from tensorzip.archive.index import Entry, FrameRecord, Index
 from tensorzip.archive.matching import Base, Matcher
@@ -69,7 +70,9 @@ class Writer:
         packs_file: bool = False,
         signature: bytes = index.SIGNATURE,
         progress: Callable[[int], object] | None = None,
+        by_name: ByName | None = None,
     ) -> None:
+        self.by_name = by_name or ByName()
         self.index, self.base = Index(file=[] if packs_file else None, base_path=base and base.relative_path), base
         self._base_label, self._matcher = base and base.label, Matcher(base.tensors if base else {})
         self._bytes_by_frame: dict[int, tuple[int, bool]] = {}  # With a base: raw bytes, and whether they were similar.
@@ -107,6 +110,8 @@ class Writer:
     def finish(self) -> None:
         self._roll_back_failed_attempt()
         self._warn_if_little_matched()
+        if complaint := self.by_name.unused(self.index.tensors):  # Not an error, which would lose what was written.
+            warnings.warn(complaint, stacklevel=2)
         for record in self.index.frames:
             if any(record.digests):
                 self.index.base = self._base_label
@@ -126,7 +131,13 @@ class Writer:
             warnings.warn(f"{share} matched the base {self.base.label!r}; the rest is stored whole", stacklevel=2)
 
     def _encoder_for(self, item: Item) -> Encoder:
-        return self._plan(item.source.dtype, tuple(item.source.shape), attributes=item.attributes)
+        options = self.by_name.of(item.name)
+        try:
+            return self._plan(item.source.dtype, tuple(item.source.shape), attributes=item.attributes, **options)
+        except ValueError as error:
+            if type(error) is not ValueError:
+                raise
+            raise ValueError(f"tensor {item.name!r}: {error}") from None
 
     def _place(self, item: Item, encoder: Encoder, will_stay: bool) -> tuple[int, Iterable[Callable[[], _Part]]]:
         """The number of the tensor's frame, and the tasks that make that frame unless it is there already."""

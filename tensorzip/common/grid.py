@@ -2,17 +2,20 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import EllipsisType
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from tensorzip.common import limits
+import numpy as np
+
+from tensorzip.common import arguments, limits
 
 Shape: TypeAlias = tuple[int, ...]
 Box: TypeAlias = tuple[slice, ...]  # With a start and a stop on every axis.
 Region: TypeAlias = Box | EllipsisType
 
 MAX_DIMENSIONS = 64  # As in NumPy.
+MAX_CHUNK_BYTES = 1 << 30  # Of a shape that the caller chooses.
 
 
 def check_dimensions(count: int) -> int:
@@ -32,6 +35,33 @@ def fit(shape: Shape, elements: int, at_least: dict[int, int] | None = None) -> 
         pieces = -(-shape[axis] // room)
         chunk[axis] = -(-shape[axis] // pieces) if pieces else 1  # Equal pieces leave no small chunk at the end.
     return tuple(chunk)
+
+
+def check_chunks(chunks: Any) -> Shape:
+    """A `chunks=` argument, in which -1 still stands for a whole axis."""
+    chunks = chunks.tolist() if isinstance(chunks, np.ndarray) else chunks
+    if isinstance(chunks, str | bytes) or not isinstance(chunks, Sequence):
+        raise TypeError(f"chunks must be a tuple with a length for each axis, not {type(chunks).__name__}")
+    lengths = tuple(arguments.integer("each length in chunks", length, -1) for length in chunks)
+    if 0 in lengths:
+        raise ValueError(f"each length in chunks must be positive, or -1 for a whole axis, but chunks is {lengths}")
+    return lengths
+
+
+def chosen(chunks: Any, shape: Shape, itemsize: int) -> Shape:
+    """The chunk shape that a `chunks=` argument gives a tensor."""
+    if len(lengths := check_chunks(chunks)) != len(shape):
+        raise ValueError(f"chunks {lengths} must have a length for each axis of the shape {shape}")
+    chunk = tuple(max(1, size if step < 0 else min(step, size)) for size, step in zip(shape, lengths, strict=True))
+    if all(shape) and (nbytes := math.prod(chunk) * itemsize) > MAX_CHUNK_BYTES:
+        raise ValueError(f"chunks {lengths} would hold {nbytes:,} bytes each, over the limit of {MAX_CHUNK_BYTES:,}")
+    return chunk
+
+
+def strides(shape: Shape, chunk_shape: Shape) -> Shape:
+    """What one step along each axis adds to a chunk's number."""
+    along = counts(shape, chunk_shape)
+    return tuple(math.prod(along[axis + 1 :]) for axis in range(len(shape)))
 
 
 def counts(shape: Shape, chunk_shape: Shape) -> Shape:

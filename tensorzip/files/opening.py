@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, cast, overload
 
+from tensorzip.archive import by_name
 from tensorzip.common import arguments
 from tensorzip.files import loading, saving
 from tensorzip.files.new_archive import NewArchive
@@ -36,6 +37,7 @@ def _open(
     defaults = {"framework": "numpy", "max_bytes": None} if is_reading else {"quality": 1, "metadata": None}
     chosen: dict[str, Any] = {**defaults, "base": None, "backend": "auto", "threads": None}
     storage_options = options.pop("storage_options", None)
+    named = {} if is_reading else {key: options.pop(key, None) for key in by_name.CHECKS}
     if unknown := options.keys() - chosen.keys():
         raise TypeError(f"{caller} takes no argument {min(unknown)!r}")
     chosen |= options
@@ -43,6 +45,6 @@ def _open(
         file, chosen["base"], storage_options, is_read_whole=is_whole or not is_reading
     )
     if not is_reading:
-        return saving.create(file, **chosen)
+        return saving.create(file, **chosen, by_name=by_name.ByName(**named))
     with loading.naming(file):
         return OpenArchive(file, chosen)

@@ -1,10 +1,11 @@
 """Saving tensors to an archive."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tensorzip import backend as backends
+from tensorzip.archive.by_name import ByName
 from tensorzip.archive.writer import Writer
 from tensorzip.backend import threads as pool
 from tensorzip.backend.gpu import Resident
@@ -26,6 +27,7 @@ def save(
     backend: str = "auto",
     threads: int | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    chunks: Sequence[int] | Mapping[str, Sequence[int] | None] | None = None,
 ) -> None:
     """Write a .tzip archive. Equal tensors are stored once. A path is replaced only when the new file is whole.
 
@@ -36,11 +38,15 @@ def save(
         base: A checkpoint, as a file in any format that `load` reads or as a mapping. Only what differs from it is
             stored, and loading then needs it.
         storage_options: For fsspec, if the file or the base is a URL.
+        chunks: As for `compress`: one shape for every tensor, or a mapping with the shapes of some.
     """
     file, base = streams.with_options(file, base, storage_options)
     if isinstance(tensors, str | bytes) or hasattr(tensors, "shape") or not isinstance(tensors, Iterable):
         raise TypeError(f"tensors must be a mapping or (name, tensor) pairs, not {type(tensors).__name__}")
-    with create(file, quality, metadata, base, backend, threads, _module_versions(tensors)) as archive:
+    by_name = ByName(chunks=chunks)
+    if isinstance(tensors, Mapping) and (complaint := by_name.unused(tensors)):
+        raise ValueError(complaint)
+    with create(file, quality, metadata, base, backend, threads, by_name, _module_versions(tensors)) as archive:
         archive.set_state_tree(getattr(tensors, "__dict__", {}).get("state_tree"))  # A `FlatState` has one.
         if isinstance(tensors, dict) and not any(map(_is_on_a_device, tensors.values())):
             archive.add_all(tensors)
@@ -69,7 +75,14 @@ def _module_versions(tensors: Any) -> dict[str, Any] | None:
 
 
 def create(
-    file: File, quality: Any, metadata: Any, base: Any, backend: Any, threads: Any, module_versions: Any = None
+    file: File,
+    quality: Any,
+    metadata: Any,
+    base: Any,
+    backend: Any,
+    threads: Any,
+    by_name: ByName,
+    module_versions: Any = None,
 ) -> NewArchive:
     quality, threads = arguments.integer("quality", quality, 0, 2), pool.check(threads)
     metadata = check_metadata({} if metadata is None else metadata)
@@ -85,6 +98,8 @@ def create(
             warnings.warn("the base is what the file held until now, so the tensors are stored whole", stacklevel=3)
             opened_base = None
         opened_base = links.for_writing(opened_base, inputs.path_behind(file))
-        writer = Writer(stack.enter_context(streams.for_writing(file)), quality, opened_base, backend, threads)
+        writer = Writer(
+            stack.enter_context(streams.for_writing(file)), quality, opened_base, backend, threads, by_name=by_name
+        )
         writer.index.module_versions = module_versions
         return NewArchive(writer, metadata, base, stack.pop_all())

@@ -1,6 +1,7 @@
 """What a compressed tensor in memory and one in an archive have in common: they decode only what is asked for."""
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -45,6 +46,25 @@ class Chunked:
     @property
     def shape(self) -> Shape:
         return self._header.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements, as in NumPy."""
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """Once it is decoded."""
+        return self._header.nbytes
+
+    @property
+    def chunks(self) -> Shape:
+        """The shape of the parts that are decoded alone. Dask makes its blocks of whole ones."""
+        return self._header.chunk_shape
 
     @property
     def dtype(self) -> Any:

@@ -1,6 +1,7 @@
 """A tensor that stays compressed in memory."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -35,10 +36,13 @@ class CompressedTensor(Chunked):
         layout: str | None = None,
         backend: str = "auto",
         threads: int | None = None,
+        chunks: Sequence[int] | None = None,
     ) -> None:
         array, kind = arrays.to_numpy(tensor)
         options = quality, apply_sub_filter, axis, codec, layout, backend, threads
-        encoder = Encoder(array.dtype, array.shape, *options, attributes=kind.attributes, images_alone=True)
+        encoder = Encoder(
+            array.dtype, array.shape, *options, attributes=kind.attributes, images_alone=True, chunks=chunks
+        )
         place = kind.place and (kind.place.library, kind.place.number)  # Not its stream, which we may outlive.
         self.__setstate__((encoder.to_bytes(array), kind.framework, kind.device, place, backend, threads))
 

@@ -1,6 +1,7 @@
 """Compressing one tensor."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from tensorzip import arrays
@@ -22,6 +23,7 @@ def compress(
     layout: str | None = None,
     backend: str = "auto",
     threads: int | None = None,
+    chunks: Sequence[int] | None = None,
 ) -> bytes:
     """Compress an array, bit for bit.
 
@@ -33,13 +35,14 @@ def compress(
         layout: "HW", "HWC" or "CHW", with "N" in front for a batch of images. By default it is told from the shape.
         backend: "auto", "cpu" or "cuda".
         threads: By default, one for each core. The result does not depend on it.
+        chunks: The shape of the parts that are decoded alone, with -1 for a whole axis. By default, about 1 MiB.
 
     >>> decompress(compress(np.arange(5)))
     array([0, 1, 2, 3, 4])
     """
     array, kind = arrays.to_numpy(tensor)
     options = quality, apply_sub_filter, axis, codec, layout, backend, threads
-    return Encoder(array.dtype, array.shape, *options, attributes=kind.attributes).to_bytes(array)
+    return Encoder(array.dtype, array.shape, *options, attributes=kind.attributes, chunks=chunks).to_bytes(array)
 
 
 def decompress(

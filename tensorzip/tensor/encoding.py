@@ -45,6 +45,7 @@ class Encoder:
         attributes: dict[str, Any] | None = None,
         images_alone: bool = False,
         in_order: bool = False,
+        chunks: Any = None,
     ) -> None:
         """With `in_order`, a large tensor is cut so that it can be written out again a chunk at a time."""
         quality, axis = arguments.integer("quality", quality, 0, 2), arguments.axis(axis, len(shape))
@@ -54,7 +55,11 @@ class Encoder:
         self._threads = pool.check(threads)
         layout = None if layout is None else layouts.check(layout, shape)
         chunk_bytes = sys.maxsize if getattr(self._codec, "needs_whole_tensor", False) else CHUNK_BYTES
-        plan = dtype, shape, quality, filtered, layout, chunk_bytes, images_alone, in_order
+        if chunks is not None:
+            chunks = grid.chosen(chunks, shape, dtype.itemsize)
+            if chunk_bytes == sys.maxsize and all(shape) and chunks != shape:
+                raise ValueError(f"this codec needs the whole tensor, so it cannot take chunks of shape {chunks}")
+        plan = dtype, shape, quality, filtered, layout, chunk_bytes, images_alone, in_order, chunks
         is_plain = not attributes and dtype.names is None  # Records that are equal can still differ in alignment.
         self.header, self._search = _plan_plain(*plan) if is_plain else _plan(*plan, attributes)
         if type(self._codec) is TransformsCompressor:  # Like "auto", it must know of the layout and the Sub filter.
@@ -102,12 +107,15 @@ def _plan(
     chunk_bytes: int,
     images_alone: bool,
     in_order: bool,
+    chunks: Shape | None,
     attributes: dict[str, Any] | None = None,
 ) -> tuple[Header, Search]:
     layout = layout or layouts.detect(dtype, shape)
     elements, at_least = chunk_bytes // (dtype.itemsize or 1), {} if filtered is None else {filtered: _FILTERED_RUN}
     is_streamed = in_order and math.prod(shape) * dtype.itemsize > _MAX_OUT_OF_ORDER_BYTES
-    if layout is None or chunk_bytes == sys.maxsize or is_streamed:
+    if chunks is not None:
+        chunk_shape = chunks
+    elif layout is None or chunk_bytes == sys.maxsize or is_streamed:
         chunk_shape = grid.fit(shape, elements, at_least)
     else:
         chunk_shape = layouts.chunk_shape(

@@ -1,11 +1,8 @@
-"""NumPy's indexing on a chunked tensor, decoding only the chunks that the index touches.
-
-First the positions that are wanted on each axis are gathered into a small array; then what is left of the index
-(its order, repeats and new axes) is applied to that array by NumPy itself.
-"""
+"""NumPy's indexing on a chunked tensor, decoding only the chunks that the index touches."""
 
 import itertools
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,18 +11,21 @@ import numpy as np
 from tensorzip.common import dtypes, grid, memory
 from tensorzip.common.dtypes import Array
 from tensorzip.common.grid import Shape
-from tensorzip.tensor import decoding
+from tensorzip.tensor import decoding, points
 from tensorzip.tensor.decoding import Task
 from tensorzip.tensor.frame import Frame
+from tensorzip.tensor.points import Hit
+
+_COPY_BYTES = 1 << 18  # An index may name the rows of one chunk any number of times.
 
 
 class _Overlap(NamedTuple):
     """What one chunk gives along one axis."""
 
-    number: int
+    offset: int  # What it adds to the chunk's number.
     length: int
-    in_chunk: slice | Array
-    in_gathered: slice
+    in_chunk: slice
+    in_result: slice
 
 
 def select(frame: Frame, index: Any, threads: int | None, max_bytes: int | None) -> Any:
@@ -44,70 +44,83 @@ def select(frame: Frame, index: Any, threads: int | None, max_bytes: int | None)
     if not selection.size:
         return np.empty(selection.shape, header.dtype)
 
-    wanted, points, remainder = _split_index(index, header.shape)
-    memory.check_claim(math.prod(map(len, wanted)) * header.dtype.itemsize, max_bytes)
-    gathered = np.empty([len(positions) for positions in wanted], header.dtype)
-    counts = grid.counts(header.shape, header.chunk_shape)
+    memory.check_claim(selection.size * header.dtype.itemsize, max_bytes)
+    result = np.empty(selection.shape, header.dtype)
+    ranges, arrays, target = _split_index(index, header.shape, result)
+    steps, strides = header.chunk_shape, grid.strides(header.shape, header.chunk_shape)
+    along = [_overlaps(positions, header.shape[axis], steps[axis], strides[axis]) for axis, positions in ranges.items()]
+    hits = [each.by_chunk() for each in points.independent(arrays, header.shape, steps)]
+    array_steps = {axis: steps[axis] for axis in arrays}
 
-    def number_of(overlaps: tuple[_Overlap, ...]) -> int:
-        number = 0
-        for overlap, count in zip(overlaps, counts, strict=True):
-            number = number * count + overlap.number
-        return number
+    def copy(found: tuple[Hit, ...], overlaps: tuple[_Overlap, ...], part: Array, chunk: Array) -> None:
+        values = dtypes.opaque(chunk).transpose(*arrays, *ranges)[(..., *(each.in_chunk for each in overlaps))]
+        if found:
+            point_bytes = math.prod(values.shape[len(arrays) :]) * values.itemsize
+            most = min(points.BLOCK, _COPY_BYTES // point_bytes + 1)
+            points.copy(found, values, array_steps, dtypes.opaque(part), most)
+        else:
+            dtypes.opaque(part)[...] = values
 
-    def task_for(overlaps: tuple[_Overlap, ...]) -> Task:
-        number = number_of(overlaps)
-        target = gathered[tuple(overlap.in_gathered for overlap in overlaps)]
-        if target.shape == tuple(overlap.length for overlap in overlaps):
-            return Task(frame, number, target)
-        return Task(frame, number, then=partial(_gather, overlaps, target))
+    def task_for(parts: tuple[Any, ...]) -> Task:
+        found, overlaps = parts[: len(hits)], parts[len(hits) :]
+        part = target[(..., *(each.in_result for each in overlaps))]
+        if not found and part.shape == tuple(each.length for each in overlaps):
+            return Task(frame, _number_of(parts), part)
+        return Task(frame, _number_of(parts), then=partial(copy, found, overlaps, part))
 
-    tasks = list(itertools.product(*map(_overlaps, wanted, header.shape, header.chunk_shape)))
-    if len(points) > 1:  # Several index arrays name points, not the box around them.
-        hit = np.zeros([counts[axis] for axis in points], bool)
-        hit[tuple(at // header.chunk_shape[axis] for axis, at in points.items())] = True
-        tasks = [task for task in tasks if hit[tuple(task[axis].number for axis in points)]]
-    frame.expect(map(number_of, tasks))
+    choices: list[Sequence[Hit | _Overlap]] = [*hits, *along]
+    tasks = sorted(itertools.product(*choices), key=_number_of)
+    frame.expect(map(_number_of, tasks))
     decoding.run(map(task_for, tasks), len(tasks), threads)
-    return gathered[remainder]
+    return result if isinstance(selection, np.ndarray) else result[()]
 
 
-def _gather(overlaps: tuple[_Overlap, ...], target: Array, chunk: Array) -> None:
-    values = dtypes.opaque(chunk)
-    for axis, overlap in enumerate(overlaps):
-        values = values[(slice(None),) * axis + (overlap.in_chunk,)]
-    dtypes.opaque(target)[...] = values
+def _number_of(parts: tuple[Hit | _Overlap, ...]) -> int:
+    return sum(part.offset for part in parts)
 
 
 def _names_fields(index: Any) -> bool:
     return isinstance(index, str) or (isinstance(index, list) and bool(index) and isinstance(index[0], str))
 
 
-def _split_index(index: Any, shape: Shape) -> tuple[list[range | Array], dict[int, Array], tuple[Any, ...]]:
-    """The ascending positions wanted on each axis, the index arrays by axis, and the index into what is gathered."""
+def _split_index(index: Any, shape: Shape, result: Array) -> tuple[dict[int, range], dict[int, Array], Array]:
+    """By axis, the ascending positions and the index arrays; and a view of the result to match them.
+
+    The view has the dimensions of the index arrays first, and then one for each range.
+    """
     entries = [part for entry in (index if isinstance(index, tuple) else (index,)) for part in _normalise(entry)]
     unnamed = len(shape) - sum(isinstance(entry, slice | int | np.ndarray) for entry in entries)
-    wanted: list[range | Array] = []
-    points: dict[int, Array] = {}
-    remainder = []
-    for entry in entries:
-        axis = len(wanted)
-        if entry is ...:
-            wanted += map(range, shape[axis : axis + unnamed])
+    if not any(entry is ... for entry in entries):
+        entries.append(...)
+    ranges: dict[int, range] = {}
+    arrays: dict[int, Array] = {}
+    view: list[Any] = []
+    advanced, place = [], 0
+    for number, entry in enumerate(entries):
+        axis = len(ranges) + len(arrays)
+        if isinstance(entry, int | np.ndarray | np.bool_):
+            place = place if advanced else sum(each is not None for each in view)
+            advanced.append(number)
+        if entry is None:
+            view.append(0)
+        elif entry is ...:
+            ranges |= {each: range(shape[each]) for each in range(axis, axis + unnamed)}
+            view += [slice(None)] * unnamed
         elif isinstance(entry, slice):
             positions = range(shape[axis])[entry]
-            entry = slice(None, None, 1 if positions.step > 0 else -1)
-            wanted.append(positions[entry])
+            view.append(slice(None, None, 1 if positions.step > 0 else -1))
+            ranges[axis] = positions[view[-1]]
         elif isinstance(entry, int):
-            wanted.append(range(entry % shape[axis], entry % shape[axis] + 1))
-            entry = 0
+            ranges[axis] = range(entry % shape[axis], entry % shape[axis] + 1)
+            view.append(None)
         elif isinstance(entry, np.ndarray):
-            points[axis] = entry % shape[axis]
-            distinct, entry = np.unique(points[axis], return_inverse=True)
-            wanted.append(distinct)
-            entry = entry.reshape(points[axis].shape)
-        remainder.append(entry)
-    return [*wanted, *map(range, shape[len(wanted) :])], points, tuple(remainder)
+            arrays[axis] = entry
+    ndim = result.ndim - sum(each is not None for each in view)
+    # NumPy puts the arrays' dimensions where those stand in the index, unless something stands between them.
+    if ndim and advanced[-1] - advanced[0] < len(advanced):
+        result = np.moveaxis(result, range(place, place + ndim), range(ndim))
+    arrays = {axis: array[(None,) * (ndim - array.ndim)] for axis, array in arrays.items()}
+    return ranges, arrays, result[(*[slice(None) if arrays else 0] * ndim, *view, ...)]
 
 
 def _normalise(entry: Any) -> tuple[Any, ...]:
@@ -117,23 +130,18 @@ def _normalise(entry: Any) -> tuple[Any, ...]:
     array = np.asarray(entry)
     if array.dtype == bool:
         return array.nonzero() if array.ndim else (np.bool_(array),)
-    return (array.astype(np.intp) if array.ndim else int(entry),)
+    return (array if array.ndim else int(entry),)
 
 
-def _overlaps(positions: range | Array, size: int, step: int) -> list[_Overlap]:
+def _overlaps(positions: range, size: int, step: int, stride: int) -> list[_Overlap]:
     """The chunks along one axis that hold any of the ascending positions."""
     found = []
     first = 0
     while first < len(positions):
-        number = int(positions[first]) // step
+        number = positions[first] // step
         start = number * step
-        in_chunk: slice | Array
-        if isinstance(positions, range):
-            last = min(len(positions), first + math.ceil((start + step - positions[first]) / positions.step))
-            in_chunk = slice(positions[first] - start, positions[last - 1] - start + 1, positions.step)
-        else:
-            last = int(positions.searchsorted(start + step))
-            in_chunk = positions[first:last] - start
-        found.append(_Overlap(number, min(step, size - start), in_chunk, slice(first, last)))
+        last = min(len(positions), first - (positions[first] - start - step) // positions.step)
+        in_chunk = slice(positions[first] - start, positions[last - 1] - start + 1, positions.step)
+        found.append(_Overlap(number * stride, min(step, size - start), in_chunk, slice(first, last)))
         first = last
     return found
