@@ -29,6 +29,32 @@ class Structure:
     track_size.unit = "bytes"
 
 
+class Photograph:
+    """The image coder of quality 2."""
+
+    params = [["uint8", "uint16"]]
+    param_names = ["dtype"]
+    timeout = 300
+
+    def setup(self, dtype: str) -> None:
+        photo = sample("photo")
+        fine = np.random.default_rng(0).integers(16, size=photo.shape, dtype=np.uint16)
+        self.array = photo if dtype == "uint8" else photo.astype(dtype) * 16 + fine
+        self.compressed = tz.compress(self.array, 2, threads=1)
+        tz.decompress(self.compressed, threads=1)  # loads the kernels
+
+    def time_compress(self, _: str) -> None:
+        tz.compress(self.array, 2, threads=1)
+
+    def time_decompress(self, _: str) -> None:
+        tz.decompress(self.compressed, threads=1)
+
+    def track_size(self, _: str) -> int:
+        return len(self.compressed)
+
+    track_size.unit = "bytes"
+
+
 class Batch:
     """256 crops of the photo, each 64 x 64."""
 

@@ -164,10 +164,12 @@ def _screen(channels: int) -> Array:
 def _steps() -> Cases:
     """Each is data for which the search took that step."""
     rng, wide = _rng(), _noise((600,), "u4")
+    waves = np.sin(np.hypot(*np.mgrid[:200, :41]) / 60)
     arrays = {
         "blocks": _photo(91, 85)[..., 0],
-        "linear-uint8": _photo(91, 93),
-        "linear-uint16": _field(91, 93, "u2"),
+        "wavefront-uint8": _photo(91, 93),
+        "wavefront-uint16": _field(91, 93, "u2"),
+        "wavefront-16-bits-and-narrow": (waves * 32_000 + 32_500).astype("u2") + _noise(waves.shape, "u1") // 32,
         "range": rng.integers(-50, 50, 500) * 7,
         "dictionary": rng.choice(wide[:16], 1000),
         "dictionary-two-byte-indices": rng.choice(_noise((300,), "u8"), 2000),

@@ -86,7 +86,9 @@ def test_noise_and_awkward_sizes(quality, dtype):
                     assert len(assert_round_trip(array, quality, layout=layout)) <= array.nbytes + 48
 
 
-@pytest.mark.parametrize(("quality", "share", "step"), [(0, 0.92, "median"), (1, 0.85, "median"), (2, 0.8, "linear")])
+@pytest.mark.parametrize(
+    ("quality", "share", "step"), [(0, 0.92, "median"), (1, 0.85, "median"), (2, 0.8, "wavefront")]
+)
 def test_the_shipped_photo_is_smaller_than_png(quality, share, step):
     data = assert_round_trip(photo(), quality)
     assert len(data) < share * png_size(photo())

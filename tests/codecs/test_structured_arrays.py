@@ -12,7 +12,7 @@ import tensorzip as tz
 N = 50_000
 TIME = np.arange(N)
 Y, X = np.mgrid[:200, :250]
-PREDICTION = ("difference", "median", "linear")
+PREDICTION = ("difference", "median", "wavefront")
 
 # For each kind: how to make it, the most bits an element, and steps of which one must be chosen.
 KINDS = {

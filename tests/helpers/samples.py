@@ -2,16 +2,20 @@
 
 import functools
 import math
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from support import PACKAGE, assert_round_trip, noise, put_together, weights
 
+import tensorzip as tz
 from tensorzip.codecs import planes
-from tensorzip.codecs.auto import lz, screen, spatial, values
+from tensorzip.codecs.auto import lz, screen, spatial, values, wavefront
 from tensorzip.codecs.auto.search import Search
 from tensorzip.codecs.auto.tree import Node, Step
 from tensorzip.tensor.frame import Chunk, Header
+
+_GOLDEN = Path(__file__).parents[1] / "golden"
 
 
 @functools.cache
@@ -175,9 +179,9 @@ def every_step():
     cases = [
         (photo(67, 61), picture),
         (photo(19, 9, 4, "u2"), picture),
-        (as_planes(batch(2, 9, 4)), spatial.linear),
-        (as_planes(photo(21, 37, 3, "u2")[None]), spatial.linear),
-        (noise((1, 2, 8, 8), "u2"), spatial.linear),
+        (as_planes(batch(2, 9, 4)), wavefront.encode),
+        (as_planes(photo(21, 37, 3, "u2")[None]), wavefront.encode),
+        (noise((1, 2, 8, 8), "u2"), wavefront.encode),
         (noise(1003) // 60, blocks),
         (noise(40) % 3, lz.leaf),
         (screenshot(30, 60), lambda words: screen.leaf(words, 3, 60, 9999)),
@@ -205,4 +209,6 @@ def every_step():
             (words, lambda words: spatial.difference(words, 7, lambda rest: values.zigzag(rest, -3, _stored))),
             (words, lambda words: spatial.median(words.reshape(1, 101, 3), _stored)),
         ]
-    return [(array.ravel(), frame_of(array, encode(array))) for array, encode in cases]
+    frames = [(array.ravel(), frame_of(array, encode(array))) for array, encode in cases]
+    no_longer_written = [(_GOLDEN / f"step-linear-{dtype}.frame").read_bytes() for dtype in ("uint8", "uint16")]
+    return frames + [(tz.decompress(data), data) for data in no_longer_written]

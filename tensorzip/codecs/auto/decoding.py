@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from tensorzip.codecs import exponents, planes, stored, zstd
-from tensorzip.codecs.auto import screen, spatial, values
+from tensorzip.codecs.auto import screen, spatial, values, wavefront
 from tensorzip.codecs.auto.tree import Fill, Step
 from tensorzip.common.dtypes import Array
 from tensorzip.common.wire import Bytes, cut_short, read_varint
@@ -26,6 +26,7 @@ _STEPS: dict[int, tuple[Inverse, int]] = {
     Step.EXPONENTS: (_leaf(exponents.decode), 0),
     Step.BLOCKS: (spatial.decode_blocks, 0),
     Step.LINEAR: (spatial.decode_linear, 0),
+    Step.WAVEFRONT: (wavefront.decode, 0),
     Step.RANGE: (values.decode_narrow, 1),
     Step.DICTIONARY: (values.decode_dictionary, 2),
     Step.SPARSE: (values.decode_sparse, 2),

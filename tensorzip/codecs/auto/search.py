@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from tensorzip.codecs import exponents, planes
-from tensorzip.codecs.auto import lz, spatial, statistics, values
+from tensorzip.codecs.auto import lz, spatial, statistics, values, wavefront
 from tensorzip.codecs.auto.statistics import Neighbours, Strides, Values
 from tensorzip.codecs.auto.tree import FLOAT_LEAVES, Node, Step
 from tensorzip.common import dtypes
@@ -232,10 +232,8 @@ class Search:
     def _picture(self, images: Array) -> Node:
         """Planes of shape (images, channels, height, width)."""
         _, channels, height, width = images.shape
-        fits_linear = images.itemsize <= 2 and min(height, width) >= spatial.MIN_LINEAR_SIDE
-        linear = (
-            spatial.linear(images) if self.quality == 2 and fits_linear and height * width >= _MIN_LINEAR_AREA else None
-        )
+        fits = images.itemsize <= 2 and min(height, width) >= wavefront.MIN_SIDE and height * width >= _MIN_LINEAR_AREA
+        linear = wavefront.encode(images) if self.quality == 2 and fits else None
         if linear and images.itemsize == 1 and _bits_a_word(linear, images) > _SURE_OF_LINEAR:
             return linear
         median = partial(spatial.median, encode=self._magnitudes)

@@ -9,7 +9,7 @@ from tensorzip.common.wire import Bytes
 from tensorzip.kernels import cpu
 
 # Smaller planes would be mostly margin, which a forged chunk could use to claim far more memory than its size.
-MIN_LINEAR_SIDE, _MIN_MEDIAN_HEIGHT = 8, 4
+_MIN_LINEAR_SIDE, _MIN_MEDIAN_HEIGHT = 8, 4
 _ROW_SLACK = 32  # The linear coder's sums go on to the end of a vector.
 _INT32 = np.dtype(np.int32)
 
@@ -95,25 +95,12 @@ def decode_blocks(parameters: Bytes, out: Array, fill: Fill) -> None:
     )
 
 
-def _volumes(planes: int, height: int, width: int) -> Array:
-    return memory.array((2, cpu.linear_model.volume_size(planes, height, width)), UNSIGNED[2])
-
-
-def linear(images: Array) -> Node:
-    """A leaf: 8- or 16-bit planes of shape (images, channels, height, width), by fitted prediction and contexts."""
-    count, channels, height, width = images.shape
-    volumes = _volumes(count * channels, height, width)
-    samples = memory.array((cpu.linear_encoder.SAMPLE_FLOATS,), np.dtype(np.float32))
-    work = memory.array(((height + 1) * width + _ROW_SLACK,), _INT32)
-    out = memory.buffer(cpu.linear_encoder.max_size(count * channels, height * width))
-    size = cpu.linear_encoder.encode(images, channels, height, width, volumes, samples, work, out)
-    return Node(Step.LINEAR, wire.varints(channels, height, width) + out[:size].data)
-
-
 def decode_linear(parameters: Bytes, out: Array, fill: Fill) -> None:
+    """A leaf that `wavefront` has replaced, so it is only read."""
     (channels, height, width), rest = read_header(parameters, 3, Step.LINEAR)
-    require(channels and min(height, width) >= MIN_LINEAR_SIDE and out.itemsize <= 2, Step.LINEAR)
+    require(channels and min(height, width) >= _MIN_LINEAR_SIDE and out.itemsize <= 2, Step.LINEAR)
     require(out.size % (channels * height * width) == 0, Step.LINEAR)
-    volumes, sums = _volumes(out.size // (height * width), height, width), np.empty(2 * (width + _ROW_SLACK), _INT32)
+    volumes = memory.array((2, cpu.linear_model.volume_size(out.size // (height * width), height, width)), UNSIGNED[2])
+    sums = np.empty(2 * (width + _ROW_SLACK), _INT32)
     source, tables = np.frombuffer(rest, np.uint8), memory.buffer(cpu.linear_decoder.TABLE_BYTES)
     require(cpu.linear_decoder.decode(source, channels, height, width, volumes, sums, tables, out), Step.LINEAR)

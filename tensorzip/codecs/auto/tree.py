@@ -30,6 +30,7 @@ class Step(IntEnum):
     COLOUR = 27
     MEDIAN = 28
     DECIMAL = 29
+    WAVEFRONT = 30
     SCREEN = 31
 
 

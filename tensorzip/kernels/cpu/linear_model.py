@@ -1,6 +1,6 @@
 """Least-squares linear prediction with context modelling, after TMW (Meyer and Tischer, 1997). The format is our own.
 
-What the encoder and decoder of the linear image coder share: the neighbourhood, and the sums over it.
+The neighbourhood of the linear step, which is no longer written, and the sums over it.
 
 Two weighted sums are taken for each sample. One, over the values nearby, predicts it. The other, over the sizes of the
 residuals nearby, predicts how wrong that will be, and picks the table that the residual is coded with.
@@ -101,15 +101,3 @@ def context_of(total: int) -> int:
     """Two contexts for each doubling of the expected residual."""
     level = min(max((total << 32) >> 37, 0), (1 << 21) - 3) + 2
     return bit_length(level * level) - 3
-
-
-@inline
-def plain_bits(residual: int) -> int:
-    """How many of the residual's low bits follow its token."""
-    return (bit_length(residual | 1) - 3) * (residual >= DIRECT_TOKENS)
-
-
-@inline
-def token_of(residual: int) -> int:
-    bits = plain_bits(residual)
-    return (residual >> bits) + (4 * bits + DIRECT_TOKENS - 16) * (bits > 0)
