@@ -75,6 +75,12 @@ def _field(height: int, width: int, dtype: str) -> Array:
     return (peak * (1 + np.sin(x / 30) * np.cos(y / 20)) + _rng().uniform(0, 4, x.shape)).astype(dtype)
 
 
+def _records(count: int) -> Array:
+    rows = np.zeros(count, np.dtype([("time", ">i8"), ("flag", "u1"), ("place", "f4", (3,))], align=True))
+    rows["time"], rows["flag"], rows["place"] = np.arange(count) * 999, _noise((count,), "u1") % 3, _weights((count, 3))
+    return rows
+
+
 def _frame(tensor: Any, *args: Any, **options: Any) -> Case:
     return Case(tz.compress(tensor, *args, **options), {"tensor": tensor})
 
@@ -190,6 +196,7 @@ def _steps() -> Cases:
     }
     for name, array in arrays.items():
         yield f"step-{name}", _frame(array, 2)
+    yield "step-fields", _frame(_records(200))
 
 
 def _runs() -> Cases:

@@ -6,6 +6,7 @@ import heapq
 import numpy as np
 import pytest
 import reference_decoder
+import reference_tflm
 from support import assert_round_trip, assert_same, noise
 
 import tensorzip as tz
@@ -135,7 +136,7 @@ def fewest_entries(codes):
 def test_huffman_has_the_shortest_code_and_the_smallest_tables_for_it(array):
     assert_lossless(array, "huffman")
     result = HuffmanCompressor().compress(array)
-    codes = reference_decoder.tflm_codes(result.ancillary_data)
+    codes = reference_tflm.read_codes(result.ancillary_data)
     values, counts = np.unique(array.view(f"u{array.itemsize}"), return_counts=True)
     lengths = {symbol: len(code) for code, symbol in codes.items()}
     assert counts @ [lengths[value] for value in values] == optimal_bits(counts)

@@ -14,6 +14,8 @@ import reference_exponents
 import reference_fractal
 import reference_lanes
 import reference_screen
+import reference_structure
+import reference_tflm
 import reference_wavefront
 import zstandard
 from reference_lanes import frequencies, pop
@@ -114,7 +116,7 @@ def chunk_words(source, shape, word, seen, predicted):
         case 6:
             found = reference_fractal.decode(source, shape[:-1])
         case 7 | 8 | 9:
-            found = tflm(codec, source, ancillary, shape[:-1], word)
+            found = reference_tflm.decode(codec, source, ancillary, shape[:-1], word)
         case 10:
             found, method = predicted().view(word).ravel(), source.number()
             seen.add(("delta", method))
@@ -270,6 +272,8 @@ def tree(source, n, width, seen):
             words = reference_wavefront.decode(fields, n)
         case 31:
             words = reference_screen.decode(fields, n)
+        case _:
+            words = reference_structure.STEPS[step](fields, n, width, child)
     assert not fields.rest()
     return (np.array(words, object).reshape(n) % (2 * half)).astype(f"<u{width}")
 
@@ -300,54 +304,3 @@ def bins(source, tokens):
         offsets >>= bits
     source.take(8)
     return words
-
-
-def tflm(codec, source, ancillary, shape, word):
-    assert ancillary[:5] == bytes([codec - 7, 1, 0, 0, 1])
-    return TFLM[codec](np.unpackbits(np.frombuffer(source.rest(), "u1")), ancillary, shape, word)
-
-
-def channel_of_each(shape, axis):
-    return np.zeros(math.prod(shape), int) if axis is None else np.indices(shape)[axis].ravel()
-
-
-def tflm_lut(bits, ancillary, shape, word):
-    axis, width, stride = ancillary[5] >> 4, ancillary[5] & 7, ancillary[6]
-    indices = bits[: math.prod(shape) * width].reshape(-1, width) @ (1 << np.arange(width)[::-1])
-    return np.frombuffer(ancillary[16:], word)[channel_of_each(shape, None if axis == 15 else axis) * stride + indices]
-
-
-def tflm_codes(ancillary):
-    """The symbol of each code, which is a string of bits."""
-    size, codes = 32 if ancillary[5] & 1 else 16, {}
-    entries, tables = np.frombuffer(ancillary[16:], f"<u{size // 8}").tolist(), [("", 0, (ancillary[5] >> 4) + 1)]
-    for prefix, start, width in tables:
-        for j in range(2**width):
-            (is_leaf, count), value = divmod(entries[start + j] >> size - 5, 16), entries[start + j] % 2 ** (size - 5)
-            if is_leaf:
-                codes[prefix + f"{j:0{width}b}"[:count]] = value
-            else:
-                tables.append((prefix + f"{j:0{width}b}", start + j + value, count + 1))
-    return codes
-
-
-def tflm_huffman(bits, ancillary, shape, word):
-    codes, bits, symbols = tflm_codes(ancillary), iter(bits.tolist()), []
-    for _ in range(math.prod(shape)):
-        code = ""
-        while code not in codes:
-            code += str(next(bits))
-        symbols.append(codes[code])
-    return np.array(symbols).astype(word)
-
-
-def tflm_pruning(bits, ancillary, shape, word):
-    is_kept, body = bits[: math.prod(shape)] == 1, Reader(ancillary[16:])
-    kept = np.frombuffer(body.take(is_kept.sum() * word.itemsize), word)
-    axis, *points = body.rest() or (0, 0)
-    values = np.array(points, word)[channel_of_each(shape, axis - 1 if axis else None)]
-    values[is_kept] = kept
-    return values
-
-
-TFLM = {7: tflm_lut, 8: tflm_huffman, 9: tflm_pruning}

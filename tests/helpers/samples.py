@@ -10,7 +10,7 @@ from support import PACKAGE, assert_round_trip, noise, put_together, weights
 
 import tensorzip as tz
 from tensorzip.codecs import planes
-from tensorzip.codecs.auto import lz, screen, spatial, values, wavefront
+from tensorzip.codecs.auto import fields, lz, screen, spatial, values, wavefront
 from tensorzip.codecs.auto.search import Search
 from tensorzip.codecs.auto.tree import Node, Step
 from tensorzip.tensor.frame import Chunk, Header
@@ -202,6 +202,8 @@ def every_step():
         (rng.geometric(0.5, 25_001).astype("u1"), lambda words: _planes(words, 0)),
         (rng.geometric(0.95, 66_003).astype("u1"), _planes),
     ]
+    record = fields.of_record(np.dtype([("a", ">u2"), ("b", "u1", (3,)), ("c", "f8")], align=True))
+    cases += [(noise(60, "u4"), lambda words: fields.split(words, record, _stored))]
     for width in (2, 4, 8):
         words = structured(rng, "magnitudes", (303,), f"u{width}")
         cases += [

@@ -70,6 +70,9 @@ MALFORMED = {
     "colour in two channels": node(Step.COLOUR, 2, 2) + FOUR,
     "an area that wraps": node(Step.MEDIAN, 2**63 + 1, 4) + FOUR,
     "a plane that is mostly margin": node(Step.MEDIAN, 1, 4) + FOUR,
+    "no fields": node(Step.FIELDS, 0),
+    "a row that does not divide": node(Step.FIELDS, 1, 1, 3) + FOUR,
+    "a field of no words": node(Step.FIELDS, 2, 1, 1, 1, 0) + FOUR + stored(),
     "decimal bytes": node(Step.DECIMAL, 1) + FOUR + FOUR,
 }
 

@@ -37,7 +37,10 @@ def serialize(tree: Node, array: Array) -> bytes:
     pieces = tree.pieces()
     nodes = len(pieces) // 2
     is_too_deep = nodes > decoding.MAX_DEPTH and _depth(tree) > decoding.MAX_DEPTH
-    if is_too_deep or nodes > decoding.MAX_NODES or (nodes > 1 and array.nbytes > decoding.MAX_CHUNK_BYTES):
+    is_too_large = nodes > decoding.MAX_NODES and (
+        tree.step != Step.FIELDS or any(len(child.pieces()) > 2 * decoding.MAX_NODES for child in tree.children)
+    )
+    if is_too_deep or is_too_large or (nodes > 1 and array.nbytes > decoding.MAX_CHUNK_BYTES):
         pieces = Node(Step.PLANES, planes.encode(array, 1)).pieces()
     return b"".join(pieces)
 

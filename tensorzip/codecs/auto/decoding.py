@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from tensorzip.codecs import exponents, planes, stored, zstd
-from tensorzip.codecs.auto import screen, spatial, values, wavefront
+from tensorzip.codecs.auto import fields, screen, spatial, values, wavefront
 from tensorzip.codecs.auto.tree import Fill, Step
 from tensorzip.common.dtypes import Array
 from tensorzip.common.wire import Bytes, cut_short, read_varint
@@ -40,13 +40,19 @@ _STEPS: dict[int, tuple[Inverse, int]] = {
     Step.MEDIAN: (spatial.decode_median, 1),
     Step.DECIMAL: (values.decode_decimal, 2),
     Step.SCREEN: (screen.decode, 0),
+    Step.FIELDS: (fields.decode, 0),  # Its parameters say.
 }
+
+
+def _children(step: int, parameters: Bytes) -> int:
+    return fields.count(parameters) if step == Step.FIELDS else _STEPS[step][1]
 
 
 def _read_nodes(data: Bytes) -> list[tuple[int, Bytes]]:
     """Each node's step and parameters, parents first."""
     nodes: list[tuple[int, Bytes]] = []
     offset, depths = 0, [1]  # Of the nodes that are still to come.
+    most = MAX_NODES
     while depths:
         try:
             step = data[offset]
@@ -55,11 +61,13 @@ def _read_nodes(data: Bytes) -> list[tuple[int, Bytes]]:
             raise cut_short("a chunk", data) from None
         if step not in _STEPS:
             raise CorruptDataError(f"the data uses transform number {step}, which needs a newer tensorzip")
-        if (depth := depths.pop()) > MAX_DEPTH or len(nodes) == MAX_NODES:
+        if (depth := depths.pop()) == 2 and nodes[0][0] == Step.FIELDS:
+            most = len(nodes) + MAX_NODES  # Fields share the chunk's bytes out, so each may have a whole tree.
+        if depth > MAX_DEPTH or len(nodes) == most:
             raise LimitError(f"a chunk has over {MAX_NODES} transforms, or nests them over {MAX_DEPTH} deep")
         offset = start + size
         nodes.append((step, data[start:offset]))
-        depths += [depth + 1] * _STEPS[step][1]
+        depths += [depth + 1] * _children(*nodes[-1])
     if offset != len(data):
         raise CorruptDataError("a chunk's transforms do not end where the chunk does")
     return nodes
@@ -88,6 +96,6 @@ def describe(data: Bytes) -> str:
 
 
 def _describe(nodes: Iterator[tuple[int, Bytes]]) -> str:
-    step, _ = next(nodes)
-    name, children = Step(step).name.lower(), [_describe(nodes) for _ in range(_STEPS[step][1])]
+    step, parameters = next(nodes)
+    name, children = Step(step).name.lower(), [_describe(nodes) for _ in range(_children(step, parameters))]
     return f"{name}({', '.join(children)})" if len(children) > 1 else " > ".join([name, *children])

@@ -12,6 +12,7 @@ from tensorzip.common.dtypes import Array
 
 _ENOUGH_REPEATS = 3
 _PARTLY_FLAT, _MOSTLY_FLAT = 0.25, 0.4
+_ROW_SAMPLES, _ROW_BYTES = 256, 256
 _TRIAL_BYTES = 32 << 10
 _REACH = (0.0, 1.25, 1.35)  # For each quality, how far behind the quick level may be for the thorough one to get a try.
 # Compressed sizes, as shares of a picture's: too small to improve on; beyond any photograph; too slow for quality 1.
@@ -25,6 +26,12 @@ def leaf(words: Array, quality: int = 0) -> Node:
 def repeats_itself(words: Array, group: int = 1) -> bool:
     found = Repeats.of(words, group)
     return found.windows >= _ENOUGH_REPEATS or found.flat_share >= _MOSTLY_FLAT
+
+
+def repeats_rows(rows: Array) -> bool:
+    """Whether many of a sample of the items along the first axis are equal."""
+    picked = dtypes.as_bytes(rows).reshape(len(rows), -1)[:: (len(rows) // _ROW_SAMPLES) | 1, :_ROW_BYTES]
+    return len({row.tobytes() for row in picked}) < len(picked) - _ENOUGH_REPEATS
 
 
 def has_phrases(words: Array, rival: Node) -> bool:

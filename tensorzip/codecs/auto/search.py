@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from tensorzip.codecs import exponents, planes
-from tensorzip.codecs.auto import lz, spatial, statistics, values, wavefront
+from tensorzip.codecs.auto import fields, lz, spatial, statistics, values, wavefront
 from tensorzip.codecs.auto.statistics import Neighbours, Strides, Values
 from tensorzip.codecs.auto.tree import FLOAT_LEAVES, Node, Step
 from tensorzip.common import dtypes
@@ -58,6 +58,10 @@ class Search:
         if array.nbytes <= _TINY:
             return stored
         width, is_float = dtypes.word_size(array.dtype), dtypes.exponent_bits(array.dtype) > 0
+        if array.dtype.names and array.size >= fields.MIN_ROWS and self.may_predict:
+            found = fields.of_record(array.dtype)
+            if len(found) <= fields.MAX_FIELDS and (len(found) > 1 or found[0].dtype not in (array.dtype, np.uint8)):
+                return min(stored, self._record(array, found))
         if width < array.itemsize:  # Complex numbers, strings and records get an axis of words.
             words = array.reshape(-1, *array.shape[-2:], 1).view(f"{'f' if is_float else 'u'}{width}")
             return self._without_channels().encode(words)
@@ -74,6 +78,12 @@ class Search:
             best = min(best, node)
         # The floats of a model never have phrases, and must not pay for the look.
         return min(stored, self._or_lz(words, best, may_have_phrases=not is_float or best.step not in FLOAT_LEAVES))
+
+    def _record(self, array: Array, found: tuple[fields.Field, ...]) -> Node:
+        search = Search(self.quality)
+        best, words = fields.split(array, found, search.encode), dtypes.as_words(array)
+        # Whole rows that repeat are found once by zstd, and once in each field by the fields' trees.
+        return min(best, lz.leaf(words)) if lz.repeats_rows(array) else best
 
     def _without_channels(self) -> "Search":
         return replace(self, channel_axis=None)

@@ -32,6 +32,7 @@ class Step(IntEnum):
     DECIMAL = 29
     WAVEFRONT = 30
     SCREEN = 31
+    FIELDS = 32
 
 
 FLOAT_LEAVES = (Step.PLANES, Step.EXPONENTS)  # What floats get if they have no structure.
