@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
-from golden_cases import packed_folder
+from golden_cases import grown_archives, packed_folder
 from support import noise, weights
 
 import tensorzip as tz
@@ -69,7 +69,10 @@ def _seeds(*archives: bytes) -> Iterator[Seed]:
 
 def plain() -> Iterator[Seed]:
     tensors = {"a": np.arange(60).reshape(6, 10), "same": np.arange(60).reshape(6, 10), "": np.zeros((0, 2), "f2")}
-    return _seeds(_saved(tensors, metadata={"step": [1]}), _saved({"x": noise(3, "u1,>f4"), "y": np.float32(1)}))
+    yield from _seeds(_saved(tensors, metadata={"step": [1]}), _saved({"x": noise(3, "u1,>f4"), "y": np.float32(1)}))
+    for case in grown_archives().values():
+        yield Seed.whole(case.data)
+    yield _seed(grown_archives()["archive-grown.tzip"].data, frames_may_change=False)
 
 
 def states() -> Iterator[Seed]:

@@ -1,13 +1,16 @@
 """An archive's table of contents."""
 
+import itertools
 import json
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tensorzip.archive import tree
 from tensorzip.common import limits, wire
-from tensorzip.errors import CorruptDataError
+from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.io.ranges import RandomReader
 from tensorzip.tensor import compression, frame
 
@@ -15,10 +18,12 @@ MAGIC = frame.ARCHIVE_MAGIC
 VERSION = 1
 SIGNATURE = MAGIC + bytes([VERSION])
 NEWER_SIGNATURE = MAGIC + bytes([2])  # For an archive that a reader of version 1 would misread.
+GROWN, GROWING = 3, 4  # The versions of an archive that has been added to, and of one whose end may be unfinished.
 MAX_INDEX_BYTES = 256 << 20
 BARE_TENSOR = "tensor"
+_SEARCH_BYTES = 1 << 20
 _SIZE = "bytes of names and metadata in the archive's index"
-_TRAILER = struct.Struct("<Q4s")  # Where the index starts, and the magic again.
+TRAILER = struct.Struct("<Q4s")  # Where the index starts, and the magic again.
 
 
 @dataclass(slots=True)
@@ -53,14 +58,17 @@ class Index:
         return self.file or [number for member in self.folder or () for number in member.frames or ()]
 
 
+class Layout(NamedTuple):
+    """Where things are in the file."""
+
+    offsets: list[int]  # Of each frame.
+    ends: list[int]  # Of the archive as it was first written, and after each addition. A bare frame has none.
+    index_bytes: int  # Of all its JSON.
+
+
 def pack(index: Index, offset: int) -> bytes:
     """The end of an archive whose frames end at `offset`."""
-    fields = {
-        "frames": [
-            [record.sizes] if record.base is None else [record.sizes, record.base, record.digests]
-            for record in index.frames
-        ],
-        "tensors": [[name, *entry] for name, entry in index.tensors.items()],
+    fields = _lists(index) | {
         "metadata": index.metadata,
         "base": index.base,
         "file": index.file,
@@ -74,37 +82,134 @@ def pack(index: Index, offset: int) -> bytes:
         fields["state"] = index.state
     if index.base_path is not None:
         fields["base_path"] = index.base_path
+    return _pack(fields, offset)
+
+
+def pack_addition(old: Index, new: Index, has_metadata: bool, offset: int, earlier_bytes: int) -> bytes:
+    """The end of an archive that has grown. It says only what is new, so that no addition pays for the others."""
+    fields = _lists(new, len(old.frames), len(old.tensors))
+    if has_metadata:
+        fields["metadata"] = new.metadata
+    if new.base != old.base:
+        fields |= {"base": new.base, "base_path": new.base_path}
+    return _pack(fields, offset, earlier_bytes)
+
+
+def _lists(index: Index, first_frame: int = 0, first_tensor: int = 0) -> dict[str, Any]:
+    return {
+        "frames": [
+            [record.sizes] if record.base is None else [record.sizes, record.base, record.digests]
+            for record in index.frames[first_frame:]
+        ],
+        "tensors": [[name, *entry] for name, entry in itertools.islice(index.tensors.items(), first_tensor, None)],
+    }
+
+
+def _pack(fields: dict[str, Any], offset: int, earlier_bytes: int = 0) -> bytes:
     text = json.dumps(fields, separators=(",", ":")).encode()
-    limits.check(len(text), MAX_INDEX_BYTES, _SIZE)
+    limits.check(earlier_bytes + len(text), MAX_INDEX_BYTES, _SIZE)
     packed = compression.compress(text, codec="zlib", backend="cpu")
-    if len(text) > limits.allowance(len(packed)):  # A reader would take it for a decompression bomb.
+    spare_is_spent = limits.allowance(0) if earlier_bytes else 0  # The indices of an archive share one.
+    if len(text) + spare_is_spent > limits.allowance(len(packed)):  # A reader would take it for a decompression bomb.
         packed = compression.compress(text, codec="stored", backend="cpu")
-    return packed + _TRAILER.pack(offset, MAGIC)
+    return packed + TRAILER.pack(offset, MAGIC)
 
 
-def read(reader: RandomReader) -> tuple[Index, int]:
-    """The index of an archive or of a bare frame, and where the first frame starts."""
-    signature = reader.read(0, min(reader.size, len(SIGNATURE)))
+def read(reader: RandomReader) -> tuple[Index, Layout]:
+    """The index of an archive or of a bare frame, even while a writer adds to it."""
+    while True:
+        seen = reader.size, _signature(reader)
+        try:
+            return _read(reader, seen[1])
+        except CorruptDataError:
+            reader.measure_again()  # The size and the version may have been of different moments.
+            if seen == (reader.size, _signature(reader)):
+                raise
+
+
+def _signature(reader: RandomReader) -> bytes:
+    return reader.read(0, min(reader.size, len(SIGNATURE)))
+
+
+def _read(reader: RandomReader, signature: bytes) -> tuple[Index, Layout]:
     if not signature.startswith(MAGIC):
-        return _of_bare_frame(reader), 0
-    if signature not in (SIGNATURE, NEWER_SIGNATURE, MAGIC):
-        raise CorruptDataError(
-            f"the archive is damaged, or is in version {signature[-1]}, which needs a newer tensorzip"
-        )
-    end = reader.size - _TRAILER.size
-    offset, magic = _TRAILER.unpack(reader.read(end, _TRAILER.size))
-    if magic != MAGIC or not max(len(SIGNATURE), end - 2 * MAX_INDEX_BYTES) <= offset < end:
-        raise CorruptDataError("the archive is cut short, or its end is damaged or followed by other bytes")
+        return _of_bare_frame(reader), Layout([0], [], 0)
+    version = VERSION if signature == MAGIC else signature[-1]
+    if version not in (VERSION, NEWER_SIGNATURE[-1], GROWN, GROWING):
+        raise CorruptDataError(f"the archive is damaged, or is in version {version}, which needs a newer tensorzip")
+    end = _last_end(reader) if version == GROWING else reader.size
+    parts: list[tuple[dict[str, Any], list[FrameRecord], int, int]] = []
+    stored = inflated = 0
+    while not parts or end != len(SIGNATURE):
+        if (offset := _index_start(reader, end)) is None:
+            raise CorruptDataError("the archive is cut short, or its end is damaged or followed by other bytes")
+        with _blaming_the_index():
+            stored, inflated = stored + end - TRAILER.size - offset, inflated + _header_at(reader, offset).nbytes
+            limits.check(inflated, min(MAX_INDEX_BYTES, limits.allowance(stored)), _SIZE)
+            fields, records = _read_fields(reader.read(offset, end - TRAILER.size - offset))
+        start = offset - sum(sum(record.sizes) for record in records)
+        if start != len(SIGNATURE) and (start < len(SIGNATURE) or version < GROWN):
+            raise CorruptDataError("the archive's index does not fit its frames")
+        parts.append((fields, records, start, end))
+        end = start
+    if version == GROWN and len(parts) == 1:
+        raise CorruptDataError("the archive is damaged or cut short: it lacks what was added to it")
+
+    merged: dict[str, Any] = {}
+    frames, tensors, layout = [], [], Layout([], [], inflated)
+    for fields, records, start, end in reversed(parts):
+        merged |= fields
+        frames += records
+        tensors += fields["tensors"]
+        layout.offsets.extend(list(itertools.accumulate((sum(each.sizes) for each in records), initial=start))[:-1])
+        layout.ends.append(end)
+    with _blaming_the_index():
+        return _parse(merged | {"frames": frames, "tensors": tensors}), layout
+
+
+@contextmanager
+def _blaming_the_index() -> Iterator[None]:
     try:
-        most = min(MAX_INDEX_BYTES, limits.allowance(end - offset))
-        limits.check(_header_at(reader, offset).nbytes, most, _SIZE)
-        text = compression.decompress(reader.read(offset, end - offset), backend="cpu").tobytes()
-        index = _parse(limits.parse_json(text, "the archive's index"))
+        yield
     except (CorruptDataError, ValueError) as error:
         raise CorruptDataError(f"the archive's index is damaged: {error}") from error
-    if len(SIGNATURE) + sum(sum(record.sizes) for record in index.frames) != offset:
-        raise CorruptDataError("the archive's index does not fit its frames")
-    return index, len(SIGNATURE)
+
+
+def _read_fields(packed: bytes) -> tuple[dict[str, Any], list[FrameRecord]]:
+    fields = limits.parse_json(compression.decompress(packed, backend="cpu").tobytes(), "the archive's index")
+    match fields:
+        case {"frames": list(frames), "tensors": list()}:
+            return fields, list(map(_parse_record, frames))
+    raise ValueError("a field is missing or of the wrong type")
+
+
+def _index_start(reader: RandomReader, end: int) -> int | None:
+    """What the trailer that ends here says, if there is one."""
+    offset, magic = TRAILER.unpack(reader.read(end - TRAILER.size, TRAILER.size))
+    stop = end - TRAILER.size
+    return offset if magic == MAGIC and max(len(SIGNATURE), stop - 2 * MAX_INDEX_BYTES) <= offset < stop else None
+
+
+def _last_end(reader: RandomReader) -> int:
+    """Where the archive ends, before whatever a writer has yet to finish."""
+    stop, first = reader.size, len(SIGNATURE) + TRAILER.size - len(MAGIC)
+    while stop - first >= len(MAGIC):
+        start = max(first, stop - _SEARCH_BYTES)
+        block = reader.read(start, stop - start)
+        at = len(block)
+        while (at := block.rfind(MAGIC, 0, at)) >= 0:
+            if _ends_an_index(reader, end := start + at + len(MAGIC)):
+                return end
+        stop = start + len(MAGIC) - 1
+    return reader.size
+
+
+def _ends_an_index(reader: RandomReader, end: int) -> bool:
+    """A tensor may hold the bytes of another archive, but then its trailer does not point at its index."""
+    with suppress(TensorzipError):
+        if (offset := _index_start(reader, end)) is not None:
+            return offset + sum(_sizes_at(reader, offset)) == end - TRAILER.size
+    return False
 
 
 def _parse(fields: Any) -> Index:
@@ -118,7 +223,7 @@ def _parse(fields: Any) -> Index:
             "names_all": bool(names_all),
         }:
             index = Index(
-                list(map(_parse_record, frames)),
+                frames,
                 dict(map(_parse_entry, tensors)),
                 metadata,
                 base,
@@ -187,12 +292,18 @@ def _header_at(reader: RandomReader, offset: int) -> frame.Header:
     return frame.read_header(reader.read(offset, frame.check_header_size(size)))
 
 
-def _of_bare_frame(reader: RandomReader) -> Index:
-    header = _header_at(reader, 0)
-    sizes = [offset := len(header.packed)]
+def _sizes_at(reader: RandomReader, offset: int) -> list[int]:
+    """Of the header and of each chunk of the frame that starts here."""
+    header = _header_at(reader, offset)
+    sizes = [len(header.packed)]
     for _ in range(header.chunk_count):
-        sizes.append(_size_of_part(reader, offset))
         offset += sizes[-1]
-    if offset != reader.size:
-        raise CorruptDataError(f"the file should have {offset:,} bytes, but has {reader.size:,}")
+        sizes.append(_size_of_part(reader, offset))
+    return sizes
+
+
+def _of_bare_frame(reader: RandomReader) -> Index:
+    sizes = _sizes_at(reader, 0)
+    if sum(sizes) != reader.size:
+        raise CorruptDataError(f"the file should have {sum(sizes):,} bytes, but has {reader.size:,}")
     return Index([FrameRecord(sizes)], {BARE_TENSOR: Entry(0)})

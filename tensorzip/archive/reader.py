@@ -33,9 +33,8 @@ class Reader:
     def __init__(self, file: RandomReader, options: Options) -> None:
         self.file, self.options, self.base = file, options, options.base
         self.subject = ""  # What to call the file in an error, if it is not the one that the caller named.
-        self.index, start = index.read(file)
-        self.is_bare_frame = start == 0
-        self.offsets = list(itertools.accumulate((sum(record.sizes) for record in self.index.frames), initial=start))
+        self.index, self.layout = index.read(file)
+        self.is_bare_frame = not self.layout.ends
 
     def require_base(self) -> None:
         if self.index.base is not None and self.base is None:
@@ -98,7 +97,7 @@ class StoredFrame(Frame):
     def __init__(self, reader: Reader, number: int, subject: str) -> None:
         self._reader, self._record, self.subject = reader, reader.index.frames[number], subject
         sizes = self._record.sizes
-        self._bounds = list(itertools.accumulate(sizes, initial=reader.offsets[number]))
+        self._bounds = list(itertools.accumulate(sizes, initial=reader.layout.offsets[number]))
         self.header = header = frame.read_header(reader.file.read(self._bounds[0], frame.check_header_size(sizes[0])))
         if len(header.packed) != sizes[0] or header.chunk_count != len(sizes) - 1:
             raise CorruptDataError("its header does not agree with the index")

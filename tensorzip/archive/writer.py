@@ -119,6 +119,9 @@ class Writer:
                 record.base = None
         if self.index.base is None:
             self.index.base_path = None
+        self._write_index()
+
+    def _write_index(self) -> None:
         self._write([index.pack(self.index, self._offset)])
 
     def _warn_if_little_matched(self) -> None:

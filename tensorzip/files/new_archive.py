@@ -4,7 +4,7 @@ import json
 import os
 import threading
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any, Self
 
@@ -15,15 +15,18 @@ from tensorzip.files import bases, inputs
 
 
 class NewArchive:
-    """An archive that is being written: `archive[name] = tensor`. A path is replaced only when it is closed.
+    """An archive that is being written: `archive[name] = tensor`. The file changes only when it is closed.
 
     Threads may share it. After an error that the caller catches, it holds every tensor but the one that failed.
     """
 
     _is_open = False
 
-    def __init__(self, writer: Writer, metadata: dict[str, Any], base: Any, stack: ExitStack) -> None:
-        self._writer, self._stack = writer, stack
+    def __init__(
+        self, writer: Writer, metadata: dict[str, Any], base: Any, stack: ExitStack, taken: Container[str] = ()
+    ) -> None:
+        """`taken` has the names in use that are no tensor's, as the keys of a state are."""
+        self._writer, self._stack, self._taken = writer, stack, taken
         self._base_in_memory = bases.InMemory(base if bases.is_in_memory(base) else {})
         self._process, self._lock, self._is_busy = os.getpid(), threading.RLock(), False
         self.metadata, self._is_open = metadata, True
@@ -37,6 +40,10 @@ class NewArchive:
 
     def set_state_tree(self, tree: dict[str, Any] | None) -> None:
         self._writer.index.state = tree
+
+    def close_after(self, outer: ExitStack) -> None:
+        outer.enter_context(self._stack)
+        self._stack = outer
 
     def _alone(self, action: Callable[[], None]) -> None:
         if os.getpid() != self._process:
@@ -57,6 +64,8 @@ class NewArchive:
             raise TypeError(f"a tensor's name must be a str, not {type(name).__name__}: {name!r}")
         if name in self:
             raise ValueError(f"the archive already has a tensor named {name!r}")
+        if name in self._taken:
+            raise ValueError(f"the archive's state already has a value named {name!r}")
         item = Item(name, *inputs.as_source(tensor, name))
         if self._writer.base and self._base_in_memory.overlaps(name, tensor):
             self._writer.base = None
@@ -69,6 +78,9 @@ class NewArchive:
 
     def __contains__(self, name: object) -> bool:
         return name in self._writer.index.tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._writer.index.tensors))
 
     def __len__(self) -> int:
         return len(self._writer.index.tensors)

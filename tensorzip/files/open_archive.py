@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tensorzip import arrays
+from tensorzip.archive import index
 from tensorzip.archive.reader import Reader
 from tensorzip.common import dtypes, lazy, memory
 from tensorzip.errors import TensorzipError
@@ -54,6 +55,9 @@ class OpenArchive(Mapping[str, Any]):
         self.metadata = self._checkpoint.metadata
         self.links = self._found.links if isinstance(self._found, Reader) else 1
         self._metadata = self._checkpoint.module_versions  # Where torch looks for them.
+        found = self._found
+        can_grow = isinstance(found, Reader) and found.file.is_over(self._file) and not found.index.packed_frames()
+        self._ends = found.layout.ends if isinstance(found, Reader) and can_grow else []
         self.state_tree = self._checkpoint.state
 
     def __getitem__(self, name: str) -> Any:
@@ -100,12 +104,16 @@ class OpenArchive(Mapping[str, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         if not isinstance(self._arguments[0], Path | streams.Url | io.BytesIO):
             raise TypeError("an archive that is read from a stream cannot be pickled; open it by its path")
-        return _reopen, (*self._arguments, _fingerprint(self._file))
+        return _reopen, (*self._arguments, _fingerprint(self._file, self._ends[-1] if self._ends else None))
 
 
 def _reopen(file: Any, options: dict[str, Any], fingerprint: tuple[int, ...]) -> OpenArchive:
     archive = OpenArchive(file, options)
-    if _fingerprint(archive._file) != fingerprint:
+    end = fingerprint[0] if fingerprint and fingerprint[0] in archive._ends else None
+    found = _fingerprint(archive._file, end)
+    if end is not None and (len(archive._ends) > 1 or _is_growing(archive._file)):
+        found = end, fingerprint[1], found[2]  # Adding to an archive changes its time, but nothing that it held.
+    if found != fingerprint:
         archive.close()
         raise TensorzipError(f"{archive.name!r} has changed since the archive that was pickled was opened")
     return archive
@@ -117,15 +125,27 @@ def _by_path(file: Any) -> Any:
     return path.absolute() if path else file
 
 
-def _fingerprint(file: Any) -> tuple[int, ...]:
+def _is_growing(file: Any) -> bool:
+    return RandomReader(file).read(len(index.MAGIC), 1)[0] == index.GROWING
+
+
+def _fingerprint(file: Any, end: int | None) -> tuple[int, ...]:
     """The same on every machine that mounts the file. Its time alone is too coarse to tell two quick saves apart."""
     if streams.is_folder(file):
         from tensorzip.io import folders
 
         return tuple(each.status.st_mtime_ns ^ each.status.st_size for each in folders.walk(Path(file)) if each.is_file)
     reader = RandomReader(file)
-    size = min(reader.size, _SAMPLE_BYTES)
+    signature = b""
+    if end is None:
+        end = reader.size
+    else:  # The version is the one byte that adding changes.
+        signature = index.SIGNATURE
+    size = min(end, _SAMPLE_BYTES)
+    sample = b"".join(
+        signature[start:] + reader.read(start, size)[len(signature[start:]) :] for start in (0, end - size)
+    )
     modified = os.fstat(file.fileno()).st_mtime_ns if streams.is_plain_file(file) else 0
     if isinstance(getattr(file, "name", None), streams.Url):
         modified = checksum.crc32(file.version.encode())
-    return reader.size, modified, checksum.crc32(reader.read(0, size) + reader.read(reader.size - size, size))
+    return end, modified, checksum.crc32(sample)

@@ -2,18 +2,22 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from tensorzip import backend as backends
+from tensorzip.archive import index
 from tensorzip.archive.by_name import ByName
 from tensorzip.archive.writer import Writer
 from tensorzip.backend import threads as pool
 from tensorzip.backend.gpu import Resident
 from tensorzip.common import arguments
+from tensorzip.errors import TensorzipError
 from tensorzip.files import bases, inputs, links
 from tensorzip.files.new_archive import NewArchive, check_metadata
 from tensorzip.io import streams
-from tensorzip.io.identity import OpenFiles, identify
+from tensorzip.io.identity import OpenFiles, identify, regular_file
 from tensorzip.io.streams import File
 
 
@@ -74,6 +78,21 @@ def _module_versions(tensors: Any) -> dict[str, Any] | None:
         return None
 
 
+def second_writer(path: Any) -> TensorzipError:
+    return TensorzipError(f"{str(path)!r} is locked: another writer is adding to it")
+
+
+def _refuse_if_growing(file: File) -> None:
+    """Replacing a file would lose what a writer is adding to it."""
+    if isinstance(path := streams.path_of(file), Path) and regular_file(path):
+        with suppress(OSError), path.open("rb", 0) as opened:
+            if opened.read(len(index.SIGNATURE)) == index.MAGIC + bytes([index.GROWING]):
+                from tensorzip.io import locks
+
+                if not locks.acquire(opened.fileno()):
+                    raise second_writer(path)
+
+
 def create(
     file: File,
     quality: Any,
@@ -87,6 +106,7 @@ def create(
     quality, threads = arguments.integer("quality", quality, 0, 2), pool.check(threads)
     metadata = check_metadata({} if metadata is None else metadata)
     backends.check(backend)
+    _refuse_if_growing(file)
     with OpenFiles() as stack:
         opened_base, replaced = inputs.open_base(base, stack, threads), identify([file])
         if replaced & (stack.ids | bases.files_behind(base)):

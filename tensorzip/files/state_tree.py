@@ -1,5 +1,6 @@
 """A state as a JSON tree plus tensors under flat names, and back. docs/format.md defines the tree."""
 
+import warnings
 from argparse import Namespace
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable, Mapping
@@ -46,10 +47,30 @@ def flatten(state: Any) -> FlatState:
 
 def unflatten(tree: Mapping[str, Any], tensors: dict[str, Any], framework: str | None = None) -> Any:
     """Each of `tensors` is replaced by what the state holds. With a `framework`, they stay of the kind they are."""
+    decoder = _Decoder(tensors, framework)
     try:
-        return _Decoder(tensors, framework).decode(tree["root"])
+        state = decoder.decode(tree["root"])
     except (ValueError, TypeError, LookupError, OverflowError, RuntimeError) as error:
         raise CorruptDataError(f"the state's tree is damaged, or needs a newer tensorzip: {error}") from error
+    if added := {name: tensor for name, tensor in tensors.items() if name in decoder.unused}:  # By mode "a".
+        if isinstance(state, dict | Namespace | SimpleNamespace):
+            for name, tensor in added.items():
+                (state if isinstance(state, dict) else vars(state)).setdefault(name, tensor)
+        else:
+            warnings.warn("the state is not a dict, so only `load` gives the tensors that were added", stacklevel=2)
+    return state
+
+
+def top_names(tree: Mapping[str, Any] | None) -> set[str]:
+    """The keys of a state that is a dict."""
+    match tree:
+        case {"root": ["OrderedDict" | "defaultdict", _, *items]}:
+            pass
+        case {"root": [str(tag), *items]} if tag in _MAPPINGS or tag in _NAMESPACES:
+            pass
+        case _:
+            return set()
+    return {key for key in items[::2] if isinstance(key, str)}
 
 
 class _Encoder:
@@ -154,7 +175,7 @@ def _show(path: _Path) -> str:
 class _Decoder:
     def __init__(self, tensors: dict[str, Any], framework: str | None) -> None:
         self._tensors, self._framework = tensors, framework
-        self._unused = set(tensors)
+        self.unused = set(tensors)
         self._made: list[Any] = []
 
     def decode(self, node: Any) -> Any:
@@ -162,7 +183,7 @@ class _Decoder:
             case None | str() | int() | float():
                 return node
             case ["torch" | "numpy" as kind, str(name), dict(facts)]:
-                self._unused.remove(name)  # Naming one tensor many times would get round max_bytes.
+                self.unused.remove(name)  # Naming one tensor many times would get round max_bytes.
                 self._tensors[name] = tensor = self._tensor(kind, self._tensors[name], facts)
                 self._made.append(tensor)
                 return tensor

@@ -54,7 +54,7 @@ def atomic_write(
                 if like:
                     with suppress(OSError):
                         os.utime(draft, ns=(like.st_atime_ns, like.st_mtime_ns))
-                _sync(file.fileno())
+                sync(file.fileno())
         with _blaming(path):
             _put_in_place(draft, target)
     finally:
@@ -155,7 +155,7 @@ def _overwrite(draft: Path, target: Path) -> None:
         _reserve(file.fileno(), draft.stat().st_size)
         shutil.copyfileobj(source, file)
         file.truncate()
-        _sync(file.fileno())
+        sync(file.fileno())
 
 
 def _reserve(descriptor: int, size: int) -> None:
@@ -192,7 +192,13 @@ def _copy_permissions(model: os.stat_result, path: Path) -> None:
             os.chown(path, model.st_uid, -1)
 
 
-def _sync(descriptor: int) -> None:
+def restore_times(descriptor: int, status: os.stat_result) -> None:
+    if os.utime in os.supports_fd:
+        with suppress(OSError):  # only the owner may
+            os.utime(descriptor, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def sync(descriptor: int) -> None:
     if sys.platform == "darwin":  # there, fsync stops at the drive's cache
         import fcntl
 
@@ -207,6 +213,6 @@ def _sync_folder(folder: Path) -> None:
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            _sync(descriptor)
+            sync(descriptor)
         finally:
             os.close(descriptor)

@@ -32,6 +32,14 @@ class RandomReader:
         self._reads_directly = streams.is_plain_file(file) and hasattr(os, "preadv")
         self._is_remote = isinstance(getattr(file, "name", None), streams.Url) and hasattr(file, "read_at")
 
+    def is_over(self, file: Any) -> bool:
+        return self._file is file
+
+    def measure_again(self) -> None:
+        """For a file that is being written."""
+        with self._lock:
+            self.size = self._file.seek(0, io.SEEK_END)
+
     def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
         """These (start, stop) are about to be read, so neighbours can share a request. A local file ignores them."""
         if self._is_remote:

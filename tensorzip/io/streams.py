@@ -76,7 +76,7 @@ def is_folder(file: Any) -> bool:
     return isinstance(file, str | os.PathLike) and os.path.isdir(file)  # noqa: PTH112 - Path("") would be one
 
 
-def _check_file_object(file: Any, method: str) -> None:
+def check_file_object(file: Any, method: str) -> None:
     if isinstance(file, io.TextIOBase):
         raise TypeError("file is open in text mode; open it with 'b' in the mode")
     if not hasattr(file, method):
@@ -94,7 +94,7 @@ def for_reading(file: Any, from_start: bool = True) -> Iterator[BinaryIO]:
         with path.open("rb") as opened, for_reading(opened) as readable:
             yield readable
         return
-    _check_file_object(file, "read")
+    check_file_object(file, "read")
     if can_seek(file):
         position, end = file.tell(), _find_end(file)
         if end and (from_start or not position):  # The files of /proc, for one, have contents but no length.
@@ -158,7 +158,7 @@ def for_writing(file: Any) -> Iterator[BinaryIO]:
         with atomic_write(path) as opened:
             yield opened.raw  # type: ignore[attr-defined]
     else:
-        _check_file_object(file, "write")
+        check_file_object(file, "write")
         yield file
         flush(file)
 

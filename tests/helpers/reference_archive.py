@@ -19,6 +19,8 @@ FEATURES = {
     "delta with chunks of values": lambda index: any(None in delta[1] for _, *delta in index["frames"] if delta),
     "file with all names": lambda index: index["file"] is not None and index["names_all"],
     "file without all names": lambda index: not index["names_all"],
+    "grown": lambda index: index["version"] == 3,
+    "growing": lambda index: index["version"] == 4,
     "folder": lambda index: "folder" in index,
 }
 
@@ -34,11 +36,14 @@ class Contents(NamedTuple):
 def decode(data, base=None, seen=None):
     """What an archive holds, given its base's tensors by name. The set `seen` gets the features that it used."""
     seen = set() if seen is None else seen
-    assert data[:5] in (MAGIC + b"\x01", MAGIC + b"\x02")
-    assert data[-4:] == MAGIC
-    index_start = int.from_bytes(data[-12:-4], "little")
-    index = json.loads(reference_decoder.decode(data[index_start:-12]).tobytes())
-    assert index.keys() - {"base_path", "folder", "module_versions", "state"} == {
+    assert data[:4] == MAGIC
+    assert data[4] in (1, 2, 3, 4)
+    if data[4] == 4:
+        data = data[: next(end for end in range(len(data), 16, -1) if ends_an_index(data[:end]))]
+    index, body, count = read_indices(data)
+    assert data[4] == 4 or (count > 1) == (data[4] == 3)
+    index["version"] = data[4]
+    assert index.keys() - {"version", "base_path", "folder", "module_versions", "state"} == {
         "frames",
         "tensors",
         "metadata",
@@ -47,7 +52,7 @@ def decode(data, base=None, seen=None):
         "names_all",
     }
 
-    source, frames = reference_decoder.Reader(data[5:index_start]), []
+    source, frames = reference_decoder.Reader(body), []
     for sizes, *delta in index["frames"]:
         predictor = functools.partial(predict, base[delta[0]], delta[1]) if delta else None
         frame = reference_decoder.read(source.take(sum(sizes)), seen, predictor)
@@ -67,6 +72,29 @@ def decode(data, base=None, seen=None):
     folder = {path: join(numbers) for path, _, _, numbers, _ in index["folder"]} if "folder" in index else None
     seen.update(("archive", feature) for feature, is_used_by in FEATURES.items() if is_used_by(index))
     return Contents(tensors, index["metadata"], join(index["file"]), index["names_all"], folder)
+
+
+def ends_an_index(data):
+    if data[-4:] != MAGIC:
+        return False
+    try:
+        reference_decoder.decode(data[int.from_bytes(data[-12:-4], "little") : -12])
+    except (AssertionError, IndexError):
+        return False
+    return True
+
+
+def read_indices(data):
+    """The merged index, the frames end to end, and the number of indices."""
+    assert data[-4:] == MAGIC
+    index_start = int.from_bytes(data[-12:-4], "little")
+    index = json.loads(reference_decoder.decode(data[index_start:-12]).tobytes())
+    start = index_start - sum(sum(sizes) for sizes, *_ in index["frames"])
+    if start == 5:
+        return index, data[5:index_start], 1
+    earlier, body, count = read_indices(data[:start])
+    joined = {key: earlier[key] + index[key] for key in ("frames", "tensors")}
+    return earlier | index | joined, body + data[start:index_start], count + 1
 
 
 def predict(base, digests, number, box, shape, dtype):
