@@ -336,6 +336,18 @@ def _packed_folders() -> Cases:
     yield "folder-without-all-names", packed_folder(contents | {"z.npz": file.getvalue()}, tensors | {"deflated": z})
 
 
+def grown_archives() -> dict[str, Case]:
+    tensors = {name: np.arange(start, start + 9, dtype="i2") for start, name in enumerate(("first", "second", "third"))}
+    tz.save(file := io.BytesIO(), {"first": tensors["first"]}, metadata={"kept": 1})
+    for name, metadata in ("second", {"added": 2}), ("third", {}):
+        with tz.open(file, "a", metadata=metadata) as archive:
+            archive[name] = tensors[name]
+    grown = Case(file.getvalue(), tensors, {"kept": 1, "added": 2})
+    with tz.open(file, "a") as archive:
+        archive["unfinished"] = np.arange(5)
+        return {"archive-grown.tzip": grown, "archive-growing.tzip": grown._replace(data=file.getvalue())}
+
+
 def all_cases() -> dict[str, Case]:
     """By file name."""
     frames = (
@@ -351,4 +363,5 @@ def all_cases() -> dict[str, Case]:
         _pillow_images,
     )
     groups = {".frame": frames, ".tzip": (_archives, _deltas, _predicted_deltas, _packed_files, _packed_folders)}
-    return {name + suffix: case for suffix, makers in groups.items() for make in makers for name, case in make()}
+    cases = {name + suffix: case for suffix, makers in groups.items() for make in makers for name, case in make()}
+    return cases | grown_archives()

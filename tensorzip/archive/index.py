@@ -1,5 +1,6 @@
 """An archive's table of contents."""
 
+import functools
 import itertools
 import json
 import struct
@@ -21,6 +22,7 @@ NEWER_SIGNATURE = MAGIC + bytes([2])  # For an archive that a reader of version 
 GROWN, GROWING = 3, 4  # The versions of an archive that has been added to, and of one whose end may be unfinished.
 MAX_INDEX_BYTES = 256 << 20
 BARE_TENSOR = "tensor"
+_INDEX_HEADER_BYTES, _INDEX_CHUNKS = 64, 4096  # More than an index has.
 _SEARCH_BYTES = 1 << 20
 _SIZE = "bytes of names and metadata in the archive's index"
 TRAILER = struct.Struct("<Q4s")  # Where the index starts, and the magic again.
@@ -193,23 +195,27 @@ def _index_start(reader: RandomReader, end: int) -> int | None:
 def _last_end(reader: RandomReader) -> int:
     """Where the archive ends, before whatever a writer has yet to finish."""
     stop, first = reader.size, len(SIGNATURE) + TRAILER.size - len(MAGIC)
+    end_of_index = functools.cache(functools.partial(_end_of_index, reader))
     while stop - first >= len(MAGIC):
         start = max(first, stop - _SEARCH_BYTES)
         block = reader.read(start, stop - start)
         at = len(block)
         while (at := block.rfind(MAGIC, 0, at)) >= 0:
-            if _ends_an_index(reader, end := start + at + len(MAGIC)):
+            end = start + at + len(MAGIC)
+            # A tensor may hold the bytes of another archive, but then its trailer does not point at its index.
+            if (offset := _index_start(reader, end)) is not None and end_of_index(offset) == end - TRAILER.size:
                 return end
         stop = start + len(MAGIC) - 1
     return reader.size
 
 
-def _ends_an_index(reader: RandomReader, end: int) -> bool:
-    """A tensor may hold the bytes of another archive, but then its trailer does not point at its index."""
+def _end_of_index(reader: RandomReader, offset: int) -> int | None:
+    """Of the frame that starts here, if it could be an index."""
     with suppress(TensorzipError):
-        if (offset := _index_start(reader, end)) is not None:
-            return offset + sum(_sizes_at(reader, offset)) == end - TRAILER.size
-    return False
+        header = frame.read_header(reader.read(offset, min(_INDEX_HEADER_BYTES, reader.size - offset)))
+        if header.chunk_count <= _INDEX_CHUNKS:
+            return offset + sum(_sizes_at(reader, offset))
+    return None
 
 
 def _parse(fields: Any) -> Index:

@@ -78,7 +78,7 @@ def _alone_at(path: Path) -> Iterator[BinaryIO]:
     """A missing file is made, empty, so that there is something to lock."""
     process, is_new = os.getpid(), not path.exists()
     with (
-        open(path, "r+b", 0, opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o666)) as file,  # noqa: PTH123
+        open(path, "r+b", 0, opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o666)) as file,
         _alone(file),
     ):
         if not _is_at(file, path):  # The writer before us replaced it between our opening and our locking.

@@ -183,7 +183,7 @@ def test_a_refused_tensor_does_not_spoil_the_archive():
         (lambda: saved({}, base=3), TypeError, "base must be"),
         (lambda: tz.save(io.StringIO(), {}), TypeError, "text mode"),
         (lambda: tz.load(saved({})), TypeError, "file must be a path"),
-        (lambda: tz.open(io.BytesIO(), "a"), ValueError, "mode"),
+        (lambda: tz.open(io.BytesIO(), "x"), ValueError, "mode"),
         (lambda: tz.open(io.BytesIO(), quality=1), TypeError, "quality"),
         (lambda: tz.load(io.BytesIO(saved({"a": noise(60), "b": noise(60)})), max_bytes=100), tz.LimitError, "120"),
     ],
