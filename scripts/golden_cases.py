@@ -141,6 +141,17 @@ def _fractals() -> Cases:
         yield f"codec-fractal-{name}", Case(data, {"tensor": tz.fractal.decode(data)})
 
 
+def _bounded() -> Cases:
+    """Lossy too."""
+    waves = np.sin(np.add.outer(np.arange(7) / 9, np.hypot(*np.ogrid[:23, :30]) / 7))
+    waves[2, 3:5, 4:9], waves[0, 0, 0] = np.nan, np.inf
+    for dtype, quality in ("float16", 1), ("bfloat16", 0), ("float32", 1), ("float64", 1), ("float32", 2):
+        data = tz.compress(waves.astype(dtype), quality, abs_error=0.02)
+        yield f"codec-bounded-{dtype}-quality-{quality}", Case(data, {"tensor": tz.decompress(data)})
+    data = tz.compress(np.sin(np.hypot(*np.ogrid[:61, :50]) / 9) + 1e4, 2, abs_error=0.004)
+    yield "codec-bounded-float64-plane", Case(data, {"tensor": tz.decompress(data)})
+
+
 def _qualities() -> Cases:
     for quality in range(3):
         yield f"quality-{quality}-bfloat16", _frame(_weights((40, 51), "bfloat16"), quality)
@@ -354,6 +365,7 @@ def all_cases() -> dict[str, Case]:
         _codecs,
         _microcontroller_codecs,
         _fractals,
+        _bounded,
         _qualities,
         _exponents,
         _steps,

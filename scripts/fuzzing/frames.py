@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from samples import every_step, photo
+from samples import every_step, field, photo
 from support import noise, take_apart, weights
 
 import tensorzip as tz
@@ -112,6 +112,13 @@ def planes() -> Iterator[Seed]:
 def transforms() -> Iterator[Seed]:
     for _, data in every_step():
         yield from (_seed(data), _by_node(data), _by_node(data))
+
+
+def bounded() -> Iterator[Seed]:
+    holed = field((7, 20, 21), "f8")
+    holed[1, 2:5] = np.nan
+    for array in (holed, holed.astype("f2"), field((40, 50)), field(700)):
+        yield from (_seed(tz.compress(array, quality, abs_error=0.01)) for quality in (1, 2))
 
 
 def tflite_micro() -> Iterator[Seed]:

@@ -31,6 +31,7 @@ TARGETS = {
     "zlib-zstd": Target(frames.general_codecs, _FRAME, 3),
     "planes": Target(frames.planes, [*_FRAME, *_FRAME, calls.locate_planes], 13),
     "transforms": Target(frames.transforms, [*_FRAME * 15, calls.info], 22),
+    "bounded": Target(frames.bounded, [*_FRAME * 3, calls.info], 3),
     "tflm-codecs": Target(frames.tflite_micro, _FRAME, 7),
     "fractal": Target(frames.fractal, [*_FRAME * 3, calls.zoom], 3),
     "archive": Target(archives.plain, _ARCHIVE, 4),

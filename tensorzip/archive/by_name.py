@@ -1,11 +1,18 @@
 """Options of `save` that are one value for every tensor, or a mapping from names to values."""
 
 from collections.abc import Callable, Container, Mapping
+from functools import partial
 from typing import Any
 
+from tensorzip.codecs.bounded import bounds
 from tensorzip.common import grid
+from tensorzip.common.lazy import Source
 
-CHECKS: dict[str, Callable[[Any], Any]] = {"chunks": grid.check_chunks}  # Each is a keyword of `Encoder`.
+CHECKS: dict[str, Callable[[Any], Any]] = {
+    "chunks": grid.check_chunks,
+    "abs_error": partial(bounds.check, "abs_error"),
+    "rel_error": partial(bounds.check, "rel_error"),
+}
 _NAMES_SHOWN = 5
 
 
@@ -13,9 +20,15 @@ class ByName:
     def __init__(self, **options: Any) -> None:
         """Checks whatever can be checked without the tensors."""
         self._options = {key: _checked(key, value) for key, value in options.items() if value is not None}
+        for name in [None, *(name for value in self._options.values() if isinstance(value, dict) for name in value)]:
+            bounds.check_one_kind(*map(self._of(name).get, ("abs_error", "rel_error")))
 
-    def of(self, name: str | None) -> dict[str, Any]:
-        """One tensor's keywords for `Encoder`."""
+    def for_encoder(self, name: str | None, source: Source) -> dict[str, Any]:
+        options = self._of(name)
+        bound = bounds.for_tensor(source, options.pop("abs_error", None), options.pop("rel_error", None))
+        return options | {"bound": bound}
+
+    def _of(self, name: str | None) -> dict[str, Any]:
         return {key: value.get(name) if isinstance(value, dict) else value for key, value in self._options.items()}
 
     def unused(self, names: Container[str]) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from tensorzip.backend import threads as pool
 from tensorzip.common import dtypes, grid
 from tensorzip.common.lazy import Source
-from tensorzip.tensor.frame import Header
+from tensorzip.tensor.encoding import Encoder
 
 _PREFIX_BYTES = 4096
 
@@ -19,9 +19,9 @@ class Duplicates:
         self._unhashed: dict[bytes, tuple[Callable[[], bytes], int] | None] = {}
         self._hashed: dict[bytes, int] = {}
 
-    def find_or_add(self, header: Header, source: Source, number: int, will_stay: bool) -> int:
+    def find_or_add(self, encoder: Encoder, source: Source, number: int, will_stay: bool) -> int:
         """The number given for an equal tensor, or else this one. A source that may change is hashed now."""
-        prefix_hash = hashlib.sha256(header.packed)
+        header, prefix_hash = encoder.header, hashlib.sha256(_settings(encoder))
         if header.nbytes <= _PREFIX_BYTES:
             prefix_hash.update(_bytes_of(source, ...) if header.nbytes else b"")
             return self._hashed.setdefault(prefix_hash.digest(), number)
@@ -29,24 +29,29 @@ class Duplicates:
         prefix_hash.update(_bytes_of(source, tuple(map(slice, corner)) or ...))
         key = prefix_hash.digest()
         if will_stay and key not in self._unhashed:
-            self._unhashed[key] = lambda: self._digest(header, source), number
+            self._unhashed[key] = lambda: self._digest(encoder, source), number
             return number
         if earlier := self._unhashed.get(key):
             self._hashed.setdefault(earlier[0](), earlier[1])
         self._unhashed[key] = None
-        return self._hashed.setdefault(self._digest(header, source), number)
+        return self._hashed.setdefault(self._digest(encoder, source), number)
 
     def forget(self, number: int) -> None:
         """A tensor that would not stay, and that could not be written after all."""
         self._hashed = {digest: known for digest, known in self._hashed.items() if known != number}
 
-    def _digest(self, header: Header, source: Source) -> bytes:
+    def _digest(self, encoder: Encoder, source: Source) -> bytes:
         def digest_chunk(task: tuple[int, grid.Region]) -> bytes:
             return hashlib.sha256(_bytes_of(source, task[1])).digest()
 
-        whole = hashlib.sha256(header.packed)
+        header, whole = encoder.header, hashlib.sha256(_settings(encoder))
         pool.run(digest_chunk, header.regions(), header.chunk_count, self._threads, whole.update)
         return whole.digest()
+
+
+def _settings(encoder: Encoder) -> bytes:
+    """Equal tensors with different error bounds are not repeats."""
+    return encoder.header.packed + repr(encoder.bound).encode()
 
 
 def _bytes_of(source: Source, region: grid.Region) -> memoryview:

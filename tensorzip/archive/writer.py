@@ -134,7 +134,7 @@ class Writer:
             warnings.warn(f"{share} matched the base {self.base.label!r}; the rest is stored whole", stacklevel=2)
 
     def _encoder_for(self, item: Item) -> Encoder:
-        options = self.by_name.of(item.name)
+        options = self.by_name.for_encoder(item.name, item.source)
         try:
             return self._plan(item.source.dtype, tuple(item.source.shape), attributes=item.attributes, **options)
         except ValueError as error:
@@ -145,7 +145,7 @@ class Writer:
     def _place(self, item: Item, encoder: Encoder, will_stay: bool) -> tuple[int, Iterable[Callable[[], _Part]]]:
         """The number of the tensor's frame, and the tasks that make that frame unless it is there already."""
         header, frames = encoder.header, self.index.frames
-        number = self._duplicates.find_or_add(header, item.source, len(frames), will_stay)
+        number = self._duplicates.find_or_add(encoder, item.source, len(frames), will_stay)
         if number < len(frames):
             if self._progress:
                 self._progress(header.nbytes)

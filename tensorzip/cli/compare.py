@@ -23,6 +23,7 @@ EXAMPLES = """\
   tensorzip compare                          a sample photograph
   tensorzip compare photos/ --plot out.png   each file, their total, and a plot
   tensorzip compare photo.png --lossy        adds fractal, palette and JPEG
+  tensorzip compare field.npy --rel-error 1e-3
   tensorzip compare model.safetensors -T 4 --json
 """
 
@@ -33,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     text = "threads for tensorzip (default: 1)"
     add("-T", "--threads", type=options.whole_number(1), default=1, metavar="N", help=text)
     add("--lossy", action="store_true", help="add fractal, palette and JPEG rows for images, with their PSNR")
+    options.add_error_bounds(parser)
     add("--json", action="store_true", help="print JSON instead of tables")
     add("--plot", type=Path, metavar="OUT", help="draw size against speed as .png, .svg or .pdf")
     add("-f", "--force", action="store_true", help="overwrite the plot")
@@ -46,7 +48,8 @@ def run(arguments: argparse.Namespace) -> int:
     for path in paths:
         with failures.blaming(path), open_source(path) as source:
             name = str(path) if arguments.inputs else path.name
-            reports.append(measure(name, source, threads=arguments.threads, lossy=arguments.lossy))
+            bounds = options.error_bounds(arguments)
+            reports.append(measure(name, source, threads=arguments.threads, lossy=arguments.lossy, bounds=bounds))
             if not arguments.json:
                 print(("\n" if len(reports) > 1 else "") + table.as_text(reports[-1]), flush=True)
 

@@ -18,6 +18,7 @@ EXAMPLES = """\
   tensorzip convert model.pt model.safetensors
   tensorzip convert model.safetensors.index.json model.tzip    all the shards
   tensorzip convert model.caffemodel params.tar.gz
+  tensorzip convert fields.npz fields.tzip --rel-error 1e-3    floats, lossily
   tensorzip convert photos/ photos.tzip
   tensorzip convert masks/ labels.tzip --keep-palette
   tensorzip convert photos.tzip cat.png --tensor pets/cat.jpg
@@ -34,12 +35,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--keep-palette", action="store_true", help="take a palette image's indices, not its colours: for label masks")
     options.add_writing(parser)
     options.add_quality(parser)
+    options.add_error_bounds(parser)
     options.add_base(parser, "the base of IN, if that is a delta; otherwise OUT becomes a delta against it")
     options.add_threads(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     kind = arguments.to or _format_of(arguments.output)
+    if (bounds := options.error_bounds(arguments)) and kind != "tzip":
+        raise UsageError(f"only .tzip can hold values within an error bound, not .{kind}")
 
     def work(name: str) -> None:
         source = streams.locate(name)
@@ -51,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
             outputs.writing(arguments.output, like=source, also_from=read) as target,
             progress.bar(streams.label(name), quiet=arguments.quiet) as bar,
         ):
-            notes = convert(source, target, kind, **settings, base=base, progress=bar)
+            notes = convert(source, target, kind, **settings, bounds=bounds, base=base, progress=bar)
         for note in notes:
             say(f"note: {note}")
 

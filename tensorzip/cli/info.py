@@ -80,6 +80,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
 def _row(name: str, tensor: dict[str, Any]) -> tuple[str, ...]:
     stored = f"{tensor['compressed_nbytes']:,}"
     codec = "DAMAGED" if "damage" in tensor else tensor["codec"]
+    if "abs_error" in tensor:
+        codec += f" (within {tensor['abs_error']:.6g})"
     if tensor.get("base", name) != name:
         codec += f" (from {tensor['base']})"
     return name, tensor["dtype"], str(tensor["shape"]), codec, stored, _ratio(tensor)

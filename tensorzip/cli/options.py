@@ -1,6 +1,7 @@
 """The options that several commands share, and the kinds of number that options take."""
 
 import argparse
+import math
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -29,6 +30,17 @@ def add_writing(parser: argparse.ArgumentParser) -> None:
 def add_quality(parser: argparse.ArgumentParser) -> None:
     text = "0 is fastest and 2 smallest; all are lossless (default: 1)"
     parser.add_argument("--quality", type=whole_number(0, 2), default=1, metavar="0|1|2", help=text)
+
+
+def add_error_bounds(parser: argparse.ArgumentParser) -> None:
+    add, bound = parser.add_mutually_exclusive_group().add_argument, number("above 0", lambda e: 0 < e < math.inf)
+    add("--abs-error", type=bound, metavar="E", help="lossy: let each float come back up to E from its value")
+    add("--rel-error", type=bound, metavar="E", help="the same, as a share of the range of each tensor")
+
+
+def error_bounds(arguments: argparse.Namespace) -> dict[str, float]:
+    """As keywords of `compress`."""
+    return {key: bound for key in ("abs_error", "rel_error") if (bound := getattr(arguments, key))}
 
 
 def add_base(parser: argparse.ArgumentParser, text: str = "the checkpoint that a delta was made against") -> None:

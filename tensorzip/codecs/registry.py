@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from tensorzip.codecs import delta, exponents, fractal, planes, stored, zlib, zstd
 from tensorzip.codecs.auto.codec import TransformsCompressor
+from tensorzip.codecs.bounded import codec as bounded
 from tensorzip.codecs.namesakes import Guarded
 from tensorzip.codecs.protocol import CompressionResult, Compressor
 from tensorzip.codecs.tflm.huffman import HuffmanCompressor
@@ -50,6 +51,7 @@ _DECODERS = {number: make(1) for number, make in _BUILT_IN.items()}
 _NUMBERS = {codec.name: number for number, codec in _DECODERS.items()}
 _DECODERS[fractal.NUMBER] = fractal.FractalDecoder()  # Lossy, so it can be read here but never chosen.
 _DECODERS[delta.NUMBER] = _ModuleCodec("delta", delta, 1)  # Only an archive with a base chooses it.
+_DECODERS[bounded.NUMBER] = _ModuleCodec("bounded", bounded, 1)  # Only an error bound chooses it.
 _DECODERS[exponents.NUMBER] = _ModuleCodec("exponents", exponents, 1)
 _plug_ins: dict[str, Compressor] = {}  # Those that read.
 _declared: dict[str, Compressor | None] = {}  # Those that other processes would read with.

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorzip.common.dtypes import opaque
 from tensorzip.compare.inputs import Source
 from tensorzip.compare.lossy import lossy_methods_for
 from tensorzip.compare.methods import Method, methods_for
@@ -32,10 +33,11 @@ class Row:
     compress_seconds: float
     decompress_seconds: float
     squared_error: int | None = None  # summed over the 8-bit samples; None for a lossless method
+    max_error: float | None = None  # for a method with an error bound
 
     @property
     def is_lossy(self) -> bool:
-        return self.squared_error is not None
+        return self.squared_error is not None or self.max_error is not None
 
     @property
     def psnr(self) -> float | None:
@@ -66,7 +68,9 @@ class Report:
     notes: list[str]
 
 
-def measure(name: str, source: Source, *, threads: int = 1, lossy: bool = False) -> Report:
+def measure(
+    name: str, source: Source, *, threads: int = 1, lossy: bool = False, bounds: Mapping[str, float] | None = None
+) -> Report:
     """Run every method on each tensor of a file, and add up the results."""
     count = len(source.tensors)
     rows, dtypes = [], set()
@@ -77,7 +81,7 @@ def measure(name: str, source: Source, *, threads: int = 1, lossy: bool = False)
         if tensor.nbytes == 0:
             continue
         array = np.asarray(tensor, order="C")
-        methods = methods_for(array, is_image=source.is_image, threads=threads)
+        methods = methods_for(array, is_image=source.is_image, threads=threads, bounds=bounds or {})
         if lossy:
             more, remarks = lossy_methods_for(array, is_image=source.is_image, threads=threads)
             methods += more
@@ -104,10 +108,17 @@ def _run(method: Method, array: NDArray[Any], patience: float) -> Row:
     data, compress_seconds = _best_time(method.compress, method.warm_up, patience)
     result, decompress_seconds = _best_time(partial(method.decompress, data), method.warm_up, patience)
     is_alike = (result.dtype, result.shape) == (array.dtype, array.shape)
-    if not is_alike or not (method.is_lossy or result.tobytes() == array.tobytes()):
+    is_exact = result.tobytes() == array.tobytes()
+    if not is_alike or not (method.is_lossy or method.is_bounded or is_exact):
         raise CompressionError(f"{method.name} did not give back the data that it was given")
     error = int(np.square(result.astype(np.int32) - array).sum(dtype=np.int64)) if method.is_lossy else None
-    return Row(method.name, array.nbytes, len(data), compress_seconds, decompress_seconds, error)
+    max_error = None if not method.is_bounded else 0.0 if is_exact else _max_error(array, result)
+    return Row(method.name, array.nbytes, len(data), compress_seconds, decompress_seconds, error, max_error)
+
+
+def _max_error(array: NDArray[Any], result: NDArray[Any]) -> float:
+    differs = opaque(array) != opaque(result)
+    return float(np.abs(array[differs].astype(np.float64) - result[differs].astype(np.float64)).max())
 
 
 def _best_time(job: Callable[[], T], warm_up: bool, patience: float) -> tuple[T, float]:
@@ -134,7 +145,8 @@ def _add_up(rows: Iterable[Row]) -> list[Row]:
             sum(row.compressed_bytes for row in parts),
             sum(row.compress_seconds for row in parts),
             sum(row.decompress_seconds for row in parts),
-            sum(row.squared_error or 0 for row in parts) if parts[0].is_lossy else None,
+            sum(row.squared_error or 0 for row in parts) if parts[0].squared_error is not None else None,
+            max(row.max_error or 0.0 for row in parts) if parts[0].max_error is not None else None,
         )
         for method, parts in by_method.items()
     ]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tensorzip.compare.measure import Report
+from tensorzip.compare.measure import Report, Row
 from tensorzip.io.text import aligned, printable
 
 _COLUMNS = ("method", "bytes", "ratio", "compress MB/s", "decompress MB/s")
@@ -21,9 +21,12 @@ def as_text(report: Report) -> str:
         (r.method, f"{r.compressed_bytes:,}", f"{r.ratio:.3f}", _speed(r.compress_speed), _speed(r.decompress_speed))
         for r in report.rows
     ]
-    if any(row.is_lossy for row in report.rows):
-        column = ["PSNR dB", *("exact" if row.psnr is None else f"{row.psnr:.2f}" for row in report.rows)]
-        cells = [(*line, cell) for line, cell in zip(cells, column, strict=True)]
+    columns = []
+    if any(row.squared_error is not None for row in report.rows):
+        columns.append(["PSNR dB", *("exact" if row.psnr is None else f"{row.psnr:.2f}" for row in report.rows)])
+    if any(row.max_error is not None for row in report.rows):
+        columns.append(["max error", *(_max_error(row) for row in report.rows)])
+    cells = [(*line, *more) for line, *more in zip(cells, *columns, strict=True)]
     lines = aligned(cells, "<".ljust(len(cells[0]), ">"))
     return "\n".join([heading(report), *lines, *(f"note: {note}" for note in report.notes)])
 
@@ -43,11 +46,16 @@ def as_json(report: Report) -> dict[str, Any]:
                 "decompress_mb_per_s": row.decompress_speed,
                 "lossy": row.is_lossy,
                 "psnr": row.psnr,
+                "max_error": row.max_error,
             }
             for row in report.rows
         ],
         "notes": report.notes,
     }
+
+
+def _max_error(row: Row) -> str:
+    return f"{row.max_error:.4g}" if row.max_error else "-" if row.squared_error else "exact"
 
 
 def _speed(speed: float) -> str:

@@ -37,6 +37,7 @@ def convert(
     names: Sequence[str] | None = None,
     keep_palette: bool = False,
     quality: int = 1,
+    bounds: Mapping[str, float] | None = None,
     base: Path | Url | None = None,
     threads: int | None = None,
     progress: Callable[[int, int], None] | None = None,
@@ -44,7 +45,7 @@ def convert(
     """Write the tensors of a file, or the images of a folder, in one of `FORMATS`; return notes on what was left out.
 
     `names` picks some of the tensors. `base` is the source's if that is a delta, and otherwise the target's.
-    With `keep_palette`, a palette image gives its indices and not its colours.
+    With `keep_palette`, a palette image gives its indices and not its colours. `bounds` are keywords of `save`.
     """
     notes: list[str] = []
     with _open(source, base, threads, keep_palette, notes) as checkpoint:
@@ -68,8 +69,9 @@ def convert(
             notes.append("only tensors were kept, not the state's tree and its plain values")
         if is_folder and kind not in ("tzip", "png"):
             metadata |= _tones(pictures)
+        options: dict[str, Any] = {"quality": quality, "base": base, "threads": threads, **(bounds or {})}
         if kind == "tzip" and pictures:  # one at a time: `save` surveys a dict first, which would decode each twice
-            with opening.open(target, "w", quality=quality, metadata=metadata, base=base, threads=threads) as archive:
+            with opening.open(target, "w", metadata=metadata, **options) as archive:
                 for name, picture in pictures.items():
                     has_indices = keep_palette and picture.facts.has_palette
                     archive[name] = picture.decode().paletted if has_indices else tensors[name]
@@ -78,7 +80,7 @@ def convert(
             if checkpoint.module_versions is not None or checkpoint.state is not None:
                 tensors = FlatState(tensors)
                 tensors._metadata, tensors.state_tree = checkpoint.module_versions, None if names else checkpoint.state
-            saving.save(target, tensors, quality=quality, metadata=metadata, base=base, threads=threads)
+            saving.save(target, tensors, metadata=metadata, **options)
         elif kind == "safetensors":
             safetensors.write(target, tensors, metadata)
             if encoded := [key for key, value in metadata.items() if not isinstance(value, str) and not is_folder]:

@@ -13,6 +13,7 @@ from tensorzip.archive.reader import Reader
 from tensorzip.codecs import delta, registry
 from tensorzip.codecs.auto import decoding
 from tensorzip.codecs.auto.codec import TransformsCompressor
+from tensorzip.codecs.bounded import codec as bounded
 from tensorzip.codecs.fractal import FractalDecoder
 from tensorzip.common import dtypes, lazy
 from tensorzip.common.dtypes import DType
@@ -35,6 +36,7 @@ def info(
 
     For one tensor, "codecs" counts the chunks by how they were coded, such as "channels > colour > median > blocks",
     and "codec" is the commonest of those. For an archive or another format, "tensors" has such a dict for each name.
+    A tensor whose values were rounded within a bound is "lossy", and has that bound as "abs_error".
     The archive of a folder also has "files", with the size of each by its path.
     In a delta, the file has "base" and "base_path", and each tensor that matched has its match's name as "base".
     In a damaged archive, the file and each tensor concerned have a further key, "damage", that says what is wrong.
@@ -100,17 +102,18 @@ def _describe_frame(reader: Reader, number: int) -> dict[str, Any]:
         return unknown | {"dtype": "unknown", "damage": str(error)}
     header, codecs, damage = stored.header, Counter[str](), dict[str, str]()
     stored.expect(range(header.chunk_count))
-    prefix = "" if header.sub_filter_axis is None else "sub > "
+    prefix, bound = "" if header.sub_filter_axis is None else "sub > ", 0.0
     for chunk in range(header.chunk_count):
         try:
-            codecs[
-                "delta > " * (stored.digest_of(chunk) is not None) + prefix + _describe_chunk(stored.read_chunk(chunk))
-            ] += 1
+            data = stored.read_chunk(chunk)
+            codecs["delta > " * (stored.digest_of(chunk) is not None) + prefix + _describe_chunk(data)] += 1
+            bound = max(bound, bounded.bound_of(data.encoded_data)) if data.codec == bounded.NUMBER else bound
         except CorruptDataError as error:
             codecs[_DAMAGED] += 1
             damage = damage or {"damage": str(error)}
     shapes = header.shape, header.chunk_shape
     described = _describe(header.stored_dtype, *shapes, header.nbytes, stored.compressed_nbytes, codecs) | damage
+    described |= {"lossy": True, "abs_error": bound} if bound else {}
     return described | ({} if (base := reader.index.frames[number].base) is None else {"base": base})
 
 
@@ -135,5 +138,7 @@ def _describe_chunk(chunk: Chunk) -> str:
         return chunk.codec
     if chunk.codec == delta.NUMBER:
         return delta.describe(chunk.encoded_data)
+    if chunk.codec == bounded.NUMBER:
+        return bounded.describe(chunk.encoded_data)
     codec = registry.for_stored_id(chunk.codec)
     return decoding.describe(chunk.encoded_data) if isinstance(codec, TransformsCompressor) else codec.name

@@ -32,6 +32,8 @@ def save(
     threads: int | None = None,
     storage_options: Mapping[str, Any] | None = None,
     chunks: Sequence[int] | Mapping[str, Sequence[int] | None] | None = None,
+    abs_error: float | Mapping[str, float | None] | None = None,
+    rel_error: float | Mapping[str, float | None] | None = None,
 ) -> None:
     """Write a .tzip archive. Equal tensors are stored once. A path is replaced only when the new file is whole.
 
@@ -43,11 +45,12 @@ def save(
             stored, and loading then needs it.
         storage_options: For fsspec, if the file or the base is a URL.
         chunks: As for `compress`: one shape for every tensor, or a mapping with the shapes of some.
+        abs_error, rel_error: As for `compress`: one bound for every tensor of floats, or a mapping with those of some.
     """
     file, base = streams.with_options(file, base, storage_options)
     if isinstance(tensors, str | bytes) or hasattr(tensors, "shape") or not isinstance(tensors, Iterable):
         raise TypeError(f"tensors must be a mapping or (name, tensor) pairs, not {type(tensors).__name__}")
-    by_name = ByName(chunks=chunks)
+    by_name = ByName(chunks=chunks, abs_error=abs_error, rel_error=rel_error)
     if isinstance(tensors, Mapping) and (complaint := by_name.unused(tensors)):
         raise ValueError(complaint)
     with create(file, quality, metadata, base, backend, threads, by_name, _module_versions(tensors)) as archive:

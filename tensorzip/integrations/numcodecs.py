@@ -10,8 +10,10 @@ try:
 except ImportError as error:
     raise ImportError("the numcodecs codec needs numcodecs: pip install numcodecs") from error
 
+from tensorzip import arrays
+from tensorzip.codecs.bounded import bounds
 from tensorzip.common import arguments, dtypes
-from tensorzip.tensor import compression, frame
+from tensorzip.tensor import compression, encoding, frame
 from tensorzip.tensor import layout as layouts
 
 __all__ = ["Tensorzip"]
@@ -21,15 +23,23 @@ class Tensorzip(Codec):  # type: ignore[misc]
     """The arguments are those of `compress`. A Fortran-ordered array's axes count in reverse, as they lie in memory."""
 
     codec_id = "tensorzip"
+    abs_error: float | None = None
 
-    def __init__(self, quality: int = 1, layout: str | None = None) -> None:
+    def __init__(self, quality: int = 1, layout: str | None = None, *, abs_error: float | None = None) -> None:
         self.quality, self.layout = arguments.integer("quality", quality, 0, 2), layouts.check_name(layout)
+        if abs_error is not None:  # The instance's attributes are its configuration.
+            self.abs_error = bounds.check("abs_error", abs_error)
 
     def encode(self, buf: Any) -> bytes:
         array = ensure_ndarray(buf)
         in_memory_order = array.T if array.flags.f_contiguous and not array.flags.c_contiguous else array
         fits = self.layout is not None and len(self.layout) == array.ndim  # A filter before us may have flattened it.
-        return compression.compress(in_memory_order, self.quality, layout=self.layout if fits else None)
+        bound = bounds.Bound(self.abs_error, is_rewritten=True) if self.abs_error else None
+        values, _ = arrays.to_numpy(in_memory_order)
+        encoder = encoding.Encoder(
+            values.dtype, values.shape, self.quality, layout=self.layout if fits else None, bound=bound
+        )
+        return encoder.to_bytes(values)
 
     def decode(self, buf: Any, out: Any = None) -> Any:
         """A flat uint8 array; or `out`, which may be any contiguous buffer of the right size."""

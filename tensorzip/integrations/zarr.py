@@ -1,11 +1,11 @@
 """The Zarr 3 codec. It turns arrays into bytes, so it sees each chunk's shape and dtype."""
 
 import asyncio
-import inspect
 import math
+import sys
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +19,7 @@ except ImportError as error:
     raise ImportError("the Zarr codec needs Zarr 3: pip install 'zarr>=3.1'") from error
 
 from tensorzip import arrays
+from tensorzip.codecs.bounded import bounds
 from tensorzip.common import arguments, dtypes
 from tensorzip.errors import CorruptDataError
 from tensorzip.tensor import compression, encoding, layout
@@ -37,12 +38,15 @@ class TensorzipCodec(ArrayBytesCodec):
 
     quality: int = 1
     layout: str | None = None
+    abs_error: float | None = field(default=None, kw_only=True)
 
     is_fixed_size = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "quality", arguments.integer("quality", self.quality, 0, 2))
         object.__setattr__(self, "layout", layout.check_name(self.layout))
+        if self.abs_error is not None:
+            object.__setattr__(self, "abs_error", bounds.check("abs_error", self.abs_error))
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
@@ -51,7 +55,7 @@ class TensorzipCodec(ArrayBytesCodec):
         return cls(**data.get("configuration", {}))
 
     def to_dict(self) -> dict[str, Any]:
-        chosen = {} if self.layout is None else {"layout": self.layout}
+        chosen = {key: value for key in ("layout", "abs_error") if (value := getattr(self, key)) is not None}
         return {"name": _NAME, "configuration": {"quality": self.quality, **chosen}}
 
     def evolve_from_array_spec(self, array_spec: ArraySpec) -> Self:
@@ -66,15 +70,17 @@ class TensorzipCodec(ArrayBytesCodec):
     def compute_encoded_size(self, input_byte_length: int, chunk_spec: ArraySpec) -> int:
         raise NotImplementedError  # Zarr's way to say that it varies.
 
+    async def encode(self, chunks_and_specs: Iterable[tuple[NDBuffer | None, ArraySpec]]) -> Iterable[Buffer | None]:
+        for name in (each.to_dict()["name"] for each in _callers_filters()) if self.abs_error else ():
+            if name != "transpose":
+                raise ValueError(f"abs_error cannot be kept behind the filter {name!r}, which changes the values")
+        return await super().encode(chunks_and_specs)
+
     async def _encode_single(self, chunk_data: NDBuffer, chunk_spec: ArraySpec) -> Buffer:
         return await asyncio.to_thread(self._encode_sync, chunk_data, chunk_spec)
 
     async def decode(self, chunks_and_specs: Iterable[tuple[Buffer | None, ArraySpec]]) -> Iterable[NDBuffer | None]:
-        # Zarr does not tell a codec what is in front of it, but its pipeline, which is the caller, knows.
-        frame = inspect.currentframe()
-        pipeline = frame.f_back.f_locals.get("self") if frame and frame.f_back else None
-        del frame
-        token = _filters.set(getattr(pipeline, "array_array_codecs", ()))
+        token = _filters.set(_callers_filters())
         try:
             return await super().decode(chunks_and_specs)
         finally:
@@ -93,9 +99,11 @@ class TensorzipCodec(ArrayBytesCodec):
             values = values.view(dtype) if values.itemsize == dtype.itemsize else values
         else:  # Zarr 3 stores no byte order with the dtype, and may hand over the caller's array as it came.
             values = values.astype(dtype, copy=False)
-        fits = self.layout is not None and len(self.layout) == values.ndim
+        fitting, bound = self.layout if len(self.layout or "") == values.ndim else None, None
+        if self.abs_error and not attributes and bounds.precision(dtype):
+            bound = bounds.Bound(self.abs_error, is_rewritten=True, fill_value=float(chunk_spec.fill_value))
         encoder = encoding.Encoder(
-            values.dtype, values.shape, self.quality, layout=self.layout if fits else None, attributes=attributes
+            values.dtype, values.shape, self.quality, layout=fitting, attributes=attributes, bound=bound
         )
         return chunk_spec.prototype.buffer.from_bytes(encoder.to_bytes(values))
 
@@ -112,6 +120,11 @@ class TensorzipCodec(ArrayBytesCodec):
         elif not is_filtered and not np.can_cast(values.dtype, wanted, "equiv"):
             _check_reversible(values, wanted, step)
         return chunk_spec.prototype.nd_buffer.from_numpy_array(values.astype(wanted, copy=False).reshape(shape))
+
+
+def _callers_filters() -> Sequence[Any]:
+    """Zarr does not tell a codec what is in front of it, but its pipeline, which calls the codec, knows."""
+    return getattr(sys._getframe(2).f_locals.get("self"), "array_array_codecs", ())
 
 
 def _stored_dtype(chunk_spec: ArraySpec) -> dtypes.DType:

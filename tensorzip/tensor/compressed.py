@@ -10,6 +10,7 @@ from tensorzip import backend as backends
 from tensorzip.backend import threads as pool
 from tensorzip.backend.gpu import Place
 from tensorzip.codecs import Compressor
+from tensorzip.codecs.bounded import bounds
 from tensorzip.tensor.chunked import Chunked, FrameTensor
 from tensorzip.tensor.encoding import Encoder
 from tensorzip.tensor.frame import MemoryFrame
@@ -37,11 +38,20 @@ class CompressedTensor(Chunked):
         backend: str = "auto",
         threads: int | None = None,
         chunks: Sequence[int] | None = None,
+        abs_error: float | None = None,
+        rel_error: float | None = None,
     ) -> None:
         array, kind = arrays.to_numpy(tensor)
         options = quality, apply_sub_filter, axis, codec, layout, backend, threads
+        bound = bounds.for_tensor(array, abs_error, rel_error)
         encoder = Encoder(
-            array.dtype, array.shape, *options, attributes=kind.attributes, images_alone=True, chunks=chunks
+            array.dtype,
+            array.shape,
+            *options,
+            attributes=kind.attributes,
+            images_alone=True,
+            chunks=chunks,
+            bound=bound,
         )
         place = kind.place and (kind.place.library, kind.place.number)  # Not its stream, which we may outlive.
         self.__setstate__((encoder.to_bytes(array), kind.framework, kind.device, place, backend, threads))

@@ -7,6 +7,7 @@ from typing import Any
 from tensorzip import arrays
 from tensorzip.backend import threads as pool
 from tensorzip.codecs import Compressor
+from tensorzip.codecs.bounded import bounds
 from tensorzip.common import memory
 from tensorzip.tensor import assembly
 from tensorzip.tensor.encoding import Encoder
@@ -24,8 +25,10 @@ def compress(
     backend: str = "auto",
     threads: int | None = None,
     chunks: Sequence[int] | None = None,
+    abs_error: float | None = None,
+    rel_error: float | None = None,
 ) -> bytes:
-    """Compress an array, bit for bit.
+    """Compress an array: bit for bit, unless an error bound is given.
 
     Args:
         tensor: A NumPy array of any fixed-size dtype, a torch tensor or a Pillow image. It is not changed.
@@ -36,13 +39,17 @@ def compress(
         backend: "auto", "cpu" or "cuda".
         threads: By default, one for each core. The result does not depend on it.
         chunks: The shape of the parts that are decoded alone, with -1 for a whole axis. By default, about 1 MiB.
+        abs_error: Let each float come back up to this far from its value. NaN, infinities and integers stay exact.
+        rel_error: The same, as a share of the range of the tensor's finite values.
 
     >>> decompress(compress(np.arange(5)))
     array([0, 1, 2, 3, 4])
     """
     array, kind = arrays.to_numpy(tensor)
     options = quality, apply_sub_filter, axis, codec, layout, backend, threads
-    return Encoder(array.dtype, array.shape, *options, attributes=kind.attributes, chunks=chunks).to_bytes(array)
+    bound = bounds.for_tensor(array, abs_error, rel_error)
+    encoder = Encoder(array.dtype, array.shape, *options, attributes=kind.attributes, chunks=chunks, bound=bound)
+    return encoder.to_bytes(array)
 
 
 def decompress(

@@ -12,6 +12,9 @@ from tensorzip.codecs.auto import codec as auto
 from tensorzip.codecs.auto.codec import TransformsCompressor
 from tensorzip.codecs.auto.search import Search
 from tensorzip.codecs.auto.tree import Node
+from tensorzip.codecs.bounded import codec as bounded
+from tensorzip.codecs.bounded import doubt
+from tensorzip.codecs.bounded.bounds import Bound
 from tensorzip.common import arguments, dtypes, grid, memory
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.grid import Shape
@@ -46,11 +49,15 @@ class Encoder:
         images_alone: bool = False,
         in_order: bool = False,
         chunks: Any = None,
+        bound: Bound | None = None,
     ) -> None:
         """With `in_order`, a large tensor is cut so that it can be written out again a chunk at a time."""
         quality, axis = arguments.integer("quality", quality, 0, 2), arguments.axis(axis, len(shape))
         filtered = axis if arguments.flag("apply_sub_filter", apply_sub_filter) and shape else None
         self._codec = None if isinstance(codec, str) and codec == "auto" else registry.for_argument(codec, quality)
+        if bound and (self._codec is not None or filtered is not None):
+            raise ValueError("an error bound has a coder of its own, so it cannot go with a codec or the Sub filter")
+        self.bound = bound
         backends.check(backend)  # Only to check it: encoding has no CUDA kernels.
         self._threads = pool.check(threads)
         layout = None if layout is None else layouts.check(layout, shape)
@@ -74,12 +81,19 @@ class Encoder:
             differences = memory.array(values.shape, values.dtype)
             filters.subtract(values, differences, self.header.sub_filter_axis)
             values = differences
+        if self.bound and (data := bounded.encode(values, self.bound, self._search)):
+            return self._unless_lossless_wins(Chunk(bounded.NUMBER, data, b""), values, self.bound)
         if self._codec is None:
             return _as_chunk(self._search.encode(values), values)
         values = values.view()
         values.flags.writeable = False
         result = self._codec.compress(values)
         return Chunk(registry.stored_id(self._codec), _flat(result.encoded_data), _flat(result.ancillary_data))
+
+    def _unless_lossless_wins(self, lossy: Chunk, values: Array, bound: Bound) -> Chunk:
+        if not doubt.lossless_may_win(values, bound.error, len(lossy.encoded_data), self._search.quality):
+            return lossy
+        return min(_as_chunk(self._search.encode(values), values), lossy, key=lambda chunk: len(chunk.encoded_data))
 
     def encode_delta(self, values: Array, base: Array) -> tuple[Chunk, str | None]:
         """The smaller of a delta, with the digest of the base's box, and the values by themselves."""

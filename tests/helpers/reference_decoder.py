@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import ml_dtypes  # noqa: F401 (it teaches NumPy names such as "bfloat16")
 import numpy as np
+import reference_bounded
 import reference_exponents
 import reference_fractal
 import reference_lanes
@@ -89,7 +90,7 @@ def read(data, seen=None, predict=None):
         chunk, _ = source.checked_fields(source.at, crc + number)
         sizes.append(source.at - sum(sizes))
         predicted = functools.partial(predict, number, box, words[box].shape, dtype) if predict else None
-        found = chunk_words(chunk, words[box].shape, np.dtype(f"<u{width}"), seen, predicted)
+        found = chunk_words(chunk, words[box].shape, dtype, np.dtype(f"<u{width}"), seen, predicted)
         words[box] = found.cumsum(sub_axis - 1, found.dtype) if sub_axis else found
     assert not source.rest()
     uneven = [size % step for size, step in zip(shape, chunk_shape, strict=True)]
@@ -98,7 +99,7 @@ def read(data, seen=None, predict=None):
     return Frame(np.ndarray(shape, dtype, words), words, attributes, boxes, sizes)
 
 
-def chunk_words(source, shape, word, seen, predicted):
+def chunk_words(source, shape, dtype, word, seen, predicted):
     """`shape` is the box's, and then the words in an element."""
     codec, ancillary_size, n = source.varint(), source.varint(), math.prod(shape)
     name, ancillary = source.text() if codec == 0 else None, source.take(ancillary_size)
@@ -109,6 +110,8 @@ def chunk_words(source, shape, word, seen, predicted):
             found = np.frombuffer(source.rest(), "u1") ^ ancillary[0]
         case 11:
             found = reference_exponents.decode(source, n, word.itemsize, seen)
+        case 12:
+            found = reference_bounded.decode(source, shape[:-1], dtype, functools.partial(tree, seen=seen), seen)
         case 1 | 2 | 3 | 4:
             found = np.frombuffer(plain(codec, source, n * word.itemsize, seen), "u1")
         case 5:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 from PIL import Image
+from samples import field
 from support import PACKAGE, weights
 
 import tensorzip as tz
@@ -43,6 +44,15 @@ def three_arrays():
         np.save(f"arrays/{name}.npy", array)
 
 
+def climate():
+    import xarray
+
+    kelvins = 280 + 10 * field((24, 40, 60))
+    kelvins[:, :9, :9] = np.nan
+    data = xarray.Dataset({"temperature": (("time", "lat", "lon"), kelvins)}, {"lat": np.linspace(-88.3, 88.3, 40)})
+    data.to_netcdf("climate.nc", encoding={"temperature": {"_FillValue": -999.0, "chunksizes": (12, 40, 60)}})
+
+
 def spec():
     Path("spec.yaml").write_text(re.search(r"```yaml\n(.*?)```", (DOCS / "microcontrollers.md").read_text(), re.S)[1])
 
@@ -61,6 +71,8 @@ def make_those_in(example, shared):
         "step1.pt": lambda: checkpoint("step1.pt"),
         "step2.pt": lambda: checkpoint("step2.pt"),
         "spec.yaml": spec,
+        "climate.nc": climate,
+        "fields.npz": lambda: np.savez("fields.npz", pressure=field((40, 60))),
         "model.tflite": lambda: shutil.copy(shared() / "tflite" / "micro_speech_quantized.tflite", "model.tflite"),
         "model.caffemodel": lambda: shutil.copy(shared() / "caffe" / "mtcnn_det1.caffemodel", "model.caffemodel"),
     }

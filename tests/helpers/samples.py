@@ -214,3 +214,10 @@ def every_step():
     frames = [(array.ravel(), frame_of(array, encode(array))) for array, encode in cases]
     no_longer_written = [(_GOLDEN / f"step-linear-{dtype}.frame").read_bytes() for dtype in ("uint8", "uint16")]
     return frames + [(tz.decompress(data), data) for data in no_longer_written]
+
+
+def field(shape, dtype="f4"):
+    """Smooth waves between about -2 and 2."""
+    places = np.indices(np.empty(shape).shape)
+    slant = sum(((axis + 1) * along for axis, along in enumerate(places)), np.ones(shape))
+    return np.asarray(np.sin(slant / 29) + np.cos(sum(places**2, 1) ** 0.5 / 11), dtype)

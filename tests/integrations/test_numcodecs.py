@@ -5,6 +5,7 @@ import numcodecs
 import numpy as np
 import pytest
 from numcodecs.compat import ensure_bytes
+from samples import field
 from support import noise, weights
 
 import tensorzip as tz
@@ -70,3 +71,11 @@ def test_out_must_fit_and_may_be_unaligned():
         Tensorzip().decode(data, bytearray(397))
     with pytest.raises(ValueError, match="read-only"):
         Tensorzip().decode(data, bytes(396))
+
+
+def test_an_error_bound_holds_however_often_a_chunk_is_rewritten():
+    codec, array = numcodecs.get_codec(Tensorzip(2, abs_error=0.01).get_config()), field((40, 50))
+    once = codec.decode(codec.encode(array)).view("f4").reshape(array.shape)
+    assert 0 < np.abs(once - array).max() <= 0.01
+    assert codec.decode(codec.encode(once)).tobytes() == once.tobytes()
+    assert Tensorzip().get_config() == {"id": "tensorzip", "quality": 1, "layout": None}

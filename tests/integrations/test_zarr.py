@@ -4,6 +4,7 @@ import pickle
 import numpy as np
 import pytest
 import zarr
+from samples import field
 from support import assert_same, noise, run_python, weights
 
 import tensorzip as tz
@@ -153,3 +154,36 @@ def test_bits_that_a_cast_lost(tmp_path):
     assert_same(create(tmp_path / "new", array, (4, 4), filters=filters)[...], array)
     with pytest.raises(tz.CorruptDataError, match="lost some of their bits"):
         create(tmp_path / "old", array, (4, 4), filters=filters, serializer=CastingCodec())[...]
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", ">f8"])
+@pytest.mark.parametrize("quality", [1, 2])
+def test_errors_do_not_add_up_over_partial_writes(tmp_path, dtype, quality):
+    array, codec = field((40, 50), dtype), TensorzipCodec(quality, abs_error=0.03)
+    stored = zarr.create_array(tmp_path, shape=array.shape, dtype=dtype, serializer=codec, fill_value=-99.9)
+    for row in range(39):
+        stored[row] = array[row]
+    found = zarr.open_array(tmp_path)[...]
+    assert 0.01 < np.abs(found[:39].astype("f8") - array[:39]).max() <= 0.03
+    assert np.all(found[39] == np.array(-99.9, dtype))
+
+
+def test_a_bound_is_in_the_configuration_only_if_set():
+    codec = TensorzipCodec(abs_error=np.float32(0.5))
+    assert json.dumps(codec.to_dict()["configuration"]) == '{"quality": 1, "abs_error": 0.5}'
+    assert TensorzipCodec.from_dict(codec.to_dict()) == codec
+    assert "abs_error" not in TensorzipCodec().to_dict()["configuration"]
+    with pytest.raises(ValueError, match="above zero"):
+        TensorzipCodec(abs_error=0)
+
+
+@pytest.mark.filterwarnings("ignore:Numcodecs codecs are not in the Zarr version 3")
+@pytest.mark.parametrize("shards", [None, (40, 50)])
+def test_a_bound_is_refused_behind_a_filter_that_changes_values(tmp_path, shards):
+    options = {"serializer": TensorzipCodec(abs_error=0.1), "shards": shards}
+    with pytest.raises(ValueError, match=r"behind the filter .*delta"):
+        create(tmp_path / "a", field((40, 50)), (20, 25), filters=[zarr.codecs.Delta(dtype="f4")], **options)
+    stored = create(
+        tmp_path / "b", field((40, 50)), (20, 25), filters=[zarr.codecs.TransposeCodec(order=(1, 0))], **options
+    )
+    assert 0 < np.abs(stored[...] - field((40, 50))).max() <= 0.1

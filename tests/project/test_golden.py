@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import reference_archive
+import reference_bounded
 import reference_decoder
 import reference_exponents
 from add_golden import FOLDER, MANIFEST, describe_folder, describe_image, describe_tensors, read_manifest, sha256
@@ -95,6 +96,7 @@ def test_every_part_of_the_format_has_a_file():
         "codec": [0, *registry._DECODERS],
         "step": Step,
         "delta": range(3),
+        "bounded": reference_bounded.FEATURES,
         "exponents": reference_exponents.FEATURES,
         "mode": map(int, re.findall(r"\*\*Mode (\d+),", FORMAT_PAGE.read_text("utf-8"))),
         "frame": reference_decoder.FEATURES,
