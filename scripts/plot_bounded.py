@@ -39,13 +39,14 @@ def plot_ratios(fields: list[np.ndarray], path: Path) -> None:
         axes.loglog(SHARES, ratios, "o-", color=color, label=name)
     axes.set(xlabel="error bound, as a share of the range", ylabel="compression ratio (higher is smaller)")
     axes.set_yticks(ticks := [2, 5, 10, 20, 50], map(str, ticks))
+    axes.minorticks_off()
     axes.grid(alpha=0.3)
     axes.legend(frameon=False)
     figure.savefig(path, dpi=110)
 
 
 def plot_error(field: np.ndarray, path: Path) -> None:
-    bound, figure = SHOWN_SHARE * float(np.nanmax(field) - np.nanmin(field)), Figure((11, 2.6), layout="constrained")
+    bound, figure = SHOWN_SHARE * float(np.nanmax(field) - np.nanmin(field)), Figure((11, 2.1), layout="constrained")
     first, *others = figure.subplots(1, 3, subplot_kw={"xticks": [], "yticks": []})
     plane = (len(field) - 1,) * (field.ndim - 2)
     figure.colorbar(first.imshow(field[plane], origin="lower"), shrink=0.7)

@@ -39,7 +39,7 @@ def encode(values: Array, bound: Bound, search: Search) -> bytes | None:
 
     def rounded(predicted: Array, limit: float) -> _Rounded:
         indices, is_exact = memory.array(wide.shape, _index_type(wide)), memory.array(wide.shape, np.dtype(bool))
-        count = cpu.lattice.quantize(
+        count = cpu.rounding.quantize(
             wide, predicted, step, limit, precision.largest, bound.fill_value, indices, is_exact
         )
         return _Rounded(indices, is_exact if count else None)
@@ -87,7 +87,7 @@ def decode(data: Bytes, out: Array) -> None:
         predicted = subbands.decode(reader, out.shape, step)
         indices[...] = subbands.unpack(reader, out.shape, has_parents=False)
         reader.expect_end()
-    cpu.lattice.restore(indices, predicted, step, wide)
+    cpu.rounding.restore(indices, predicted, step, wide)
     if wide is not out:
         bounds.narrow(wide, out)
     if mask:
