@@ -14,10 +14,14 @@ from tensorzip.kernels.language import (
     inline,
     itemsize,
     kernel,
+    load,
+    reduce_max,
+    reduce_or,
     routine,
     shift_left,
     shift_right,
     stack,
+    store,
 )
 
 WORK_BYTES = (8 + 8 + 1 + 1) * MAX_KEYS
@@ -25,6 +29,9 @@ MAX_TABLE_BYTES = 32 + 11 * MAX_BINS
 _BITS_PER_BYTE = 7  # At most; so the offsets of eight bytes' worth of words come with one load.
 _GAP_FOLLOWS = 0x80
 _PADDING = 8
+_RUN = 32  # Words that are looked at together. Small residuals are their own tokens, and need no offsets.
+_TABLES, _TABLE_STRIDE = 4, 264  # For counting small words, as in `histogram`.
+_ALL_TABLES = _TABLES * _TABLE_STRIDE
 # The columns of the decoder's table.
 _START, _BITS, _MASK, _TABLE = 0, MAX_BINS, 2 * MAX_BINS, 3 * MAX_BINS
 
@@ -34,12 +41,10 @@ def encode(words: Pointer, tokens: Pointer, out: Pointer, work: Pointer) -> int:
     """Fill `tokens`, write the bins and the offsets, and return their size. `out` needs MAX_TABLE_BYTES extra."""
     counts = cast(work, np.int64)[: key_of(shift_right(-1, -8 * itemsize(words))) + 1]
     starts, widths, token_of_key = cast(work, np.int64) + MAX_KEYS, work + 16 * MAX_KEYS, work + 17 * MAX_KEYS
-    fill(counts, 0)
-    for i in range(len(words)):
-        counts[key_of(words[i])] += 1
+    _count(words, counts)
     bin_count = binning.choose(counts, len(words), _BITS_PER_BYTE * itemsize(words), starts, widths)
 
-    out[0], written, end = bin_count - 1, 1, 0
+    out[0], written, end, plain = bin_count - 1, 1, 0, 0
     for token in range(bin_count):
         start, bits = starts[token], widths[token]
         fill(token_of_key[key_of(start) : key_of(start + (1 << bits) - 1) + 1], token)
@@ -47,21 +52,43 @@ def encode(words: Pointer, tokens: Pointer, out: Pointer, work: Pointer) -> int:
         out[written] = bits | _GAP_FOLLOWS if gap else bits
         written = varint.write(out, written + 1, gap) if gap else written + 1
         end = start + (1 << bits)
+        plain += end == token + 1
 
     pending = used = 0
     group = 8 // itemsize(words)
-    for first in range(0, len(words), group):
-        for i in range(first, first + group):
-            if i < len(words):
-                token = token_of_key[key_of(words[i])]
-                pending |= shift_left(words[i] - starts[token], used)
-                used += widths[token]
-                tokens[i] = token
-        cast(out + written, np.int64)[0] = pending
-        pending, used, written = shift_right(pending, used & 56), used & 7, written + (used >> 3)
+    for run in range(0, len(words), _RUN):
+        if run + _RUN <= len(words) and 0 <= reduce_max(load(words + run, _RUN)) < plain:
+            store(tokens + run, load(words + run, _RUN))
+            continue
+        for first in range(run, run + _RUN, group):
+            for i in range(first, first + group):
+                if i < len(words):
+                    token = token_of_key[key_of(words[i])]
+                    pending |= shift_left(words[i] - starts[token], used)
+                    used += widths[token]
+                    tokens[i] = token
+            cast(out + written, np.int64)[0] = pending
+            pending, used, written = shift_right(pending, used & 56), used & 7, written + (used >> 3)
     written += used > 0
     fill(out[written : written + _PADDING], 0)
     return written + _PADDING
+
+
+@inline
+def _count(words: Pointer, counts: Pointer) -> None:
+    small = stack(_ALL_TABLES, np.uint32)
+    fill(small, 0)
+    fill(counts, 0)
+    for run in range(0, len(words), _RUN):
+        if run + _RUN <= len(words) and 0 <= reduce_or(load(words + run, _RUN)) < 256:
+            for i in range(_RUN):
+                small[i % _TABLES * _TABLE_STRIDE + words[run + i]] += 1
+        else:
+            for i in range(run, min(run + _RUN, len(words))):
+                counts[key_of(words[i])] += 1
+    for table in range(_TABLES):
+        for word in range(256):
+            counts[word] += small[table * _TABLE_STRIDE + word]
 
 
 @kernel
@@ -70,11 +97,17 @@ def decode(source: Pointer, tokens: Pointer, words: Pointer) -> bool:
     table = stack(_TABLE, np.int64)
     offsets = source + _read_bins(source, _BITS_PER_BYTE * itemsize(words), table)
     last_bit, bit_offset, group = 8 * (len(offsets) - _PADDING), 0, 8 // itemsize(words)
-    whole = len(words) // group * group
-    for first in range(0, whole, group):
-        if bit_offset > last_bit:
-            return False
-        bit_offset = _read_group(offsets, bit_offset, tokens + first, table, words + first, group)
+    whole, plain = len(words) // group * group, 0
+    while plain < MAX_BINS and table[_START + plain] == plain and table[_BITS + plain] == 0:
+        plain += 1
+    for run in range(0, whole, _RUN):
+        if run + _RUN <= whole and reduce_max(load(tokens + run, _RUN)) < plain:
+            store(words + run, load(tokens + run, _RUN))
+            continue
+        for first in range(run, min(run + _RUN, whole), group):
+            if bit_offset > last_bit:
+                return False
+            bit_offset = _read_group(offsets, bit_offset, tokens + first, table, words + first, group)
     if bit_offset > last_bit:
         return False
     bit_offset = _read_group(offsets, bit_offset, tokens + whole, table, words + whole, len(words) - whole)
@@ -83,7 +116,7 @@ def decode(source: Pointer, tokens: Pointer, words: Pointer) -> bool:
 
 @routine
 def _read_bins(source: Pointer, max_bits: int, table: Pointer) -> int:
-    """Return the bit_offset after the bins, which leaves no room for offsets if they are malformed."""
+    """Return the offset after the bins, which leaves no room for offsets if they are malformed."""
     fill(table, 0)
     read, end = 1, 0
     for token in range(source[0] + 1 if len(source) else 0):
