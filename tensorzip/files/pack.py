@@ -15,8 +15,8 @@ from tensorzip.backend import threads as pool
 from tensorzip.common import arguments, dtypes
 from tensorzip.errors import TensorzipError
 from tensorzip.files import folder_tensors, inputs, links
-from tensorzip.formats import detect
-from tensorzip.formats.model import Located
+from tensorzip.formats import detect, stretches
+from tensorzip.formats.model import Located, Span
 from tensorzip.io import atomic, folders, streams, views
 from tensorzip.io.ranges import FileTensor, RandomReader
 
@@ -87,11 +87,21 @@ def _items(reader: RandomReader, located: Located) -> Iterator[Item]:
         return [Item(None, FileTensor(reader, start, dtypes.UNSIGNED[1], (stop - start,)))] if stop > start else []
 
     position = 0
-    for span in located.spans:
+    for span in _with_stretches(reader, located.spans):
         yield from gap(position, span.start)
         yield Item(span.name, FileTensor(reader, span.start, span.dtype, span.shape), None, span.transposed)
         position = span.stop
     yield from gap(position, reader.size)
+
+
+def _with_stretches(reader: RandomReader, spans: list[Span]) -> Iterator[Span]:
+    """The spans that a reader found, and whatever numbers lie between them."""
+    position = 0
+    for span in spans:
+        yield from stretches.find(reader, position, span.start)
+        yield span
+        position = span.stop
+    yield from stretches.find(reader, position, reader.size)
 
 
 def unpack(
