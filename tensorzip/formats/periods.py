@@ -11,6 +11,7 @@ from tensorzip.tensor import compression
 _GLANCE = 4096
 _NOISE_COLLISIONS = 1.15 / 256
 _SIGMAS = 5
+_TO_BEAT = {"bfloat16": 0.93, "float32": 0.95, "float64": 0.95, "float16": 0.975}
 _FLOATS = {2: ("bfloat16", "<f2", ">f2"), 4: ("<f4", ">f4"), 8: ("<f8", ">f8")}
 
 
@@ -82,7 +83,7 @@ def best_dtype(sample: Array, period: int, is_smooth: bool) -> tuple[DType, int]
     for record, shift in _candidates(sample, period, is_smooth):
         if (found := size(record, shift)) < least:
             # The likelier come first, and win a near tie: a sample is too small to repay a float's tables.
-            best, least = (record, shift), (0.995 if record.names else 0.975) * found
+            best, least = (record, shift), _TO_BEAT.get(record.base.name, 0.995) * found
     return best
 
 
@@ -96,11 +97,12 @@ def _candidates(sample: Array, period: int, is_smooth: bool) -> Iterator[tuple[D
     def row_of(dtype: DType) -> DType:
         return dtype if dtype.itemsize == period else np.dtype((dtype, (period // dtype.itemsize,)))
 
+    middle = sample[_GLANCE:]  # The start may have the end of a header.
     widths = [width for width in (8, 4, 2) if period % width == 0]
     for width in [period] if period in widths else widths:
         for name in _FLOATS[width]:
             dtype = dtypes.resolve(dtypes.from_text(name))
-            shifts = [shift for shift in range(width) if _is_likely(np.frombuffer(sample, dtype, 512, shift))]
+            shifts = [shift for shift in range(width) if _is_likely(np.frombuffer(middle, dtype, 512, shift))]
             yield from ((row_of(dtype), shift) for shift in shifts[:3])
         # An integer's bytes grow more predictable from its low end to its high end.
         counts = column_counts(view(rows(sample, period), is_smooth).reshape(-1, width))
@@ -119,7 +121,7 @@ def _is_likely(floats: Array) -> bool:
     with np.errstate(invalid="ignore"):
         sizes = np.abs(floats.astype(np.float64))
     sizes = sizes[sizes != 0]
-    return bool(len(sizes)) and np.count_nonzero((sizes > 1e-9) & (sizes < 1e12)) > 0.985 * len(sizes)
+    return bool(np.count_nonzero((sizes > 1e-9) & (sizes < 1e12)) > 0.985 * len(sizes))
 
 
 def _fields(records: Array) -> Iterator[tuple[DType, int]]:

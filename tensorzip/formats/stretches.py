@@ -136,13 +136,14 @@ class _Scanner:
             records = periods.rows(self._read(first, count * size), size)
             totals = np.concatenate([[0], (kind.score(records, step)[::direction] - kind.gain / 3).cumsum()])
             is_lost = np.maximum.accumulate(totals) - totals > _PATIENCE * kind.gain
+            is_lost[-1] |= done + count == most  # A few bytes of a header would spoil a chunk of small integers.
             if is_lost.any():
-                near = max(0, int(totals[: is_lost.argmax()].argmax()) - _PATIENCE) * step
+                near = max(0, int(totals[: is_lost.argmax() + 1].argmax()) - _PATIENCE) * step
                 close = records[::direction][near : near + 2 * _PATIENCE * step][::direction]
                 scores = kind.score(close)[::direction] - kind.gain / 3
                 return origin + direction * size * (done + near + int(np.concatenate([[0], scores.cumsum()]).argmax()))
             done, count = done + count, 2 * count
-        return origin + direction * size * most
+        return origin
 
 
 def _learn(record: DType, records: Array, is_smooth: bool) -> _Kind:

@@ -53,7 +53,8 @@ def select(frame: Frame, index: Any, threads: int | None, max_bytes: int | None)
     array_steps = {axis: steps[axis] for axis in arrays}
 
     def copy(found: tuple[Hit, ...], overlaps: tuple[_Overlap, ...], part: Array, chunk: Array) -> None:
-        values = dtypes.opaque(chunk).transpose(*arrays, *ranges)[(..., *(each.in_chunk for each in overlaps))]
+        box: tuple[Any, ...] = (..., *(each.in_chunk for each in overlaps))
+        values = dtypes.opaque(chunk).transpose(*arrays, *ranges)[box]
         if found:
             point_bytes = math.prod(values.shape[len(arrays) :]) * values.itemsize
             most = min(points.BLOCK, _COPY_BYTES // point_bytes + 1)
@@ -95,7 +96,8 @@ def _split_index(index: Any, shape: Shape, result: Array) -> tuple[dict[int, ran
     ranges: dict[int, range] = {}
     arrays: dict[int, Array] = {}
     view: list[Any] = []
-    advanced, place = [], 0
+    advanced: list[int] = []
+    place = 0
     for number, entry in enumerate(entries):
         axis = len(ranges) + len(arrays)
         if isinstance(entry, int | np.ndarray | np.bool_):
