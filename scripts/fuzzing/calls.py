@@ -7,8 +7,7 @@ from pathlib import Path
 import tensorzip as tz
 from fuzzing import archives, foreign
 from tensorzip.archive import restore as restoring
-from tensorzip.codecs import planes_on_gpu
-from tensorzip.common import dtypes, memory
+from tensorzip.common import memory
 from tensorzip.files import inputs, verifying
 from tensorzip.formats import detect
 from tensorzip.tensor.frame import MemoryFrame
@@ -31,15 +30,6 @@ def index(data: bytes) -> None:
 
 def _read_last_row(tensor: tz.CompressedTensor) -> None:
     tensor[-1 if tensor.shape and tensor.shape[0] else ...]
-
-
-def locate_planes(data: bytes) -> None:
-    """The host's half of decoding on a GPU."""
-    frame = MemoryFrame(memoryview(data), MAX_BYTES)
-    if frame.header.chunk_count:
-        word = dtypes.UNSIGNED[dtypes.word_size(frame.header.dtype)]
-        if not planes_on_gpu.locate(frame.read_chunk(0).encoded_data, frame.header.nbytes // word.itemsize, word):
-            raise tz.CorruptDataError("it is left to the CPU")
 
 
 def zoom(data: bytes) -> None:

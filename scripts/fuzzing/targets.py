@@ -29,7 +29,7 @@ _PACKABLE = [*_FILE, calls.open_and_index, calls.locate_tensors]
 TARGETS = {
     "headers": Target(frames.headers, [*_FRAME, calls.decompress_to_pillow, calls.index, calls.load, calls.info], 10),
     "zlib-zstd": Target(frames.general_codecs, _FRAME, 3),
-    "planes": Target(frames.planes, [*_FRAME, *_FRAME, calls.locate_planes], 13),
+    "planes": Target(frames.planes, _FRAME, 13),
     "transforms": Target(frames.transforms, [*_FRAME * 15, calls.info], 22),
     "bounded": Target(frames.bounded, [*_FRAME * 3, calls.info], 3),
     "tflm-codecs": Target(frames.tflite_micro, _FRAME, 7),

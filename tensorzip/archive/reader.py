@@ -103,7 +103,7 @@ class StoredFrame(Frame):
             raise CorruptDataError("its header does not agree with the index")
         if header.nbytes:
             memory.check_claim(math.prod(header.chunk_shape) * header.stored_dtype.itemsize, reader.options.max_bytes)
-        self.base_label = reader.index.base
+        self.base_label, self.bounds = reader.index.base, self._bounds[1:]
         self._base: Frame | Source | None = None
 
     @property
@@ -133,6 +133,9 @@ class StoredFrame(Frame):
 
     def expect(self, numbers: Iterable[int]) -> None:
         self._reader.file.expect((self._bounds[number + 1], self._bounds[number + 2]) for number in numbers)
+
+    def read_into(self, offset: int, out: Any) -> None:
+        self._reader.file.read_into(offset, out)
 
     def read_chunk(self, number: int) -> Chunk:
         stored = memory.buffer(self._record.sizes[number + 1])

@@ -15,7 +15,7 @@ def writable_view(out: Any, dtype: DType, shape: tuple[int, ...]) -> Array | Res
     if is_instance(out, "torch", "Tensor"):
         if out.is_conj() or out.is_neg() or not (out.is_cpu or (out.is_cuda and not sys.modules["torch"].version.hip)):
             raise ValueError("out must be a plain tensor, in host memory or on an NVIDIA GPU")
-    elif not isinstance(out, np.ndarray) and not Resident.of(out):
+    elif not (isinstance(out, np.ndarray) or hasattr(out, "__cuda_ndarray__") or Resident.of(out)):
         raise TypeError(f"out must be a NumPy array, a torch tensor or a CUDA array, not {type(out).__name__}")
     array, _ = where_it_is(out, "out")
     if array.dtype != dtype or array.shape != shape:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tensorzip import backend as backends
 from tensorzip.backend import threads
 from tensorzip.backend.gpu import driver
-from tensorzip.codecs import filters, fractal, planes_on_gpu
+from tensorzip.codecs import filters, fractal, weights_on_gpu
 from tensorzip.color import jobs as colour
 from tensorzip.fractal import blocks, search
 from tensorzip.io.text import counted
@@ -15,7 +15,7 @@ from tensorzip.kernels.runtime import store, targets
 
 JOBS = (
     filters.JOB,
-    planes_on_gpu.JOB,
+    weights_on_gpu.JOB,
     blocks.AVERAGING_JOB,
     blocks.DECODING_JOB,
     blocks.SEARCH_JOB,
@@ -34,6 +34,7 @@ def machine() -> dict[str, str]:
         "cpu": f"{targets.host().cpu}, {counted(count, 'thread')}",
         "kernels": _kernels(),
         "cuda": _gpus(),
+        **({"extra": needs} if (needs := driver.needs()) else {}),
     }
 
 

@@ -213,6 +213,7 @@ class Frame(ABC):
     """A frame whose header has been checked, and whose chunks are read one at a time."""
 
     header: Header
+    bounds: list[int]  # Where each chunk starts, and where the last ends.
     subject = ""  # What to call it in an error,
     base_label: str | None = None  # and the checkpoint that it is a delta of.
 
@@ -223,6 +224,10 @@ class Frame(ABC):
     @abstractmethod
     def read_chunk(self, number: int) -> Chunk:
         """With its checksum checked."""
+
+    def read_into(self, offset: int, out: Any) -> None:
+        """Bytes within `bounds`, unchecked, of a frame that is not in memory."""
+        raise NotImplementedError
 
     def expect(self, numbers: Iterable[int]) -> None:  # noqa: B027
         """These chunks are about to be read."""

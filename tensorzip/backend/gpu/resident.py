@@ -1,14 +1,17 @@
 """Arrays in a GPU's memory: torch's, CuPy's, Numba's, and any other that has `__cuda_array_interface__`."""
 
+import ctypes
+import functools
 import math
 import sys
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tensorzip.backend.gpu import driver
 from tensorzip.common import dtypes
 from tensorzip.common.dtypes import Array, DType
 
@@ -20,6 +23,7 @@ class Place:
     library: str = "numba"
     number: int | None = None  # None is Numba's current device.
     handle: int | None = None  # Of the stream. torch and CuPy are asked for their current one instead.
+    keeper: Any = field(default=None, compare=False, repr=False)  # The stream lives as long as this does.
 
     def entered(self) -> AbstractContextManager[Any]:
         from numba import cuda
@@ -34,7 +38,11 @@ class Place:
             handle = sys.modules["torch"].cuda.current_stream(self.number).cuda_stream
         elif self.library == "cupy":
             handle = sys.modules["cupy"].cuda.get_current_stream(self.number).ptr
-        return cuda.external_stream(handle) if handle else 0
+        if not handle:
+            return 0
+        stream = cuda.external_stream(handle)
+        stream.keeper = self.keeper  # Numba's arrays hold their stream.
+        return stream
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> "Resident":
         """The caller's library allocates, since its pool may hold all the memory that is free."""
@@ -47,7 +55,8 @@ class Place:
         else:
             from numba import cuda
 
-            value = cuda.device_array(shape, dtype, stream=self.stream())
+            with self.entered():
+                value = cuda.device_array(shape, dtype, stream=self.stream())
         return Resident(value, shape, dtype, self)
 
     def upload(self, array: Array) -> "Resident":
@@ -75,7 +84,7 @@ class Resident:
         if interface.get("mask") is not None:
             raise TypeError("a masked array's mask would be lost; pass its data and its mask separately")
         is_cupy = isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
-        place = Place("cupy", value.device.id) if is_cupy else Place(handle=interface.get("stream"))
+        place = Place("cupy", value.device.id) if is_cupy else _place_of(value, interface)
         dtype = getattr(value, "dtype", None)
         dtype = dtype if isinstance(dtype, np.dtype) else np.dtype(interface["typestr"])
         return Resident(value, tuple(interface["shape"]), dtype, place)
@@ -94,7 +103,7 @@ class Resident:
 
     @property
     def is_writable(self) -> bool:
-        return self.place.library == "torch" or not self._interface().get("data", (0, False))[1]
+        return self.place.library == "torch" or not self._interface.get("data", (0, False))[1]
 
     @property
     def is_contiguous(self) -> bool:
@@ -111,12 +120,15 @@ class Resident:
         value = self.value.contiguous() if self.place.library == "torch" else self.value.copy("C")
         return Resident(value, self.shape, self.dtype, self.place)
 
+    @functools.cached_property
+    def address(self) -> int:
+        if self.place.library == "torch":
+            return int(self.value.data_ptr())
+        return int((self._interface or self.value.__array_interface__)["data"][0])  # Or the simulator's.
+
     def flat(self, dtype: DTypeLike) -> Any:
         """The memory of a contiguous array, as a flat Numba array of another type."""
-        if self.place.library == "torch":
-            return self._view(self.value.data_ptr(), self.nbytes, dtype)
-        interface = self._interface()
-        return self._view(interface["data"][0], self.nbytes, dtype) if interface else self.value.ravel().view(dtype)
+        return self.span(self.address, self.nbytes, dtype)
 
     def assign(self, array: Array) -> None:
         """Fill a contiguous array from host memory. torch and CuPy do it themselves, and so need no extra."""
@@ -130,11 +142,12 @@ class Resident:
             with self.value.device:
                 self.value.reshape(-1).view(np.uint8).set(data)
         else:
-            self.flat(np.uint8).copy_to_device(data, self.place.stream())
+            with self.place.entered():
+                self.flat(np.uint8).copy_to_device(data, self.place.stream())
 
     def download(self) -> Array:
         """A copy in host memory, once the work on the caller's stream is done."""
-        interface = {} if self.place.library == "torch" else self._interface()
+        interface = {} if self.place.library == "torch" else self._interface
         if not self.nbytes:
             return np.ndarray(self.shape, self.dtype)
         if self.place.library == "torch":
@@ -146,9 +159,11 @@ class Resident:
         # Everything from the lowest element to the highest, whatever the strides.
         reaches = [stride * (size - 1) for stride, size in zip(self._strides(), self.shape, strict=True)]
         before, nbytes = -sum(min(reach, 0) for reach in reaches), sum(map(abs, reaches)) + self.dtype.itemsize
-        data = copy_to_host(self._view(interface["data"][0] - before, nbytes, np.uint8), self.place.stream())
+        with self.place.entered():
+            data = copy_to_host(self.span(self.address - before, nbytes, np.uint8), self.place.stream())
         return np.ndarray(self.shape, self.dtype, data, before, self._strides())
 
+    @functools.cached_property
     def _interface(self) -> dict[str, Any]:
         return getattr(self.value, "__cuda_array_interface__", {})
 
@@ -156,15 +171,39 @@ class Resident:
         return tuple(math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize for axis in range(self.ndim))
 
     def _strides(self) -> tuple[int, ...]:
-        interface = self._interface()
+        interface = self._interface
         return tuple((interface.get("strides") if interface else self.value.strides) or self._c_strides())
 
-    def _view(self, address: int, nbytes: int, dtype: DTypeLike) -> Any:
+    def span(self, address: int, nbytes: int, dtype: DTypeLike) -> Any:
+        """Memory on this GPU, as a flat Numba array. One that spans several arrays lets a launch fill them all."""
         from numba import cuda
 
         dtype = np.dtype(dtype)
+        if not hasattr(cuda, "from_cuda_array_interface"):  # The simulator, whose memory is the host's.
+            memory: Any = (ctypes.c_char * nbytes).from_address(address)
+            memory.owner = self.value
+            return type(cuda.device_array(0))(np.frombuffer(memory, dtype))
         interface = {"version": 3, "data": (address, False), "shape": (nbytes // dtype.itemsize,), "typestr": dtype.str}
         return cuda.from_cuda_array_interface(interface, self.value, sync=False)
+
+
+def _place_of(value: Any, interface: dict[str, Any]) -> Place:
+    """The interface promises that the stream outlives the array, and does not name the device."""
+    is_numbas = hasattr(value, "__cuda_ndarray__")
+    keeper = getattr(value.stream, "keeper", value.stream) if is_numbas else value
+    return Place(number=_device_of(value, interface["data"][0]), handle=interface.get("stream"), keeper=keeper)
+
+
+def _device_of(value: Any, address: int) -> int | None:
+    if not address or driver.is_simulated() or driver.problem():
+        return None
+    from numba.cuda.cudadrv import driver as api
+
+    if isinstance(memory := getattr(value, "gpu_data", None), api.OwnedPointer):  # Numba allocated it.
+        return int(memory.context.device.id)
+    return int(
+        api.driver.cuPointerGetAttribute(api.binding.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
+    )
 
 
 def copy_to_host(array: Any, stream: Any) -> Array:

@@ -18,17 +18,17 @@ _launching = threading.Lock()
 
 class Gpu:
     def __init__(self, place: Place) -> None:
-        self._place, self._stream = place, place.stream()
+        self.place, self.stream = place, place.stream()
 
     def read(self, array: Array | Resident, dtype: DTypeLike) -> DeviceArray:
         """An argument's bytes in C order, as a flat array of `dtype`. One that is here already is not copied."""
-        if isinstance(array, Resident) and array.place == self._place:
+        if isinstance(array, Resident) and array.place == self.place:
             return array.contiguous().flat(dtype)
-        return self._place.upload(array.download() if isinstance(array, Resident) else array).flat(dtype)
+        return self.place.upload(array.download() if isinstance(array, Resident) else array).flat(dtype)
 
     def result(self, shape: tuple[int, ...], dtype: DTypeLike) -> Resident:
         """A new array of the caller's kind."""
-        return self._place.empty(shape, np.dtype(dtype))
+        return self.place.empty(shape, np.dtype(dtype))
 
     def empty(self, shape: Dimensions, dtype: DTypeLike) -> DeviceArray:
         """Work space."""
@@ -42,11 +42,16 @@ class Gpu:
         return result
 
     def copy(self, array: Array, target: DeviceArray) -> None:
-        target.copy_to_device(array, self._stream)
+        target.copy_to_device(array, self.stream)
 
     def download(self, array: DeviceArray) -> Array:
         """This waits for the kernels before it."""
-        return copy_to_host(array, self._stream)
+        return copy_to_host(array, self.stream)
+
+    def wait(self) -> None:
+        from numba import cuda
+
+        (self.stream or cuda).synchronize()
 
     def launch(self, kernel: Any, blocks: Dimensions, threads: Dimensions, *arguments: Any) -> None:
         from numba import config
@@ -55,6 +60,6 @@ class Gpu:
         with _launching:
             warns, config.CUDA_LOW_OCCUPANCY_WARNINGS = config.CUDA_LOW_OCCUPANCY_WARNINGS, False
             try:
-                kernel[blocks, threads, self._stream](*arguments)
+                kernel[blocks, threads, self.stream](*arguments)
             finally:
                 config.CUDA_LOW_OCCUPANCY_WARNINGS = warns

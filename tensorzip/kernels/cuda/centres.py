@@ -17,7 +17,7 @@ from tensorzip.kernels.cpu.nearest import MAX_COLOURS
 from tensorzip.kernels.cpu.pixels import OPAQUE
 from tensorzip.kernels.cuda.pixels import VISIBLE, channel
 from tensorzip.kernels.cuda.points import BOLDEST, FIRST_CLEAR, NO_CLEAR, SIZE, Points
-from tensorzip.kernels.cuda.support import device_function, zeros
+from tensorzip.kernels.cuda.support import device_function, kernel, whole_warps, zeros
 
 MAX_CENTRES = 2 * MAX_COLOURS
 FAR, HALF = np.float32(kmeans.FAR), np.float32(0.5)
@@ -39,7 +39,7 @@ class Centres(NamedTuple):
 
     def grid(self, found: Points, count: int) -> tuple[int, int]:
         """A block for each trial, to work on so many centres, or on no more than there can be points."""
-        return len(self.progress), -(-min(count, found.colours.shape[1]) // _CENTRES_A_THREAD)
+        return len(self.progress), whole_warps(-(-min(count, found.colours.shape[1]) // _CENTRES_A_THREAD))
 
 
 def start(gpu: Gpu, found: Points, palettes: DeviceArray, pinned: int, trials: int, most: int) -> Centres:
@@ -101,7 +101,7 @@ def _make_one_opaque(colours: DeviceArray, fixed: int, count: int) -> None:
         colours[chosen] |= OPAQUE
 
 
-@cuda.jit
+@kernel
 def _start(
     colours: DeviceArray,
     facts: DeviceArray,
@@ -142,7 +142,7 @@ def _start(
         progress[trial, IS_DONE], progress[trial, ERROR] = is_done, 0
 
 
-@cuda.jit
+@kernel
 def _finish(
     facts: DeviceArray, coordinates: DeviceArray, progress: DeviceArray, palettes: DeviceArray, lengths: DeviceArray
 ) -> None:

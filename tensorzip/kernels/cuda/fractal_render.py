@@ -6,6 +6,7 @@ from numba import cuda
 from tensorzip.backend.gpu import DeviceArray, Gpu
 from tensorzip.kernels.cpu.fractal_syntax import FLAT, LEVEL, MAP, MEAN, WHITE, X, Y
 from tensorzip.kernels.cuda.fractal_syntax import domain_place, grid_step, scale_of, turned, unpack
+from tensorzip.kernels.cuda.support import kernel
 
 _BLOCK = 256
 _TEAM = 8  # Threads for each leaf, on neighbouring pixels. Most leaves are too small to occupy more.
@@ -22,7 +23,7 @@ def iterate(gpu: Gpu, leaves: DeviceArray, zoom: int, passes: int, plane: Device
         gpu.launch(_apply_maps, *for_leaves, leaves, doublings, half, plane)
 
 
-@cuda.jit
+@kernel
 def _paint_means(leaves: DeviceArray, doublings: int, plane: DeviceArray) -> None:
     leaf = np.int64(cuda.blockIdx.x) * _TEAMS + cuda.threadIdx.y
     if leaf >= len(leaves):
@@ -33,7 +34,7 @@ def _paint_means(leaves: DeviceArray, doublings: int, plane: DeviceArray) -> Non
         plane[y + (i >> bits), x + (i & ((1 << bits) - 1))] = mean
 
 
-@cuda.jit
+@kernel
 def _halve(plane: DeviceArray, half: DeviceArray) -> None:
     y, x = divmod(cuda.grid(1), half.shape[1])
     if y < half.shape[0]:
@@ -41,7 +42,7 @@ def _halve(plane: DeviceArray, half: DeviceArray) -> None:
         half[y, x] = (upper + plane[2 * y + 1, 2 * x] + plane[2 * y + 1, 2 * x + 1] + 2) >> 2
 
 
-@cuda.jit
+@kernel
 def _apply_maps(leaves: DeviceArray, doublings: int, half: DeviceArray, plane: DeviceArray) -> None:
     """A team adds up its leaf's domain, and then maps it. Reading the leaves has checked that it is in the plane."""
     sums = cuda.shared.array((_TEAMS, _TEAM), np.int32)

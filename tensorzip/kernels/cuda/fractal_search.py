@@ -14,7 +14,7 @@ from tensorzip.backend.gpu import DeviceArray, Gpu
 from tensorzip.kernels.cpu.fractal_search import MAX_FEATURE_SIDE, MAX_SCALE
 from tensorzip.kernels.cpu.fractal_syntax import FLAT, SCALE_BITS, WINDOW_BITS, WINDOWS
 from tensorzip.kernels.cuda.fractal_syntax import domain_place, grid_step, pack, scale_of, turned, unpack
-from tensorzip.kernels.cuda.support import device_function
+from tensorzip.kernels.cuda.support import device_function, kernel, whole_warps
 
 _BLOCK = 128
 _LEAST_DOMAINS_A_THREAD = 16
@@ -35,7 +35,7 @@ def search_level(
     ranges, energies = _describe(gpu, plane, level, side)
     domains, domain_energies = _describe(gpu, half, level, side // 4)
     maps, errors = (gpu.empty((*energies.shape, WINDOWS + 1), dtype) for dtype in (np.int32, np.float32))
-    threads = min(_BLOCK, -(-domain_energies.size // _LEAST_DOMAINS_A_THREAD))
+    threads = whole_warps(min(_BLOCK, -(-domain_energies.size // _LEAST_DOMAINS_A_THREAD)))
     described = ranges, energies, domains, domain_energies
     gpu.launch(_match, energies.size, threads, plane, half, level, least_energies, *described, maps, errors)
     return maps, errors
@@ -51,7 +51,7 @@ def _describe(gpu: Gpu, pixels: DeviceArray, level: int, step: int) -> tuple[Dev
     return features, energies
 
 
-@cuda.jit
+@kernel
 def _describe_blocks(pixels: DeviceArray, level: int, step: int, features: DeviceArray, energies: DeviceArray) -> None:
     row, column = divmod(cuda.grid(1), energies.shape[1])
     if row >= energies.shape[0]:
@@ -117,7 +117,7 @@ def _fit(plane: DeviceArray, half: DeviceArray, x: int, y: int, level: int, pack
     return pack(window, turn, scale, across, down), factor * (together + together - factor * spread)
 
 
-@cuda.jit
+@kernel
 def _match(
     plane: DeviceArray,
     half: DeviceArray,

@@ -4,9 +4,10 @@ import numpy as np
 from numba import cuda
 
 from tensorzip.backend.gpu import DeviceArray, Gpu
-from tensorzip.common.dtypes import Array
-from tensorzip.kernels.cpu.descriptor import ALPHABET, CHUNK, DETAILS, STREAM_SYMBOLS, STREAMS, SYMBOLS, WORK
+from tensorzip.kernels.cpu.entropy import HUFFMAN
 from tensorzip.kernels.cpu.prefix_code import MAX_LENGTH
+from tensorzip.kernels.cuda.descriptor import ALPHABET, DETAILS, MODE, STREAM_SYMBOLS, STREAMS, SYMBOLS, WORK
+from tensorzip.kernels.cuda.support import kernel, whole_warps
 
 _MAX_THREADS = 288  # The streams of a 1 MiB plane, in whole warps.
 _TABLE_ENTRIES = 1 << MAX_LENGTH
@@ -15,20 +16,23 @@ _PITCH = _QUADS + 1  # So that a warp's rows lie on different memory banks.
 _TILE = _MAX_THREADS * _PITCH
 
 
-def decode(gpu: Gpu, source: DeviceArray, rows: Array, details: DeviceArray, work: DeviceArray) -> None:
-    streams = int(rows[:, STREAMS].max())
-    threads = min(streams, _MAX_THREADS)
-    arrays = source.view(np.uint32), gpu.upload(rows), details, work.view(np.uint32)
-    gpu.launch(_decode, (-(-streams // threads), len(rows)), threads, *arrays)
+def decode(
+    gpu: Gpu, source: DeviceArray, rows: DeviceArray, streams: int, details: DeviceArray, work: DeviceArray
+) -> None:
+    """No plane has more than `streams`."""
+    threads = whole_warps(min(streams, _MAX_THREADS))
+    gpu.launch(_decode, (-(-streams // threads), len(rows)), threads, source, rows, details, work)
 
 
-@cuda.jit
+@kernel
 def _decode(source: DeviceArray, rows: DeviceArray, details: DeviceArray, work: DeviceArray) -> None:
     """Streams lie far apart, so their symbols are gathered in a tile, from which neighbouring threads write sectors."""
     table = cuda.shared.array(_TABLE_ENTRIES, np.uint16)
     tile = cuda.shared.array(_TILE, np.uint32)
     plane, thread, threads = cuda.blockIdx.y, cuda.threadIdx.x, cuda.blockDim.x
     codes, first_stream = rows[plane, DETAILS], cuda.blockIdx.x * threads
+    if rows[plane, MODE] != HUFFMAN or first_stream >= rows[plane, STREAMS]:
+        return
     for symbol in range(ALPHABET):
         entry, length = np.int64(details[codes + symbol]) >> 4, np.int64(details[codes + symbol]) & 15
         for i in range(thread, _TABLE_ENTRIES >> length if length else 0, threads):
@@ -36,7 +40,7 @@ def _decode(source: DeviceArray, rows: DeviceArray, details: DeviceArray, work: 
     cuda.syncthreads()
 
     stream = min(first_stream + thread, rows[plane, STREAMS] - 1)  # A spare thread repeats the last, to no effect.
-    start, last_word = rows[plane, CHUNK] + details[codes + ALPHABET + stream], len(source) - 1
+    start, last_word = np.int64(details[codes + ALPHABET + stream]), len(source) - 1
     at, bits, held = start >> 2, 0, -8 * (start & 3)  # The low `held` bits are still to be read.
     stream_quads, plane_quads, target = (
         rows[plane, STREAM_SYMBOLS] >> 2,

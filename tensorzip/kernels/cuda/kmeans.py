@@ -24,7 +24,7 @@ from tensorzip.kernels.cuda.centres import (
     put,
 )
 from tensorzip.kernels.cuda.points import SIZE, Points
-from tensorzip.kernels.cuda.support import device_function, grid_for
+from tensorzip.kernels.cuda.support import device_function, grid_for, kernel
 
 _TOGETHER = 4  # The points that a thread compares with each centre that it loads.
 _ENOUGH_BLOCKS = 2048
@@ -80,7 +80,7 @@ def _in_use(progress: DeviceArray, count: int) -> int:
     return min(max(count, progress[FIXED] + 1), progress[MOST])
 
 
-@cuda.jit
+@kernel
 def _tally(
     colours: DeviceArray,
     weights: DeviceArray,
@@ -160,7 +160,7 @@ def _towards_mean(centres: DeviceArray, tallies: DeviceArray, centre: int, reach
     return gain
 
 
-@cuda.jit
+@kernel
 def _move(
     coordinates: DeviceArray,
     all_tallies: DeviceArray,

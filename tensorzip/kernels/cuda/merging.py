@@ -9,7 +9,7 @@ from numba import cuda
 from tensorzip.backend.gpu import DeviceArray, Gpu
 from tensorzip.kernels.cuda.centres import FIXED, IS_DONE, MAX_CENTRES, MOST, WEIGHT, WORST, Centres, put
 from tensorzip.kernels.cuda.points import Points
-from tensorzip.kernels.cuda.support import device_function
+from tensorzip.kernels.cuda.support import device_function, kernel
 
 _CLUSTERS = (WEIGHT + 1, MAX_CENTRES)  # Means and weights. One that is gone weighs nothing.
 _NEVER, _NOTHING = np.float32(np.inf), np.float32(0)
@@ -59,7 +59,7 @@ def _count_left(clusters: DeviceArray, stop: int) -> int:
     return left
 
 
-@cuda.jit
+@kernel
 def _merge(coordinates: DeviceArray, all_tallies: DeviceArray, progress: DeviceArray, wanted: int) -> None:
     clusters = cuda.shared.array(_CLUSTERS, np.float32)
     costs = cuda.shared.array(MAX_CENTRES, np.float32)

@@ -13,7 +13,7 @@ from tensorzip.backend.gpu import DeviceArray, Gpu
 from tensorzip.kernels.cpu.nearest import BARRED, MAX_COLOURS
 from tensorzip.kernels.cpu.pixels import OPAQUE
 from tensorzip.kernels.cuda.pixels import VISIBLE, channel
-from tensorzip.kernels.cuda.support import device_function, grid_for
+from tensorzip.kernels.cuda.support import device_function, grid_for, kernel
 
 ENTRIES = (4, MAX_COLOURS)  # The shape of a palette in shared memory.
 _PARTLY_CLEAR, _CLEAR, _GRID = range(3)
@@ -73,7 +73,7 @@ def _penalty(entries: DeviceArray, entry: int, low: int, high: int) -> np.float3
     return np.float32(0) if channel(low, 3) <= entries[3, entry] <= channel(high, 3) else np.float32(BARRED)
 
 
-@cuda.jit
+@kernel
 def _list_candidates(palettes: DeviceArray, bits: int, cells: DeviceArray) -> None:
     """An entry is a candidate unless the entry nearest to the cell's middle beats it all over the cell."""
     entries = cuda.shared.array(ENTRIES, np.float32)

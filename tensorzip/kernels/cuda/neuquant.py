@@ -24,7 +24,7 @@ from tensorzip.kernels.cpu.pixels import OPAQUE
 from tensorzip.kernels.cuda.centres import IS_DONE, Centres, put
 from tensorzip.kernels.cuda.pixels import PIXELS, Images, locate, read
 from tensorzip.kernels.cuda.points import BOLDEST, Points
-from tensorzip.kernels.cuda.support import device_function
+from tensorzip.kernels.cuda.support import device_function, kernel
 
 _NEAREST, _FAVOURED = range(2)
 _TURNS = 3  # While one contest is held, the last may still be read and the next is reset. So one barrier is enough.
@@ -60,7 +60,7 @@ def _rounded(neuron: DeviceArray, has_opaque: bool) -> int:
     return colour | OPAQUE if has_opaque and colour >> 24 >= NEARLY_OPAQUE else colour
 
 
-@cuda.jit
+@kernel
 def _train(
     samples: DeviceArray,
     table: DeviceArray,

@@ -13,7 +13,7 @@ from numba import cuda
 from tensorzip.backend.gpu import DeviceArray, Gpu
 from tensorzip.common.dtypes import Array
 from tensorzip.kernels.cpu.pixels import OPAQUE
-from tensorzip.kernels.cuda.support import device_function, grid_for
+from tensorzip.kernels.cuda.support import device_function, grid_for, kernel
 
 # The table's columns. FIRST counts the pixels of all the images before, and START their samples.
 FIRST, PIXELS, WIDTH, START, CHANNELS, IS_PLANAR = range(6)
@@ -86,7 +86,7 @@ def _rounded(value: np.float32) -> int:
     return whole + (1 if value > middle else whole & 1 if value == middle else 0)
 
 
-@cuda.jit
+@kernel
 def _from_floats(values: DeviceArray, out: DeviceArray, faults: DeviceArray) -> None:
     for i in range(cuda.grid(1), len(out), cuda.gridsize(1)):
         if np.float32(0) <= values[i] <= np.float32(1):
@@ -95,7 +95,7 @@ def _from_floats(values: DeviceArray, out: DeviceArray, faults: DeviceArray) -> 
             faults[0] = 1
 
 
-@cuda.jit
+@kernel
 def _look_up(words: DeviceArray, table: DeviceArray, out: DeviceArray, faults: DeviceArray) -> None:
     for i in range(cuda.grid(1), len(out), cuda.gridsize(1)):
         if table[words[i]] >= 0:
@@ -104,7 +104,7 @@ def _look_up(words: DeviceArray, table: DeviceArray, out: DeviceArray, faults: D
             faults[0] = 1
 
 
-@cuda.jit
+@kernel
 def _paint(indices: DeviceArray, palettes: DeviceArray, size: int, is_planar: bool, out: DeviceArray) -> None:
     image, colours, channels = cuda.blockIdx.x, palettes.shape[1], palettes.shape[2]
     palette, start = palettes[image if len(palettes) > 1 else 0], image * size * channels

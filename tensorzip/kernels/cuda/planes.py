@@ -1,64 +1,66 @@
 """Byte-plane decoding; see `cpu.planes` for the method's source.
 
-Any number of chunks take three launches: Huffman, rANS, and merging the planes into words.
+Any number of chunks take four launches: describing them, Huffman, rANS, and merging the planes into words.
 """
 
 import numpy as np
 from numba import cuda
 
 from tensorzip.backend.gpu import DeviceArray, Gpu
-from tensorzip.common.dtypes import Array
-from tensorzip.kernels.cpu.descriptor import BIAS, CHUNK, MODE, OUT, ROTATION, START, SYMBOLS, WORK
-from tensorzip.kernels.cpu.entropy import BITMAPS, HUFFMAN, RANS, RAW
-from tensorzip.kernels.cuda import huffman, rans
+from tensorzip.kernels.cpu.entropy import BITMAPS, RAW
+from tensorzip.kernels.cuda import descriptor, huffman, rans
+from tensorzip.kernels.cuda.chunks import DATA, OUT, byte_at
+from tensorzip.kernels.cuda.descriptor import CHUNK, MALFORMED, MODE, START, STREAMS, SYMBOLS, WORK
+from tensorzip.kernels.cuda.support import kernel, whole_warps
 
-SECTOR = 32  # The unit in which a GPU reads and writes memory.
 _BLOCK = 256
 _RUN = 8  # Words for each thread.
 
 
-def decode(gpu: Gpu, source: DeviceArray, rows: Array, details: Array, out: DeviceArray, faults: DeviceArray) -> None:
-    """`rows` and `details` are the chunks' descriptors, end to end. `faults[0]` is set if the source is malformed."""
-    modes, width = rows[:, MODE], out.dtype.itemsize
-    room = np.where(modes >= HUFFMAN, -(-rows[:, SYMBOLS] // SECTOR) * SECTOR, 0)  # The others are read where they lie.
-    rows[:, WORK] = room.cumsum() - room
-    work, on_gpu = gpu.empty(int(room.sum()) + SECTOR, np.uint8), gpu.upload(details) if len(details) else None
-    if HUFFMAN in modes:
-        huffman.decode(gpu, source, rows[modes == HUFFMAN], on_gpu, work)
-    if RANS in modes:
-        rans.decode(gpu, source, rows[modes == RANS], on_gpu, work, faults)
-    blocks = -(-int(rows[:, SYMBOLS].max()) // (_BLOCK * _RUN))
-    gpu.launch(_merge, (blocks, len(rows) // width), _BLOCK, source, work, gpu.upload(rows), width, out)
+def decode(gpu: Gpu, source: DeviceArray, chunks: DeviceArray, first: int, words: list[int], out: DeviceArray) -> None:
+    """The chunks from row `first` on, which have these numbers of words."""
+    width, most = out.dtype.itemsize, max(words)
+    layout, most_details, work_bytes = descriptor.lay_out(first, words, width)
+    rows, details, work = gpu.upload(layout), gpu.empty(most_details, np.int32), gpu.empty(work_bytes // 4, np.uint32)
+    descriptor.describe(gpu, source, chunks, width, rows, details)
+    huffman.decode(gpu, source, rows, int(layout[:, STREAMS].max()), details, work)
+    rans.decode(gpu, source, chunks, rows, most, details, work)
+    threads = whole_warps(min(-(-most // _RUN), _BLOCK))
+    gpu.launch(_merge, (-(-most // (threads * _RUN)), len(words)), threads, source, chunks, work, rows, width, out)
 
 
-@cuda.jit
-def _merge(source: DeviceArray, work: DeviceArray, rows: DeviceArray, width: int, out: DeviceArray) -> None:
+@kernel
+def _merge(
+    source: DeviceArray, chunks: DeviceArray, work: DeviceArray, rows: DeviceArray, width: int, out: DeviceArray
+) -> None:
+    threads = cuda.blockDim.x
     words = cuda.local.array(_RUN, np.int64)
-    top, first = cuda.blockIdx.y * width, np.int64(cuda.blockIdx.x) * (_BLOCK * _RUN) + cuda.threadIdx.x
+    top, first = cuda.blockIdx.y * width, np.int64(cuda.blockIdx.x) * (threads * _RUN) + cuda.threadIdx.x
     count = rows[top, SYMBOLS]
-    if first >= count:
+    if first >= count or rows[top, MODE] == MALFORMED:
         return
     for step in range(_RUN):
         words[step] = 0
     for plane in range(width):
-        mode, start = rows[top + plane, MODE], rows[top + plane, CHUNK] + rows[top + plane, START]
+        mode, start = rows[top + plane, MODE], rows[top + plane, START]
         decoded = rows[top + plane, WORK]
         for step in range(_RUN):
-            i = min(first + step * _BLOCK, count - 1)
+            i = min(first + step * threads, count - 1)
             if mode == RAW:
-                symbol = np.int64(source[start + i])
+                symbol = byte_at(source, start + i)
             elif mode == BITMAPS:
-                varying, symbol, at = np.int64(source[start]), np.int64(source[start + 1]), start + 2 + (i >> 3)
+                varying, symbol, at = byte_at(source, start), byte_at(source, start + 1), start + 2 + (i >> 3)
                 while varying:
-                    symbol |= varying & -varying if (np.int64(source[at]) >> (i & 7)) & 1 else 0
+                    symbol |= varying & -varying if (byte_at(source, at) >> (i & 7)) & 1 else 0
                     varying, at = varying & (varying - 1), at + ((count + 7) >> 3)
             else:
-                symbol = np.int64(work[decoded + i])
+                symbol = byte_at(work, decoded + i)
             words[step] |= symbol << (8 * plane)
 
-    right, left = np.uint64(rows[top, ROTATION]), np.uint64(-rows[top, ROTATION] & (8 * width - 1))
-    added, target = rows[top, BIAS] << (8 * width - 8), rows[top, OUT] + first
+    header, target = chunks[rows[top, CHUNK], DATA], chunks[rows[top, CHUNK], OUT] + first
+    added, rotation = byte_at(source, header + 1) << (8 * width - 8), byte_at(source, header + 2)
+    right, left = np.uint64(rotation), np.uint64(-rotation & (8 * width - 1))
     for step in range(_RUN):
-        if first + step * _BLOCK < count:
+        if first + step * threads < count:
             word = np.uint64(words[step])
-            out[target + step * _BLOCK] = np.int64((word >> right) | (word << left)) - added
+            out[target + step * threads] = np.int64((word >> right) | (word << left)) - added

@@ -13,7 +13,7 @@ from numba import cuda
 from tensorzip.backend.gpu import DeviceArray, Gpu
 from tensorzip.common.dtypes import Array
 from tensorzip.kernels.cuda.pixels import CHANNELS, FIRST, PIXELS, VISIBLE, Images, locate, read
-from tensorzip.kernels.cuda.support import device_function, grid_for, zeros
+from tensorzip.kernels.cuda.support import device_function, grid_for, kernel, zeros
 
 # The columns of `facts`. FIRST_CLEAR is a pixel's number above its RGB, and BOLDEST is a colour with the most alpha.
 SIZE, FIRST_CLEAR, BOLDEST, _DISTINCT = range(4)
@@ -73,7 +73,7 @@ def _add(slots: DeviceArray, colour: int, count: int) -> bool:
     return found == 0
 
 
-@cuda.jit
+@kernel
 def _gather_statistics(samples: DeviceArray, table: DeviceArray, facts: DeviceArray) -> None:
     number, each = cuda.blockIdx.x, len(table) // len(facts)
     thread, threads = cuda.blockIdx.y * cuda.blockDim.x + cuda.threadIdx.x, cuda.gridDim.y * cuda.blockDim.x
@@ -91,7 +91,7 @@ def _gather_statistics(samples: DeviceArray, table: DeviceArray, facts: DeviceAr
         cuda.atomic.max(facts, (number, BOLDEST), boldest)
 
 
-@cuda.jit
+@kernel
 def _count(
     samples: DeviceArray,
     table: DeviceArray,
@@ -126,7 +126,7 @@ def _count(
         cuda.atomic.add(facts, (number, _DISTINCT), 1)
 
 
-@cuda.jit
+@kernel
 def _list(
     slots: DeviceArray,
     steps: DeviceArray,

@@ -1,50 +1,57 @@
 """rANS decoding (Duda, 2013) with a thread for each block of symbols. A warp builds each plane's table."""
 
 import numpy as np
-from numba import cuda, njit
+from numba import cuda
 
 from tensorzip.backend.gpu import DeviceArray, Gpu
-from tensorzip.common.dtypes import Array
-from tensorzip.kernels.cpu.descriptor import ALPHABET, CHUNK, DETAILS, STREAMS, SYMBOLS, WORK
+from tensorzip.kernels.cpu.entropy import RANS
 from tensorzip.kernels.cpu.rans import BLOCK_SYMBOLS, LOWEST_STATE, PRECISION, ROUND, STATES
+from tensorzip.kernels.cuda.chunks import FAULT, four_at
+from tensorzip.kernels.cuda.descriptor import ALPHABET, CHUNK, DETAILS, MODE, SYMBOLS, WORK
+from tensorzip.kernels.cuda.support import WARP, arithmetic, kernel
 
-_THREADS = 32
 _TOTAL = 1 << PRECISION
 
 
 def decode(
-    gpu: Gpu, source: DeviceArray, rows: Array, details: DeviceArray, work: DeviceArray, faults: DeviceArray
+    gpu: Gpu,
+    source: DeviceArray,
+    chunks: DeviceArray,
+    rows: DeviceArray,
+    most: int,
+    details: DeviceArray,
+    work: DeviceArray,
 ) -> None:
-    blocks = -(-int(rows[:, STREAMS].max()) // _THREADS), len(rows)
-    gpu.launch(_decode, blocks, _THREADS, source, gpu.upload(rows), details, work.view(np.int64), faults)
+    """No plane has more than `most` symbols."""
+    gpu.launch(_decode, (-(-most // (BLOCK_SYMBOLS * WARP)), len(rows)), WARP, source, chunks, rows, details, work)
 
 
-@cuda.jit
+@kernel
 def _decode(
-    source: DeviceArray, rows: DeviceArray, details: DeviceArray, work: DeviceArray, faults: DeviceArray
+    source: DeviceArray, chunks: DeviceArray, rows: DeviceArray, details: DeviceArray, work: DeviceArray
 ) -> None:
     owners = cuda.shared.array(_TOTAL, np.uint8)
     ranges = cuda.shared.array(ALPHABET, np.int32)
     states = cuda.local.array(STATES, np.int64)
     plane, thread = cuda.blockIdx.y, cuda.threadIdx.x
+    if rows[plane, MODE] != RANS:
+        return
     for symbol in range(ALPHABET):
         entry = np.int64(details[rows[plane, DETAILS] + symbol])
         if thread == 0:
             ranges[symbol] = entry
-        for slot in range(thread, entry & 0xFFFF, _THREADS):
+        for slot in range(thread, entry & 0xFFFF, WARP):
             owners[(entry >> 16) + slot] = symbol
     cuda.syncthreads()
 
-    block = cuda.blockIdx.x * _THREADS + thread
-    if block >= rows[plane, STREAMS]:
+    block = cuda.blockIdx.x * WARP + thread
+    if block * BLOCK_SYMBOLS >= rows[plane, SYMBOLS]:
         return
     about, first = rows[plane, DETAILS] + ALPHABET + 2 * block, block * BLOCK_SYMBOLS
-    at, length = rows[plane, CHUNK] + details[about], min(BLOCK_SYMBOLS, rows[plane, SYMBOLS] - first)
-    end, target = at + 8 * STATES + 4 * np.int64(details[about + 1]), (rows[plane, WORK] + first) // ROUND
+    at, length = np.int64(details[about]), min(BLOCK_SYMBOLS, rows[plane, SYMBOLS] - first)
+    end, target = at + 8 * STATES + 4 * np.int64(details[about + 1]), (rows[plane, WORK] + first) >> 2
     for turn in range(STATES):
-        states[turn], at = 0, at + 8
-        for byte in range(8):
-            states[turn] |= np.int64(source[at - 8 + byte]) << (8 * byte)
+        states[turn], at = four_at(source, at) | (four_at(source, at + 4) << 32), at + 8
     for done in range(length // ROUND):
         symbols = 0
         for turn in range(STATES):
@@ -53,21 +60,16 @@ def _decode(
                 symbol = np.int64(owners[state & (_TOTAL - 1)])
                 state, symbols = _pop(state, ranges[symbol]), symbols | (symbol << (8 * place))
             if state < LOWEST_STATE:
-                state, at = state << 32, at + 4
-                for byte in range(4 if at <= end else 0):
-                    state |= np.int64(source[at - 4 + byte]) << (8 * byte)
+                state, at = (state << 32) | (four_at(source, at) if at < end else 0), at + 4
             states[turn] = state
-        work[target + done] = symbols
-    if length % ROUND:
-        symbols = 0
-        for byte in range(length % ROUND):
-            symbols |= np.int64(source[end + byte]) << (8 * byte)
-        work[target + length // ROUND] = symbols
+        work[target + 2 * done], work[target + 2 * done + 1] = symbols & 0xFFFF_FFFF, (symbols >> 32) & 0xFFFF_FFFF
+    for byte in range(0, length % ROUND, 4):
+        work[target + 2 * (length // ROUND) + (byte >> 2)] = four_at(source, end + byte)
     if at != end:
-        faults[0] = 1
+        chunks[rows[plane, CHUNK], FAULT] = 1
 
 
-@njit(inline="always")
+@arithmetic
 def _pop(state: int, entry: int) -> int:
     return (
         (entry & 0xFFFF) * ((state >> PRECISION) & ((1 << (64 - PRECISION)) - 1))

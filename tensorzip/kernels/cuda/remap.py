@@ -9,7 +9,7 @@ from tensorzip.kernels.cpu.remap import BAYER, MAX_REACH
 from tensorzip.kernels.cuda import nearest
 from tensorzip.kernels.cuda.nearest import ENTRIES, NEVER, cell_of, distance_to, unpack
 from tensorzip.kernels.cuda.pixels import FIRST, PIXELS, VISIBLE, WIDTH, Images, locate, read
-from tensorzip.kernels.cuda.support import device_function, grid_for
+from tensorzip.kernels.cuda.support import device_function, grid_for, kernel
 
 
 def remap(gpu: Gpu, images: Images, palettes: DeviceArray, is_dithered: bool, indices: DeviceArray) -> None:
@@ -60,7 +60,7 @@ def _dithered(entries: DeviceArray, cells: DeviceArray, bits: int, colour: int, 
     return second if 128 * along > (2 * threshold + 1) * length else first
 
 
-@cuda.jit
+@kernel
 def _remap(
     samples: DeviceArray,
     table: DeviceArray,

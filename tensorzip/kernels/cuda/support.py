@@ -5,12 +5,28 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import cuda
+from numba import cuda, njit
 
 from tensorzip.backend.gpu import DeviceArray, Gpu, driver
 
+WARP = 1 if driver.is_simulated() else 32  # The simulator has no warps, and pays dearly for each thread.
 _BLOCK = 256
 _RUN = 16
+
+
+def kernel(function: Callable[..., None]) -> Any:
+    """`cuda.jit`, with what it compiles kept on disk."""
+    dispatcher = cuda.jit(function)
+    if not driver.is_simulated():
+        from tensorzip.kernels.cuda.cache import Cache
+
+        dispatcher._cache = Cache(function)
+    return dispatcher
+
+
+def arithmetic(function: Callable[..., Any]) -> Any:
+    """A helper on numbers alone. It is compiled for the simulator too, so that its integers wrap as on a GPU."""
+    return njit(function) if driver.is_simulated() else device_function(function)
 
 
 def device_function(function: Callable[..., Any]) -> Any:
@@ -21,10 +37,14 @@ def device_function(function: Callable[..., Any]) -> Any:
     return function if driver.is_simulated() else cuda.jit(device=True, inline="always")(function)
 
 
+def whole_warps(threads: int) -> int:
+    return -(-threads // WARP) * WARP
+
+
 def grid_for(items: int, most_blocks: int = 1 << 15, run: int = _RUN) -> tuple[int, int]:
     """Blocks and threads for a loop that strides by the whole grid, with about `run` items for each thread."""
     threads = -(-items // run)
-    return min(-(-threads // _BLOCK), most_blocks), min(threads, _BLOCK)
+    return min(-(-threads // _BLOCK), most_blocks), whole_warps(min(threads, _BLOCK))
 
 
 def zeros(gpu: Gpu, shape: tuple[int, ...], dtype: type) -> DeviceArray:
@@ -34,7 +54,7 @@ def zeros(gpu: Gpu, shape: tuple[int, ...], dtype: type) -> DeviceArray:
     return words.view(dtype).reshape(shape)
 
 
-@cuda.jit
+@kernel
 def _clear(words: DeviceArray) -> None:
     for i in range(cuda.grid(1), len(words), cuda.gridsize(1)):
         words[i] = 0

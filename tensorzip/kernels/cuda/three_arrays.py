@@ -6,10 +6,10 @@ Images are flat arrays of bytes, which kernels take several at a time.
 import math
 
 import numpy as np
-from numba import cuda, njit
+from numba import cuda
 
 from tensorzip.backend.gpu import DeviceArray, Gpu
-from tensorzip.kernels.cuda.support import device_function
+from tensorzip.kernels.cuda.support import arithmetic, device_function, kernel
 
 _BLOCK = 256
 _SEARCH_BLOCK = 128
@@ -21,10 +21,10 @@ _SAFE_REACH = 1 << 30  # So far from overflow that float32's rounding cannot mat
 def halve(gpu: Gpu, image: DeviceArray, width: int, half: DeviceArray) -> None:
     """The mean of each 2x2 cell, rounded down."""
     rows = len(image) // (2 * width)
-    kernel, pitch = _halve_bytes, width // 2
+    halve, pitch = _halve_bytes, width // 2
     if width % 8 == 0 and _address(image) % 8 == 0:
-        kernel, pitch, image, half = _halve_words, width // 8, image.view(np.int64), half.view(np.uint32)
-    _launch(gpu, kernel, -(-rows // _ROWS) * pitch, image, rows, pitch, half)
+        halve, pitch, image, half = _halve_words, width // 8, image.view(np.int64), half.view(np.uint32)
+    _launch(gpu, halve, -(-rows // _ROWS) * pitch, image, rows, pitch, half)
 
 
 def fill(gpu: Gpu, image: DeviceArray, grey: int) -> None:
@@ -57,8 +57,8 @@ def search(
     _launch(gpu, _search, len(image) // 16, *arguments, most=_SEARCH_BLOCK)
 
 
-def _launch(gpu: Gpu, kernel: object, threads: int, *arguments: object, most: int = _BLOCK) -> None:
-    gpu.launch(kernel, -(-threads // most), min(threads, most), *arguments)
+def _launch(gpu: Gpu, function: object, threads: int, *arguments: object, most: int = _BLOCK) -> None:
+    gpu.launch(function, -(-threads // most), min(threads, most), *arguments)
 
 
 def _address(array: DeviceArray) -> int:
@@ -66,7 +66,7 @@ def _address(array: DeviceArray) -> int:
     return interface["data"][0]
 
 
-@njit(inline="always")
+@arithmetic
 def _four_means(upper: int, lower: int) -> int:
     """Of eight pixels in each of two rows. The four sums are made at once, in 16 bits each."""
     sums = (upper & _EVEN_BYTES) + ((upper >> 8) & _EVEN_BYTES) + (lower & _EVEN_BYTES) + ((lower >> 8) & _EVEN_BYTES)
@@ -75,7 +75,7 @@ def _four_means(upper: int, lower: int) -> int:
     return (pairs | (pairs >> 16)) & 0xFFFF_FFFF
 
 
-@cuda.jit
+@kernel
 def _halve_words(image: DeviceArray, rows: int, pitch: int, half: DeviceArray) -> None:
     band, x = divmod(cuda.grid(1), pitch)
     for y in range(band * _ROWS, min((band + 1) * _ROWS, rows)):
@@ -84,7 +84,7 @@ def _halve_words(image: DeviceArray, rows: int, pitch: int, half: DeviceArray) -
         half[np.uint64(y * pitch + x)] = _four_means(image[upper], image[lower])
 
 
-@cuda.jit
+@kernel
 def _halve_bytes(image: DeviceArray, rows: int, pitch: int, half: DeviceArray) -> None:
     band, x = divmod(cuda.grid(1), pitch)
     for y in range(band * _ROWS, min((band + 1) * _ROWS, rows)):
@@ -92,13 +92,13 @@ def _halve_bytes(image: DeviceArray, rows: int, pitch: int, half: DeviceArray) -
         half[y * pitch + x] = (np.int64(image[upper]) + image[upper + 1] + image[lower] + image[lower + 1]) >> 2
 
 
-@cuda.jit
+@kernel
 def _fill(words: DeviceArray, word: int) -> None:
     if cuda.grid(1) < len(words):
         words[cuda.grid(1)] = word
 
 
-@cuda.jit
+@kernel
 def _screen(
     scales: DeviceArray,
     offsets: DeviceArray,
@@ -122,7 +122,7 @@ def _screen(
         doubted[0] = 1
 
 
-@cuda.jit
+@kernel
 def _update(
     codebook: DeviceArray,
     columns: int,
@@ -168,7 +168,7 @@ def _dot(first: DeviceArray, second: DeviceArray) -> np.float32:
     return total
 
 
-@cuda.jit
+@kernel
 def _search(
     image: DeviceArray,
     codebook: DeviceArray,
