@@ -16,7 +16,7 @@ from numba import cuda
 
 import tensorzip as tz
 from tensorzip import backend
-from tensorzip.backend.gpu import Gpu
+from tensorzip.backend.gpu import Gpu, Place
 from tensorzip.cli import diagnosis
 
 
@@ -48,7 +48,7 @@ def kernel_seconds(call: Callable[[], Any]) -> float:
 
 
 def check(case: Case, rounds: int) -> bool:
-    on_gpu = [cuda.to_device(array) for array in case.arrays]
+    on_gpu = [Place().upload(array).value for array in case.arrays]  # `cuda.to_device` refuses bfloat16.
     nbytes = sum(array.nbytes for array in case.arrays)
     source, target = cuda.device_array(nbytes, np.uint8), cuda.device_array(nbytes, np.uint8)
 

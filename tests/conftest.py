@@ -1,6 +1,7 @@
 """Fixtures for every test, and the rule that CI skips nothing."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 pytest_plugins = ["pytester"]
 # Numba's simulator must be chosen before Numba is imported, so test_cuda.py runs these in a process of their own.
 collect_ignore = [] if os.environ.get("NUMBA_ENABLE_CUDASIM") == "1" else ["simulated"]
+collect_ignore += [] if "emu" in sys.modules else ["stand_in"]  # Likewise the stand-in driver.
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 

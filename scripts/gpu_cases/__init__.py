@@ -1,6 +1,6 @@
 """Calls that must give the same on a GPU as on the CPU. Each module has `cases(full)`.
 
-The tests run the small ones in Numba's simulator, and `check_gpu.py` runs the full ones on a real GPU.
+The tests run the small ones in Numba's simulator and on a stand-in driver. `check_gpu.py` runs the full ones.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorzip.backend.gpu import Resident
+
 MODULES = ("filters", "weights", "fractal", "palettes")
 
 
 def to_host(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return [to_host(part) for part in value]
-    return value.copy_to_host() if hasattr(value, "copy_to_host") else value
+    return resident.download() if (resident := Resident.of(value)) else value
 
 
 def same_bits(found: Any, expected: Any) -> bool:

@@ -55,5 +55,6 @@ def cases(full: bool) -> Iterator[Case]:
     palette = tz.quantize(batch[0], 256 if full else 19, backend="cpu").palette
     yield Case("remapping", partial(tz.remap, palette=palette), (batch,), _is_same)
     yield Case("remapping, ordered dithering", partial(tz.remap, palette=palette, dither="ordered"), (batch,), _is_same)
+    yield Case("remapping, uint16", partial(tz.remap, palette=palette), (batch[:32] * np.uint16(257),), _is_same)
     floats = np.ascontiguousarray(batch[:32].transpose(0, 3, 1, 2)) / np.float32(255)
     yield Case("remapping, float32 NCHW", partial(tz.remap, palette=palette), (floats,), _is_same)

@@ -15,14 +15,21 @@ def _decompress(data: bytes, out: Any, backend: str) -> Any:
     return tz.decompress(data, out=out, backend=backend)
 
 
+def kinds(count: int) -> Iterator[tuple[str, np.ndarray, int, str]]:
+    """A name, a tensor, its quality and its codec."""
+    weights = 0.02 * np.random.default_rng(0).standard_normal(count, np.float32)
+    weights[::1000] *= 1e-9  # The exponents codec patches these.
+    halves = weights.astype(ml_dtypes.bfloat16)
+    yield "bfloat16", halves, 1, "auto"
+    yield "bfloat16 at quality 0", halves, 0, "auto"
+    yield "bfloat16 at quality 2", halves, 2, "planes"
+    yield "float32", weights, 1, "auto"
+    yield "float32 that holds float16", weights.astype(np.float16).astype(np.float32), 1, "auto"
+    yield "float16", weights.astype(np.float16), 1, "planes"
+    yield "int8", (1000 * weights).astype(np.int8), 1, "planes"
+
+
 def cases(full: bool) -> Iterator[Case]:
-    weights = 0.02 * np.random.default_rng(0).standard_normal((16381, 16411) if full else (37, 53), np.float32)
-    for name, tensor, quality in [
-        ("bfloat16", weights.astype(ml_dtypes.bfloat16), 1),
-        ("float32", weights, 1),
-        ("float32 that holds float16", weights.astype(np.float16).astype(np.float32), 1),
-        ("int8", (1000 * weights).astype(np.int8), 1),
-        ("bfloat16 at quality 2", weights.astype(ml_dtypes.bfloat16), 2),
-    ]:
-        data = tz.compress(tensor, quality, codec="auto" if full else "planes")
+    for name, tensor, quality, codec in kinds(16381 * 16411 if full else 2309):
+        data = tz.compress(tensor, quality, codec=codec)
         yield Case(f"weights decoding, {name}", partial(_decompress, data), (np.zeros_like(tensor),))

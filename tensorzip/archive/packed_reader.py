@@ -26,6 +26,12 @@ class PackedReader(RandomReader):
         self._last: tuple[int, Array] | None = None  # A parser makes many small reads in one chunk.
         self.size = self._starts[-1]
 
+    def frame_at(self, offset: int) -> Frame | None:
+        """The frame whose bytes begin there."""
+        number = bisect.bisect_left(self._starts, offset)
+        is_first = number < len(self._runs) and self._starts[number] == offset and not self._runs[number].chunk
+        return self._runs[number].frame if is_first else None
+
     def read_into(self, offset: int, buffer: Any) -> None:
         view = memoryview(buffer)
         self._check(offset, view.nbytes)

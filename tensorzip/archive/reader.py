@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from tensorzip.common import dtypes, memory
 from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError, about
 from tensorzip.io.ranges import RandomReader
-from tensorzip.tensor import decoding, frame, prediction
+from tensorzip.tensor import assembly, decoding, frame, prediction
 from tensorzip.tensor.chunked import FrameTensor
 from tensorzip.tensor.frame import Chunk, Frame
 
@@ -64,8 +64,11 @@ class Reader:
         # Chunks of a Fortran-order array lie the other way, and such files are rare: it is read whole.
         return self.tensor(name)[...].T if self.index.tensors[name].is_transposed else self.tensor(name)
 
-    def read_all(self) -> dict[str, Any]:
-        """Every tensor, each in memory of its own. Threads work on several at once, so small ones share."""
+    def read_all(self, placed: Collection[str] = (), device: arrays.Kind = arrays.NUMPY) -> dict[str, Any]:
+        """Every tensor, each in memory of its own. Threads work on several at once, so small ones share.
+
+        Those named in `placed` are of the kind `device`.
+        """
         entries, options = self.index.tensors, self.options
         self.file.expect_all()
         frames: dict[int, StoredFrame] = {}  # Each is opened once: an index can give one frame millions of names.
@@ -74,7 +77,12 @@ class Reader:
                 frames[entry.frame] = self.frame_of(name)
         memory.check_claim(sum(frames[entry.frame].header.nbytes for entry in entries.values()), options.max_bytes)
 
-        decoded = {number: np.ndarray(each.header.shape, each.header.dtype) for number, each in frames.items()}
+        on_gpu = {name: frames[entry.frame] for name, entry in entries.items() if device.place and name in placed}
+        there = dict(
+            zip(on_gpu, assembly.decode_all([*on_gpu.values()], device, options.backend, options.threads), strict=True)
+        )
+        here = {entry.frame: frames[entry.frame] for name, entry in entries.items() if name not in there}
+        decoded = {number: np.ndarray(each.header.shape, each.header.dtype) for number, each in here.items()}
         tasks = [task for number, out in decoded.items() for task in decoding.tasks_filling(frames[number], out)]
         decoding.run(tasks, len(tasks), options.threads)
         for number in sorted(set(range(len(self.index.frames))) - frames.keys()):
@@ -82,11 +90,14 @@ class Reader:
 
         found, handed_out = {}, set()
         for name, (number, is_transposed) in entries.items():
+            if (tensor := there.get(name)) is not None:
+                found[name] = tensor.permute([*range(tensor.ndim)][::-1]) if is_transposed else tensor
+                continue
             array = decoded[number]
             if number in handed_out:
                 array = dtypes.opaque(array).copy().view(array.dtype) if array.nbytes else array.view()
             handed_out.add(number)
-            kind = arrays.kind_for(options.framework, frames[number].header.attributes)
+            kind = device if name in placed else arrays.kind_for(options.framework, frames[number].header.attributes)
             found[name] = kind.restore(array.T if is_transposed else array)
         return found
 

@@ -16,19 +16,19 @@ Result = TypeVar("Result")
 BACKENDS = ("auto", "cpu", "cuda")
 NEVER = math.inf
 
-# The least work for which data in host memory goes to a GPU. Each is about two seconds of one core, which should repay
-# the transfers and the compiling. A job that the CPU does about as fast as the bus carries its data never goes.
+# The least work for which data in host memory goes to a GPU. Each is about a second of one core, which should repay
+# starting CUDA and the transfers. A job that the CPU does about as fast as the bus carries its data never goes.
 THRESHOLDS: dict[str, tuple[float, str]] = {
     "Sub filter": (NEVER, "bytes"),
     "weights decoding": (NEVER, "bytes"),
     "block averaging": (NEVER, "pixels"),
-    "block decoding": (2e9, "pixels times passes"),
-    "block search": (2e9, "comparisons"),
-    "fractal decoding": (2e9, "pixels times passes"),
-    "fractal search": (1.5e6, "pixels"),
-    "k-means": (8e7, "pixels"),
-    "NeuQuant": (2e7, "samples, in 32 images or more"),
-    "remapping": (4e8, "pixels"),
+    "block decoding": (1e9, "pixels times passes"),
+    "block search": (1e9, "comparisons"),
+    "fractal decoding": (1e9, "pixels times passes"),
+    "fractal search": (7.5e5, "pixels"),
+    "k-means": (4e7, "pixels"),
+    "NeuQuant": (1e7, "samples, in 32 images or more"),
+    "remapping": (2e8, "pixels"),
 }
 
 

@@ -16,6 +16,7 @@ def load(
     file: File,
     *,
     framework: str = "numpy",
+    device: Any = None,
     base: Any = None,
     max_bytes: int | None = None,
     backend: str = "auto",
@@ -29,13 +30,14 @@ def load(
 
     Args:
         framework: "numpy", "torch" or "pillow": the kind of arrays to return.
+        device: Such as "cuda" or "cpu": return torch tensors there. Weights are decoded on the GPU that they go to.
         base: The checkpoint that a delta was saved against.
         max_bytes: The most that the tensors may take together. By default, the size of this machine's memory.
         storage_options: For fsspec, if the file or the base is a URL.
     """
     file, base = streams.with_options(file, base, storage_options)
     options = {"framework": framework, "base": base, "max_bytes": max_bytes, "backend": backend, "threads": threads}
-    with naming(file), OpenArchive(file, options) as archive:
+    with naming(file), OpenArchive(file, options | {"device": device}) as archive:
         return archive.read_all()
 
 

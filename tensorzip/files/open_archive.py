@@ -4,16 +4,17 @@ import io
 import operator
 import os
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from tensorzip import arrays
 from tensorzip.archive import index
 from tensorzip.archive.reader import Reader
-from tensorzip.common import dtypes, lazy, memory
+from tensorzip.common import lazy, memory
+from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError
-from tensorzip.files import bases, inputs
+from tensorzip.files import bases, inputs, placing
 from tensorzip.io import streams
 from tensorzip.io.identity import OpenFiles
 from tensorzip.io.ranges import RandomReader
@@ -28,7 +29,8 @@ class StoredTensor(Chunked):
 
     def __init__(self, archive: "OpenArchive", name: str, reader: Reader) -> None:
         source, options = reader.tensor(name), reader.options
-        super().__init__(source, arrays.kind_for(options.framework, source.frame.header.attributes), options.backend)
+        kind = archive._device or arrays.kind_for(options.framework, source.frame.header.attributes)
+        super().__init__(source, kind, options.backend)
         self.archive, self.name = archive, name  # The archive keeps the file open.
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -43,8 +45,10 @@ class OpenArchive(Mapping[str, Any]):
 
     def __init__(self, file: Any, options: dict[str, Any]) -> None:
         """`options` are the keywords of `load`."""
+        for_the_host = dict(options)
+        self._device = _kind_on(for_the_host.pop("device", None), options["framework"])
         with OpenFiles() as stack:
-            self._options = inputs.read_options(stack, **options)
+            self._options = inputs.read_options(stack, **for_the_host)
             self._file = file if streams.is_folder(file) else stack.enter_context(streams.for_reading(file))
             self._found = inputs.open_for_tensors(self._file, stack, self._options, inputs.path_behind(file))
             self._checkpoint = inputs.as_checkpoint(self._found)
@@ -64,20 +68,25 @@ class OpenArchive(Mapping[str, Any]):
         """From an archive, a tensor that decodes only what is indexed. From any other file, the array itself."""
         if isinstance(self._found, Reader) and not self._found.index.tensors[name].is_transposed:
             return StoredTensor(self, name, self._found)
-        source = self._checkpoint.tensors[name]
-        memory.check_claim(lazy.nbytes(source), self._options.max_bytes)
-        tensor = arrays.kind_for(self._options.framework, {}).restore(source[...].view(dtypes.resolve(source.dtype)))
-        bases.note_origin([tensor], self.source_files)
-        return tensor
+        return self._read({name: self._checkpoint.tensors[name]}, self._device)[name]
 
-    def read_all(self) -> dict[str, Any]:
-        """What `load` returns."""
+    def _read(self, sources: Mapping[str, Source], device: arrays.Kind | None) -> dict[str, Any]:
+        options = self._options
+        memory.check_claim(sum(map(lazy.nbytes, sources.values())), options.max_bytes)
+        tensors = placing.read(
+            sources, device or arrays.kind_for(options.framework, {}), options.backend, options.threads
+        )
+        bases.note_origin(tensors.values(), self.source_files)
+        return tensors
+
+    def read_all(self, on_host: Container[str] = ()) -> dict[str, Any]:
+        """What `load` returns. `on_host` names the tensors of an archive to which `device` does not apply."""
         if isinstance(self._found, Reader):
-            tensors = self._found.read_all()
+            placed = {name for name in self if name not in on_host} if self._device else ()
+            tensors = self._found.read_all(placed, self._device or arrays.NUMPY)
             bases.note_origin(tensors.values(), self.source_files)
         else:
-            memory.check_claim(sum(map(lazy.nbytes, self._checkpoint.tensors.values())), self._options.max_bytes)
-            tensors = dict(self)
+            tensors = self._read(self._checkpoint.tensors, self._device)
         if self._metadata is not None:
             tensors = OrderedDict(tensors)
             vars(tensors)["_metadata"] = self._metadata
@@ -105,6 +114,16 @@ class OpenArchive(Mapping[str, Any]):
         if not isinstance(self._arguments[0], Path | streams.Url | io.BytesIO):
             raise TypeError("an archive that is read from a stream cannot be pickled; open it by its path")
         return _reopen, (*self._arguments, _fingerprint(self._file, self._ends[-1] if self._ends else None))
+
+
+def _kind_on(device: Any, framework: Any) -> arrays.Kind | None:
+    if device is None:
+        return None
+    if framework == "pillow":
+        raise ValueError("device= gives torch tensors, so it cannot go with framework='pillow'")
+    from tensorzip.arrays import devices
+
+    return devices.kind_on(device)
 
 
 def _reopen(file: Any, options: dict[str, Any], fingerprint: tuple[int, ...]) -> OpenArchive:

@@ -35,7 +35,9 @@ def open_to_load(file: File, options: dict[str, Any], caller: str) -> OpenArchiv
 
 def _open(file: File, mode: str, options: dict[str, Any], caller: str, is_whole: bool) -> OpenArchive | NewArchive:
     is_reading = mode == "r"
-    defaults = {"framework": "numpy", "max_bytes": None} if is_reading else {"quality": 1, "metadata": None}
+    defaults = (
+        {"framework": "numpy", "device": None, "max_bytes": None} if is_reading else {"quality": 1, "metadata": None}
+    )
     chosen: dict[str, Any] = {**defaults, "base": None, "backend": "auto", "threads": None}
     storage_options = options.pop("storage_options", None)
     named = {} if is_reading else {key: options.pop(key, None) for key in by_name.CHECKS}

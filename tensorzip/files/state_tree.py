@@ -73,6 +73,18 @@ def top_names(tree: Mapping[str, Any] | None) -> set[str]:
     return {key for key in items[::2] if isinstance(key, str)}
 
 
+def from_devices(tree: Mapping[str, Any]) -> set[str]:
+    """The names of the torch tensors that were not on the CPU."""
+    names, waiting = set(), [tree.get("root")]
+    while waiting:
+        match waiting.pop():
+            case ["torch", str(name), {"device": _}]:
+                names.add(name)
+            case list(items):
+                waiting += items
+    return names
+
+
 class _Encoder:
     def __init__(self) -> None:
         self.tensors: list[tuple[str, tuple[list[Any], Any]]] = []

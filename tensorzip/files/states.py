@@ -24,16 +24,17 @@ def load_state(file: File, **options: Any) -> Any:
     """What `save_state` was given, with the same types. From any other file, what `load` returns.
 
     Args:
-        options: As for `load`. Without a `framework`, each tensor is of the kind that was saved.
+        options: As for `load`. Without a `framework`, each tensor is of the kind that was saved. `device`
+            moves only the torch tensors that were not saved from the CPU, so an RNG's state stays where it must be.
     """
     with opening.open_to_load(file, _with_flat_base(options), "load_state()") as archive, loading.naming(file):
-        return read_state(archive, options.get("framework"))
+        return read_state(archive, options.get("framework"), options.get("device") is not None)
 
 
-def read_state(archive: OpenArchive, framework: str | None = None) -> Any:
-    tensors = archive.read_all()
+def read_state(archive: OpenArchive, framework: str | None = None, has_device: bool = False) -> Any:
     if archive.state_tree is None:
-        return tensors
+        return archive.read_all()
+    tensors = archive.read_all(set(archive) - state_tree.from_devices(archive.state_tree) if has_device else ())
     state = state_tree.unflatten(archive.state_tree, tensors, framework)
     bases.note_origin(tensors.values(), archive.source_files)
     return state

@@ -3,19 +3,20 @@
 import copy
 import json
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
 
 from tensorzip import arrays
+from tensorzip.arrays import devices
 from tensorzip.common import dtypes
 from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError
+from tensorzip.files import placing
 from tensorzip.files.folder_files import FolderFiles
 from tensorzip.io.streams import File
 
@@ -24,15 +25,21 @@ __all__ = ["from_pretrained"]
 _NOT_FOR_THE_CONFIG = ("dtype", "torch_dtype", "quantization_config")  # It would take them for its own fields.
 
 
-def from_pretrained(path: File, model_class: Any, *model_args: Any, base: Any = None, **options: Any) -> Any:
+def from_pretrained(
+    path: File, model_class: Any, *model_args: Any, base: Any = None, device: Any = None, **options: Any
+) -> Any:
     """What `model_class.from_pretrained` gives for the folder that was compressed. No weights are written to disk.
 
     Args:
         path: A folder's archive, or a folder in which any file may have been replaced by its own archive.
         model_class: A model's class or an auto class, such as `transformers.AutoModelForCausalLM`.
         base: The checkpoint or folder that a delta was made against.
+        device: Where the whole model goes, such as "cuda". Its weights are decoded there.
         options: Those of `model_class.from_pretrained`, such as `dtype`.
     """
+    kind = arrays.kind_for("torch", {}) if device is None else devices.kind_on(device)
+    if device is not None and options.get("device_map") is not None:
+        raise ValueError("pass either device= or device_map=, not both")
     with ExitStack() as stack:
         files = FolderFiles(path, options.pop("subfolder", ""), base, stack)
         settings = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -43,7 +50,8 @@ def from_pretrained(path: File, model_class: Any, *model_args: Any, base: Any = 
         if options.get("generation_config") is None and model_class.can_generate():
             options["generation_config"] = _generation_config(files, settings)
         weights = _find_weights(files, config, options.pop("variant", None), options.pop("use_safetensors", None))
-        state = {name: _Weight(source) for name, source in weights.items()}
+        state = {name: _Weight(source, kind) for name, source in weights.items()}
+        options |= {} if device is None else {"device_map": {"": torch.device(kind.device)}}
         loaded = model_class.from_pretrained(None, *model_args, config=config, state_dict=state, **options)
     model = loaded[0] if isinstance(loaded, tuple) else loaded  # With `output_loading_info`.
     model.name_or_path = model.config.name_or_path = files.label
@@ -56,13 +64,12 @@ class _Weight:
     So each weight is cast or moved before many others are decoded.
     """
 
-    def __init__(self, source: Source) -> None:
-        self._source, self.shape = source, torch.Size(source.shape)
-        self._to_torch: Callable[[Any], Any] = arrays.kind_for("torch", {}).restore
-        self.dtype = self._to_torch(np.empty(0, dtypes.resolve(source.dtype))).dtype
+    def __init__(self, source: Source, kind: arrays.Kind) -> None:
+        self._source, self._kind, self.shape = source, kind, torch.Size(source.shape)
+        self.dtype = arrays.torch_dtype(dtypes.resolve(source.dtype))
 
     def __getitem__(self, index: Any) -> Any:
-        tensor = self._to_torch(self._source[...].view(dtypes.resolve(self._source.dtype)))
+        tensor = placing.read({"": self._source}, self._kind, "auto", None)[""]
         return tensor if index is ... else tensor[index].clone()  # A view would keep all of it.
 
     def get_shape(self) -> list[int]:

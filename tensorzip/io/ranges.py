@@ -94,6 +94,10 @@ class FileTensor(LazyTensor):
     def __init__(self, reader: RandomReader, offset: int, dtype: DType, shape: Shape) -> None:
         self._reader, self._offset, self.dtype, self.shape = reader, offset, dtype, shape
 
+    def origin(self) -> tuple[RandomReader, int]:
+        """The reader that has its bytes, behind any view, and their offset."""
+        return getattr(getattr(self._reader, "_file", None), "random_reader", self._reader), self._offset
+
     def __getitem__(self, region: Region) -> Array:
         cuts = () if region is ... else region
         spans = [range(size)[cuts[axis]] if axis < len(cuts) else range(size) for axis, size in enumerate(self.shape)]

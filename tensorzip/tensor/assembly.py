@@ -1,5 +1,6 @@
 """A whole tensor as the kind of array that was asked for, decoded in host memory or on a GPU."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -34,12 +35,37 @@ def decode(frame: Frame, kind: arrays.Kind, out: Any, backend: str, threads: int
     return out
 
 
+def decode_all(frames: Sequence[Frame], kind: arrays.Kind, backend: str, threads: int | None) -> list[Any]:
+    """As torch tensors on a GPU, each in memory of its own. The host holds no more than one at a time."""
+    distinct = list(dict.fromkeys(frames))
+
+    def on_gpu(gpu: Gpu) -> dict[Frame, Any]:
+        pairs = [(frame, result) for frame in distinct if (result := _allocate(gpu, frame))]
+        _fill(gpu, pairs, threads)
+        return {frame: result.value for frame, result in pairs}
+
+    fresh = backends.run(weights_on_gpu.JOB, backend, kind.place, 0, on_gpu, dict) if frames else {}
+    fresh |= {frame: kind.restore(decoding.to_array(frame, threads)) for frame in distinct if frame not in fresh}
+    every = dict(fresh)
+    return [fresh.pop(frame) if frame in fresh else every[frame].clone() for frame in frames]
+
+
+def _allocate(gpu: Gpu, frame: Frame) -> Resident | None:
+    """None for what is left to the host: torch has no big-endian types."""
+    header = frame.header
+    if gpu.place.library == "torch":
+        arrays.torch_dtype(header.dtype)
+    return gpu.result(header.shape, header.dtype) if header.nbytes and not dtypes.is_big_endian(header.dtype) else None
+
+
 def _on_host(frame: Frame, target: Array | Resident | None, threads: int | None) -> Array:
     return decoding.to_array(frame, threads, target if isinstance(target, np.ndarray) else None)
 
 
-def _on_gpu(frame: Frame, target: Array | Resident | None, threads: int | None, gpu: Gpu) -> Resident:
-    result = target if isinstance(target, Resident) else gpu.result(frame.header.shape, frame.header.dtype)
+def _on_gpu(frame: Frame, target: Array | Resident | None, threads: int | None, gpu: Gpu) -> Array | Resident:
+    result = target if isinstance(target, Resident) else _allocate(gpu, frame)
+    if result is None:
+        return _on_host(frame, target, threads)
     _fill(gpu, [(frame, result)], threads)
     return result
 

@@ -31,13 +31,16 @@ CALLS = [
 def machine(monkeypatch, tmp_path):
     """Set what cuInit returns, or None for no driver; and whether there is a GPU's device file, and numba-cuda."""
 
-    def arrange(status, has_device=False, has_extra=True):
+    def arrange(status, has_device=False, has_extra=True, version=13000):
         def load(name):
             if status is None:
                 raise OSError(f"{name}: cannot open shared object file")
-            return SimpleNamespace(cuInit=lambda flags: status)
+            return SimpleNamespace(
+                cuInit=lambda flags: status, cuDriverGetVersion=lambda to: to.__setitem__(0, version)
+            )
 
-        monkeypatch.setattr(driver, "ctypes", SimpleNamespace(CDLL=load))
+        monkeypatch.setattr(driver, "_library", lambda: load("libcuda.so.1"))
+        monkeypatch.setattr(driver, "_installed_cuda", lambda: 13)
         monkeypatch.setattr(driver, "_DEVICE_FILE", tmp_path if has_device else tmp_path / "absent")
         monkeypatch.setattr(driver, "find_spec", lambda name: has_extra)
 
@@ -60,7 +63,10 @@ def warnings_from_heavy_work():
     [
         ((None,), "no NVIDIA driver", False),
         ((100,), "sees no GPU", False),
-        ((0, True, False), "pip install 'numba-cuda", False),
+        ((0, True, False), "CUDA 13.0, and needs the cuda13 extra", False),
+        ((0, True, False, 12040), "CUDA 12.4, and needs the cuda12 extra", False),
+        ((0, True, True, 12080), "CUDA 13 are installed, but the driver is for CUDA 12.8", True),
+        ((0, True, False, 11080), "too old", False),
         ((None, True), "driver does not load", True),
         ((803,), "CUDA error 803", True),
         ((3,), "forked after CUDA had started", True),

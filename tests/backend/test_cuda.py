@@ -1,11 +1,14 @@
-"""The CUDA kernels: run in the simulator, compiled for real GPUs, and run on one if it is here."""
+"""The CUDA kernels: simulated, run on a stand-in driver, compiled for real GPUs, and run on one if it is here."""
 
 import json
 import os
+import platform
 import re
+import shutil
 import subprocess
 import sys
 from importlib.metadata import distributions
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -16,8 +19,8 @@ from tensorzip.backend.gpu import driver
 ROOT = Path(__file__).parents[2]
 
 
-def run(*arguments, **environment):
-    command, environment = [sys.executable, *map(str, arguments)], {**os.environ, **environment}
+def run(*arguments, program=sys.executable, **environment):
+    command, environment = [program, *map(str, arguments)], {**os.environ, **environment}
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=1800)
 
 
@@ -36,10 +39,22 @@ def test_every_kernel_runs_in_the_simulator_and_compiles_for_real_gpus(tmp_path)
     kernels = {
         f"{path.stem}.{name}"
         for path in (PACKAGE / "kernels" / "cuda").glob("*.py")
-        for name in re.findall(r"^@cuda\.jit\ndef (\w+)", path.read_text(), re.MULTILINE)
+        for name in re.findall(r"^@kernel\ndef (\w+)", path.read_text(), re.MULTILINE)
     }
     assert {(report["kernel"], report["sm"]) for report in reports} == {(k, sm) for k in kernels for sm in (75, 90)}
     assert [report for report in reports if report["spilled"] or report["doubles"]] == []
+
+
+def test_under_the_stand_in_driver():
+    """With NUMBA_DISABLE_JIT, which must make no difference."""
+    stand_in = ROOT.parent / "shared" / "mock_cuda" / "run"
+    if not stand_in.exists():
+        pytest.skip("the stand-in driver, ../shared/mock_cuda, is absent")
+    if not (shutil.which("gcc") and platform.machine() == "x86_64" and find_spec("numba_cuda")):
+        pytest.skip("the stand-in driver needs gcc, x86-64 and the cuda extra")
+    path = os.pathsep.join((str(Path(sys.executable).parent), os.environ["PATH"]))
+    done = run("tests/stand_in", program=stand_in, PATH=path, NUMBA_DISABLE_JIT="1")
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_the_script_in_the_simulator():

@@ -37,11 +37,11 @@ def assemble(ptx, architecture):
 
 def compile_launch(module, name, *types):
     kernel = getattr(import_module(module), name)
+    signature = numba.void(*map(numba_type, types))
+    ptx, _ = cuda.compile_ptx(kernel.py_func, signature, cc=divmod(min(ARCHITECTURES), 10))
+    # Numba makes a float64 of uint64 + int64, and of float32 * int. The simulator does not, so look for it here.
+    doubles = len(re.findall(r"^\s*\S+\.f64\b", ptx, re.MULTILINE))
     for architecture in ARCHITECTURES:
-        signature = numba.void(*map(numba_type, types))
-        ptx, _ = cuda.compile_ptx(kernel.py_func, signature, cc=divmod(architecture, 10))
-        # Numba makes a float64 of uint64 + int64, and of float32 * int. The simulator does not, so look for it here.
-        doubles = len(re.findall(r"^\s*\S+\.f64\b", ptx, re.MULTILINE))
         found = {"kernel": f"{module.rpartition('.')[2]}.{name}", "sm": architecture, "doubles": doubles}
         print(json.dumps(found | assemble(ptx, architecture)), flush=True)
 

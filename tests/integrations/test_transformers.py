@@ -122,3 +122,14 @@ def test_what_is_missing_or_damaged_is_named():
         Path(path).unlink()
         with pytest.raises(tz.TensorzipError, match=message):
             from_pretrained("model", AUTO)
+
+
+def test_a_device(monkeypatch):
+    save()
+    path = tz.compress_file("model")
+    assert_same(from_pretrained(path, AUTO, device="cpu"), AUTO.from_pretrained("model"))
+    with pytest.raises(ValueError, match="not both"):
+        from_pretrained(path, AUTO, device="cpu", device_map="auto")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(tz.BackendError, match="device='cuda' cannot be used"):
+        from_pretrained(path, AUTO, device="cuda")

@@ -124,5 +124,5 @@ def test_the_device_of_the_data_is_checked_and_used(gpu, monkeypatch):
 def test_the_command_tries_every_job(capsys):
     assert main(["backends"]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert "simulator" in lines[2]
+    assert any(line.startswith("cuda") and "simulator" in line for line in lines)
     assert all(any(line.startswith(name) and " works " in line for line in lines) for name in backend.THRESHOLDS)

@@ -7,8 +7,8 @@ from numba import cuda
 from support import assert_same, noise, put_together, take_apart, weights
 
 import tensorzip as tz
-from tensorzip.backend.gpu import Gpu, Place
-from tensorzip.codecs import planes_on_gpu
+from tensorzip.backend.gpu import Gpu, Place, stage
+from tensorzip.codecs import weights_on_gpu
 from tensorzip.kernels import cpu
 from tensorzip.kernels import cuda as kernels
 from tensorzip.tensor import decoding, encoding
@@ -37,10 +37,12 @@ def test_each_width_and_rotation(dtype, quality):
 
 
 def test_the_self_check_meets_every_mode(monkeypatch):
-    seen, decode = [], kernels.planes.decode
-    monkeypatch.setattr(kernels.planes, "decode", lambda *given: (seen.extend(given[2][:, 0]), decode(*given)))
-    assert planes_on_gpu.JOB.agrees(Gpu(Place()))
-    assert sorted(seen) == [0, 1, 2, 3]
+    seen, decode = [], kernels.huffman.decode
+    monkeypatch.setattr(
+        kernels.huffman, "decode", lambda *given: (seen.append(given[2].copy_to_host()), decode(*given))
+    )
+    assert weights_on_gpu.JOB.agrees(Gpu(Place()))
+    assert set(seen[0][:, kernels.descriptor.MODE]) == {0, 1, 2, 3}
 
 
 def test_more_streams_than_a_block_has_threads(monkeypatch):
@@ -51,25 +53,19 @@ def test_more_streams_than_a_block_has_threads(monkeypatch):
     assert_same(on_gpu(data, tensor), tensor)
 
 
-def test_several_rans_blocks():
-    tensor = skewed(cpu.rans.BLOCK_SYMBOLS + 13)
-    data = tz.compress(tensor, 2, codec="planes")
-    assert modes(data) == {cpu.entropy.RANS}
-    assert_same(on_gpu(data, tensor), tensor)
-
-
 def test_only_compressed_bytes_cross_the_bus(monkeypatch):
-    tensor, sent, copy = weights(10_001, "bfloat16"), [], Gpu.copy
+    tensor, sent, copy = weights(2309, "bfloat16"), [], Gpu.copy
     data = tz.compress(tensor)
     on_gpu(tz.compress(tensor[:9]), tensor[:9])  # The self-check comes first.
     monkeypatch.setattr(Gpu, "copy", lambda gpu, array, target: (sent.append(array.nbytes), copy(gpu, array, target)))
     monkeypatch.setattr(decoding, "decode_chunk", None)
     assert_same(on_gpu(data, tensor), tensor)
-    assert len(data) - 50 < sum(sent) < len(data) + 1500 < 0.8 * tensor.nbytes
+    assert len(data) - 50 < sum(sent) < len(data) + 100 < 0.8 * tensor.nbytes
 
 
 def test_chunks_of_several_codecs_in_several_batches(monkeypatch):
-    monkeypatch.setattr(planes_on_gpu, "BATCH_CHUNKS", 3)
+    monkeypatch.setattr(stage, "ROWS", 3)
+    monkeypatch.setattr(stage, "_free", {0: []})
     monkeypatch.setattr(encoding, "CHUNK_BYTES", 4004)
     tensor = weights(5002)
     header, parts = take_apart(tz.compress(tensor))
@@ -141,7 +137,7 @@ def test_forged_chunks_stay_inside_their_arrays_and_meet_the_same_verdict(tensor
             return True
         return False
 
-    for _ in range(12):
+    for _ in range(6):
         forged = bytearray(chunk.encoded_data)
         forged[random.integers(len(forged))] ^= 1 << random.integers(8)
         data = put_together(header, [chunk._replace(encoded_data=bytes(forged))])

@@ -37,7 +37,7 @@ def test_work_is_in_place_on_the_callers_stream(kind, monkeypatch):
     tz.sub_filter(put(array), backend="cuda")  # The self-check comes first.
 
     def record(gpu, kernel, blocks, threads, words, *rest):
-        seen.append((gpu._stream.handle, words.ctypes.data))
+        seen.append((gpu.stream.handle, words.ctypes.data))
         launch(gpu, kernel, blocks, threads, words, *rest)
 
     with monkeypatch.context() as patch:

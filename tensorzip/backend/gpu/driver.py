@@ -45,7 +45,7 @@ def version() -> tuple[int, int] | None:
     """The newest CUDA that the driver runs, if one is found."""
     try:
         status = _library().cuDriverGetVersion(ctypes.pointer(found := ctypes.c_int()))
-    except (OSError, AttributeError):
+    except OSError:
         return None
     return None if status else (found.value // 1000, found.value % 1000 // 10)
 
@@ -54,7 +54,7 @@ def needs() -> str | None:
     """Which extra the driver needs, if one is found."""
     if (found := version()) is None:
         return None
-    extra = f"needs tensorzip[cuda{min(found[0], 13)}]" if found[0] >= 12 else "is too old: 525 or later is needed"
+    extra = f"needs the cuda{min(found[0], 13)} extra" if found[0] >= 12 else "is too old: 525 or later is needed"
     return f"the driver is for CUDA {found[0]}.{found[1]}, and {extra}"
 
 
@@ -68,7 +68,7 @@ def _find_problem() -> Problem | None:
             return Problem(f"there is an NVIDIA GPU, but its driver does not load ({error})", True)
         return Problem("no NVIDIA driver was found", False)
     if not find_spec("numba_cuda"):
-        return Problem("; ".join(filter(None, ("a GPU needs the cuda extra", needs()))), False)
+        return Problem("; ".join(filter(None, ("numba-cuda is not installed", needs()))), False)
     if (found := version()) and found[0] < (installed := _installed_cuda()):
         return Problem(f"the libraries of CUDA {installed} are installed, but {needs()}", True)
     status = library.cuInit(0)

@@ -38,11 +38,7 @@ class Place:
             handle = sys.modules["torch"].cuda.current_stream(self.number).cuda_stream
         elif self.library == "cupy":
             handle = sys.modules["cupy"].cuda.get_current_stream(self.number).ptr
-        if not handle:
-            return 0
-        stream = cuda.external_stream(handle)
-        stream.keeper = self.keeper  # Numba's arrays hold their stream.
-        return stream
+        return cuda.external_stream(handle) if handle else 0
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> "Resident":
         """The caller's library allocates, since its pool may hold all the memory that is free."""
@@ -56,7 +52,9 @@ class Place:
             from numba import cuda
 
             with self.entered():
-                value = cuda.device_array(shape, dtype, stream=self.stream())
+                if stream := self.stream():
+                    stream.keeper = self.keeper  # The array holds this object; no launch does, as Numba keeps those.
+                value = cuda.device_array(shape, dtype, stream=stream)
         return Resident(value, shape, dtype, self)
 
     def upload(self, array: Array) -> "Resident":

@@ -71,7 +71,8 @@ def borrow(gpu: Gpu) -> Iterator[Stage]:
     """Every batch must have been fetched by the end, unless that is an error."""
     from numba import cuda
 
-    free = _free[cuda.gpus.current.id if gpu.place.number is None else gpu.place.number]
+    number = 0 if driver.is_simulated() else gpu.place.number
+    free = _free[cuda.get_current_device().id if number is None else number]
     try:
         stage = free.pop()
     except IndexError:

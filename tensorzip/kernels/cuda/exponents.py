@@ -19,9 +19,10 @@ from tensorzip.kernels.cpu.exponent_code import (
 )
 from tensorzip.kernels.cpu.exponents import BLOCK, GROUP, PATCH_BYTES
 from tensorzip.kernels.cuda.chunks import DATA, END, FAULT, OUT, WORDS, byte_at, four_at
-from tensorzip.kernels.cuda.support import device_function, kernel
+from tensorzip.kernels.cuda.support import WARP, device_function, kernel
 
-_THREADS = 256
+_WARPS = 8
+_THREADS = 32 * _WARPS
 _TEAM = 16  # Threads whose counts are summed together, as the first level of a prefix sum.
 _SUMS = _THREADS // _TEAM + 2  # Each team's, then the bytes of the blocks before this one, and those of all.
 _QUADS = BLOCK // 4 + BLOCK // 32  # A spare word after each eight keeps a warp on different memory banks.
@@ -31,7 +32,9 @@ _EACH_BYTE = 0x0101_0101
 
 def decode(gpu: Gpu, source: DeviceArray, chunks: DeviceArray, first: int, words: list[int], out: DeviceArray) -> None:
     """The chunks from row `first` on, which have these numbers of words."""
-    gpu.launch(_decode, (-(-max(words) // BLOCK), len(words)), _THREADS, source, chunks, first, out.dtype.itemsize, out)
+    gpu.launch(
+        _decode, (-(-max(words) // BLOCK), len(words)), _WARPS * WARP, source, chunks, first, out.dtype.itemsize, out
+    )
 
 
 @device_function
