@@ -37,7 +37,8 @@ class Batch:
     def __init__(self, gpu: Gpu, on: stage.Stage, stored: Array, chunks: Sequence[Staged], owner: Resident) -> None:
         """`stored` and the stage are in use until `refused` returns. `owner` is any of the arrays to be filled."""
         self._gpu, self._stage, self._chunks = gpu, on, sorted(chunks)
-        rows, groups = [], []
+        rows: list[tuple[int, ...]] = []
+        groups = []
         for (codec, width), members in itertools.groupby(self._chunks, lambda chunk: chunk[:2]):
             group = list(members)
             low = min(chunk.address for chunk in group)

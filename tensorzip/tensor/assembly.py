@@ -44,7 +44,7 @@ def decode_all(frames: Sequence[Frame], kind: arrays.Kind, backend: str, threads
         _fill(gpu, pairs, threads)
         return {frame: result.value for frame, result in pairs}
 
-    fresh = backends.run(weights_on_gpu.JOB, backend, kind.place, 0, on_gpu, dict) if frames else {}
+    fresh: dict[Frame, Any] = backends.run(weights_on_gpu.JOB, backend, kind.place, 0, on_gpu, dict) if frames else {}
     fresh |= {frame: kind.restore(decoding.to_array(frame, threads)) for frame in distinct if frame not in fresh}
     every = dict(fresh)
     return [fresh.pop(frame) if frame in fresh else every[frame].clone() for frame in frames]

@@ -14,12 +14,12 @@ START, DATA, END, SEED, WORDS, OUT, CHECKSUM, FAULT = range(8)
 
 
 @device_function
-def byte_at(source: DeviceArray, at: int) -> int:
+def byte_at(source: DeviceArray, at: int) -> np.int64:
     return (np.int64(source[at >> 2]) >> (8 * (at & 3))) & 0xFF
 
 
 @device_function
-def four_at(source: DeviceArray, at: int) -> int:
+def four_at(source: DeviceArray, at: int) -> np.int64:
     """Four bytes from any offset, little-endian."""
     both = np.int64(source[at >> 2]) | (np.int64(source[(at >> 2) + 1]) << 32)
     return (both >> (8 * (at & 3))) & 0xFFFF_FFFF
