@@ -46,5 +46,11 @@ STRUCTURED = {
     "small integers": lambda random: random.integers(100, size=_N),
     "sorted": lambda random: np.sort(random.integers(1000 * _N, size=_N)),
     "mostly zeros": lambda random: np.where(random.random(_N) < 0.05, random.normal(size=_N), 0),
+    "records": lambda random: np.rec.fromarrays([np.arange(_N), random.poisson(9, _N).astype("u1"), _WAVE.round(3)]),
+    "table": lambda random: np.stack([np.arange(_N), random.poisson(9, _N), _WAVE.round(3)], axis=1),
+    "video": lambda random: np.stack([sample("photo") + (random.random((1, 1, 3)) < 0.5) for _ in range(8)]),
+    "sound": lambda random: (9000 * np.sin(np.arange(_N) / 3) + random.normal(0, 4, _N)).astype(np.int16),
+    "scaled integers": lambda random: (9000 * _WAVE + random.normal(0, 4, _N)).round().astype(np.float32) / 32768,
+    "no data": lambda random: np.where(random.random(_N) < 0.001, -(2**31), 9000 * _WAVE).astype(np.int32),
     "booleans": lambda random: random.random(8 * _N) < 0.1,
 }

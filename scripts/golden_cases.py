@@ -207,7 +207,29 @@ def _steps() -> Cases:
     }
     for name, array in arrays.items():
         yield f"step-{name}", _frame(array, 2)
+    yield from _steps_for_structure()
     yield "step-fields", _frame(_records(200))
+
+
+def _steps_for_structure() -> Cases:
+    (y, x), time, frames = np.mgrid[:64, :66], np.arange(4200), np.stack([_photo(24, 25)] * 3)
+    frames, holed = frames + _noise(frames.shape, "u1") // 128, _field(30, 31, "u1").astype("i4")
+    holed[0, 0] = holed[9, 3:20] = -(2**31)
+    waves = np.sin(x / 5) * np.cos(y / 7) + _rng().normal(0, 1e-4, x.shape)
+    arrays = {
+        "taps-signal": (9000 * np.sin(time / 3) + 5000 * np.sin(time / 1.3)).astype("i2"),
+        "taps-volume": (
+            1e6 * np.sin(x[:40, :40] / 2.1 + y[:40, :40] * 0.83 + np.arange(3)[:, None, None] / 0.7)
+        ).astype("i4"),
+        "slices": frames,
+        "scaled-float32": (_rng().integers(9000, size=600) * 0.0371 - 230.37).astype("f4"),
+        "scaled-float64": np.linspace(0, 1, 700),
+        "exceptions": holed,
+        "fixed-float32": waves.astype("f4"),
+        "fixed-float64": waves,
+    }
+    for name, array in arrays.items():
+        yield f"step-{name}", _frame(array, 2)
 
 
 def _runs() -> Cases:

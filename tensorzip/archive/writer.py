@@ -136,7 +136,8 @@ class Writer:
     def _encoder_for(self, item: Item) -> Encoder:
         options = self.by_name.for_encoder(item.name, item.source)
         try:
-            return self._plan(item.source.dtype, tuple(item.source.shape), attributes=item.attributes, **options)
+            source = item.source
+            return self._plan(source.dtype, tuple(source.shape), attributes=item.attributes, values=source, **options)
         except ValueError as error:
             if type(error) is not ValueError:
                 raise

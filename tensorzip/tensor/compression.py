@@ -48,7 +48,9 @@ def compress(
     array, kind = arrays.to_numpy(tensor)
     options = quality, apply_sub_filter, axis, codec, layout, backend, threads
     bound = bounds.for_tensor(array, abs_error, rel_error)
-    encoder = Encoder(array.dtype, array.shape, *options, attributes=kind.attributes, chunks=chunks, bound=bound)
+    encoder = Encoder(
+        array.dtype, array.shape, *options, attributes=kind.attributes, chunks=chunks, bound=bound, values=array
+    )
     return encoder.to_bytes(array)
 
 

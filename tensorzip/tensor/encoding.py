@@ -5,6 +5,8 @@ import math
 import sys
 from typing import Any
 
+import numpy as np
+
 from tensorzip import backend as backends
 from tensorzip.backend import threads as pool
 from tensorzip.codecs import delta, filters, registry
@@ -50,8 +52,12 @@ class Encoder:
         in_order: bool = False,
         chunks: Any = None,
         bound: Bound | None = None,
+        values: Any = None,
     ) -> None:
-        """With `in_order`, a large tensor is cut so that it can be written out again a chunk at a time."""
+        """With `in_order`, a large tensor is cut so that it can be written out again a chunk at a time.
+
+        If `values` is the tensor as an array, its chunks are cut to suit what a sample of it holds.
+        """
         quality, axis = arguments.integer("quality", quality, 0, 2), arguments.axis(axis, len(shape))
         filtered = axis if arguments.flag("apply_sub_filter", apply_sub_filter) and shape else None
         self._codec = None if isinstance(codec, str) and codec == "auto" else registry.for_argument(codec, quality)
@@ -69,6 +75,12 @@ class Encoder:
         plan = dtype, shape, quality, filtered, layout, chunk_bytes, images_alone, in_order, chunks
         is_plain = not attributes and dtype.names is None  # Records that are equal can still differ in alignment.
         self.header, self._search = _plan_plain(*plan) if is_plain else _plan(*plan, attributes)
+        is_free = chunks is None and filtered is None and self._codec is None and not images_alone
+        if is_free and self.header.chunk_shape != shape and isinstance(values, np.ndarray):
+            wider = layouts.for_structure(values, layout, self.header.chunk_shape, chunk_bytes)
+            is_streamed = in_order and values.nbytes > _MAX_OUT_OF_ORDER_BYTES
+            if wider and (not is_streamed or grid.is_in_order(shape, wider)):
+                self.header = Header(dtype, shape, wider, None, attributes)
         if type(self._codec) is TransformsCompressor:  # Like "auto", it must know of the layout and the Sub filter.
             self._codec = TransformsCompressor(quality, self._search)
 
@@ -125,6 +137,8 @@ def _plan(
     attributes: dict[str, Any] | None = None,
 ) -> tuple[Header, Search]:
     layout = layout or layouts.detect(dtype, shape)
+    if dtype.names and len(dtype.names) > 1 and chunk_bytes != sys.maxsize:
+        chunk_bytes *= layouts.STRUCTURE_FACTOR
     elements, at_least = chunk_bytes // (dtype.itemsize or 1), {} if filtered is None else {filtered: _FILTERED_RUN}
     is_streamed = in_order and math.prod(shape) * dtype.itemsize > _MAX_OUT_OF_ORDER_BYTES
     if chunks is not None:

@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
-from tensorzip.common import arguments, grid
-from tensorzip.common.dtypes import DType
+from tensorzip.codecs.auto import fields, slices
+from tensorzip.common import arguments, dtypes, grid
+from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.grid import Shape
 
 LAYOUTS = ("HW", "HWC", "CHW", "NHW", "NHWC", "NCHW")
@@ -12,6 +13,8 @@ _MAX_CHANNELS = 4
 _MIN_SIDE = 8  # Below this, (out, in, 3, 3) convolution weights would pass for images.
 _STRIP_ROWS = 64  # Prediction starts afresh in each chunk.
 _MIN_IMAGE_BYTES = 256
+STRUCTURE_FACTOR = 4  # Chunks are this much larger where they are shared out among fields, columns or slices.
+_SPANNED_SLICES = 16
 
 
 def check_name(layout: Any) -> str | None:
@@ -54,3 +57,20 @@ def chunk_shape(
     if alone and layout[0] == "N" and 0 not in at_least and math.prod(shape[1:]) * itemsize >= _MIN_IMAGE_BYTES:
         elements = min(elements, math.prod(shape[1:]))
     return grid.fit(shape, elements, wanted | at_least)
+
+
+def for_structure(array: Array, layout: str | None, usual: Shape, chunk_bytes: int) -> Shape | None:
+    """Larger chunks for a table, and ones that span the first axis for a stack of like slices; or else None."""
+    if array.ndim < 2 or array.dtype.kind not in "iuf":
+        return None
+    shape, elements = array.shape, STRUCTURE_FACTOR * chunk_bytes // array.itemsize
+    if array.ndim == 2:
+        is_table = shape[1] <= fields.MAX_FIELDS and fields.is_table(dtypes.little_endian(array[: usual[0]]), 1)
+        return grid.fit(shape, elements) if is_table else None
+    layout = layout or detect(array.dtype, shape)
+    rows_axis = layout.index("H") if layout else array.ndim - 2
+    is_stack = (layout is None or layout[0] == "N") and min(shape[rows_axis:][:2]) >= _MIN_SIDE
+    if not is_stack or usual[0] >= min(len(array), _SPANNED_SLICES // 2) or not slices.are_alike(array, rows_axis):
+        return None
+    wanted = {0: _SPANNED_SLICES, rows_axis: _STRIP_ROWS // 2}
+    return grid.fit(shape, elements, wanted | ({layout.index("C"): _MAX_CHANNELS} if layout and "C" in layout else {}))

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
-from support import assert_round_trip
+from samples import photo, sound, waves
+from support import assert_round_trip, noise, take_apart
 
 import tensorzip as tz
+from tensorzip.codecs.auto import fixed_point
 
 
 def assert_as_small(given, by_hand, quality=1, factor=1.04):
@@ -30,3 +32,103 @@ def test_each_of_many_fields_has_a_tree():
 def test_fields_that_overlap():
     dtype = np.dtype({"names": ["all", "low", "far"], "formats": ["u4", "u2", "u4"], "offsets": [1, 1, 3]})
     assert_round_trip(np.arange(7000).astype("u1").view(dtype))
+
+
+def steps(array, quality=1):
+    return " ".join(tz.info(assert_round_trip(array, quality))["codecs"])
+
+
+@pytest.mark.parametrize("quality", [0, 1, 2])
+@pytest.mark.parametrize("dtype", ["f8", "f4", ">i4"])
+def test_a_table(dtype, quality):
+    rng = np.random.default_rng(0)
+    columns = [
+        rng.integers(5, size=9000),
+        rng.normal(900, 40, 9000).round(1),
+        np.arange(9000) * 3,
+        rng.poisson(70, 9000),
+    ]
+    table = np.stack(columns, axis=1).astype(dtype)
+    assert_as_small(table, table.T, quality)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+def test_a_video(dtype, channels):
+    frames = np.stack([photo(300, 450, channels, dtype).squeeze()] * 9)
+    for time, frame in enumerate(frames):
+        frame[100:150, 20 * time : 20 * time + 50] //= 2
+    assert_as_small(frames, [frames[0], *(frames[1:] - frames[:-1] + 128)])
+
+
+def test_only_like_slices_share_chunks(tmp_path):
+    walks = np.random.default_rng(0).integers(-9, 10, (9, 600, 1000)).cumsum(2).astype("i2")
+    alike = np.stack([walks[0] + k for k in range(9)])
+    assert_as_small(alike, [walks[0]], factor=2.2)
+    tz.save(tmp_path / "a.tzip", {"alike": alike})
+    assert (tmp_path / "a.tzip").stat().st_size < len(tz.compress(alike)) + 500
+    assert take_apart(tz.compress(walks))[0].chunk_shape[0] == 1
+    assert take_apart(tz.compress(alike, chunks=(1, -1, -1)))[0].chunk_shape == (1, 600, 1000)
+
+
+def test_a_mosaic():
+    pixels = photo(300, 450, 3, "u2")
+    mosaic = pixels[..., 1].copy()
+    mosaic[::2, ::2], mosaic[1::2, 1::2] = pixels[::2, ::2, 0], pixels[1::2, 1::2, 2]
+    assert_as_small(mosaic, [mosaic[y::2, x::2] for y in (0, 1) for x in (0, 1)])
+
+
+@pytest.mark.parametrize("count", [5, 13, 70])
+def test_bands_last(count):
+    rng = np.random.default_rng(0)
+    bands = (photo(90, 80) @ rng.uniform(0, 9, (3, count)) + rng.normal(0, 3, (90, 80, count)) + 99).astype("u2")
+    assert_as_small(bands, [np.moveaxis(bands, -1, 0)])
+
+
+@pytest.mark.parametrize("channels", [1, 2, 6])
+def test_sound_is_predicted_by_fitted_taps(channels):
+    """The noise that drives the resonance takes 5.4 bits."""
+    samples = sound(30_000, channels)
+    assert 8 * len(assert_round_trip(samples)) / samples.size < 5.8
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(("gain", "scale"), [(1, 2**-15), (1, 1 / 32767), (251, 2**-23)])
+def test_sound_as_floats(gain, scale, dtype):
+    samples = sound(30_000, 2).astype("i4") * gain + sound(30_000, 2)[::-1] % gain
+    assert_as_small((samples * scale).astype(dtype), [samples])
+
+
+def test_planes_with_a_scale_and_offset_each():
+    levels = np.moveaxis(photo(90, 80, 3, "u2"), -1, 0).repeat(2, 0)[:5] + noise((5, 90, 80), "u2") % 64
+    floats = (
+        levels * 2.0 ** -np.arange(5, 10)[:, None, None] + np.float32([230.1, 7.77, -41.3, 250.9, 99.1])[:, None, None]
+    )
+    assert_as_small(floats.astype("f4"), list(levels), factor=1.1)
+
+
+@pytest.mark.parametrize("count", [1000, 200_000])
+def test_linspace(count):
+    assert len(assert_round_trip(np.linspace(0, 1, count))) < 2000
+
+
+@pytest.mark.parametrize("place", [np.s_[0, 0], np.s_[7, 7], np.s_[-1, -1], np.s_[40:90, 30:], np.s_[::9, ::31]])
+@pytest.mark.parametrize(
+    ("dtype", "missing"),
+    [("i4", -(2**31)), ("i2", -9999), ("u8", 2**64 - 1), ("f4", np.nan), ("f4", 1e20), ("f8", -np.inf)],
+)
+def test_no_data(dtype, missing, place):
+    whole = photo(channels=1)[..., 0].astype(dtype)
+    holed = whole.copy()
+    holed[place] = missing
+    assert_as_small(holed, [whole])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_field_that_passes_through_zero(dtype, monkeypatch):
+    field = waves(dtype)
+    field[0, :4] = 0.0, -0.0, 1e-40, -1e-30
+    assert "fixed" in steps(field)
+    size = len(tz.compress(field))
+    monkeypatch.setattr(fixed_point, "encode", lambda *_: None)
+    assert size < len(tz.compress(field))

@@ -12,7 +12,7 @@ import tensorzip as tz
 N = 50_000
 TIME = np.arange(N)
 Y, X = np.mgrid[:200, :250]
-PREDICTION = ("difference", "median", "wavefront")
+PREDICTION = ("difference", "median", "taps", "wavefront")
 
 # For each kind: how to make it, the most bits an element, and steps of which one must be chosen.
 KINDS = {
@@ -23,11 +23,11 @@ KINDS = {
         7,
         PREDICTION,
     ),
-    "float image": (lambda rng: photo().astype("f4") / 255, 5, ["dictionary"]),
+    "float image": (lambda rng: photo().astype("f4") / 255, 5, ["scaled"]),
     "few values": (lambda rng: rng.choice(rng.normal(size=16), N), 4.2, ["dictionary"]),
     "small integers": (lambda rng: rng.integers(-50, 50, N), 7.2, ["range"]),
     "sorted": (lambda rng: np.sort(rng.integers(1000 * N, size=N)), 12, ["difference"]),
-    "timestamps": (lambda rng: np.datetime64("2020", "ns") + TIME * np.timedelta64(1, "s"), 0.1, ["difference"]),
+    "timestamps": (lambda rng: np.datetime64("2020", "ns") + TIME * np.timedelta64(1, "s"), 0.1, PREDICTION),
     "mostly zeros": (lambda rng: np.where(rng.random(N) < 0.05, rng.normal(size=N), 0).astype("f4"), 2.2, ["sparse"]),
     "booleans": (lambda rng: rng.random(N) < 0.5, 1.02, ["bits", "planes"]),
     "rare booleans": (lambda rng: rng.random(N) < 0.02, 0.3, ["bits", "planes", "sparse"]),

@@ -10,8 +10,21 @@ from support import PACKAGE, assert_round_trip, noise, put_together, weights
 
 import tensorzip as tz
 from tensorzip.codecs import planes
-from tensorzip.codecs.auto import fields, lz, screen, spatial, values, wavefront
+from tensorzip.codecs.auto import (
+    exceptions,
+    fields,
+    fixed_point,
+    lz,
+    scaled,
+    screen,
+    slices,
+    spatial,
+    taps,
+    values,
+    wavefront,
+)
 from tensorzip.codecs.auto.search import Search
+from tensorzip.codecs.auto.statistics import Strides
 from tensorzip.codecs.auto.tree import Node, Step
 from tensorzip.tensor.frame import Chunk, Header
 
@@ -59,6 +72,19 @@ def screenshot(height, width, channels=3):
     pixels = (250 - ink * [230, 200, 90, 40][:channels]).astype("u1")
     pixels[-20:, -30:] = photo(20, 30, channels)
     return pixels
+
+
+def sound(length, channels):
+    """Noise through a resonance."""
+    spectrum = np.fft.rfft(np.random.default_rng(0).normal(0, 10, (length, channels)), axis=0)
+    delay = np.exp(-2j * np.pi * np.fft.rfftfreq(length))[:, None]
+    filtered = spectrum / (1 - 1.5 * delay + 0.98 * delay**2) / (1 - 1.9 * delay + 0.95 * delay**2)
+    return np.fft.irfft(filtered, length, axis=0).round().astype("i2")
+
+
+def waves(dtype, height=70, width=90):
+    y, x = np.mgrid[:height, :width]
+    return (np.sin(x / 5) * np.cos(y / 7) + np.random.default_rng(0).normal(0, 1e-4, x.shape)).astype(dtype)
 
 
 def _extremes(bits):
@@ -193,8 +219,6 @@ def every_step():
         (noise(90, "u2") // 3 * 3, lambda words: values.narrow(words, 0, 3, 21845, _stored)),
         (np.where(noise(1001) < 30, noise(1001, "u4"), 5), lambda words: values.sparse(words, 5, _planes, _planes)),
         (weights(3000).view("u4"), lambda words: values.order(words, lambda signed: _planes(signed.view("f4")))),
-        (weights(99).round(3), lambda floats: values.decimal(floats, 3, _stored, _stored)),
-        (weights(99, "f8").round(2) * 3, lambda floats: values.decimal(floats, 2, _stored, _stored)),
         (weights(8500, "bfloat16"), lambda floats: Search(1).encode(floats)),
         (weights(2100), lambda floats: Search(0).encode(floats)),
         (weights(2100, "f2").astype("f4"), lambda floats: Search(1).encode(floats)),
@@ -204,10 +228,27 @@ def every_step():
     ]
     record = fields.of_record(np.dtype([("a", ">u2"), ("b", "u1", (3,)), ("c", "f8")], align=True))
     cases += [(noise(60, "u4"), lambda words: fields.split(words, record, _stored))]
+    for width in (1, 2, 4, 8):
+        words = structured(rng, "field", (3, 11, 19), f"u{width}")
+        cases += [(words, lambda words: slices.encode(words, _stored))]
+        for shape in (3, 11, 19), (3, 1, 209):
+            stencil = taps.stencil(*shape, True)._replace(span=256)
+            cases += [(words, functools.partial(taps.predict, taps=stencil, batches=1, encode=_stored))]
+    for dtype in "f4", "f8":
+        lines = scaled.Lattice(60, np.array([0.3, 0.01, -7, 2**-9]))
+        cases += [
+            (
+                weights(99, dtype),
+                lambda floats: scaled.encode(floats, scaled.Lattice.decimal(99, 2), _stored, _stored),
+            ),
+            (weights(99, dtype), lambda floats, lines=lines: scaled.encode(floats, lines, _stored, _stored)),
+            (waves(dtype, 64, 65), lambda floats: fixed_point.encode(floats, Strides(1, 65, 0), _planes)),
+        ]
     for width in (2, 4, 8):
         words = structured(rng, "magnitudes", (303,), f"u{width}")
         cases += [
             (words, lambda words: values.bins(words, _planes)),
+            (words, lambda words: exceptions.encode(words, np.array([0, 1, 7, 302]), _stored, _stored)),
             (words, lambda words: spatial.difference(words, 7, lambda rest: values.zigzag(rest, -3, _stored))),
             (words, lambda words: spatial.median(words.reshape(1, 101, 3), _stored)),
         ]

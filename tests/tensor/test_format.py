@@ -73,6 +73,11 @@ MALFORMED = {
     "no fields": node(Step.FIELDS, 0),
     "a row that does not divide": node(Step.FIELDS, 1, 1, 3) + FOUR,
     "a field of no words": node(Step.FIELDS, 2, 1, 1, 1, 0) + FOUR + stored(),
+    "taps with no weights": node(Step.TAPS, 256, 2, 0) + FOUR,
+    "a far tap that is near": node(Step.TAPS, 256, 2, 1, 3, *[0] * 8) + FOUR,
+    "a slice that is all": node(Step.SLICES, 4) + FOUR + stored(),
+    "a lattice of bytes": node(Step.SCALED, 4, *[0] * 16) + FOUR + FOUR,
+    "fixed-point bytes": node(Step.FIXED, 1, *[0] * 16) + FOUR,
     "decimal bytes": node(Step.DECIMAL, 1) + FOUR + FOUR,
 }
 

@@ -3,7 +3,18 @@
 from collections.abc import Callable, Iterator
 
 from tensorzip.codecs import exponents, planes, stored, zstd
-from tensorzip.codecs.auto import fields, screen, spatial, values, wavefront
+from tensorzip.codecs.auto import (
+    exceptions,
+    fields,
+    fixed_point,
+    scaled,
+    screen,
+    slices,
+    spatial,
+    taps,
+    values,
+    wavefront,
+)
 from tensorzip.codecs.auto.tree import Fill, Step
 from tensorzip.common.dtypes import Array
 from tensorzip.common.wire import Bytes, cut_short, read_varint
@@ -38,9 +49,14 @@ _STEPS: dict[int, tuple[Inverse, int]] = {
     Step.CHANNELS: (spatial.decode_channels, 1),
     Step.COLOUR: (spatial.decode_colour, 1),
     Step.MEDIAN: (spatial.decode_median, 1),
-    Step.DECIMAL: (values.decode_decimal, 2),
+    Step.DECIMAL: (scaled.decode_decimal, 2),
     Step.SCREEN: (screen.decode, 0),
     Step.FIELDS: (fields.decode, 0),  # Its parameters say.
+    Step.TAPS: (taps.decode, 1),
+    Step.SLICES: (slices.decode, 2),
+    Step.SCALED: (scaled.decode, 2),
+    Step.EXCEPTIONS: (exceptions.decode, 4),
+    Step.FIXED: (fixed_point.decode, 1),
 }
 
 

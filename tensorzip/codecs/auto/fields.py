@@ -14,6 +14,7 @@ from tensorzip.common.wire import Bytes
 
 MAX_FIELDS = 256
 _BIG_ENDIAN = 16
+_FEW_COLUMNS = 16
 MIN_ROWS = 64  # Fewer do not repay a tree for each field.
 
 
@@ -44,6 +45,27 @@ def _leaves(dtype: DType, offset: int) -> Iterator[tuple[int, Field]]:
         return
     for name in dtype.names or ():
         yield from _leaves(dtype[name], offset + dtype.fields[name][1])
+
+
+def is_table(array: Array, quality: int) -> bool:
+    """Whether these are rows of numbers whose columns differ in level or spread, and do not predict each other."""
+    if array.ndim < 2 or array.dtype.kind not in "iuf" or array.itemsize == 1 or math.prod(array.shape[:-2]) > 1:
+        return False
+    rows, count = array.shape[-2:]
+    if not 1 < count <= (MAX_FIELDS if quality else _FEW_COLUMNS) or rows < 4 * max(MIN_ROWS, count):
+        return False
+    with np.errstate(all="ignore"):
+        picked = array.reshape(rows, count)[:: (rows // 64) | 1].astype(np.float64)
+        middles, spreads = _middles_and_spreads(picked)
+        if spreads.max() <= 4 * spreads.min() and np.ptp(middles) <= spreads.max():
+            return False
+        are_close = _middles_and_spreads(np.diff(picked))[1] <= np.minimum(spreads[1:], spreads[:-1])
+    return count <= _FEW_COLUMNS or 4 * int(are_close.sum()) < 3 * count
+
+
+def _middles_and_spreads(rows: Array) -> tuple[Array, Array]:
+    low, middle, high = np.sort(rows, axis=0)[[len(rows) // 8, len(rows) // 2, -len(rows) // 8]]
+    return middle, high - low
 
 
 def _column(rows: Array, start: int, nbytes: int) -> Array:

@@ -13,6 +13,7 @@ from tensorzip.common.dtypes import Array
 _ENOUGH_REPEATS = 3
 _PARTLY_FLAT, _MOSTLY_FLAT = 0.25, 0.4
 _ROW_SAMPLES, _ROW_BYTES = 256, 256
+_FARTHER_MATCHES = 1.06  # What a slice is too short to show.
 _TRIAL_BYTES = 32 << 10
 _REACH = (0.0, 1.25, 1.35)  # For each quality, how far behind the quick level may be for the thorough one to get a try.
 # Compressed sizes, as shares of a picture's: too small to improve on; beyond any photograph; too slow for quality 1.
@@ -71,7 +72,7 @@ def challenge(words: Array, channel_axis: int | None, quality: int, rival: Node,
             indexed = partial(values.dictionary(words, group, *found, found[0]), encode_palette)
             if (node := indexed(leaf)) < quick:
                 route, quick = indexed, node
-    if quick.size < _reach(words, quality, rival) * rival.size:
+    if quick.size < _reach(words, quality, rival) * rival.size and _may_catch_up(words, quality, quick, rival):
         return min(rival, quick, route(partial(leaf, quality=quality)))
     return min(rival, quick)
 
@@ -87,6 +88,15 @@ def _may_be_drawn(words: Array, channel_axis: int | None, quality: int, quick: N
     # A photograph on a plain ground is partly flat too, but has no repeats.
     is_mixed = is_partly_flat and found.windows >= _ENOUGH_REPEATS and quick.size < 2 * rival.size
     return (is_close or is_mixed) and _BLANK < min(quick, rival).size / words.size < _TOO_DETAILED
+
+
+def _may_catch_up(words: Array, quality: int, quick: Node, rival: Node) -> bool:
+    """Whether the thorough level gains enough over the quick one, on a slice."""
+    data = dtypes.as_bytes(words)
+    if quick < rival or len(data) < 8 * _TRIAL_BYTES:
+        return True
+    trial = data[len(data) // 16 * 8 - _TRIAL_BYTES :][: 2 * _TRIAL_BYTES]
+    return quick.size * leaf(trial, quality).size / leaf(trial).size < _FARTHER_MATCHES * rival.size
 
 
 def _reach(words: Array, quality: int, rival: Node) -> float:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from tensorzip.codecs import exponents, planes
-from tensorzip.codecs.auto import fields, lz, spatial, statistics, values, wavefront
+from tensorzip.codecs import exponents
+from tensorzip.codecs.auto import exceptions, fields, fixed_point, lz, scaled, spatial, statistics, values
+from tensorzip.codecs.auto.prediction import Prediction
 from tensorzip.codecs.auto.statistics import Neighbours, Strides, Values
-from tensorzip.codecs.auto.tree import FLOAT_LEAVES, Node, Step
+from tensorzip.codecs.auto.tree import FLOAT_LEAVES, Node, Step, bits_a_word
 from tensorzip.common import dtypes
 from tensorzip.common.dtypes import UNSIGNED, Array
 from tensorzip.kernels import cpu
@@ -17,26 +17,19 @@ from tensorzip.kernels import cpu
 _TINY = 24  # Bytes. Nothing shrinks these.
 _SMALL = 64  # Words. Too few to sample.
 _WORTH_SEARCHING = (4096, 2048, 0)  # For each quality, bytes of coded floats. A model's many biases are left alone.
-_MAX_DIFFERENCES = 6
 _MAX_OFFSET = 16  # Bins tell values apart to one part in 256, so an offset of this many ranges does them no harm.
+_WORTH_A_BITMAP = 0.04  # The share of the commonest value.
+_PLAIN_SAMPLES = 4096
 _MAX_PALETTE = 4096  # A chunk may hold several images, with a palette each.
-_DECIMALS = (np.dtype(np.float32), np.dtype(np.float64))
-_MIN_PICTURE_SIDE = 4
-_MIN_LINEAR_AREA = 8192  # Below this, a plane's weights and tables cost more than they save.
-_SURE_OF_LINEAR = 2.0  # Bits a byte. The median predictor wins only on pictures flatter than this.
 # For each quality, in bits a word: the saving at which prediction gets a try; the saving at which nothing else does;
 # and how far the values' entropy must fall short of their spread for a dictionary to get a try.
 _WORTH_PREDICTING = (0.0, 0.0, -0.3)
 _SURE_OF_PREDICTING = (0.3, 1.0, 1.5)
-_WORTH_INDEXING = (3.5, 2.5, 1.5)
+_WORTH_INDEXING = (3.5, 2.0, 1.5)
 
 
 def _unsigned(array: Array) -> Array:
     return array.view(UNSIGNED[array.itemsize])
-
-
-def _bits_a_word(node: Node, words: Array) -> float:
-    return 8 * node.size / words.size
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +41,12 @@ class Search:
     may_predict: bool = True  # False once the Sub filter has been applied.
     may_index: bool = True  # False below a dictionary, where another would find nothing.
     may_nest: bool = True  # False below a bitmap, so that there are never more than two in a row.
+    may_slice: bool = True  # False within the slices of a stack.
+    may_except: bool = True  # False once exceptions are out.
+
+    @property
+    def _prediction(self) -> Prediction:
+        return Prediction(self.quality, self.channel_axis)
 
     def encode(self, array: Array) -> Node:
         """Any dtype."""
@@ -69,13 +68,18 @@ class Search:
         if self.may_predict and (drawn := lz.drawing(words, self.channel_axis, self.quality)):
             return drawn
         if not self.may_predict:
-            best = min(self._planes(words), self._residuals(words))
+            best = min(self._planes(words), self._prediction.residuals(words))
+        elif self.channel_axis is None and fields.is_table(array, self.quality):
+            best = fields.split(array, (fields.Field(array.dtype),) * array.shape[-1], Search(self.quality).encode)
+            return min(stored, best, lz.leaf(words) if lz.repeats_rows(words.reshape(-1, words.shape[-1])) else best)
         elif is_float:
             best = self._floats(array, as_weights)
         else:
             best = self._integers(array.view(f"i{width}") if array.dtype.kind in "imM" else words)
         if self.may_predict and self.channel_axis and (node := self._palette(words)):
             best = min(best, node)
+        if self.quality < 2 and best.leads_to(Step.SLICES):  # Its parts have been searched for matches.
+            return min(stored, best)
         # The floats of a model never have phrases, and must not pay for the look.
         return min(stored, self._or_lz(words, best, may_have_phrases=not is_float or best.step not in FLOAT_LEAVES))
 
@@ -100,30 +104,75 @@ class Search:
 
     def _is_noise(self, array: Array, coded: Node) -> bool:
         """Whether floats have nothing to find but the spread of their exponents."""
-        return bool(cpu.noise.is_noise(_unsigned(array), _bits_a_word(coded, array), *self._strides(array)))
+        return bool(cpu.noise.is_noise(_unsigned(array), bits_a_word(coded, array), *self._strides(array)))
 
     def _floats(self, array: Array, as_weights: Node | None = None) -> Node:
-        best, words = as_weights or self._planes(array), _unsigned(array)
-        if words.size < _SMALL or (self.may_index and best.size < _WORTH_SEARCHING[self.quality]):
+        plain = as_weights or (self._planes(array) if array.size <= 4 * _PLAIN_SAMPLES or array.itemsize < 4 else None)
+        if plain and (array.size < _SMALL or (self.may_index and plain.size < _WORTH_SEARCHING[self.quality])):
+            return plain
+        # The plain coder looks at words one by one, so a sample tells what it would take.
+        picked = array if plain else statistics.sample(array, _PLAIN_SAMPLES).copy()
+        plain_bits = bits_a_word(plain or self._planes(picked), picked)
+        best = min(self._ways_for_floats(array, plain_bits), default=None)
+        if best and bits_a_word(best, array) < plain_bits - (0 if plain else 0.5):
             return best
+        plain = plain or self._planes(array)
+        return min(plain, best or plain)
+
+    def _ways_for_floats(self, array: Array, bits: float) -> Iterator[Node]:
+        """`bits` is what a word takes with no search."""
+        words = _unsigned(array)
         if self.may_index:
-            found = Values.of(words)
-            if found.new_share >= 0.25 and found.common_share < 0.75 and (node := self._decimal(array)):
-                best = min(best, node)
-            has_few_values = found.new_share < 0.25 or found.entropy + 2 < _bits_a_word(best, words)
+            found, is_ieee = Values.of(words), array.dtype in scaled.DTYPES
+            if (
+                is_ieee
+                and self.may_except
+                and (node := self._exceptions(array, array.min().item(), array.max().item()))
+            ):
+                yield node
+                if found.common_share <= _WORTH_A_BITMAP or self.quality < 2:
+                    return
+                bits = min(bits, bits_a_word(node, words))
+            elif is_ieee and found.common_share < 0.75 and (node := self._scaled(array, found)):
+                yield node
+                is_exact = node.children[1].size < node.size // 16
+                if is_exact and bits_a_word(node, words) < bits and self.quality < 2:
+                    return
+                bits = min(bits, bits_a_word(node, words))
+            has_few_values = found.new_share < 0.25 or found.entropy + 2 < bits
             if has_few_values and found.common_share < 0.75 and (node := self._dictionary(array)):
-                return min(best, node)
-            if found.common_share > 0.04 and (node := self._sparse(array, found.common)):
-                best = min(best, node)
+                yield node
+                return
+            if found.common_share > _WORTH_A_BITMAP and (node := self._sparse(array, found.common)):
+                yield node
+                bits = min(bits, bits_a_word(node, words))
         margin = 0.5 + 512 / words.size  # A small sample flatters, and a small array cannot repay more steps.
-        if Neighbours.of(words, self._strides(words), is_float=True).best + margin < _bits_a_word(best, words):
-            best = min(best, values.order(words, replace(self, may_index=False)._integers))
-        return best
+        if Neighbours.of(words, self._strides(words), is_float=True).best + margin < bits:
+            yield self._smooth_floats(array)
+
+    def _smooth_floats(self, array: Array) -> Node:
+        encode = replace(self, may_index=False, may_except=False)._integers
+        fits = self.quality > 0 and array.dtype in scaled.DTYPES
+        fixed = fixed_point.encode(array, self._strides(array), encode) if fits else None
+        if fixed and self.quality < 2:
+            return fixed
+        ordered = values.order(_unsigned(array), encode)
+        return min(ordered, fixed or ordered)
+
+    def _exceptions(self, array: Array, lowest: float, highest: float) -> Node | None:
+        if (places := exceptions.find(array, lowest, highest)) is None:
+            return None
+        search = replace(self, may_except=False)
+        return exceptions.encode(
+            array, places, search._floats if array.dtype.kind == "f" else search._integers, self._table
+        )
 
     def _integers(self, array: Array) -> Node:
         words, lowest, highest = _unsigned(array), int(array.min()), int(array.max())
         if lowest == highest:
             return self._planes(words)
+        if self.may_except and words.itemsize > 1 and (node := self._exceptions(array, lowest, highest)):
+            return node
         step = statistics.common_step(words, lowest % (1 << (8 * words.itemsize)))
         largest = (highest - lowest) // step
         if values.width_for(largest) < words.itemsize:
@@ -148,12 +197,16 @@ class Search:
             yield node
         # A sample of nearly one value says little, and such data is quick to code.
         if near.saving > _WORTH_PREDICTING[self.quality] or found.common_share > 0.95:
-            yield from self._predictions(words, near)
+            yield from self._prediction.ways(words, near, self._slices if self.may_slice else None)
             if near.saving > _SURE_OF_PREDICTING[self.quality]:
                 return
         yield self._planes(words) if words.itemsize == 1 else values.bins(words, self._planes)
         if self.quality == 2:
-            yield self._magnitudes(words)
+            yield self._prediction.magnitudes(words)
+
+    def _slices(self, words: Array) -> Node:
+        search = replace(self, may_slice=False, may_except=False)
+        return search._or_lz(words, search._integers(words))
 
     def _indexed(self, words: Array, found: Values, near: Neighbours) -> Node | None:
         if words.itemsize > 1:
@@ -165,9 +218,13 @@ class Search:
             has_gaps = self.quality > 0 and is_photograph and statistics.skips_levels(words)
         return self._dictionary(words) if has_gaps else None
 
-    def _decimal(self, array: Array) -> Node | None:
-        places = cpu.statistics.decimal_places(array, values.MAX_DECIMAL_PLACES) if array.dtype in _DECIMALS else -1
-        return values.decimal(array, places, self._integers, self.encode_residuals) if places >= 0 else None
+    def _scaled(self, array: Array, found: Values) -> Node | None:
+        """A dictionary serves few values as well, unless they are sound, which is often silent."""
+        if found.new_share < 0.25 and found.common_share < 0.25:
+            return None
+        if not (lines := scaled.find_decimal(array) or scaled.find(array)):
+            return None
+        return scaled.encode(array, lines, replace(self, may_except=False)._integers, self.encode_residuals)
 
     def encode_residuals(self, residuals: Array) -> Node:
         """Wrapping differences from a prediction, which are nearly all zero or nearly all small."""
@@ -177,7 +234,7 @@ class Search:
         return flat._small_residuals(words)
 
     def _small_residuals(self, words: Array) -> Node:
-        return values.zigzag(words, 0, self._magnitudes)
+        return values.zigzag(words, 0, self._prediction.magnitudes)
 
     def _dictionary(self, array: Array) -> Node | None:
         words = _unsigned(array)
@@ -216,72 +273,18 @@ class Search:
         return encode(self._table, Search(self.quality, may_index=False)._naturals_or_lz)
 
     def _table(self, table: Array) -> Node:
-        return Search(self.quality, may_index=False).encode(table)
+        return Search(self.quality, may_index=False, may_except=False).encode(table)
 
     def _sparse(self, array: Array, common: int) -> Node | None:
-        search = replace(self, channel_axis=None, may_index=self.may_nest, may_nest=False)
+        search = replace(self, channel_axis=None, may_index=self.may_nest, may_nest=False, may_except=False)
         encode = search._floats if dtypes.exponent_bits(array.dtype) else search._integers
         return values.sparse(_unsigned(array), common, self._bitmap, lambda rest: encode(rest.view(array.dtype)))
 
     def _bitmap(self, packed: Array) -> Node:
         return min(Node(Step.STORED, packed), self._without_channels()._or_lz(packed, self._planes(packed)))
 
-    def _predictions(self, words: Array, near: Neighbours) -> Iterator[Node]:
-        is_interleaved = self.channel_axis == -1
-        height, width = words.shape[-3:-1] if is_interleaved else (1, *words.shape)[-2:]
-        has_planes = min(height, width) >= _MIN_PICTURE_SIDE
-        is_picture = has_planes and (self.channel_axis is not None or near.median <= near.best + 0.1)
-        if is_picture or (has_planes and self.quality == 2):
-            if is_interleaved:
-                yield spatial.channels(words, lambda planes: self._picture(planes.reshape(1, len(planes), -1, width)))
-            else:
-                yield self._picture(words.reshape(-1, words.shape[-3] if self.channel_axis else 1, height, width))
-        if not is_picture or near.best + 0.75 < near.median:
-            yield self._differences(words, near, _MAX_DIFFERENCES)
-
-    def _picture(self, images: Array) -> Node:
-        """Planes of shape (images, channels, height, width)."""
-        _, channels, height, width = images.shape
-        fits = images.itemsize <= 2 and min(height, width) >= wavefront.MIN_SIDE and height * width >= _MIN_LINEAR_AREA
-        linear = wavefront.encode(images) if self.quality == 2 and fits else None
-        if linear and images.itemsize == 1 and _bits_a_word(linear, images) > _SURE_OF_LINEAR:
-            return linear
-        median = partial(spatial.median, encode=self._magnitudes)
-        may_be_colour = channels in (3, 4) and images.itemsize <= 4
-        is_colour = may_be_colour and cpu.channels.are_correlated(images, channels, height * width)
-        best = spatial.colour(images, median) if is_colour else median(images)
-        return min(best, linear) if linear else best
-
-    def _differences(self, words: Array, near: Neighbours, allowed: int) -> Node:
-        """Subtract the nearest neighbour, and again for as long as that helps."""
-        strides = self._strides(words)
-        bits, stride = min(zip(near[1:4], strides, strict=True))
-
-        def go_on(differences: Array) -> Node:
-            near = Neighbours.of(differences, strides)
-            if allowed > 1 and min(near[1:4]) < bits - 0.1 and near.saving > -0.3:
-                return self._differences(differences, near, allowed - 1)
-            return self._residuals(differences)
-
-        return spatial.difference(words, stride, go_on)
-
-    def _residuals(self, words: Array) -> Node:
-        """Wrapping differences."""
-        ranked = np.sort(statistics.sample(words).view(f"i{words.itemsize}"))
-        low, quarter, middle = (int(ranked[len(ranked) * share // 100]) for share in (1, 25, 50))
-        if 0 <= low < 8 * (middle - quarter):  # All upward, as between sorted values, and far from constant.
-            return self._magnitudes(words)
-        return values.zigzag(words, middle, self._magnitudes)
-
-    def _magnitudes(self, words: Array) -> Node:
-        """Small numbers whose variance may differ from place to place."""
-        code = partial(spatial.blocks, quality=self.quality) if self.quality else self._planes
-        best = code(words) if words.itemsize == 1 else values.bins(words, code)
-        # Drawn gradients and edges leave residuals that repeat.
-        return min(best, lz.leaf(words)) if _bits_a_word(best, words) < 1.5 and lz.repeats_itself(words) else best
-
     def _planes(self, array: Array) -> Node:
-        return Node(Step.PLANES, planes.encode(array, self.quality))
+        return self._prediction.planes(array)
 
     def _or_lz(self, words: Array, best: Node, may_have_phrases: bool = True) -> Node:
         group = words.shape[-1] if self.channel_axis == -1 else 1

@@ -72,6 +72,11 @@ class Repeats(NamedTuple):
         return cls(*cpu.statistics.repeats(dtypes.as_bytes(words), group * words.itemsize))
 
 
+def cost(words: Array, west: int, north: int, *, reach: int, back: int = 0, is_float: bool = False) -> float:
+    """About the bits a word that prediction at these strides leaves. Costs of the same `reach` share a sample."""
+    return float(cpu.tap_fitting.cost(dtypes.as_bytes(words), words.itemsize, is_float, west, north, back, reach))
+
+
 def sample(words: Array, count: int = 257) -> Array:
     """About `count` words from all over."""
     return words.ravel()[:: (words.size // count) | 1]

@@ -33,6 +33,11 @@ class Step(IntEnum):
     WAVEFRONT = 30
     SCREEN = 31
     FIELDS = 32
+    TAPS = 33
+    SLICES = 34
+    SCALED = 35
+    EXCEPTIONS = 36
+    FIXED = 37
 
 
 FLOAT_LEAVES = (Step.PLANES, Step.EXPONENTS)  # What floats get if they have no structure.
@@ -50,9 +55,17 @@ class Node:
     def __lt__(self, other: "Node") -> bool:
         return self.size < other.size
 
+    def leads_to(self, step: Step) -> bool:
+        """Whether that is this node's step, or its first child's, and so on."""
+        return self.step == step or (bool(self.children) and self.children[0].leads_to(step))
+
     def pieces(self) -> list[Any]:
         own = [wire.varints(self.step, len(self.parameters)), self.parameters]
         return own + [piece for child in self.children for piece in child.pieces()]
+
+
+def bits_a_word(node: Node, words: Array) -> float:
+    return 8 * node.size / words.size
 
 
 Encode: TypeAlias = Callable[[Array], Node]

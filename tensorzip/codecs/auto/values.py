@@ -11,7 +11,6 @@ from tensorzip.common.wire import Bytes
 from tensorzip.kernels import cpu
 
 MAX_DICTIONARY = 1 << 16
-MAX_DECIMAL_PLACES = 9
 
 
 def width_for(largest: int) -> int:
@@ -131,32 +130,6 @@ def decode_order(parameters: Bytes, out: Array, fill: Fill) -> None:
     require(not parameters, Step.ORDER)
     fill(out)
     cpu.signs.order(out)
-
-
-def _quotients(numerators: Array, places: int, width: int) -> Array:
-    """The bits of the floats nearest to numerator / 10**places. IEEE 754 makes them the same on every machine."""
-    quotients: Array = np.divide(numerators.view(f"i{width}"), 10.0**places, dtype=np.float64)
-    return quotients.astype(f"f{width}", copy=False).view(UNSIGNED[width])
-
-
-def decimal(floats: Array, places: int, encode_numerators: Encode, encode_errors: Encode) -> Node:
-    """Floats that were rounded to some decimal places, as whole numbers and the few steps by which those miss."""
-    with np.errstate(all="ignore"):
-        scaled = np.rint(np.multiply(floats, 10.0**places, dtype=np.float64))
-        numerators = np.where(abs(scaled) < 2.0 ** (8 * floats.itemsize - 2), scaled, 0).astype(f"i{floats.itemsize}")
-    errors = floats.view(UNSIGNED[floats.itemsize]) - _quotients(numerators, places, floats.itemsize)
-    return Node(
-        Step.DECIMAL, wire.varints(places), encode_numerators(numerators), encode_errors(errors.view(numerators.dtype))
-    )
-
-
-def decode_decimal(parameters: Bytes, out: Array, fill: Fill) -> None:
-    [places] = read_numbers(parameters, 1, Step.DECIMAL)
-    require(places <= MAX_DECIMAL_PLACES and out.itemsize >= 4, Step.DECIMAL)
-    fill(out)
-    quotients = _quotients(out, places, out.itemsize)
-    fill(out)
-    out += quotients
 
 
 def _as_int64(number: int) -> int:

@@ -1,0 +1,171 @@
+"""The choice among predictors, and of how to code what they leave."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from tensorzip.codecs import planes
+from tensorzip.codecs.auto import lz, slices, spatial, statistics, taps, values, wavefront
+from tensorzip.codecs.auto.statistics import Neighbours, Strides
+from tensorzip.codecs.auto.tree import Encode, Node, Step, bits_a_word
+from tensorzip.common.dtypes import Array
+from tensorzip.kernels import cpu
+
+_MAX_DIFFERENCES = 6
+_MIN_PICTURE_SIDE = 4
+_MIN_LINEAR_AREA = 8192  # Below this, a plane's weights and tables cost more than they save.
+_SURE_OF_LINEAR = 2.0  # Bits a byte. The median predictor wins only on pictures flatter than this.
+_SIGNAL_ASPECT = 64  # Rows that are this many times longer than they are many are signals, and no picture.
+_FEW_BANDS, _MIN_BAND_SIDE = 32, 8
+# In bits a word, the savings at which taps get a try: for bytes and for wider words, at each quality.
+_WORTH_FITTING = ((math.inf, 0.6, -0.3), (math.inf, 0.0, -0.5))
+_SURE_OF_FITTING = 1.2
+_MUST_SAVE = (0.0, 0.025, 0.0)  # For each quality, the share by which taps must beat the plain predictors.
+_WORTH_REARRANGING, _BANDS_ARE_RELATED = 0.25, 2.0
+_WORTH_SLICING, _SURE_OF_SLICING = (0.25, -0.15, -0.15), (0.25, 0.5, 1.0)
+_BEYOND_FITTING = 4.0  # Where taps save this much the data may be a polynomial, which differences leave nothing of.
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    """Each method encodes unsigned words that start near zero."""
+
+    quality: int
+    channel_axis: int | None = None
+
+    def strides(self, words: Array) -> Strides:
+        return Strides.of(words.shape, self.channel_axis == -1)
+
+    def ways(self, words: Array, near: Neighbours, encode_slices: Encode | None) -> Iterator[Node]:
+        """`encode_slices` takes the parts of a stack, if subtracting each slice from the next is allowed."""
+        words = words if self.channel_axis else words.squeeze()
+        if self.channel_axis is None and self._has_channels_last(words):
+            shape = (words.shape[-1], -1, words.shape[-2])
+            yield spatial.channels(words, lambda moved: self._best_of_planes(moved.reshape(shape)))
+            if self.quality < 2:
+                return
+        yield from self._ways_as_laid_out(words, near, encode_slices)
+
+    def _best_of_planes(self, words: Array) -> Node:
+        return min(self._ways_as_laid_out(words, Neighbours.of(words, self.strides(words)), None))
+
+    def _has_channels_last(self, words: Array) -> bool:
+        """Whether the last axis is of a recording's channels or of an image's bands."""
+        *others, count = words.shape
+        if not others or words.size < taps.MIN_WORDS:
+            return False
+        if len(others) == 1:
+            return bool(count <= _FEW_BANDS and others[0] >= _SIGNAL_ASPECT * count)
+        if min(others[-2:]) < _MIN_BAND_SIDE:
+            return False
+        row = count * others[-1]
+        cost = partial(statistics.cost, words, reach=row + count + 1)
+        moved, kept = cost(count, row), cost(1, count)
+        if count < min(others[-2:]):  # As planes, each band can still be predicted from the one before.
+            return moved < kept + _BANDS_ARE_RELATED
+        return moved + _WORTH_REARRANGING < min(kept, cost(1, count, back=row))
+
+    def _ways_as_laid_out(self, words: Array, near: Neighbours, encode_slices: Encode | None) -> Iterator[Node]:
+        is_interleaved = self.channel_axis == -1
+        height, width = words.shape[-3:-1] if is_interleaved else (1, *words.shape)[-2:]
+        has_planes = min(height, width) >= _MIN_PICTURE_SIDE
+        fitted, fitting = self._fitted(words, height, width)
+        is_stack = has_planes and len(words) > 1 and words.ndim > 2 + (self.channel_axis is not None)
+        if encode_slices and is_stack:
+            saving = slices.saving(words, self.strides(words)) - max(fitting, 0)
+            if saving > _WORTH_SLICING[self.quality]:
+                yield slices.encode(words, encode_slices)
+                if saving > _SURE_OF_SLICING[self.quality]:
+                    return
+        if has_planes and self.channel_axis is None and _is_mosaic(words):
+            yield spatial.channels(words.reshape(-1, 2), lambda both: self._best_of_planes(both.reshape(2, -1, width)))
+            return
+        if fitted is None:
+            yield from self._plain_ways(words, near, height, width)
+            return
+        best = fitted()
+        if self.quality == 2 or words.itemsize > 2 or not _SURE_OF_FITTING < fitting < _BEYOND_FITTING:
+            plain = min(self._plain_ways(words, near, height, width))
+            best = best if best.size < (1 - _MUST_SAVE[self.quality]) * plain.size else plain
+        yield best
+
+    def _plain_ways(self, words: Array, near: Neighbours, height: int, width: int) -> Iterator[Node]:
+        is_interleaved, has_planes = self.channel_axis == -1, min(height, width) >= _MIN_PICTURE_SIDE
+        is_picture = has_planes and (self.channel_axis is not None or near.median <= near.best + 0.1)
+        if is_picture or (has_planes and self.quality == 2):
+            if is_interleaved:
+                yield spatial.channels(words, lambda planes: self._picture(planes.reshape(1, len(planes), -1, width)))
+            else:
+                yield self._picture(words.reshape(-1, words.shape[-3] if self.channel_axis else 1, height, width))
+        if not is_picture or near.best + 0.75 < near.median:
+            yield self._differences(words, near, _MAX_DIFFERENCES)
+
+    def _fitted(self, words: Array, height: int, width: int) -> "tuple[partial[Node] | None, float]":
+        """How to code by fitted taps, if that is worth a try, and what it should save."""
+        needed = _WORTH_FITTING[words.itemsize > 1][self.quality]
+        is_one_picture = words.size == height * width and height >= _MIN_PICTURE_SIDE
+        is_photograph = self.channel_axis == -1 or (words.itemsize == 1 and (self.channel_axis or is_one_picture))
+        if words.size < taps.MIN_WORDS or needed == math.inf or is_photograph:
+            return None, 0.0
+        if height < _MIN_PICTURE_SIDE or width >= _SIGNAL_ASPECT * height:
+            height = 1
+        stencil = taps.stencil(words.size // (height * width), height, width, self.quality == 2)
+        if (saving := taps.saving(words, stencil)) < needed:
+            return None, 0.0
+        return partial(taps.predict, words, stencil, 2 * self.quality, self.magnitudes), saving
+
+    def _picture(self, images: Array) -> Node:
+        """Planes of shape (images, channels, height, width)."""
+        _, channels, height, width = images.shape
+        fits = images.itemsize <= 2 and min(height, width) >= wavefront.MIN_SIDE and height * width >= _MIN_LINEAR_AREA
+        linear = wavefront.encode(images) if self.quality == 2 and fits else None
+        if linear and images.itemsize == 1 and bits_a_word(linear, images) > _SURE_OF_LINEAR:
+            return linear
+        median = partial(spatial.median, encode=self.magnitudes)
+        may_be_colour = channels in (3, 4) and images.itemsize <= 4
+        is_colour = may_be_colour and cpu.channels.are_correlated(images, channels, height * width)
+        best = spatial.colour(images, median) if is_colour else median(images)
+        return min(best, linear) if linear else best
+
+    def _differences(self, words: Array, near: Neighbours, allowed: int) -> Node:
+        """Subtract the nearest neighbour, and again for as long as that helps."""
+        strides = self.strides(words)
+        bits, stride = min(zip(near[1:4], strides, strict=True))
+
+        def go_on(differences: Array) -> Node:
+            near = Neighbours.of(differences, strides)
+            if allowed > 1 and min(near[1:4]) < bits - 0.1 and near.saving > -0.3:
+                return self._differences(differences, near, allowed - 1)
+            return self.residuals(differences)
+
+        return spatial.difference(words, stride, go_on)
+
+    def residuals(self, words: Array) -> Node:
+        """Wrapping differences."""
+        ranked = np.sort(statistics.sample(words).view(f"i{words.itemsize}"))
+        low, quarter, middle = (int(ranked[len(ranked) * share // 100]) for share in (1, 25, 50))
+        if 0 <= low < 8 * (middle - quarter):  # All upward, as between sorted values, and far from constant.
+            return self.magnitudes(words)
+        return values.zigzag(words, middle, self.magnitudes)
+
+    def magnitudes(self, words: Array) -> Node:
+        """Small numbers whose variance may differ from place to place."""
+        code = partial(spatial.blocks, quality=self.quality) if self.quality else self.planes
+        best = code(words) if words.itemsize == 1 else values.bins(words, code)
+        # Drawn gradients and edges leave residuals that repeat.
+        return min(best, lz.leaf(words)) if bits_a_word(best, words) < 1.5 and lz.repeats_itself(words) else best
+
+    def planes(self, array: Array) -> Node:
+        return Node(Step.PLANES, planes.encode(array, self.quality))
+
+
+def _is_mosaic(words: Array) -> bool:
+    """Whether neighbours are more alike two apart than one apart, as under a camera's colour filter."""
+    height, width = words.shape[-2:]
+    if height % 2 or width % 2 or words.size < taps.MIN_WORDS or height < 4 * _MIN_PICTURE_SIDE:
+        return False
+    near, far = (statistics.cost(words, step, step * width, reach=2 * width + 2) for step in (1, 2))
+    return far + min(_WORTH_REARRANGING, 0.05 * near) < near

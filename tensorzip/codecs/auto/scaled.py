@@ -1,0 +1,123 @@
+"""Floats that were integers once: rounded to decimal places, or scaled and shifted."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorzip.codecs.auto import statistics
+from tensorzip.codecs.auto.tree import Encode, Fill, Node, Step, read_header, read_numbers, require
+from tensorzip.common import memory, wire
+from tensorzip.common.dtypes import Array, DType
+from tensorzip.common.wire import Bytes
+from tensorzip.kernels import cpu
+
+DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
+MAX_DECIMAL_PLACES = 9
+_SAMPLES, _MIN_DISTINCT = 256, 24
+_MIN_PLANE = 2048  # Words. A smaller plane does not repay the look for a line of its own.
+_HUGE = 1e300  # Below this, no line can give a NaN, whose bits differ between machines.
+
+
+class Lattice(NamedTuple):
+    span: int
+    lines: Array  # An offset and a scale for each span of floats.
+    places: int | None = None  # For decimals, whose scale is a divisor.
+
+    @classmethod
+    def decimal(cls, size: int, places: int) -> "Lattice":
+        return cls(size, np.array([0.0, 10.0**places]), places)
+
+
+def find_decimal(floats: Array) -> Lattice | None:
+    places = cpu.statistics.decimal_places(floats, MAX_DECIMAL_PLACES)
+    return Lattice.decimal(floats.size, places) if places >= 0 else None
+
+
+def find(floats: Array) -> Lattice | None:
+    """One line for all, or else one for each plane, as GRIB has."""
+    if line := _find_line(floats.ravel()):
+        return Lattice(floats.size, np.array(line))
+    area = math.prod(floats.shape[-2:])
+    if not _MIN_PLANE <= area < floats.size:
+        return None
+    planes = floats.reshape(-1, area)
+    if not (line := _find_line(planes[len(planes) // 2])):
+        return None
+    return Lattice(area, np.array([_find_line(plane) or line for plane in planes]))
+
+
+def _find_line(floats: Array) -> tuple[float, float] | None:
+    middle = floats[len(floats) // 2 :][:_SAMPLES]  # Neighbours are often one step apart.
+    with np.errstate(invalid="ignore"):
+        levels = np.concatenate([middle, statistics.sample(floats, 2 * _SAMPLES)], dtype=np.float64)
+        levels = np.sort(levels[abs(levels) < _HUGE])
+    gaps = np.sort(levels[1:] - levels[:-1])
+    gaps = gaps[gaps.searchsorted(0, "right") :]
+    if len(gaps) < _MIN_DISTINCT:
+        return None
+    largest = float(max(-levels[0], levels[-1]))
+    tolerance = largest * 2.0 ** (-22 if floats.itemsize == 4 else -51)
+    scale = cpu.scaled.find_scale(np.concatenate([gaps, levels - levels[0]]), tolerance)
+    if not scale:
+        return _binary_line(levels, largest)
+    lowest, highest = float(np.fmin.reduce(floats)), float(np.fmax.reduce(floats))
+    if not (-_HUGE < lowest < highest < _HUGE and 1 <= (highest - lowest) / scale < 2.0 ** (8 * floats.itemsize - 3)):
+        return None
+    steps = round((highest - lowest) / scale)
+    scale = (highest - lowest) / steps
+    if abs((power := 2.0 ** round(math.log2(scale))) - scale) * steps <= tolerance:
+        scale = power
+    lines, farthest = [(lowest, scale)], max(-lowest, highest)
+    if farthest < scale * 2.0 ** (8 * floats.itemsize - 3) and farthest > scale / 2:
+        lines.insert(0, (0.0, scale if scale == power else farthest / round(farthest / scale)))
+    # The scale is a rounded quotient, so it may be one off in its last place.
+    lines += [(offset, math.nextafter(scale, to)) for offset, scale in lines for to in (0, math.inf) if scale != power]
+    return min(lines, key=lambda line: _misses(levels[::8], line[0], line[1], floats.dtype))
+
+
+def _misses(levels: Array, offset: float, scale: float, dtype: DType) -> float:
+    with np.errstate(all="ignore"):
+        return float(abs((np.rint((levels - offset) / scale) * scale + offset).astype(dtype) - levels).sum())
+
+
+def _binary_line(levels: Array, largest: float) -> tuple[float, float] | None:
+    """Fixed-point numbers of up to 24 bits, such as studio sound, whose steps are too fine to tell from rounding."""
+    scale = math.ldexp(1, math.frexp(largest)[1] - 24)
+    if not (scale > 0 and levels[0] < 0 < levels[-1]):
+        return None
+    multiples = levels / scale
+    return (0.0, scale) if (np.rint(multiples) == multiples).all() else None
+
+
+def encode(floats: Array, lattice: Lattice, encode_integers: Encode, encode_errors: Encode) -> Node:
+    """Whole numbers, and the few last places by which the floats that they give miss."""
+    signed, divides = np.dtype(f"i{floats.itemsize}"), lattice.places is not None
+    integers, errors = memory.array(floats.shape, signed), memory.array(floats.shape, signed)
+    cpu.scaled.nearest(floats, divides, lattice.span, lattice.lines, integers)
+    errors.fill(0)
+    cpu.scaled.rebuild(integers, divides, lattice.span, lattice.lines, errors, errors)
+    np.subtract(floats.view(signed), errors, out=errors)
+    children = encode_integers(integers), encode_errors(errors)
+    if lattice.places is None:
+        return Node(Step.SCALED, wire.varints(lattice.span) + lattice.lines.tobytes(), *children)
+    return Node(Step.DECIMAL, wire.varints(lattice.places), *children)
+
+
+def decode_decimal(parameters: Bytes, out: Array, fill: Fill) -> None:
+    [places] = read_numbers(parameters, 1, Step.DECIMAL)
+    require(places <= MAX_DECIMAL_PLACES and out.itemsize >= 4, Step.DECIMAL)
+    _decode(Lattice.decimal(out.size, places), out, fill)
+
+
+def decode(parameters: Bytes, out: Array, fill: Fill) -> None:
+    (span,), rest = read_header(parameters, 1, Step.SCALED)
+    require(0 < span <= out.size and len(rest) == 16 * -(-out.size // span) and out.itemsize >= 4, Step.SCALED)
+    require(np.isfinite(lines := np.frombuffer(rest, np.float64)).all(), Step.SCALED)
+    _decode(Lattice(span, lines), out, fill)
+
+
+def _decode(lattice: Lattice, out: Array, fill: Fill) -> None:
+    fill(out)
+    fill(errors := memory.array(out.shape, out.dtype))
+    cpu.scaled.rebuild(out, lattice.places is not None, lattice.span, lattice.lines, errors, out)

@@ -1,0 +1,60 @@
+"""Slices that are like the one before, as the frames of a video are."""
+
+from functools import partial
+
+import numpy as np
+
+from tensorzip.codecs.auto import statistics
+from tensorzip.codecs.auto.statistics import Strides
+from tensorzip.codecs.auto.tree import Encode, Fill, Node, Step, read_numbers, require
+from tensorzip.common import dtypes, memory, wire
+from tensorzip.common.dtypes import Array
+from tensorzip.common.wire import Bytes
+from tensorzip.kernels import cpu
+
+_ROWS = 24
+_WORTH_SPANNING = 0.03  # Of the bits that a slice takes alone. Reading one slice then decodes several.
+
+
+def saving(words: Array, strides: Strides) -> float:
+    """The bits a word that subtracting the slice before saves, along the first axis."""
+    alone, subtracted = _costs(words, strides.west, strides.north, False)
+    return alone - subtracted
+
+
+def _costs(words: Array, west: int, north: int, is_float: bool) -> tuple[float, float]:
+    back = words.size // len(words)
+    cost = partial(statistics.cost, words, west, north, reach=west + north + back, is_float=is_float)
+    return cost(), cost(back=back)
+
+
+def are_alike(array: Array, rows_axis: int) -> bool:
+    """Whether chunks should span the first axis, from some rows of two slices."""
+    index = [slice(None)] * array.ndim
+    index[0] = slice((len(array) - 1) // 2, (len(array) + 3) // 2)
+    index[rows_axis] = slice(None, None, -(-array.shape[rows_axis] // _ROWS))
+    rows = dtypes.little_endian(array[tuple(index)])
+    west = rows.shape[-1] if rows_axis == array.ndim - 3 else 1
+    alone, subtracted = _costs(rows, west, 0, dtypes.exponent_bits(array.dtype) > 0)
+    return subtracted < (1 - _WORTH_SPANNING) * alone
+
+
+def encode(words: Array, encode_part: Encode) -> Node:
+    """The first slice, and each other's change. Half the range is added, so that changes are far from wrapping."""
+    changes = memory.array(words[1:].shape, words.dtype)
+    np.subtract(words[1:], words[:-1], out=changes)
+    changes += _half(words)
+    return Node(Step.SLICES, wire.varints(words[0].size), encode_part(words[:1]), encode_part(changes))
+
+
+def _half(words: Array) -> int:
+    return 1 << (8 * words.itemsize - 1)
+
+
+def decode(parameters: Bytes, out: Array, fill: Fill) -> None:
+    [size] = read_numbers(parameters, 1, Step.SLICES)
+    require(0 < size < out.size, Step.SLICES)
+    fill(out[:size])
+    fill(changes := out[size:])
+    changes += _half(out)
+    cpu.sub_filter.inverse(out, out, out.size, size)

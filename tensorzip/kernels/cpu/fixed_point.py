@@ -1,0 +1,65 @@
+"""Block floating point (Wilkinson, 1963), made lossless by keeping the bits that it drops.
+
+A float's magnitude over the unit, rounded down, is m. Its integer is m, or -1 - m if its sign is set. The rest of its
+mantissa follows in a stream of bits, or all of it and its exponent if m is 0.
+"""
+
+import numpy as np
+
+from tensorzip.kernels.language import Pointer, bit_length, cast, inline, itemsize, kernel, shift_left, shift_right
+
+PADDING = 16
+
+
+@inline
+def _mantissa_bits(words: Pointer) -> int:
+    return 23 if itemsize(words) == 4 else 52
+
+
+@inline
+def _write(out: Pointer, at: int, pending: int, value: int, count: int) -> tuple[int, int]:
+    pending |= shift_left(value & (shift_left(1, count) - 1), at & 7)
+    cast(out + (at >> 3), np.int64)[0] = pending
+    return at + count, shift_right(pending, ((at & 7) + count) & 56)
+
+
+@inline
+def _read(source: Pointer, at: int, count: int) -> int:
+    return shift_right(cast(source + (at >> 3), np.int64)[0], at & 7) & (shift_left(1, count) - 1)
+
+
+@kernel
+def split(words: Pointer, unit: int, integers: Pointer, out: Pointer) -> int:
+    """`unit` is an exponent field from 1 up, and no word's is more than its mantissa's bits above. Return the bytes."""
+    mantissa, top, at, pending = _mantissa_bits(words), 8 * itemsize(words) - 1, 0, 0
+    for i in range(len(words)):
+        word = words[i]
+        above = ((word & shift_right(-1, -top)) >> mantissa) - unit
+        count = mantissa - above if above >= 0 else top
+        whole = shift_right((word & ((1 << mantissa) - 1)) | (1 << mantissa), count)
+        integers[i] = whole ^ -((word >> top) & 1)
+        if itemsize(words) == 8 and count == top:
+            at, pending = _write(out, at, pending, word, 32)
+            word, count = word >> 32, count - 32
+        at, pending = _write(out, at, pending, word, count)
+    return (at + 7) >> 3
+
+
+@kernel
+def join(source: Pointer, unit: int, words: Pointer) -> bool:
+    """Turn the integers into floats in place, or return False if the source is malformed."""
+    mantissa, top, at, last = _mantissa_bits(words), 8 * itemsize(words) - 1, 0, 8 * (len(source) - PADDING)
+    for i in range(len(words)):
+        sign = (words[i] >> top) & 1
+        whole = (words[i] ^ -sign) & shift_right(-1, -top)
+        count = mantissa + 1 - bit_length(whole)
+        if at > last or count < 0:
+            return False
+        if whole:
+            word = shift_left(whole, count) + ((unit + mantissa - 1 - count) << mantissa) + _read(source, at, count)
+            at += count
+        else:
+            word = _read(source, at, 16) | (_read(source, at + 16, top - 16) << 16)
+            at += top
+        words[i] = word | (sign << top)
+    return (at + 7) & -8 == last
