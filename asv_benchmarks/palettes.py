@@ -1,5 +1,6 @@
 """Colour quantization, beside Pillow's median cut and libimagequant."""
 
+import io
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -91,6 +92,35 @@ class QuantizeBatch:
 
     def time_quantize(self, *_: object) -> None:
         self.quantize()
+
+
+class Animation:
+    """A pointer that moves over the photo, from RGB frames to a GIF."""
+
+    params = [["plain", "dithered", "peer Pillow"]]
+    param_names = ["contender"]
+    timeout = 300
+
+    def setup(self, contender: str) -> None:
+        self.frames = np.stack([sample("photo")] * 20)
+        for number, frame in enumerate(self.frames):
+            frame[100:112, 20 * number : 20 * number + 12] = 0
+        self.track_bytes(contender)  # loads the kernels
+
+    def time_save(self, contender: str) -> None:
+        self.track_bytes(contender)
+
+    def track_bytes(self, contender: str) -> int:
+        file = io.BytesIO()
+        if contender == "peer Pillow":
+            first, *rest = map(Image.fromarray, self.frames)
+            first.save(file, "GIF", save_all=True, append_images=rest)
+        else:
+            dither = "floyd-steinberg" if contender == "dithered" else None
+            tz.quantize(self.frames, dither=dither, shared_palette=True, threads=1).save(file, format="gif")
+        return file.tell()
+
+    track_bytes.unit = "bytes"
 
 
 class QuantizeMemory:

@@ -3,6 +3,7 @@
 import argparse
 import math
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from tensorzip.cli.outputs import Outputs
 from tensorzip.color import DITHERS, METHODS
 from tensorzip.color.file_quantizer import FileQuantizer, Job, Result
 from tensorzip.errors import TensorzipError
+from tensorzip.images import animations
 from tensorzip.images.image_folder import LINK_NOTE, ImageFolder
 from tensorzip.io.streams import Url, size_of
 from tensorzip.io.text import counted, printable
@@ -21,15 +23,17 @@ from tensorzip.io.text import counted, printable
 DESCRIPTION = """\
 Reduce each image to a palette of at most 256 colours, and print the size and
 PSNR of the result. This is lossy. NAME.jpg becomes NAME.quantized.png beside it.
+An animated GIF, PNG or WebP stays an animation, with its timing.
 """
 EXAMPLES = """\
   tensorzip quantize photo.jpg                       writes photo.quantized.png
   tensorzip quantize photos/ --colors 64 --dither floyd-steinberg -o small/
   tensorzip quantize sprites/*.png --shared-palette --method neuquant
   tensorzip quantize frames/ -o film.gif             an animation
+  tensorzip quantize film.gif --colors 32            writes film.quantized.gif
 """
 
-_SUFFIX = ".quantized.png"
+_MARK = ".quantized"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--shared-palette", action="store_true", help="one palette for all the images")
     text = "neuquant learns from one pixel in N, up to 30 (default: 10)"
     add("--sample-factor", type=between(1, 30), default=10, metavar="N", help=text)
-    add("--duration", type=between(10, 65_535), default=100, metavar="MS", help="of each frame (default: 100)")
+    text = "of each frame (default: an animation's own, or 100)"
+    add("--duration", type=between(10, 65_535), metavar="MS", help=text)
     options.add_writing(parser)
     options.add_threads(parser)
 
@@ -80,6 +85,7 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.method,
             None if arguments.dither == "none" else arguments.dither,
             arguments.sample_factor,
+            arguments.duration,
             arguments.threads,
             writing=writing,
             done=_print,
@@ -87,7 +93,7 @@ def run(arguments: argparse.Namespace) -> int:
             advance=_meter(bar, jobs, passes) if bar else lambda _: None,
         )
         if animated:
-            quantizer.write_animation(jobs, duration=arguments.duration)
+            quantizer.write_animation(jobs)
         else:
             quantizer.write_each(jobs, shared_palette=arguments.shared_palette)
     return failures.status
@@ -126,12 +132,17 @@ def _images_in(folder: Path, output: Path | Url | None) -> list[Path]:
     found = ImageFolder(folder)
     for link in found.links:
         say(f"note: {LINK_NOTE}: {folder / link}")
-    names = [Path(name) for name in found.images if not name.endswith(_SUFFIX)]
+    names = [Path(name) for name in found.images if not name.endswith((f"{_MARK}.png", f"{_MARK}.gif"))]
     if isinstance(output, Path) and folder.resolve() in output.resolve().parents:
         names = [name for name in names if not (folder / name).resolve().is_relative_to(output.resolve())]
     if not names:
         raise TensorzipError("no images in this folder")
-    return names
+    return sorted(names, key=lambda name: (list(map(_natural, name.parent.parts)), _natural(name.stem)))
+
+
+def _natural(name: str) -> list[str | int]:
+    """A key by which step2 comes before step10."""
+    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", name.casefold()))]
 
 
 def _one_output_each(
@@ -149,10 +160,11 @@ def _one_output_each(
 
 
 def _target(source: Path | Url, name: Path, folder: Path | Url | None) -> Path | Url:
+    suffix = ".gif" if name.suffix.lower() == ".gif" and animations.is_animated_gif(source) else ".png"
     if folder is None:
         beside = name if isinstance(source, Url) and source.is_http else source
-        return beside.with_name(name.stem + _SUFFIX)
-    name = name.with_suffix(".png")
+        return beside.with_name(name.stem + _MARK + suffix)
+    name = name.with_suffix(suffix)
     return folder.with_name(name.as_posix()) if isinstance(folder, Url) else folder / name
 
 
@@ -176,10 +188,11 @@ def _meter(bar: Callable[[int, int], None], jobs: list[Job], passes: int) -> Cal
 
 
 def _print(result: Result) -> None:
-    source = result.jobs[0].source if len(result.jobs) == 1 else f"{len(result.jobs):,} frames"
+    source = result.jobs[0].source if len(result.jobs) == 1 else f"{result.frames:,} frames"
+    frames = f"{result.frames:,} frames, " if len(result.jobs) == 1 < result.frames else ""
     colours = counted(result.colors, "colour")
     quality = "exact" if math.isinf(result.psnr) else f"PSNR {result.psnr:.2f} dB"
     growth = f" (grew from {result.source_bytes:,})" if 0 < result.source_bytes < result.nbytes else ""
-    line = f"{source} -> {result.jobs[0].target}: {colours}, {result.nbytes:,} bytes{growth}, {quality}"
+    line = f"{source} -> {result.jobs[0].target}: {frames}{colours}, {result.nbytes:,} bytes{growth}, {quality}"
     with progress.set_aside():
         print(printable(line), flush=True)

@@ -25,6 +25,7 @@ Value = TypeVar("Value")
 _SAMPLED_PIXELS = 1 << 22  # of all the files together, for a shared palette
 _FEWEST_SAMPLED = 256  # of one file
 _STRIP_PIXELS = 1 << 16
+_DURATION = 100  # of a still image in an animation
 
 
 class Job(NamedTuple):
@@ -38,6 +39,7 @@ class Job(NamedTuple):
 
 class Result(NamedTuple):
     jobs: Sequence[Job]  # several are the frames of an animation
+    frames: int
     colors: int
     nbytes: int
     psnr: float
@@ -52,6 +54,7 @@ class FileQuantizer:
     method: str
     dither: str | None
     sample_factor: int
+    duration: int | None  # of every frame, in place of its own
     threads: int | None
     writing: Callable[[Job], AbstractContextManager[BinaryIO]]
     done: Callable[[Result], None]
@@ -67,55 +70,61 @@ class FileQuantizer:
             if not samples:
                 return
             pixels = np.concatenate(_alike(list(samples.values())))
-            jobs, palette = list(samples), self._quantize(pixels[None], self.threads, dither=None).palette
+            jobs, palette = list(samples), self._quantize([pixels[None]], self.threads, dither=None).palette
         # Threads go to files first, and those left over work inside each image.
         inner = max((self.threads or threads.default_count()) // max(len(jobs), 1), 1)
         self._each(partial(self._write, palette=palette, threads=inner), jobs, lambda _, result: self.done(result))
 
-    def write_animation(self, jobs: Sequence[Job], *, duration: int) -> None:
-        """One GIF with one colour table, and a frame for each job. All the frames are in memory."""
+    def write_animation(self, jobs: Sequence[Job]) -> None:
+        """One GIF with one colour table, and the frames of every job. All the frames are in memory."""
         with self.writing(jobs[0]) as file:
-            frames = self._gather(_read, jobs)
-            if not frames:
+            films = self._gather(_read, jobs)
+            if not films:
                 raise TensorzipError("none of the frames could be read")
-            sizes = {job: "{1}x{0}".format(*frame.shape) for job, frame in frames.items()}
+            sizes = {job: "{1}x{0}".format(*film.frames[0].pixels.shape) for job, film in films.items()}
             first = next(iter(sizes))
             for job, size in sizes.items():
                 if size != sizes[first]:
                     raise TensorzipError(f"frames differ: {first.source} is {sizes[first]} and {job.source} is {size}")
-            originals = _alike(list(frames.values()))
-            batch = np.stack([_for_gif(frame) for frame in originals])
-            result = self._quantize(batch, self.threads, dither=self.dither)
-            source_bytes = sum(size_of(job.source) for job in frames)
-            nbytes = file.write(_encode(result, "GIF", duration=duration))
-        error = sum(_mean_square_error(frame, result[i]) for i, frame in enumerate(originals)) / len(originals)
-        self.done(Result(list(frames), len(result[0].palette), nbytes, _psnr(error), source_bytes))
+            result = self._write_films(file, films, None, self.threads)
+        self.done(result)
 
     def _write(self, job: Job, palette: NDArray[np.uint8] | None, threads: int) -> Result:
         with self.writing(job) as file:  # first, so that an output that is refused costs nothing
-            original, profile, calibration = display.from_file(job.source, srgb=job.is_gif)
-            source_bytes = size_of(job.source)  # before the output may replace it
-            pixels = _for_gif(original) if job.is_gif else original
-            if palette is None:
-                result = self._quantize(pixels, threads, dither=self.dither)
-            else:
-                pixels = display.widen(pixels, max(palette.shape[1], pixels.shape[2]))
-                result = color.remap(pixels, palette, dither=self.dither, layout="HWC", threads=threads)
-            data = _encode(result, "GIF" if job.is_gif else "PNG")
-            if not job.is_gif:
-                data = png.with_appearance(data, profile, 1, calibration)
-            file.write(data)
-        return Result([job], len(result.palette), len(data), _psnr(_mean_square_error(original, result)), source_bytes)
+            return self._write_films(file, {job: _read(job)}, palette, threads)
 
-    def _quantize(self, pixels: NDArray[Any], threads: int | None, dither: str | None) -> color.Quantized:
+    def _write_films(
+        self, file: BinaryIO, films: dict[Job, display.Film], palette: NDArray[np.uint8] | None, threads: int | None
+    ) -> Result:
+        """All their frames as one file, on this palette or on one that is found for them."""
+        job, first = next(iter(films.items()))
+        originals = _alike([frame.pixels for film in films.values() for frame in film.frames])
+        frames = list(map(_for_gif, originals)) if job.is_gif else originals
+        if palette is None:
+            result = self._quantize(frames, threads, dither=self.dither)
+        else:
+            frames = [display.widen(frame, max(palette.shape[1], frame.shape[2])) for frame in frames]
+            result = color.remap(frames, palette, dither=self.dither, layout="HWC", threads=threads)
+        durations = [self.duration or each for film in films.values() for each in film.durations or [_DURATION]]
+        plays, encoded = first.plays if len(films) == 1 else 0, io.BytesIO()
+        result.save(encoded, format="gif" if job.is_gif else "png", duration=durations, plays=plays)
+        data = encoded.getvalue()
+        if not job.is_gif:
+            data = png.with_appearance(data, first.frames[0].profile, 1, first.frames[0].calibration)
+        source_bytes = sum(size_of(each.source) for each in films)  # before the output may replace one
+        file.write(data)
+        error = sum(map(_mean_square_error, originals, result)) / len(frames)
+        return Result(list(films), len(frames), len(result.palette), len(data), _psnr(error), source_bytes)
+
+    def _quantize(self, frames: list[NDArray[Any]], threads: int | None, dither: str | None) -> color.Quantized:
         return color.quantize(
-            pixels,
+            frames,
             self.colors,
             method=self.method,
             dither=dither,
             sample_factor=self.sample_factor,
-            shared_palette=pixels.ndim == 4,
-            layout="NHWC"[-pixels.ndim :],
+            shared_palette=True,
+            layout="HWC",
             threads=threads,
         )
 
@@ -142,17 +151,18 @@ class FileQuantizer:
         threads.run(attempt, jobs, len(jobs), self.threads, deliver)
 
 
-def _read(job: Job) -> NDArray[np.uint8]:
-    return to_bytes(display.from_file(job.source, srgb=job.is_gif).pixels, "image")
+def _read(job: Job) -> display.Film:
+    return display.film_from_file(job.source, srgb=job.is_gif)
 
 
-def _alike(images: list[NDArray[np.uint8]]) -> list[NDArray[np.uint8]]:
+def _alike(images: list[NDArray[Any]]) -> list[NDArray[Any]]:
     channels = max(image.shape[-1] for image in images)
     return [display.widen(image, channels) for image in images]
 
 
-def _sample(image: NDArray[np.uint8], count: int) -> NDArray[np.uint8]:
+def _sample(film: display.Film, count: int) -> NDArray[np.uint8]:
     """About `count` pixels, with every colour of an image that has few, so that a drawing can still come out exact."""
+    image = np.concatenate(_alike([to_bytes(frame.pixels, "image") for frame in film.frames]))
     pixels = image.reshape(-1, image.shape[2])
     if len(pixels) <= count:
         return pixels
@@ -170,11 +180,6 @@ def _for_gif(pixels: NDArray[Any]) -> NDArray[Any]:
         return pixels
     opaque = pixels.dtype.type(np.iinfo(pixels.dtype).max)
     return np.dstack([pixels[..., :3], (pixels[..., 3] > opaque // 2) * opaque])
-
-
-def _encode(result: color.Quantized, kind: str, **options: int) -> bytes:
-    result.save(file := io.BytesIO(), format=kind, **options)
-    return file.getvalue()
 
 
 def _mean_square_error(original: NDArray[Any], result: color.Quantized) -> float:

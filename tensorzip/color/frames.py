@@ -1,5 +1,6 @@
 """Paletted images on their way into a file, and what the frames of an animation must have in common."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,13 @@ from tensorzip.common.dtypes import Array
 from tensorzip.images import profiles
 from tensorzip.images.calibration import UNCALIBRATED, Calibration
 
+Box = tuple[slice, slice]  # Rows and columns.
+
+
+class Timing(NamedTuple):
+    durations: Sequence[float]  # Milliseconds, for each frame.
+    plays: int = 0  # How often in all, or 0 for ever.
+
 
 class Frame(NamedTuple):
     indices: Array
@@ -19,6 +27,10 @@ class Frame(NamedTuple):
 
     def in_srgb(self) -> "Frame":
         return Frame(self.indices, profiles.palette_to_srgb(self.rgba, self.profile))
+
+    def colours(self) -> Array:
+        """Each pixel's RGBA, as one uint32."""
+        return self.rgba.view(np.uint32).ravel().take(self.indices)
 
     def with_clear_entry(self) -> "Frame":
         """With a clear entry at the end, if there was none and there is room."""
@@ -41,6 +53,12 @@ class Frame(NamedTuple):
             image.info["icc_profile"] = self.profile
         image.info.update(self.calibration.to_info().items())
         return image
+
+
+def bounds(mask: Array) -> Box:
+    """The smallest box around what is set. No format has an empty frame, so that is at least one pixel."""
+    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+    return np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] if len(rows) else np.s_[0:1, 0:1]
 
 
 def on_one_palette(frames: list[Frame]) -> list[Frame] | None:

@@ -1,5 +1,6 @@
 """Reducing images on either backend, and the choice between the two."""
 
+import itertools
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,6 +18,8 @@ from tensorzip.kernels import cuda
 
 if TYPE_CHECKING:
     from tensorzip.color.gpu_engine import Effort
+
+_STILL_RUN = bytes([True] * 8)
 
 
 class Reduced(NamedTuple):
@@ -62,7 +65,21 @@ def _on_cpu(pictures: Pictures, palette: Any, dither: str | None, threads: int |
 
     pool.run(work, range(count), count, threads)  # With no `consume`, a large image holds up no other.
     indices, found, origins = zip(*(done[number] for number in range(count)), strict=True)
+    if dither == "floyd-steinberg" and isinstance(palette, np.ndarray):
+        _hold_still(pictures, indices)
     return Reduced(indices, found, origins, [each.shape for each in indices])
+
+
+def _hold_still(pictures: Pictures, indices: Sequence[Array]) -> None:
+    """Error diffusion carries a change far across a frame, so a pixel that is as it was keeps the entry that it had.
+
+    Unrelated images agree only in scattered pixels, and are left alone.
+    """
+    for number, (before, after) in enumerate(itertools.pairwise(map(pictures.__getitem__, range(len(pictures))))):
+        if before.shape == after.shape:
+            still = np.logical_and.reduce(tuple(np.moveaxis(before == after, 2, 0)))
+            if _STILL_RUN in still.tobytes():
+                np.copyto(indices[number + 1], indices[number], where=still)
 
 
 def _on_gpu(

@@ -1,15 +1,19 @@
 """Paletted PNG files. Pillow encodes each frame, but not the animation: it would merge equal frames."""
 
 import itertools
+import math
 import struct
+from fractions import Fraction
 
-from tensorzip.color.frames import Frame, on_one_canvas, on_one_palette
+import numpy as np
+
+from tensorzip.color.frames import Frame, Timing, bounds, on_one_canvas, on_one_palette
 from tensorzip.images import png
 from tensorzip.images.calibration import Calibration
 from tensorzip.images.png import join, split
 
 
-def encode(frames: list[Frame], duration: int) -> bytes:
+def encode(frames: list[Frame], timing: Timing) -> bytes:
     if len(frames) == 1:
         return _still(frames[0])
     if len({(frame.profile, frame.calibration) for frame in frames}) > 1:  # A file has only one.
@@ -20,7 +24,7 @@ def encode(frames: list[Frame], duration: int) -> bytes:
             "an animated PNG has one palette, and these frames have more than 256 colours between them; "
             "use shared_palette=True, on images with one ICC profile, or save a GIF"
         )
-    return _animation(on_one_canvas(shared), duration)
+    return _animation(on_one_canvas(shared), timing)
 
 
 def _still(frame: Frame) -> bytes:
@@ -29,19 +33,26 @@ def _still(frame: Frame) -> bytes:
     return png.with_appearance(png.encode_paletted(image), profile, 1, calibration)
 
 
-def _animation(frames: list[Frame], duration: int) -> bytes:
-    height, width = frames[0].indices.shape
-    # Each frame covers the canvas, and replaces what was there instead of being blended with it.
-    control = struct.pack(">IIIIHHBB", width, height, 0, 0, duration, 1000, 0, 0)
+def _animation(frames: list[Frame], timing: Timing) -> bytes:
     serials = (struct.pack(">I", serial) for serial in itertools.count())
     chunks: list[tuple[bytes, bytes]] = []
     for number, frame in enumerate(frames):
-        still = split(_still(frame))
+        # A frame is the rectangle that changed, and replaces what was there instead of being blended with it.
+        box = bounds(frame.indices != frames[number - 1].indices) if number else np.s_[0:, 0:]
+        part, delay = frame._replace(indices=frame.indices[box]), _seconds(timing.durations[number])
+        control = struct.pack(">IIIIHHBB", *part.indices.shape[::-1], box[1].start, box[0].start, *delay, 0, 0)
+        still = split(_still(part))
         if number == 0:
             chunks += [(kind, data) for kind, data in still if kind not in (b"IDAT", b"IEND")]
-            chunks.append((b"acTL", struct.pack(">II", len(frames), 0)))
+            chunks.append((b"acTL", struct.pack(">II", len(frames), timing.plays)))
         chunks.append((b"fcTL", next(serials) + control))
         chunks += [
             (b"fdAT", next(serials) + data) if number else (kind, data) for kind, data in still if kind == b"IDAT"
         ]
     return join([*chunks, (b"IEND", b"")])
+
+
+def _seconds(milliseconds: float) -> tuple[int, int]:
+    """As a numerator and a denominator, of 16 bits each."""
+    seconds = Fraction(milliseconds) / 1000
+    return seconds.limit_denominator(max(65535 // max(math.ceil(seconds), 1), 1)).as_integer_ratio()

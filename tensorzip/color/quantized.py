@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorzip import arrays
 from tensorzip.color import gif, painting, palettes, png
-from tensorzip.color.frames import Frame
+from tensorzip.color.frames import Frame, Timing
 from tensorzip.color.pictures import Origin
 from tensorzip.common import arguments
 from tensorzip.common.dtypes import Array
@@ -49,9 +49,14 @@ class Quantized:
         return images[0] if self._is_single else images
 
     def save(
-        self, file: str | os.PathLike[str] | BinaryIO, *, format: str | None = None, duration: float = 100
+        self,
+        file: str | os.PathLike[str] | BinaryIO,
+        *,
+        format: str | None = None,
+        duration: float | Sequence[float] = 100,
+        plays: int = 0,
     ) -> None:
-        """Write an 8-bit PNG or a GIF. Several images make an animation that loops, as large as the largest.
+        """Write an 8-bit PNG or a GIF. Several images make an animation, as large as the largest.
 
         A GIF has no partial transparency, so alpha under 128 becomes clear and the rest opaque. An animated PNG has
         only one palette, which all the frames' colours must fit in.
@@ -59,15 +64,18 @@ class Quantized:
         Args:
             file: A path, which is replaced only once the new file is whole, or a binary file.
             format: "png" or "gif". By default it is told from the file's name.
-            duration: The milliseconds for which each frame is shown. A GIF counts them in tens.
+            duration: The milliseconds for which each frame is shown, or a list with those of each frame. A GIF counts
+                them in tens, so each frame ends within 5 of when it should.
+            plays: How many times an animation plays in all, or 0 for ever.
         """
         is_path = isinstance(file, str | os.PathLike)
         if not is_path and not hasattr(file, "write"):
             raise TypeError(f"file must be a path or a binary file, not {type(file).__name__}")
         encode = _ENCODERS[_format(format, file if is_path else getattr(file, "name", None))]
-        if isinstance(duration, float | np.floating) and math.isfinite(duration):
-            duration = round(duration)
-        data = encode(self._frames(), arguments.integer("duration", duration, 1, 65535))
+        frames = self._frames()
+        data = encode(
+            frames, Timing(_durations(duration, len(frames)), arguments.integer("plays", plays, 0, 2**31 - 1))
+        )
         if isinstance(file, str | os.PathLike):
             with atomic_write(file) as opened:
                 opened.write(data)
@@ -126,6 +134,20 @@ class Quantized:
 
 def _to_numpy(value: Any) -> Any:
     return list(map(_to_numpy, value)) if isinstance(value, list) else arrays.to_numpy(value)[0]
+
+
+def _durations(duration: Any, frames: int) -> list[float]:
+    def checked(value: Any, least: int, most: int) -> float:
+        is_fraction = isinstance(value, float | np.floating) and math.isfinite(value)
+        arguments.integer("duration", round(value) if is_fraction else value, least, most)
+        return max(float(value), 0)
+
+    if not np.ndim(duration):
+        ends = np.rint(np.arange(frames + 1) * max(checked(duration, 1, 65_535), 1))
+        return list(np.diff(ends).tolist())
+    if len(duration) != frames:
+        raise ValueError(f"duration must have one value for each of the {frames} frames, not {len(duration)}")
+    return [checked(value, 0, 65_535_000) for value in duration]  # Whatever an animated PNG may say.
 
 
 def _format(format: Any, name: Any) -> str:

@@ -9,7 +9,7 @@ from PIL import ExifTags, Image
 
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import TensorzipError
-from tensorzip.images import appearance, given, image_files, profiles, samples
+from tensorzip.images import animations, appearance, given, image_files, profiles, samples
 from tensorzip.images.calibration import UNCALIBRATED, Calibration
 from tensorzip.images.decoded import Decoded
 from tensorzip.io import streams
@@ -21,10 +21,26 @@ class Picture(NamedTuple):
     calibration: Calibration = UNCALIBRATED
 
 
+class Film(NamedTuple):
+    frames: list[Picture]
+    durations: list[float]  # milliseconds; none for a still image
+    plays: int  # 0 is for ever
+
+
 def from_file(source: streams.File, *, srgb: bool = False) -> Picture:
     """HWC, with 1, 3 or 4 channels. An RGB profile is kept unless `srgb` is asked for, and any other is applied."""
     with streams.for_reading(source) as file:
-        image = image_files.read(file)
+        return _shown(image_files.read(file), srgb)
+
+
+def film_from_file(source: streams.File, *, srgb: bool = False) -> Film:
+    """Each frame of an animation as `from_file` would give it, or the one of a still image."""
+    with streams.for_reading(source) as file:
+        frames, durations, plays = animations.read(file)
+    return Film([_shown(frame, srgb) for frame in frames], durations, plays)
+
+
+def _shown(image: Decoded, srgb: bool) -> Picture:
     pixels = appearance.full_range(_unsigned(_visible_bands(image)), image.appearance)
     picture = _as_shown(pixels, image.appearance, kept=() if srgb else ("RGB",))
     return picture._replace(pixels=widen(picture.pixels, 4)) if picture.pixels.shape[2] == 2 else picture

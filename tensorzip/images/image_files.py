@@ -1,6 +1,8 @@
 """Image files, told by content."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import BinaryIO
 
 import numpy as np
@@ -25,29 +27,36 @@ _SIGNATURES = {
 }
 
 
-def _format_of(head: bytes) -> str | None:
+def format_of(head: bytes) -> str | None:
     return next((kind for kind, pattern in _SIGNATURES.items() if re.match(pattern, head, re.DOTALL)), None)
 
 
 def matches(head: bytes) -> bool:
-    return _format_of(head) is not None
+    return format_of(head) is not None
 
 
 def read(file: BinaryIO, max_bytes: int | None = None) -> Decoded:
     """The pixels with no colour management, as docs/images.md describes. What cannot be read whole is refused."""
-    kind = _format_of(data := file.read())
+    kind = format_of(data := file.read())
     if kind is None:
         raise TensorzipError(f"not an image in a format that tensorzip reads ({', '.join(_SIGNATURES)})")
-    try:
+    with decoding(kind):
         found = _decode(data, kind, max_bytes)
+    memory.check_claim(found.pixels.nbytes, max_bytes)
+    return found._replace(pixels=np.require(found.pixels, found.pixels.dtype.newbyteorder("="), ["C", "W"]))
+
+
+@contextmanager
+def decoding(kind: str) -> Iterator[None]:
+    """Turns a decoder's errors into ours."""
+    try:
+        yield
     except (TensorzipError, MemoryError, ImportError, Warning):  # a warning is raised only if the caller asks for that
         raise
     except Image.DecompressionBombError as error:
         raise LimitError(str(error)) from error
     except Exception as error:  # the decoders raise a dozen unrelated types
         raise CorruptDataError(f"damaged {kind} image: {error}") from error
-    memory.check_claim(found.pixels.nbytes, max_bytes)
-    return found._replace(pixels=np.require(found.pixels, found.pixels.dtype.newbyteorder("="), ["C", "W"]))
 
 
 def _decode(data: bytes, kind: str, max_bytes: int | None) -> Decoded:

@@ -139,9 +139,10 @@ def test_a_grey_profile_is_applied():
 def test_bad_files_are_reported_and_the_rest_go_on(flags):
     Path("cut.png").write_bytes(Path("a.png").read_bytes()[:200])
     PHOTO.save("film.gif", save_all=True, append_images=[ImageOps.invert(PHOTO)])
+    Path("film.gif").write_bytes(Path("film.gif").read_bytes()[:-200])
     status, out, errors = run("quantize", "cut.png", "a.png", "gone.png", "film.gif", "b.png", "-o", "out", *flags)
     assert (status, len(out.splitlines()), written("out")) == (1, 2, ["a.png", "b.png"])
-    causes = ["gone.png: No such file", "cut.png: damaged PNG", "film.gif: this GIF holds 2 frames"]
+    causes = ["gone.png: No such file", "cut.png: damaged PNG", "film.gif: damaged GIF"]
     assert all(cause in error for cause, error in zip(causes, errors, strict=True))
 
 
@@ -209,15 +210,15 @@ def test_few_images_are_in_memory_and_threads_change_nothing(flags, monkeypatch)
     names = [f"{angle}.png" for angle in range(12)]
     for angle, name in enumerate(names):
         PHOTO.rotate(angle).save(name)
-    read, images, alive = display.from_file, [], []
+    read, images, alive = display.film_from_file, [], []
 
     def watched(path, **options):
-        image, *colour_space = read(path, **options)
+        [(image, *colour_space)], *timing = read(path, **options)
         images.append(weakref.ref(image := image.copy()))
         alive.append(sum(image() is not None for image in images))
-        return display.Picture(image, *colour_space)
+        return display.Film([display.Picture(image, *colour_space)], *timing)
 
-    monkeypatch.setattr(display, "from_file", watched)
+    monkeypatch.setattr(display, "film_from_file", watched)
     monkeypatch.setattr(file_quantizer, "_SAMPLED_PIXELS", 1)
     for threads in "12":
         succeed("quantize", *names, *flags, "-T", threads, "-o", threads)
