@@ -221,6 +221,7 @@ def _steps_for_structure() -> Cases:
         "taps-volume": (
             1e6 * np.sin(x[:40, :40] / 2.1 + y[:40, :40] * 0.83 + np.arange(3)[:, None, None] / 0.7)
         ).astype("i4"),
+        "taps-planes": (1e6 * (waves + waves.T[:64, :1])[None] * [[[1]], [[0.7]]]).astype("i4"),
         "slices": frames,
         "scaled-float32": (_rng().integers(9000, size=600) * 0.0371 - 230.37).astype("f4"),
         "scaled-float64": np.linspace(0, 1, 700),

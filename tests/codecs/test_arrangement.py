@@ -132,3 +132,7 @@ def test_a_field_that_passes_through_zero(dtype, monkeypatch):
     size = len(tz.compress(field))
     monkeypatch.setattr(fixed_point, "encode", lambda *_: None)
     assert size < len(tz.compress(field))
+
+
+def test_widened_halves_are_not_taken_for_fixed_point():
+    assert steps(waves("f2", 300, 384).astype("f4")).startswith("dictionary")

@@ -78,6 +78,7 @@ MALFORMED = {
     "a slice that is all": node(Step.SLICES, 4) + FOUR + stored(),
     "a lattice of bytes": node(Step.SCALED, 4, *[0] * 16) + FOUR + FOUR,
     "fixed-point bytes": node(Step.FIXED, 1, *[0] * 16) + FOUR,
+    "bins of bytes": node(Step.BINS, *[0] * 10) + FOUR,
     "decimal bytes": node(Step.DECIMAL, 1) + FOUR + FOUR,
 }
 

@@ -35,6 +35,7 @@ class Prediction:
 
     quality: int
     channel_axis: int | None = None
+    may_fit: bool = True
 
     def strides(self, words: Array) -> Strides:
         return Strides.of(words.shape, self.channel_axis == -1)
@@ -108,7 +109,7 @@ class Prediction:
         needed = _WORTH_FITTING[words.itemsize > 1][self.quality]
         is_one_picture = words.size == height * width and height >= _MIN_PICTURE_SIDE
         is_photograph = self.channel_axis == -1 or (words.itemsize == 1 and (self.channel_axis or is_one_picture))
-        if words.size < taps.MIN_WORDS or needed == math.inf or is_photograph:
+        if words.size < taps.MIN_WORDS or needed == math.inf or is_photograph or not self.may_fit:
             return None, 0.0
         if height < _MIN_PICTURE_SIDE or width >= _SIGNAL_ASPECT * height:
             height = 1

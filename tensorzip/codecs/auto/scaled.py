@@ -87,7 +87,9 @@ def _binary_line(levels: Array, largest: float) -> tuple[float, float] | None:
     if not (scale > 0 and levels[0] < 0 < levels[-1]):
         return None
     multiples = levels / scale
-    return (0.0, scale) if (np.rint(multiples) == multiples).all() else None
+    # Narrower floats that were widened are multiples too, but coarse ones wherever they are large.
+    is_fine = (multiples[abs(multiples) > 1 << 20] % 256).any()
+    return (0.0, scale) if is_fine and (np.rint(multiples) == multiples).all() else None
 
 
 def encode(floats: Array, lattice: Lattice, encode_integers: Encode, encode_errors: Encode) -> Node:

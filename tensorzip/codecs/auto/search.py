@@ -42,11 +42,12 @@ class Search:
     may_index: bool = True  # False below a dictionary, where another would find nothing.
     may_nest: bool = True  # False below a bitmap, so that there are never more than two in a row.
     may_slice: bool = True  # False within the slices of a stack.
+    may_fit: bool = True
     may_except: bool = True  # False once exceptions are out.
 
     @property
     def _prediction(self) -> Prediction:
-        return Prediction(self.quality, self.channel_axis)
+        return Prediction(self.quality, self.channel_axis, self.may_fit)
 
     def encode(self, array: Array) -> Node:
         """Any dtype."""
@@ -78,7 +79,8 @@ class Search:
             best = self._integers(array.view(f"i{width}") if array.dtype.kind in "imM" else words)
         if self.may_predict and self.channel_axis and (node := self._palette(words)):
             best = min(best, node)
-        if self.quality < 2 and best.leads_to(Step.SLICES):  # Its parts have been searched for matches.
+        if self.quality < 2 and (best.leads_to(Step.SLICES) or (is_float and best.step == Step.DICTIONARY)):
+            # Their parts have been searched for matches.
             return min(stored, best)
         # The floats of a model never have phrases, and must not pay for the look.
         return min(stored, self._or_lz(words, best, may_have_phrases=not is_float or best.step not in FLOAT_LEAVES))
@@ -139,7 +141,7 @@ class Search:
                 if is_exact and bits_a_word(node, words) < bits and self.quality < 2:
                     return
                 bits = min(bits, bits_a_word(node, words))
-            has_few_values = found.new_share < 0.25 or found.entropy + 2 < bits
+            has_few_values = found.new_share < 0.25 or (self.quality > 0 and found.entropy + 2 < bits)
             if has_few_values and found.common_share < 0.75 and (node := self._dictionary(array)):
                 yield node
                 return
@@ -248,9 +250,9 @@ class Search:
         elif int(keys.max()) < 1.25 * len(keys):
             return None  # The values are as close together as indices would be.
         encode = values.dictionary(words, 1, *found, keys)
-        return encode(
-            lambda table: self._table(table.view(array.dtype)), replace(self, may_index=False)._naturals_or_lz
-        )
+        # The ranks of floats are uneven, so taps seldom repay their time.
+        search = replace(self, may_index=False, may_fit=self.quality == 2 or not dtypes.exponent_bits(array.dtype))
+        return encode(lambda table: self._table(table.view(array.dtype)), search._naturals_or_lz)
 
     def _palette(self, words: Array) -> Node | None:
         """A photograph of few colours, such as a quantized one. Drawings are left to `lz` and its palette."""

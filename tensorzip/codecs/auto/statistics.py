@@ -88,6 +88,8 @@ def common_step(words: Array, lowest: int) -> int:
     if step == 1:
         return 1
     distances = words.ravel() - lowest
+    if step.bit_count() == 1:  # As in floats that were widened.
+        return math.gcd(step, (bits := int(np.bitwise_or.reduce(distances))) & -bits)
     if step:
         # Dividing by a scalar is vectorised, where gcd and remainder are not.
         distances = distances - distances // step * step

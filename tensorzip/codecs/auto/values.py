@@ -157,5 +157,6 @@ def bins(words: Array, encode_tokens: Encode) -> Node:
 
 
 def decode_bins(parameters: Bytes, out: Array, fill: Fill) -> None:
+    require(out.itemsize > 1, Step.BINS)
     fill(tokens := memory.array(out.shape, UNSIGNED[1]))
     require(cpu.bins.decode(np.frombuffer(parameters, np.uint8), tokens, out), Step.BINS)
