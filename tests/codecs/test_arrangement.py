@@ -135,4 +135,4 @@ def test_a_field_that_passes_through_zero(dtype, monkeypatch):
 
 
 def test_widened_halves_are_not_taken_for_fixed_point():
-    assert steps(waves("f2", 300, 384).astype("f4")).startswith("dictionary")
+    assert "scaled" not in steps(waves("f2", 300, 384).astype("f4"))

@@ -99,7 +99,8 @@ def read_indices(data):
 
 def predict(base, digests, number, box, shape, dtype):
     part, dtype = base[box].astype(base.dtype.newbyteorder("<")), dtype.newbyteorder("<")
-    text = f"{part.dtype.name if part.dtype.kind == 'V' else part.dtype.str} {' '.join(map(str, part.shape))}\n"
+    is_named = part.dtype.kind == "V" or part.dtype.type.__module__ == "ml_dtypes"
+    text = f"{part.dtype.name if is_named else part.dtype.str} {' '.join(map(str, part.shape))}\n"
     assert xxhash.xxh3_64_hexdigest(text.encode() + part.tobytes()) == digests[number]
     if part.dtype != dtype:
         part = np.where(np.isnan(part.astype("f4")), 0, part.astype("f4")).astype(dtype)

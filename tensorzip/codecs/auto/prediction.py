@@ -23,7 +23,7 @@ _FEW_BANDS, _MIN_BAND_SIDE = 32, 8
 # In bits a word, the savings at which taps get a try: for bytes and for wider words, at each quality.
 _WORTH_FITTING = ((math.inf, 0.6, -0.3), (math.inf, 0.0, -0.5))
 _SURE_OF_FITTING = 1.2
-_MUST_SAVE = (0.0, 0.025, 0.0)  # For each quality, the share by which taps must beat the plain predictors.
+_MUST_SAVE = (0.0, 0.035, 0.0)  # For each quality, the share by which taps must beat the plain predictors.
 _WORTH_REARRANGING, _BANDS_ARE_RELATED = 0.25, 2.0
 _WORTH_SLICING, _SURE_OF_SLICING = (0.25, -0.15, -0.15), (0.25, 0.5, 1.0)
 _BEYOND_FITTING = 4.0  # Where taps save this much the data may be a polynomial, which differences leave nothing of.
@@ -95,7 +95,9 @@ class Prediction:
 
     def _plain_ways(self, words: Array, near: Neighbours, height: int, width: int) -> Iterator[Node]:
         is_interleaved, has_planes = self.channel_axis == -1, min(height, width) >= _MIN_PICTURE_SIDE
-        is_picture = has_planes and (self.channel_axis is not None or near.median <= near.best + 0.1)
+        # In wide words the median is slow to undo, so it must be clearly the best.
+        rival = near.best + 0.1 if words.itemsize <= 2 else min(*near[1:4], near.gradient) - 0.3
+        is_picture = has_planes and (self.channel_axis is not None or near.median <= rival)
         if is_picture or (has_planes and self.quality == 2):
             if is_interleaved:
                 yield spatial.channels(words, lambda planes: self._picture(planes.reshape(1, len(planes), -1, width)))

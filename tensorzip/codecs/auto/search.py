@@ -19,6 +19,7 @@ _SMALL = 64  # Words. Too few to sample.
 _WORTH_SEARCHING = (4096, 2048, 0)  # For each quality, bytes of coded floats. A model's many biases are left alone.
 _MAX_OFFSET = 16  # Bins tell values apart to one part in 256, so an offset of this many ranges does them no harm.
 _WORTH_A_BITMAP = 0.04  # The share of the commonest value.
+_WORTH_SORTING = 6000  # Bytes.
 _PLAIN_SAMPLES = 4096
 _MAX_PALETTE = 4096  # A chunk may hold several images, with a palette each.
 # For each quality, in bits a word: the saving at which prediction gets a try; the saving at which nothing else does;
@@ -129,6 +130,7 @@ class Search:
             if (
                 is_ieee
                 and self.may_except
+                and self._repays_looking(array)
                 and (node := self._exceptions(array, array.min().item(), array.max().item()))
             ):
                 yield node
@@ -151,6 +153,10 @@ class Search:
         margin = 0.5 + 512 / words.size  # A small sample flatters, and a small array cannot repay more steps.
         if Neighbours.of(words, self._strides(words), is_float=True).best + margin < bits:
             yield self._smooth_floats(array)
+
+    def _repays_looking(self, array: Array) -> bool:
+        """Whether floats are worth the sorting of a sample, which takes longer than coding a few thousand."""
+        return self.quality == 2 or array.nbytes > _WORTH_SORTING
 
     def _smooth_floats(self, array: Array) -> Node:
         encode = replace(self, may_index=False, may_except=False)._integers
@@ -224,7 +230,7 @@ class Search:
         """A dictionary serves few values as well, unless they are sound, which is often silent."""
         if found.new_share < 0.25 and found.common_share < 0.25:
             return None
-        if not (lines := scaled.find_decimal(array) or scaled.find(array)):
+        if not (lines := scaled.find_decimal(array) or (self._repays_looking(array) and scaled.find(array))):
             return None
         return scaled.encode(array, lines, replace(self, may_except=False)._integers, self.encode_residuals)
 
