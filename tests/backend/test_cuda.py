@@ -25,7 +25,7 @@ def run(*arguments, program=sys.executable, **environment):
 
 
 def test_every_kernel_runs_in_the_simulator_and_compiles_for_real_gpus(tmp_path):
-    """What is compiled is each launch that the simulator saw, with the same types."""
+    """What is compiled is a launch of each kernel that the simulator saw, with the same types."""
     pytest.importorskip("torch")
     launches, tests = tmp_path / "launches.json", ("-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/simulated")
     done = run(*tests, NUMBA_ENABLE_CUDASIM="1", LAUNCHES=str(launches))

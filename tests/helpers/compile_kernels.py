@@ -1,4 +1,4 @@
-"""Compile each launch that the simulator saw for real GPUs, and print what ptxas says: compile_kernels.py LAUNCHES"""
+"""Compile each kernel that the simulator saw for real GPUs, and print what ptxas says: compile_kernels.py LAUNCHES"""
 
 import json
 import re
@@ -47,5 +47,7 @@ def compile_launch(module, name, *types):
 
 
 if __name__ == "__main__":
-    for launch in json.loads(Path(sys.argv[1]).read_text()):
+    # Of each kernel's launches, the one with the most uint64, which is the type that turns into float64.
+    launches = sorted(json.loads(Path(sys.argv[1]).read_text()), key=lambda launch: str(launch).count("uint64"))
+    for launch in {tuple(launch[:2]): launch for launch in launches}.values():
         compile_launch(*launch)

@@ -7,7 +7,7 @@ import pytest
 @pytest.fixture(params=range(3), ids=["forwards", "backwards", "shuffled"])
 def thread_order(request):
     emu.order(request.param)
-    yield
+    yield request.param
     emu.order(0)
 
 

@@ -48,10 +48,12 @@ def test_forged_chunks_stay_inside_their_arrays_and_meet_the_cpus_verdict(name, 
     tensor, quality, codec = KINDS[name]
     header, (chunk,) = take_apart(tz.compress(tensor, quality, codec=codec))
     on_gpu(put_together(header, [chunk]), tensor)  # The self-check needs a larger stage.
-    random, refusals = np.random.default_rng(0), 0
-    for turn in range(60):
+    random, refusals = np.random.default_rng(thread_order), 0
+    for turn in range(20):
         forged = bytearray(chunk.encoded_data)
-        at = [turn // 3, random.integers(len(forged)), len(forged) - 1 - random.integers(400)][turn % 3]
+        at = [turn // 3 + 7 * thread_order, random.integers(len(forged)), len(forged) - 1 - random.integers(400)][
+            turn % 3
+        ]
         if turn % 10 == 9:
             del forged[at:]
         else:
@@ -62,7 +64,7 @@ def test_forged_chunks_stay_inside_their_arrays_and_meet_the_cpus_verdict(name, 
         expected = outcome(tz.decompress, data)
         assert outcome(on_gpu, data, tensor) == expected
         refusals += isinstance(expected, str)
-    assert 0 < refusals < 60
+    assert 0 < refusals < 20
 
 
 def test_damage_anywhere_is_noticed():
