@@ -218,9 +218,6 @@ def _steps_for_structure() -> Cases:
     waves = np.sin(x / 5) * np.cos(y / 7) + _rng().normal(0, 1e-4, x.shape)
     arrays = {
         "taps-signal": (9000 * np.sin(time / 3) + 5000 * np.sin(time / 1.3)).astype("i2"),
-        "taps-volume": (
-            1e6 * np.sin(x[:40, :40] / 2.1 + y[:40, :40] * 0.83 + np.arange(3)[:, None, None] / 0.7)
-        ).astype("i4"),
         "taps-planes": (1e6 * (waves + waves.T[:64, :1])[None] * [[[1]], [[0.7]]]).astype("i4"),
         "slices": frames,
         "scaled-float32": (_rng().integers(9000, size=600) * 0.0371 - 230.37).astype("f4"),

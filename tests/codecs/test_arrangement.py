@@ -52,10 +52,10 @@ def test_a_table(dtype, quality):
     assert_as_small(table, table.T, quality)
 
 
-@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize(("count", "channels"), [(9, 1), (9, 3), (4, 1)])
 @pytest.mark.parametrize("dtype", ["u1", "u2"])
-def test_a_video(dtype, channels):
-    frames = np.stack([photo(300, 450, channels, dtype).squeeze()] * 9)
+def test_a_video(dtype, count, channels):
+    frames = np.stack([photo(300, 450, channels, dtype).squeeze()] * count)
     for time, frame in enumerate(frames):
         frame[100:150, 20 * time : 20 * time + 50] //= 2
     assert_as_small(frames, [frames[0], *(frames[1:] - frames[:-1] + 128)])
@@ -71,8 +71,9 @@ def test_only_like_slices_share_chunks(tmp_path):
     assert take_apart(tz.compress(alike, chunks=(1, -1, -1)))[0].chunk_shape == (1, 600, 1000)
 
 
-def test_a_mosaic():
-    pixels = photo(300, 450, 3, "u2")
+@pytest.mark.parametrize("shape", [(300, 450), (299, 450), (300, 449)])
+def test_a_mosaic(shape):
+    pixels = photo(*shape, 3, "u2")
     mosaic = pixels[..., 1].copy()
     mosaic[::2, ::2], mosaic[1::2, 1::2] = pixels[::2, ::2, 0], pixels[1::2, 1::2, 2]
     assert_as_small(mosaic, [mosaic[y::2, x::2] for y in (0, 1) for x in (0, 1)])

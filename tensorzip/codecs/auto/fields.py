@@ -60,7 +60,7 @@ def is_table(array: Array, quality: int) -> bool:
         if spreads.max() <= 4 * spreads.min() and np.ptp(middles) <= spreads.max():
             return False
         are_close = _middles_and_spreads(np.diff(picked))[1] <= np.minimum(spreads[1:], spreads[:-1])
-    return count <= _FEW_COLUMNS or 4 * int(are_close.sum()) < 3 * count
+    return bool(count <= _FEW_COLUMNS or 4 * are_close.sum() < 3 * count)
 
 
 def _middles_and_spreads(rows: Array) -> tuple[Array, Array]:

@@ -74,7 +74,8 @@ class Prediction:
         height, width = words.shape[-3:-1] if is_interleaved else (1, *words.shape)[-2:]
         has_planes = min(height, width) >= _MIN_PICTURE_SIDE
         fitted, fitting = self._fitted(words, height, width)
-        is_stack = has_planes and len(words) > 1 and words.ndim > 2 + (self.channel_axis is not None)
+        is_one_image = words.ndim == 3 and (is_interleaved or (self.channel_axis == -3 and len(words) == 3))
+        is_stack = has_planes and len(words) > 1 and words.ndim > 2 and not is_one_image
         if encode_slices and is_stack:
             saving = slices.saving(words, self.strides(words)) - max(fitting, 0)
             if saving > _WORTH_SLICING[self.quality]:
@@ -82,7 +83,9 @@ class Prediction:
                 if saving > _SURE_OF_SLICING[self.quality]:
                     return
         if has_planes and self.channel_axis is None and _is_mosaic(words):
-            yield spatial.channels(words.reshape(-1, 2), lambda both: self._best_of_planes(both.reshape(2, -1, width)))
+            # With every other word set apart, the neighbours of a colour are one word and one row back.
+            shape = (1 if words.size % (2 * width) else 2, -1, width)
+            yield spatial.channels(words.reshape(-1, 2), lambda both: self._best_of_planes(both.reshape(shape)))
             return
         if fitted is None:
             yield from self._plain_ways(words, near, height, width)
@@ -168,7 +171,7 @@ class Prediction:
 def _is_mosaic(words: Array) -> bool:
     """Whether neighbours are more alike two apart than one apart, as under a camera's colour filter."""
     height, width = words.shape[-2:]
-    if height % 2 or width % 2 or words.size < taps.MIN_WORDS or height < 4 * _MIN_PICTURE_SIDE:
+    if words.size % 2 or words.size < taps.MIN_WORDS or height < 4 * _MIN_PICTURE_SIDE:
         return False
     near, far = (statistics.cost(words, step, step * width, reach=2 * width + 2) for step in (1, 2))
     return far + min(_WORTH_REARRANGING, 0.05 * near) < near

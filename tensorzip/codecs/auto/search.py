@@ -20,6 +20,7 @@ _WORTH_SEARCHING = (4096, 2048, 0)  # For each quality, bytes of coded floats. A
 _MAX_OFFSET = 16  # Bins tell values apart to one part in 256, so an offset of this many ranges does them no harm.
 _WORTH_A_BITMAP = 0.04  # The share of the commonest value.
 _WORTH_SORTING = 6000  # Bytes.
+_MAX_CHANNELS = 8  # Of a recording.
 _PLAIN_SAMPLES = 4096
 _MAX_PALETTE = 4096  # A chunk may hold several images, with a palette each.
 # For each quality, in bits a word: the saving at which prediction gets a try; the saving at which nothing else does;
@@ -213,7 +214,8 @@ class Search:
             yield self._prediction.magnitudes(words)
 
     def _slices(self, words: Array) -> Node:
-        search = replace(self, may_slice=False, may_except=False)
+        axis = self.channel_axis if words.ndim > 3 else None  # A few frames pass for one image's channels.
+        search = replace(self, channel_axis=axis, may_slice=False, may_except=False)
         return search._or_lz(words, search._integers(words))
 
     def _indexed(self, words: Array, found: Values, near: Neighbours) -> Node | None:
@@ -227,8 +229,9 @@ class Search:
         return self._dictionary(words) if has_gaps else None
 
     def _scaled(self, array: Array, found: Values) -> Node | None:
-        """A dictionary serves few values as well, unless they are sound, which is often silent."""
-        if found.new_share < 0.25 and found.common_share < 0.25:
+        """A dictionary serves few values as well, unless they are a signal, whose prediction needs even steps."""
+        is_signal = max(array.shape) * _MAX_CHANNELS >= array.size
+        if found.new_share < 0.25 and found.common_share < 0.25 and not is_signal:
             return None
         if not (lines := scaled.find_decimal(array) or (self._repays_looking(array) and scaled.find(array))):
             return None
