@@ -31,8 +31,10 @@ def find_palette(images: Sequence[Array], recipe: Recipe, threads: int | None) -
     colors, method, sample_factor, pinned, _ = recipe
     fixed = histogram.packed(pinned)
     found = histogram.build(images, kmeans.samples_for(colors) if method == "kmeans" else None, threads)
-    if found.clear is not None and len(fixed) < colors and not (fixed < 1 << 24).any():
-        fixed = np.append(fixed, np.uint32(found.clear))
+    # Faint pixels may get no entry of their own, and are then better clear than a halo.
+    loses_faint = found.has_faint and len(found.colours) > colors and len(fixed) + 1 < colors
+    if (found.clear is not None or loses_faint) and len(fixed) < colors and not (fixed < 1 << 24).any():
+        fixed = np.append(fixed, np.uint32(found.clear or 0))
     missing = np.setdiff1d(found.colours, fixed) if found.counts is not None else None
     if missing is not None and len(fixed) + len(missing) <= colors:
         learnt = missing
@@ -62,6 +64,8 @@ def map_pixels(image: Array, palette: Array, dither: str | None, threads: int | 
             cpu.remap.ordered(band, channels, width, top, finder, out)
         else:
             cpu.remap.floyd_steinberg(band, channels, width, finder, np.empty(6 * (width + 2), _INT32), out)
+        if channels % 2 == 0:
+            cpu.remap.clear_halos(band, channels, finder, out)
 
     # Error diffusion runs from the first pixel to the last, so it is one band.
     rows = height if dither == "floyd-steinberg" else max(1, max(_PIXELS_A_TASK, height * width // 16) // width)

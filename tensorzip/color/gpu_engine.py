@@ -11,7 +11,7 @@ from tensorzip.common.dtypes import Array
 from tensorzip.kernels import cuda
 from tensorzip.kernels.cuda.centres import Centres
 from tensorzip.kernels.cuda.pixels import Images
-from tensorzip.kernels.cuda.points import FIRST_CLEAR, MAX_SAMPLES, NO_CLEAR, Points
+from tensorzip.kernels.cuda.points import HAS_FAINT, MAX_SAMPLES, Points
 
 _WORK_SPACE = 1 << 30
 _BYTES_A_SAMPLE = 32  # In the hash tables and the list.
@@ -53,9 +53,9 @@ def find_palettes(
         points = cuda.points.gather(gpu, some, sizes[part], steps[part], histogram.FEW_COLOURS)
         if recipe.method == "kmeans":
             centres = _by_kmeans(gpu, points, palettes[part], recipe, effort or Effort.for_colors(recipe.colors))
-        elif (gpu.download(points.facts)[:, FIRST_CLEAR] == NO_CLEAR).all():
+        elif not gpu.download(points.facts)[:, HAS_FAINT].any():
             centres = _by_neuquant(gpu, some, points, palettes[part], recipe)
-        else:  # The network steps through a list of only the visible pixels.
+        else:  # The network steps through a list of only the visible pixels, and leaves room for a clear entry.
             return None
         cuda.kmeans.use_every_centre(gpu, points, centres, recipe.colors)
         cuda.centres.finish(gpu, points, centres, palettes[part], lengths[part])

@@ -24,6 +24,7 @@ class Histogram(NamedTuple):
     counts: Array | None
     clear: int | None  # The colour of the first clear pixel.
     has_opaque: bool
+    has_faint: bool
 
 
 def packed(rows: Array) -> Array:
@@ -39,22 +40,23 @@ def _sample(pixels: Array, step: int) -> Array:
 def _of_image(image: Array, wanted: int | None, most: int, few: int) -> Histogram:
     pixels = image.reshape(-1, image.shape[2])
     step = 1 if wanted is None else min(max(1, len(pixels) // max(wanted, 1)), MAX_STEP)
-    samples, clear, has_opaque = _sample(pixels, max(step, -(-len(pixels) // most))), None, True
+    samples = _sample(pixels, max(step, -(-len(pixels) // most)))
+    clear, has_opaque, has_faint = None, True, False
     if pixels.shape[1] % 2 == 0:
         faintest, boldest = _sample(pixels[[pixels[:, -1].argmin(), pixels[:, -1].argmax()]], 1)
-        has_opaque = bool(boldest >= OPAQUE)
+        has_opaque, has_faint = bool(boldest >= OPAQUE), bool(faintest >> 24 <= cpu.remap.FAINT)
         if faintest < 1 << 24:  # Whatever colours hide under clear pixels must not count as colours.
             clear, pixels, samples = int(faintest), pixels[pixels[:, -1] > 0], samples[samples >= 1 << 24]
         if boldest >= 1 << 24 and samples.max(initial=0) < min(boldest & OPAQUE, OPAQUE):
             samples = np.append(samples, boldest)
     if not len(pixels):
-        return Histogram(samples, samples, np.zeros(0, np.int64), clear, has_opaque)
+        return Histogram(samples, samples, np.zeros(0, np.int64), clear, has_opaque, has_faint)
     if (found := find_dictionary(pixels, pixels.shape[1], few)) is None:
-        return Histogram(samples, samples, None, clear, has_opaque)
+        return Histogram(samples, samples, None, clear, has_opaque, has_faint)
     entries = np.ascontiguousarray(found[0].view(np.uint8).reshape(-1, 8)[:, : pixels.shape[1]])
     counts = np.zeros(len(entries), np.int64)
     cpu.dictionary.count(found[1], counts)
-    return Histogram(samples, _sample(entries, 1), counts, clear, has_opaque)
+    return Histogram(samples, _sample(entries, 1), counts, clear, has_opaque, has_faint)
 
 
 def build(images: Sequence[Array], wanted: int | None, threads: int | None) -> Histogram:
@@ -72,9 +74,11 @@ def build(images: Sequence[Array], wanted: int | None, threads: int | None) -> H
     )
     samples = np.concatenate([part.samples for part in parts])
     clear = next((part.clear for part in parts if part.clear is not None), None)
-    has_opaque = any(part.has_opaque for part in parts)
+    has_opaque, has_faint = any(part.has_opaque for part in parts), any(part.has_faint for part in parts)
     counted = [part.counts for part in parts if part.counts is not None]
     if len(counted) < len(parts):
-        return Histogram(samples, samples, None, clear, has_opaque)
+        return Histogram(samples, samples, None, clear, has_opaque, has_faint)
     colours, places = np.unique(np.concatenate([part.colours for part in parts]), return_inverse=True)
-    return Histogram(samples, colours, np.bincount(places, np.concatenate(counted)).astype(np.int64), clear, has_opaque)
+    return Histogram(
+        samples, colours, np.bincount(places, np.concatenate(counted)).astype(np.int64), clear, has_opaque, has_faint
+    )

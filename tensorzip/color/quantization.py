@@ -71,7 +71,8 @@ def remap(
 ) -> Quantized:
     """Give each pixel the nearest colour of a palette, whose order is kept.
 
-    Clear, partly clear and opaque pixels each keep to entries of their own kind, if the palette has any.
+    Clear, partly clear and opaque pixels each keep to entries of their own kind, if the palette has any. But a pixel
+    takes the clear entry rather than one that is far bolder than itself.
 
     Args:
         image: As for `quantize`, and so are the keyword arguments.

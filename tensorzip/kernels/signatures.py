@@ -102,6 +102,7 @@ ROWS = (
     Row("points.count_cells", "u32* i64*"),
     Row("points.gather", "u32* i64* int i64* f32*"),
     Row("points.to_codes", "u32*"),
+    Row("remap.clear_halos", "u8* int i32* u8*"),
     Row("remap.floyd_steinberg", "u8* int int i32* i32* u8*"),
     Row("remap.ordered", "u8* int int int i32* u8*"),
     Row("remap.plain", "u8* int i32* u8*"),

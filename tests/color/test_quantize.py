@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from color_support import few_colours, photo, psnr, with_alpha
+from PIL import Image, ImageFilter
 from support import assert_same, noise
 
 import tensorzip as tz
@@ -59,6 +60,36 @@ def test_opaque_stays_opaque_and_clear_pixels_share_an_entry(method, dither, col
     assert (found[:, alpha == 255] == 255).all()
     assert (found[:, alpha == 0] == 0).all()
     assert len(np.unique(result.indices[:, alpha == 0])) == (result.palette[:, 3] == 0).sum() == 1
+
+
+def with_shadow(margin):
+    alpha = Image.new("L", (96, 96))
+    alpha.paste(160, (margin, margin, 96 - margin, 96 - margin))
+    image = with_alpha(np.zeros((96, 96, 3), "u1"), np.asarray(alpha.filter(ImageFilter.GaussianBlur(4))))
+    image[margin:-margin, margin:-margin] = with_alpha(photo(96 - 2 * margin, 96 - 2 * margin))
+    return image
+
+
+def soft_logo():
+    """Its faint rim has every hue."""
+    y, x = np.mgrid[-48:48, -48:48]
+    colour = 128 + 127 * np.cos(np.arctan2(y, x)[..., None] + [0, 2, 4])
+    return with_alpha(colour.astype("u1"), (255 * np.exp((30 - np.hypot(y, x)) / 2)).clip(max=255))
+
+
+@both_methods
+@pytest.mark.parametrize("dither", [None, *DITHERS])
+@pytest.mark.parametrize("image", [with_shadow(16), with_shadow(6), soft_logo()], ids=["shadow", "none clear", "logo"])
+def test_faint_pixels_make_no_halo(method, dither, image):
+    alpha, found = image[..., 3].astype(int), tz.quantize(image, 32, method=method, dither=dither).to_array()[..., 3]
+    assert found[(alpha > 0) & (alpha < 8)].mean() < 6
+    assert (found <= 2 * alpha).all()
+    assert found[alpha < 255].sum() == pytest.approx(alpha[alpha < 255].sum(), rel=0.25)  # Nor is the shadow lost.
+
+
+def test_a_few_faint_colours_stay_exact():
+    image = with_alpha(few_colours(4, shape=(1, 4)), [1, 3, 7, 255])
+    assert_same(tz.quantize(image, 4).to_array(), image)
 
 
 @both_methods

@@ -49,6 +49,15 @@ def test_a_kind_that_the_palette_lacks_takes_any_entry(alpha):
     assert_same_result(*on_both(tz.remap, coarse_noise((5, 7, 4)), palette))
 
 
+def test_faint_pixels_go_clear_as_on_the_cpu():
+    image = with_alpha(np.zeros((2, 12, 3), "u1"), np.arange(24).reshape(2, 12) + 1)
+    assert_same_result(*on_both(tz.remap, image, [(0, 0, 0, 6), (0, 0, 0, 0), (0, 0, 0, 30)]))
+    assert_same_result(*on_both(tz.remap, image, [(0, 0, 0, 20)]))
+    for result in on_both(tz.quantize, image, 3):
+        assert np.asarray(result)[0, :7, 3].mean() < 6
+        assert not to_host(result.palette)[0].any()
+
+
 def test_a_grid_of_cells_misses_no_nearest_entry(monkeypatch):
     monkeypatch.setattr("tensorzip.kernels.cuda.nearest._PIXELS_A_CELL", 1)
     assert_same_result(*on_both(tz.remap, coarse_noise((9, 11, 3)), coarse_noise((20, 3), 1)))
@@ -122,7 +131,7 @@ def test_many_colours_are_sampled_for_a_shared_palette(monkeypatch):
 def test_the_network_equals_the_cpus(monkeypatch):
     for module in ("tensorzip.kernels.cuda.kmeans.use_every_centre", "tensorzip.kernels.cpu.kmeans.use_every_centre"):
         monkeypatch.setattr(module, lambda *arguments: None)
-    image = with_alpha(photo(5, 5), [255, 250, 99, 255, 3])
+    image = with_alpha(photo(5, 5), [255, 250, 99, 255, 30])
     assert_same_result(*on_both(tz.quantize, image, 17, method="neuquant", pinned=[(1, 2, 3)]))
 
 

@@ -13,7 +13,7 @@ BLOCK = 32
 WEIGHT, BLOCK_FLOATS = 4 * BLOCK, 5 * BLOCK
 # Opaque lies this far above the other alphas, further than any two colours are apart, so that no cluster mixes the two.
 KIND_GAP = 520
-_FAINTEST = 0.1  # The weight of a pixel that is all but clear.
+_FAINTEST = 0.5  # The weight of a pixel that is all but clear: its colour hardly shows, but an error in its alpha does.
 
 
 @inline

@@ -11,6 +11,9 @@ from tensorzip.kernels.language import Pointer, fill, inline, kernel
 # An error that the palette cannot make up would pile up and burst out as speckles, so it is capped and fades.
 _MAX_CARRIED = 32
 _KEPT = 13  # Sixteenths.
+FAINT = 7  # The most alpha of a pixel that is all but clear.
+# By a pixel's alpha, the most that its entry may have. Past double, clear is nearer; and a faint pixel must stay faint.
+BOLDEST_ENTRY = np.array([2 * alpha if alpha > FAINT else max(alpha, min(2 * alpha, 5)) for alpha in range(256)])
 MAX_REACH = 64  # How far ordered dithering looks for a second entry, in multiples of the error.
 BAYER = np.array([[0]])
 for _ in range(3):
@@ -25,6 +28,15 @@ def plain(image: Pointer, channels: int, finder: Pointer, indices: Pointer) -> N
     else:
         for i in range(len(indices)):
             indices[i] = nearest.find(finder, pixels.read(image, i, channels))
+
+
+@kernel
+def clear_halos(image: Pointer, channels: int, finder: Pointer, indices: Pointer) -> None:
+    """A pixel takes the clear entry, if there is one and its own is too bold."""
+    clear, alphas = nearest.find(finder, 0), finder + 3 * nearest.MAX_COLOURS
+    for i in range(len(indices) if alphas[clear] == 0 else 0):
+        if alphas[indices[i]] > BOLDEST_ENTRY[image[(i + 1) * channels - 1]]:
+            indices[i] = clear
 
 
 @inline

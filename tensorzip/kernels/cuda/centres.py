@@ -16,7 +16,7 @@ from tensorzip.kernels.cpu import kmeans, points
 from tensorzip.kernels.cpu.nearest import MAX_COLOURS
 from tensorzip.kernels.cpu.pixels import OPAQUE
 from tensorzip.kernels.cuda.pixels import VISIBLE, channel
-from tensorzip.kernels.cuda.points import BOLDEST, FIRST_CLEAR, NO_CLEAR, SIZE, Points
+from tensorzip.kernels.cuda.points import BOLDEST, FIRST_CLEAR, HAS_FAINT, NO_CLEAR, SIZE, Points
 from tensorzip.kernels.cuda.support import device_function, kernel, whole_warps, zeros
 
 MAX_CENTRES = 2 * MAX_COLOURS
@@ -114,7 +114,8 @@ def _start(
     trial, thread, threads, trials = cuda.blockIdx.x, cuda.threadIdx.x, cuda.blockDim.x, len(progress) // len(facts)
     number, centres = trial // trials, coordinates[trial]
     palette, size, room = palettes[number], facts[number, SIZE], palettes.shape[1]
-    needs_clear = facts[number, FIRST_CLEAR] != NO_CLEAR and pinned < room
+    has_clear, loses_faint = facts[number, FIRST_CLEAR] != NO_CLEAR, facts[number, HAS_FAINT] > 0 and size > room
+    needs_clear = (has_clear and pinned < room) or (loses_faint and pinned + 1 < room)
     for entry in range(pinned):
         needs_clear = needs_clear and palette[entry] >= VISIBLE
     fixed = pinned + 1 if needs_clear else pinned

@@ -12,14 +12,15 @@ from numba import cuda
 
 from tensorzip.backend.gpu import DeviceArray, Gpu
 from tensorzip.common.dtypes import Array
+from tensorzip.kernels.cpu.remap import FAINT
 from tensorzip.kernels.cuda.pixels import CHANNELS, FIRST, PIXELS, VISIBLE, Images, locate, read
 from tensorzip.kernels.cuda.support import device_function, grid_for, kernel, zeros
 
 # The columns of `facts`. FIRST_CLEAR is a pixel's number above its RGB, and BOLDEST is a colour with the most alpha.
-SIZE, FIRST_CLEAR, BOLDEST, _DISTINCT = range(4)
+SIZE, FIRST_CLEAR, BOLDEST, HAS_FAINT, _DISTINCT = range(5)
 NO_CLEAR = 1 << 62
 MAX_SAMPLES = 1 << 18  # So that the weighted sum of a coordinate fits in an int32.
-_FULL_WEIGHT = 10  # Of an opaque sample. One that is all but clear weighs 1.
+_FULL_WEIGHT = 10  # Of an opaque sample. One that is all but clear weighs half as much.
 _MOST_BLOCKS = 32
 _GOLDEN = 0x61C8_8647  # 2**32 over the golden ratio's square.
 
@@ -40,7 +41,7 @@ def gather(gpu: Gpu, images: Images, sizes: Array, steps: Array, few: int) -> Po
     count, largest, runs = len(sizes), int(sizes.max()), gpu.upload(steps)
     samples = int((-(-sizes // steps)).max()) + 1
     shape = count, max(samples, min(few, largest))
-    facts = gpu.upload(np.tile(np.array([0, NO_CLEAR, 0, 0], np.int64), (count, 1)))
+    facts = gpu.upload(np.tile(np.array([0, NO_CLEAR, 0, 0, 0], np.int64), (count, 1)))
     points = Points(gpu.empty(shape, np.uint32), gpu.empty(shape, np.int32), facts)
     blocks, threads = grid_for(int(images.sizes.max()), _MOST_BLOCKS)
     gpu.launch(_gather_statistics, (count, blocks), threads, images.samples, images.table, facts)
@@ -83,6 +84,8 @@ def _gather_statistics(samples: DeviceArray, table: DeviceArray, facts: DeviceAr
         for i in range(thread, 1 if table[image, CHANNELS] & 1 else table[image, PIXELS], threads):
             colour = read(samples, place, i)
             boldest = max(boldest, colour)
+            if colour >> 24 <= FAINT and not facts[number, HAS_FAINT]:
+                facts[number, HAS_FAINT] = 1
             if colour < VISIBLE:
                 first_clear = min(first_clear, ((table[image, FIRST] + i) << 24) | colour)
     if first_clear < facts[number, FIRST_CLEAR]:
@@ -143,7 +146,9 @@ def _list(
     for at in range(2 * thread, slots.shape[1], 2 * threads):
         colour = int(slots[number, at])
         if colour:
-            weight = np.int64(slots[number, at + 1]) * max(((colour >> 24) * _FULL_WEIGHT + 127) // 255, 1)
+            weight = np.int64(slots[number, at + 1]) * max(
+                ((colour >> 24) * _FULL_WEIGHT + 127) // 255, _FULL_WEIGHT // 2
+            )
             point = cuda.atomic.add(facts, (number, SIZE), 1)
             colours[number, point] = colour
             weights[number, point] = weight if is_sample else max(weight // steps[number], 1)

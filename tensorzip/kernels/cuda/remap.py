@@ -5,7 +5,7 @@ from numba import cuda
 
 from tensorzip.backend.gpu import DeviceArray, Gpu
 from tensorzip.kernels.cpu.pixels import OPAQUE
-from tensorzip.kernels.cpu.remap import BAYER, MAX_REACH
+from tensorzip.kernels.cpu.remap import BAYER, BOLDEST_ENTRY, MAX_REACH
 from tensorzip.kernels.cuda import nearest
 from tensorzip.kernels.cuda.nearest import ENTRIES, NEVER, cell_of, distance_to, unpack
 from tensorzip.kernels.cuda.pixels import FIRST, PIXELS, VISIBLE, WIDTH, Images, locate, read
@@ -81,4 +81,7 @@ def _remap(
         entry = _find(entries, cells, bits, colour)
         if is_dithered:
             entry = _dithered(entries, cells, bits, colour, entry, BAYER[(i // width) & 7, (i % width) & 7])
+        if entries[3, entry] > BOLDEST_ENTRY[colour >> 24]:  # It would be a halo.
+            clear = _find(entries, cells, bits, 0)
+            entry = clear if entries[3, clear] == 0 else entry
         indices[first + i] = entry
