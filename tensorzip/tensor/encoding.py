@@ -93,8 +93,8 @@ class Encoder:
             differences = memory.array(values.shape, values.dtype)
             filters.subtract(values, differences, self.header.sub_filter_axis)
             values = differences
-        if self.bound and (data := bounded.encode(values, self.bound, self._search)):
-            return self._unless_lossless_wins(Chunk(bounded.NUMBER, data, b""), values, self.bound)
+        if self.bound:
+            return self._encode_within(self.bound, values)
         if self._codec is None:
             return _as_chunk(self._search.encode(values), values)
         values = values.view()
@@ -102,10 +102,14 @@ class Encoder:
         result = self._codec.compress(values)
         return Chunk(registry.stored_id(self._codec), _flat(result.encoded_data), _flat(result.ancillary_data))
 
-    def _unless_lossless_wins(self, lossy: Chunk, values: Array, bound: Bound) -> Chunk:
-        if not doubt.lossless_may_win(values, bound.error, len(lossy.encoded_data), self._search.quality):
-            return lossy
-        return min(_as_chunk(self._search.encode(values), values), lossy, key=lambda chunk: len(chunk.encoded_data))
+    def _encode_within(self, bound: Bound, values: Array) -> Chunk:
+        """The smaller of the rounded values and the exact ones."""
+        is_plain = doubt.is_plain_field(values, bound.error, self._search.quality)
+        if is_plain and (lossy := bounded.encode(values, bound, self._search, is_plain_field=True)):
+            return Chunk(bounded.NUMBER, lossy, b"")
+        lossy = bounded.encode(values, bound, self._search, is_plain_field=False)
+        exact = _as_chunk(self._search.encode(values), values)
+        return Chunk(bounded.NUMBER, lossy, b"") if lossy and len(lossy) < len(exact.encoded_data) else exact
 
     def encode_delta(self, values: Array, base: Array) -> tuple[Chunk, str | None]:
         """The smaller of a delta, with the digest of the base's box, and the values by themselves."""

@@ -88,11 +88,13 @@ def structures():
     yield from (np.zeros(90_000, "f4"), np.full(90_000, np.nan), np.tile(rng.normal(size=3001), 30))
     yield from (rng.integers(0, 9, 90_000).astype("f4"), rng.choice(rng.normal(size=200), 90_000))
     yield from (rng.normal(size=90_000).round(2), field((300, 300)).round(1), field((300, 300), "f2").astype("f4"))
+    yield from (np.sin(ramp * 0.9).astype("f4"), np.add.outer(*rng.integers(0, 999, (2, 300)).astype("f4")))
+    yield from (np.tile(field((60, 50)) + rng.normal(size=(60, 50)), (30, 1, 1)), field((30, 60, 50)).round(3))
     yield np.where(rng.random(90_000) < 0.01, rng.normal(size=90_000), 0)
 
 
 @pytest.mark.parametrize("quality", [0, 1])
-@pytest.mark.parametrize("number", range(12))
+@pytest.mark.parametrize("number", range(16))
 def test_never_larger_than_lossless_where_that_is_small(number, quality):
     array = list(structures())[number]
     for bound in 1e-9, 3e-5, 0.004, 0.07, 0.4, 1.7, 23:

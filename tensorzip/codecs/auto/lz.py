@@ -29,6 +29,11 @@ def repeats_itself(words: Array, group: int = 1) -> bool:
     return found.windows >= _ENOUGH_REPEATS or found.flat_share >= _MOSTLY_FLAT
 
 
+def has_repeats(words: Array) -> bool:
+    """Other than runs of one value."""
+    return Repeats.of(words).windows >= _ENOUGH_REPEATS
+
+
 def repeats_rows(rows: Array) -> bool:
     """Whether many of a sample of the items along the first axis are equal."""
     picked = dtypes.as_bytes(rows).reshape(len(rows), -1)[:: (len(rows) // _ROW_SAMPLES) | 1, :_ROW_BYTES]

@@ -36,6 +36,7 @@ class Prediction:
     quality: int
     channel_axis: int | None = None
     may_fit: bool = True
+    may_match: bool = True  # False if the data is known to have no repeats.
 
     def strides(self, words: Array) -> Strides:
         return Strides.of(words.shape, self.channel_axis == -1)
@@ -49,6 +50,13 @@ class Prediction:
             if self.quality < 2:
                 return
         yield from self._ways_as_laid_out(words, near, encode_slices)
+
+    def plainly(self, words: Array) -> Node | None:
+        """By neighbours alone, which takes a fraction of the time; or None if other ways would do much better."""
+        near, (height, width) = Neighbours.of(words, self.strides(words)), (1, 1, *words.shape)[-2:]
+        if near.saving <= 0 or self._fitted(words, height, width)[1] > _SURE_OF_FITTING:
+            return None
+        return next(self._plain_ways(words, near, height, width))
 
     def _best_of_planes(self, words: Array) -> Node:
         return min(self._ways_as_laid_out(words, Neighbours.of(words, self.strides(words)), None))
@@ -162,7 +170,8 @@ class Prediction:
         code = partial(spatial.blocks, quality=self.quality) if self.quality else self.planes
         best = code(words) if words.itemsize == 1 else values.bins(words, code)
         # Drawn gradients and edges leave residuals that repeat.
-        return min(best, lz.leaf(words)) if bits_a_word(best, words) < 1.5 and lz.repeats_itself(words) else best
+        may_repeat = self.may_match and bits_a_word(best, words) < 1.5 and lz.repeats_itself(words)
+        return min(best, lz.leaf(words)) if may_repeat else best
 
     def planes(self, array: Array) -> Node:
         return Node(Step.PLANES, planes.encode(array, self.quality))

@@ -22,6 +22,7 @@ _WORTH_A_BITMAP = 0.04  # The share of the commonest value.
 _WORTH_SORTING = 6000  # Bytes.
 _MAX_CHANNELS = 8  # Of a recording.
 _PLAIN_SAMPLES = 4096
+_MIN_FIELD_WIDTH = 32  # A shorter last axis may be of columns or bands.
 _MAX_PALETTE = 4096  # A chunk may hold several images, with a palette each.
 # For each quality, in bits a word: the saving at which prediction gets a try; the saving at which nothing else does;
 # and how far the values' entropy must fall short of their spread for a dictionary to get a try.
@@ -86,6 +87,19 @@ class Search:
             return min(stored, best)
         # The floats of a model never have phrases, and must not pay for the look.
         return min(stored, self._or_lz(words, best, may_have_phrases=not is_float or best.step not in FLOAT_LEAVES))
+
+    def encode_field(self, integers: Array) -> Node | None:
+        """Signed samples of a field, with no time spent on other structure. None if they seem to have some."""
+        field = integers.squeeze()
+        if self.channel_axis == -1 or field.shape[-1] < _MIN_FIELD_WIDTH:
+            return None
+        lowest, highest = int(field.min()), int(field.max())
+        parameters, numbers = values.narrowed(_unsigned(field), lowest, 1, highest - lowest)
+        predicted = Prediction(self.quality, may_match=False).plainly(numbers)
+        return predicted and Node(Step.RANGE, parameters, predicted)
+
+    def encode_flags(self, flags: Array) -> Node:
+        return values.bits(flags.view(np.uint8), self._bitmap)
 
     def _record(self, array: Array, found: tuple[fields.Field, ...]) -> Node:
         search = Search(self.quality)

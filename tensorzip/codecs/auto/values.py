@@ -23,10 +23,15 @@ def _wrapped(number: int, words: Array) -> int:
 
 def narrow(words: Array, lowest: int, step: int, largest: int, encode: Encode) -> Node:
     """Words as lowest + step * n, with n up to `largest` in the narrowest type."""
+    parameters, numbers = narrowed(words, lowest, step, largest)
+    return Node(Step.RANGE, parameters, encode(numbers))
+
+
+def narrowed(words: Array, lowest: int, step: int, largest: int) -> tuple[bytes, Array]:
     lowest, width = _wrapped(lowest, words), width_for(largest)
-    numbers = words - lowest if lowest else words
-    numbers = (numbers // step if step > 1 else numbers).astype(UNSIGNED[width], copy=False)
-    return Node(Step.RANGE, wire.varints(width, lowest, step), encode(numbers))
+    numbers = (words - lowest) // step if step > 1 else words
+    numbers = numbers.astype(UNSIGNED[width], copy=False)
+    return wire.varints(width, lowest, step), numbers - _wrapped(lowest, numbers) if lowest and step == 1 else numbers
 
 
 def decode_narrow(parameters: Bytes, out: Array, fill: Fill) -> None:

@@ -29,8 +29,8 @@ class _Rounded(NamedTuple):
     is_exact: Array | None
 
 
-def encode(values: Array, bound: Bound, search: Search) -> bytes | None:
-    """None if the type cannot be rounded within this bound."""
+def encode(values: Array, bound: Bound, search: Search, is_plain_field: bool) -> bytes | None:
+    """None if the type cannot be rounded within this bound, or the values are no plain field after all."""
     precision = bounds.precision(values.dtype)
     if precision is None or values.nbytes > decoding.MAX_CHUNK_BYTES:
         return None
@@ -50,7 +50,10 @@ def encode(values: Array, bound: Bound, search: Search) -> bytes | None:
 
     if not step or ((plain := rounded(_ZEROS, limit)).is_exact is not None and plain.is_exact.all()):
         return None
-    best = joined(_LATTICE, plain, auto.serialize(search.encode(plain.indices), plain.indices))
+    tree = search.encode_field(plain.indices) if is_plain_field else search.encode(plain.indices)
+    if tree is None:
+        return None
+    best = joined(_LATTICE, plain, auto.serialize(tree, plain.indices))
     if search.quality < 2 or bound.is_rewritten or wide is not values or values.size < _MIN_WAVELET_SIZE:
         return best
     smooth = values if plain.is_exact is None else np.where(plain.is_exact, plain.indices * step, values)
@@ -69,8 +72,8 @@ def _index_type(wide: Array) -> dtypes.DType:
 def _exceptions(values: Array, is_exact: Array | None, quality: int) -> list[bytes]:
     if is_exact is None:
         return [wire.varints(0)]
-    parts = is_exact.view(np.uint8), values[is_exact]
-    trees = [auto.serialize(Search(quality).encode(part), part) for part in parts]
+    search, exact = Search(quality), values[is_exact]
+    trees = auto.serialize(search.encode_flags(is_exact), is_exact), auto.serialize(search.encode(exact), exact)
     return [piece for tree in trees for piece in (wire.varints(len(tree)), tree)]
 
 

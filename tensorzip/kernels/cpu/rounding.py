@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorzip.kernels.language import Pointer, inline, itemsize, kernel
+from tensorzip.kernels.language import Pointer, inline, itemsize, kernel, pick
 
 
 @kernel
@@ -31,11 +31,12 @@ def quantize(
         indices[i], is_exact[i] = _narrow(index if holds else 0.0, indices), not holds
         count += not holds
     if count and not len(predicted):
-        last = 0
-        for i in range(len(values) - 1, -1, -1):
-            last = last if is_exact[i] else indices[i]
+        first = 0
+        while first < len(values) - 1 and is_exact[first]:
+            first += 1
+        last = np.int64(indices[first])
         for i in range(len(values)):
-            indices[i] = last = last if is_exact[i] else indices[i]
+            indices[i] = last = pick(is_exact[i] != 0, last, indices[i])
     return count
 
 
