@@ -1,11 +1,14 @@
-"""Loading image files of 2 MB."""
+"""Loading image files of 2 MB, and our files through Pillow."""
 
 import io
 
 import numpy as np
 import tifffile
+from PIL import Image
 
 import tensorzip as tz
+
+from .samples import sample
 
 
 class ImageFiles:
@@ -22,3 +25,23 @@ class ImageFiles:
 
     def time_load(self, kind: str) -> None:
         tz.load(io.BytesIO(self.file.getvalue()))
+
+
+class PillowPlugin:
+    params = ["TZIP", "PNG"]
+    param_names = ["format"]
+    timeout = 300  # the first case may have to compile
+
+    def setup(self, kind: str) -> None:
+        from tensorzip.integrations import pillow
+
+        pillow.register()
+        self.image, self.file = Image.fromarray(sample("photo")), io.BytesIO()
+        self.image.save(self.file, kind)
+        self.time_open(kind)  # loads the kernels
+
+    def time_save(self, kind: str) -> None:
+        self.image.save(io.BytesIO(), kind)
+
+    def time_open(self, kind: str) -> None:
+        Image.open(self.file).load()

@@ -46,7 +46,7 @@ def _shown(image: Decoded, srgb: bool) -> Picture:
     return picture._replace(pixels=widen(picture.pixels, 4)) if picture.pixels.shape[2] == 2 else picture
 
 
-def from_pillow(image: Image.Image, name: str) -> Picture:
+def from_pillow(image: Image.Image, name: str, *, srgb: bool = False) -> Picture:
     """uint8, HW or HWC. A grey profile is kept too, so that a grey image gets a grey palette."""
     if 0 in image.size:
         raise ValueError(f"{name} is empty: it has size {image.size}")
@@ -56,7 +56,7 @@ def from_pillow(image: Image.Image, name: str) -> Picture:
         orientation = image.getexif()[ExifTags.Base.Orientation]  # The caller may have edited it.
     looks = appearance.describe("CMYK" if image.mode == "CMYK" else None, image.info.get("icc_profile"), orientation)
     looks |= Calibration.from_info(image.info).to_metadata()
-    picture = _as_shown(np.atleast_3d(_pillow_samples(image, name)), looks, kept=("L", "RGB"))
+    picture = _as_shown(np.atleast_3d(_pillow_samples(image, name)), looks, kept=() if srgb else ("L", "RGB"))
     return picture._replace(pixels=picture.pixels[..., 0]) if picture.pixels.shape[2] == 1 else picture
 
 

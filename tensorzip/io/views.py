@@ -31,7 +31,7 @@ def _version(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-class _View(io.RawIOBase):
+class View(io.RawIOBase):
     def __init__(self, reader: RandomReader) -> None:
         self.random_reader, self._position = reader, 0
 
@@ -64,4 +64,4 @@ class _View(io.RawIOBase):
 
 def as_file(reader: RandomReader) -> BinaryIO:
     """For the parsers of formats. A `RandomReader` of the result goes straight to `reader`."""
-    return cast(BinaryIO, _View(reader))
+    return cast(BinaryIO, View(reader))

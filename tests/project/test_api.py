@@ -12,6 +12,7 @@ MODULES = [
     ".formats.tflite",
     ".integrations.lightning",
     ".integrations.numcodecs",
+    ".integrations.pillow",
     ".integrations.torch_distributed",
     ".integrations.transformers",
     ".integrations.zarr",
