@@ -9,6 +9,7 @@ from .files.opening import open
 from .files.saving import save
 from .files.states import load_state, save_state
 from .files.whole import compress_file, decompress_file
+from .png.encoding import to_png
 from .tensor.compressed import CompressedTensor
 from .tensor.compression import compress, decompress
 
@@ -40,4 +41,5 @@ __all__ = [
     "save",
     "save_state",
     "sub_filter",
+    "to_png",
 ]

@@ -12,7 +12,6 @@ from tensorzip import arrays
 from tensorzip.backend import threads as pool
 from tensorzip.backend.gpu import Resident
 from tensorzip.common.dtypes import Array
-from tensorzip.common.grid import Shape
 from tensorzip.images import display, samples
 from tensorzip.images.calibration import UNCALIBRATED, Calibration
 from tensorzip.tensor import layout as layouts
@@ -142,24 +141,7 @@ def _array_and_layout(image: Any, layout: str | None, name: str) -> tuple[Array 
     array = image if isinstance(image, Resident) else arrays.where_it_is(image, name)[0]
     if not array.size:
         raise ValueError(f"{name} is empty: it has shape {array.shape}")
-    layout = layouts.check(layout, array.shape) if layout else _tell_layout(array.shape, name)
+    layout = layouts.check(layout, array.shape) if layout else layouts.tell(array.shape, name)
     if "C" in layout and (channels := array.shape[layout.index("C")]) > _MAX_CHANNELS:
         raise ValueError(f"{name} has {channels} channels in layout {layout!r}; grey, RGB and RGBA have from 1 to 4")
     return array, layout
-
-
-def _tell_layout(shape: Shape, name: str) -> str:
-    """A wrong guess would cluster the wrong numbers, so there is no guessing."""
-    if not 2 <= len(shape) <= 4:
-        raise ValueError(f"{name} must have 2 or 3 axes, or 4 for a batch, but it has shape {shape}")
-    if len(shape) == 2:
-        return "HW"
-    first, last, batch = shape[-3], shape[-1], "N" * (len(shape) - 3)
-    if min(first, last) > _MAX_CHANNELS:
-        advice = "'NHWC' or 'NCHW', with at most 4 channels" if batch else "'NHW' if it is a batch of grey images"
-        raise ValueError(f"{name} has shape {shape}, whose layout is ambiguous; pass layout={advice}")
-    if {first, last} <= {3, 4}:
-        raise ValueError(
-            f"{name} has shape {shape}, whose layout is ambiguous; pass layout='{batch}HWC' or '{batch}CHW'"
-        )
-    return batch + ("HWC" if last <= _MAX_CHANNELS else "CHW")

@@ -1,4 +1,4 @@
-"""Paletted PNG files. Pillow encodes each frame, but not the animation: it would merge equal frames."""
+"""Paletted PNG files. An animation is put together from the stills of its frames."""
 
 import itertools
 import math
@@ -8,9 +8,9 @@ from fractions import Fraction
 import numpy as np
 
 from tensorzip.color.frames import Frame, Timing, bounds, on_one_canvas, on_one_palette
-from tensorzip.images import png
-from tensorzip.images.calibration import Calibration
+from tensorzip.images.decoded import check_size
 from tensorzip.images.png import join, split
+from tensorzip.png import encoding
 
 
 def encode(frames: list[Frame], timing: Timing) -> bytes:
@@ -28,9 +28,8 @@ def encode(frames: list[Frame], timing: Timing) -> bytes:
 
 
 def _still(frame: Frame) -> bytes:
-    image = frame.to_pil()
-    profile, calibration = image.info.get("icc_profile", b""), Calibration.from_info(image.info)
-    return png.with_appearance(png.encode_paletted(image), profile, 1, calibration)
+    check_size(*frame.indices.shape)
+    return encoding.encode(frame.to_pil(), encoding.SMALLEST, None, None)
 
 
 def _animation(frames: list[Frame], timing: Timing) -> bytes:

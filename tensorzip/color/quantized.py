@@ -56,7 +56,7 @@ class Quantized:
         duration: float | Sequence[float] = 100,
         plays: int = 0,
     ) -> None:
-        """Write an 8-bit PNG or a GIF. Several images make an animation, as large as the largest.
+        """Write a palette PNG or a GIF. Several images make an animation, as large as the largest.
 
         A GIF has no partial transparency, so alpha under 128 becomes clear and the rest opaque. An animated PNG has
         only one palette, which all the frames' colours must fit in.

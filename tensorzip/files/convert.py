@@ -22,6 +22,7 @@ from tensorzip.images import appearance, image_files, png
 from tensorzip.images.image_folder import LINK_NOTE, ImageFolder, LazyImage
 from tensorzip.io import streams
 from tensorzip.io.streams import Url
+from tensorzip.png import encoding
 
 FORMATS = ("tzip", "safetensors", "npy", "npz", "png", "tar", "tar.gz")
 
@@ -87,7 +88,7 @@ def convert(
                 notes.append(f"safetensors metadata is text, so these became JSON: {_some(encoded)}")
         else:
             if kind == "png":
-                kept = _write_png(target, picked, metadata, keep_palette)
+                kept = _write_png(target, picked, metadata, keep_palette, threads)
             else:
                 kept = _write_bare(target, kind, tensors, metadata)
             if lost := [key for key in metadata if key not in kept]:
@@ -173,7 +174,7 @@ def _tones(pictures: Mapping[str, LazyImage]) -> dict[str, Any]:
 
 
 def _write_png(
-    target: BinaryIO, tensors: Mapping[str, Source], metadata: dict[str, Any], keep_palette: bool
+    target: BinaryIO, tensors: Mapping[str, Source], metadata: dict[str, Any], keep_palette: bool, threads: int | None
 ) -> Collection[str]:
     """Return the keys of the metadata that were used."""
     [(name, tensor)] = tensors.items()
@@ -189,7 +190,9 @@ def _write_png(
         looks = _tone_of(name, metadata)
     if paletted and paletted.mode == "PA":
         raise TensorzipError("PNG cannot hold indices with an alpha channel; write .npy or .tzip instead")
-    png.write(target, paletted if paletted and paletted.mode == "P" else _pixels(tensor), metadata | looks)
+    encoding.write(
+        target, paletted if paletted and paletted.mode == "P" else _pixels(tensor), metadata | looks, threads
+    )
     return (*appearance.KEYS, _TONES)
 
 

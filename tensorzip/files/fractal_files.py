@@ -13,9 +13,10 @@ from tensorzip.common.dtypes import Array
 from tensorzip.errors import TensorzipError
 from tensorzip.files.description import info
 from tensorzip.formats import detect, numpy
-from tensorzip.images import display, png
+from tensorzip.images import display
 from tensorzip.images.samples import to_bytes
 from tensorzip.io.streams import Url
+from tensorzip.png import encoding as png
 
 _ARRAYS = ("scales.npy", "offsets.npy", "indices.npy")
 _START = "start.npy"
@@ -45,7 +46,7 @@ def decode(source: BinaryIO, *, scale: int, threads: int | None) -> bytes:
         pixels = fractal.decode(data, scale=scale, threads=threads)
     if pixels.ndim == 3 and pixels.shape[2] not in (1, 3):  # encoded from an array with its channels first
         pixels = pixels.transpose(1, 2, 0)
-    return png.encode(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+    return _as_png(pixels, threads)
 
 
 def decode_folder(folder: Path, *, threads: int | None) -> bytes:
@@ -55,12 +56,18 @@ def decode_folder(folder: Path, *, threads: int | None) -> bytes:
     scales, offsets, indices = (_read_array(folder / name) for name in _ARRAYS)
     start = _read_array(folder / _START) if (folder / _START).exists() else None
     with _blaming_the_file():
-        return png.encode(fractal.decode_blocks(scales, offsets, indices, start=start, threads=threads))
+        pixels = fractal.decode_blocks(scales, offsets, indices, start=start, threads=threads)
+    return _as_png(pixels, threads)
 
 
 def files_read(source: Path | Url | BinaryIO) -> list[Path | Url | BinaryIO]:
     """The files behind an input."""
     return [source / name for name in (*_ARRAYS, _START)] if isinstance(source, Path) and source.is_dir() else [source]
+
+
+def _as_png(pixels: Array, threads: int | None) -> bytes:
+    png.write(file := io.BytesIO(), pixels, {}, threads)
+    return file.getvalue()
 
 
 def _read_array(path: Path) -> Array:

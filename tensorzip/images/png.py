@@ -1,19 +1,18 @@
-"""Samples to PNG bytes and back. Pillow drops the low byte of 16-bit colour, so that goes to imagecodecs (libpng)."""
+"""Reading PNG files, and their chunks. Pillow drops the low byte of 16-bit colour, so libpng reads that."""
 
 import io
 import struct
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, BinaryIO
 
 import numpy as np
 import png as pypng
 from PIL import ExifTags, Image, PngImagePlugin
 
-from tensorzip.common import limits, memory
+from tensorzip.common import memory
 from tensorzip.common.dtypes import Array
-from tensorzip.errors import LimitError, TensorzipError
+from tensorzip.errors import LimitError
 from tensorzip.images import appearance, loading
 from tensorzip.images.calibration import UNCALIBRATED, Calibration
 from tensorzip.images.decoded import Decoded, check_size, too_many_frames
@@ -123,7 +122,7 @@ def can_hold(pixels: Array) -> bool:
 
 
 def encode(pixels: Array) -> bytes:
-    """A lossless PNG of an array that `can_hold` accepts, at the library's default settings."""
+    """The peer that `compare` measures: an array that `can_hold` accepts, at the library's default settings."""
     check_size(*pixels.shape[:2])
     if pixels.ndim == 3 and pixels.dtype == np.uint16:
         import imagecodecs
@@ -133,28 +132,22 @@ def encode(pixels: Array) -> bytes:
     return file.getvalue()
 
 
-def encode_paletted(image: Image.Image) -> bytes:
-    """An image of mode P, with 8 bits a pixel, its palette and its transparency."""
-    check_size(*image.size)
-    length = max(len(image.getpalette() or ()), 3 * (int(np.asarray(image).max()) + 1))
-    padded, mode = image.copy(), image.palette.mode if image.palette else "RGB"
-    padded.putpalette(bytes(image.getpalette(mode) or ()).ljust(256 * len(mode), b"\0"), mode)
-    padded.save(file := io.BytesIO(), "PNG", icc_profile=None)  # With a short palette, Pillow would use fewer bits.
-    entries = {b"PLTE": length, b"tRNS": length // 3}
-    return join((kind, data[: entries.get(kind)]) for kind, data in split(file.getvalue()))
-
-
-def with_appearance(data: bytes, profile: bytes, orientation: int, calibration: Calibration = UNCALIBRATED) -> bytes:
-    """The same PNG, with a colour profile unless that is empty, and an EXIF orientation unless that is 1."""
-    added = calibration.to_chunks()
+def appearance_chunks(profile: bytes, orientation: int, calibration: Calibration) -> list[Chunk]:
+    """With a colour profile unless that is empty, and an EXIF orientation unless that is 1."""
+    chunks = calibration.to_chunks()
     if profile:
-        added.append((b"iCCP", b"ICC profile\0\0" + zlib.compress(profile)))
+        chunks.append((b"iCCP", b"ICC profile\0\0" + zlib.compress(profile)))
     if orientation != 1:
         exif = Image.Exif()
         exif[ExifTags.Base.Orientation] = orientation
-        added.append((b"eXIf", exif.tobytes().removeprefix(b"Exif\0\0")))
+        chunks.append((b"eXIf", exif.tobytes().removeprefix(b"Exif\0\0")))
+    return chunks
+
+
+def with_appearance(data: bytes, profile: bytes, orientation: int, calibration: Calibration = UNCALIBRATED) -> bytes:
+    """The same PNG, with its `appearance_chunks`."""
     header, *rest = split(data)
-    return join([header, *added, *rest])
+    return join([header, *appearance_chunks(profile, orientation, calibration), *rest])
 
 
 def decode(data: bytes) -> Array:
@@ -164,16 +157,3 @@ def decode(data: bytes) -> Array:
 
         return np.asarray(imagecodecs.png_decode(data))
     return np.asarray(Image.open(io.BytesIO(data), formats=["PNG"]))
-
-
-def write(file: BinaryIO, pixels: Array | Image.Image, metadata: Mapping[str, Any]) -> None:
-    """Write pixels that `can_hold` accepts, or a palette image, to look as they did where they came from."""
-    if mode := metadata.get("color_mode"):
-        raise TensorzipError(f"PNG cannot hold {mode} pixels; write .npy or .tzip instead")
-    profile = appearance.profile(metadata)
-    limits.check(len(profile), PngImagePlugin.MAX_TEXT_CHUNK, "bytes in the PNG's colour profile")
-    if isinstance(pixels, Image.Image):
-        data = encode_paletted(pixels)
-    else:
-        data = encode(appearance.full_range(pixels, metadata))
-    file.write(with_appearance(data, profile, appearance.orientation(metadata), Calibration.from_metadata(metadata)))

@@ -40,6 +40,23 @@ def detect(dtype: DType, shape: Shape) -> str | None:
     return None
 
 
+def tell(shape: Shape, name: str) -> str:
+    """For calls whose result depends on it, so there is no guessing."""
+    if not 2 <= len(shape) <= 4:
+        raise ValueError(f"{name} must have 2 or 3 axes, or 4 for a batch, but it has shape {shape}")
+    if len(shape) == 2:
+        return "HW"
+    first, last, batch = shape[-3], shape[-1], "N" * (len(shape) - 3)
+    if min(first, last) > _MAX_CHANNELS:
+        advice = "'NHWC' or 'NCHW', with at most 4 channels" if batch else "'NHW' if it is a batch of grey images"
+        raise ValueError(f"{name} has shape {shape}, whose layout is ambiguous; pass layout={advice}")
+    if {first, last} <= {3, 4}:
+        raise ValueError(
+            f"{name} has shape {shape}, whose layout is ambiguous; pass layout='{batch}HWC' or '{batch}CHW'"
+        )
+    return batch + ("HWC" if last <= _MAX_CHANNELS else "CHW")
+
+
 def channel_axis(layout: str | None, shape: Shape) -> int | None:
     """Counted from the end; None unless there are several channels."""
     if layout is None or "C" not in layout or shape[layout.index("C")] == 1:

@@ -96,10 +96,10 @@ def test_what_is_no_array_says_so():
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
 @pytest.mark.parametrize("count", [1, 2, 5, 256])
-def test_a_png_has_eight_bits_and_the_same_palette(tmp_path, channels, count):
+def test_a_png_has_the_fewest_bits_and_the_same_palette(tmp_path, channels, count):
     result = tz.quantize(few_colours(count, channels))
     result.save(tmp_path / "out.PNG")
-    assert (tmp_path / "out.PNG").read_bytes()[24:26] == bytes([8, 3])
+    assert (tmp_path / "out.PNG").read_bytes()[24:26] == bytes([{1: 1, 2: 1, 5: 4, 256: 8}[count], 3])
     with Image.open(tmp_path / "out.PNG") as saved:
         for image in (saved, result.to_pil()):
             assert (image.mode, len(image.getpalette())) == ("P", 3 * count)

@@ -13,6 +13,7 @@ from PIL import Image, ImageFile, PngImagePlugin
 
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
 from tensorzip.images import image_files, png
+from tensorzip.png import encoding
 
 
 @pytest.fixture(params=[False, True], ids=["strict", "lenient"])
@@ -137,7 +138,7 @@ def test_netpbm_gives_its_stored_samples_and_png_scales_them(magic, maxval):
     body = plain if magic in ("P2", "P3") else samples.astype(dtype.newbyteorder(">")).tobytes()
     image = image_files.read(io.BytesIO(f"{magic}\n# made here\n3 {len(samples)}\n{maxval}\n".encode() + body))
     assert_array_equal(image.pixels, samples, strict=True)
-    png.write(file := io.BytesIO(), image.pixels, image.appearance)
+    encoding.write(file := io.BytesIO(), image.pixels, image.appearance)
     assert_array_equal(
         read(file.getvalue()), np.rint(samples / maxval * np.iinfo(dtype).max).astype(dtype), strict=True
     )
