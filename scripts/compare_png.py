@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compare tensorzip with PNG, gzip and zlib. The same as `tensorzip compare`; try --help."""
+"""Compare tensorzip with PNG and other formats. The same as `tensorzip compare`; try --help."""
 
 import sys
 

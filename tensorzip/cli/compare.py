@@ -1,4 +1,4 @@
-"""`tensorzip compare`: size and speed beside gzip, zlib and PNG."""
+"""`tensorzip compare`: size and speed beside other formats."""
 
 import argparse
 import json
@@ -16,8 +16,9 @@ from tensorzip.images.image_folder import LINK_NOTE
 from tensorzip.io.streams import Url
 
 DESCRIPTION = """\
-Measure tensorzip beside gzip, zlib and PNG. Times are the best of up to five
-runs, without compilation, and every lossless round trip is checked bit for bit.
+Measure tensorzip beside gzip, zlib, zstd and Blosc2, and for images PNG, QOI,
+WebP and JPEG XL. Times are the best of up to five runs, without compilation,
+and every lossless round trip is checked bit for bit.
 """
 EXAMPLES = """\
   tensorzip compare                          a sample photograph
@@ -31,7 +32,7 @@ EXAMPLES = """\
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="*", metavar="FILE", help="an image, an array or a checkpoint, or a folder to search")
-    text = "threads for tensorzip (default: 1)"
+    text = "threads for the methods that can use them (default: 1)"
     add("-T", "--threads", type=options.whole_number(1), default=1, metavar="N", help=text)
     add("--lossy", action="store_true", help="add fractal, palette and JPEG rows for images, with their PSNR")
     options.add_error_bounds(parser)

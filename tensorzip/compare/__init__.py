@@ -1,5 +1,5 @@
-"""Size and speed of tensorzip beside gzip, zlib and PNG, on the user's own files.
+"""Size and speed of tensorzip beside other formats, on the user's own files.
 
-`inputs` reads the files, `methods` and `lossy` list the contenders, `measure` times them, and `table` and `plot` show
-the result.
+`inputs` reads the files, `methods`, `peers` and `lossy` list the contenders, `measure` times them, and `table` and
+`plot` show the result.
 """

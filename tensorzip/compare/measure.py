@@ -91,7 +91,10 @@ def measure(
         raise TensorzipError("the file holds no data to compress")
     if count > 1:
         description = f"{count:,} tensors of {', '.join(sorted(dtypes))}"
-    return Report(name, description, threads, _add_up(rows), notes)
+    rows = _add_up(rows)
+    whole = max(row.raw_bytes for row in rows)
+    notes += [f"{row.method} is left out, as it cannot hold every tensor" for row in rows if row.raw_bytes < whole]
+    return Report(name, description, threads, [row for row in rows if row.raw_bytes == whole], notes)
 
 
 def total(reports: Sequence[Report]) -> Report:

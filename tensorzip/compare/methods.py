@@ -1,6 +1,5 @@
 """The contenders: one row of the table each."""
 
-import gzip
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -10,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tensorzip as tz
+from tensorzip.compare import peers
 from tensorzip.images import png
 
 RAW = "raw"
 TENSORZIP = "tensorzip"
+OUR_PNG = "tensorzip PNG quality"
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,7 @@ class Method:
 
 
 def methods_for(array: NDArray[Any], *, is_image: bool, threads: int, bounds: Mapping[str, Any]) -> list[Method]:
-    """Every method that applies to a C-contiguous array. gzip and PNG always run on one thread."""
-
-    def as_array(data: bytes | bytearray) -> NDArray[Any]:
-        return np.ndarray(array.shape, array.dtype, data)
+    """Every method that applies to a C-contiguous array."""
 
     def ours(name: str, *, warm_up: bool = True, **options: Any) -> Method:
         compress = partial(tz.compress, array, threads=threads, **options)
@@ -40,13 +38,18 @@ def methods_for(array: NDArray[Any], *, is_image: bool, threads: int, bounds: Ma
             name, compress, partial(tz.decompress, threads=threads), warm_up, is_bounded=bool(options.keys() & bounds)
         )
 
+    def our_png(quality: int) -> Method:
+        compress = partial(tz.to_png, array, quality, layout="HWC"[: array.ndim], threads=threads)
+        return Method(f"{OUR_PNG} {quality}", compress, png.decode, warm_up=True)
+
     raw = array.reshape(-1).view(np.uint8).data
     scanline = 1 if is_image else -1
-    has_png = is_image and png.can_hold(array)
+    is_picture = is_image and png.can_hold(array)
     return [
-        Method(RAW, raw.tobytes, lambda data: as_array(bytearray(data))),
-        Method("gzip", partial(gzip.compress, raw, 6, mtime=0), lambda data: as_array(gzip.decompress(data))),
-        *([Method("PNG", partial(png.encode, array), png.decode, warm_up=True)] if has_png else []),
+        Method(RAW, raw.tobytes, lambda data: np.ndarray(array.shape, array.dtype, bytearray(data))),
+        *(Method(*peer) for peer in peers.for_bytes(array, threads)),
+        *(Method(*peer) for peer in (peers.for_picture(array, threads) if is_picture else ())),
+        *(our_png(quality) for quality in (1, 2) if is_picture),
         ours("zlib", codec="zlib", warm_up=False),
         ours("Sub + zlib", codec="zlib", apply_sub_filter=array.ndim > 0, axis=scanline),
         *(ours(f"{TENSORZIP} quality {quality}", quality=quality) for quality in (0, 1, 2)),

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from tensorzip.compare.measure import Report
-from tensorzip.compare.methods import RAW, TENSORZIP
+from tensorzip.compare.methods import OUR_PNG, RAW
 from tensorzip.compare.table import heading
 from tensorzip.errors import TensorzipError
 from tensorzip.io.atomic import atomic_write
@@ -18,7 +18,20 @@ from tensorzip.io.atomic import atomic_write
 _LONGEST_TITLE = 100
 # Colour, marker and area. Our dots shrink in the order drawn, so that equal results do not hide each other.
 _OUR_LOOKS = [("#fdae6b", "o", 190), ("#f16913", "o", 110), ("#a63603", "o", 55)]
-_OTHER_LOOKS = [("#737373", "s", 80), ("#2171b5", "D", 70), ("#41ab5d", "^", 100), ("#807dba", "v", 100)]
+_OTHER_LOOKS = {  # by the start of the name, so that a method looks the same in every plot
+    "gzip": ("#737373", "s", 70),
+    "zstd": ("#252525", "p", 90),
+    "Blosc2": ("#17becf", "h", 90),
+    "PNG": ("#2171b5", "D", 60),
+    "QOI": ("#bcbd22", "d", 80),
+    "WebP": ("#006d2c", "H", 90),
+    "JPEG XL effort 1": ("#bcbddc", ">", 100),
+    "JPEG XL": ("#54278f", "<", 100),
+    f"{OUR_PNG} 1": ("#fd8d3c", "D", 60),
+    OUR_PNG: ("#a63603", "D", 45),
+    "zlib": ("#74c476", "^", 90),
+    "Sub": ("#9ecae1", "v", 90),
+}
 _LOSSY_LOOKS = [("#c51b7d", "*", 200), ("#35978f", "P", 100), ("#252525", "X", 100), ("#bf812d", "X", 100)]
 
 
@@ -38,14 +51,14 @@ def save(report: Report, path: Path) -> None:
 
 def draw(report: Report) -> Figure:
     """Two panels, one for each direction. The raw row is left out: it would squeeze the rest into a corner."""
-    figure = Figure(figsize=(10, 4.4), layout="constrained")
+    figure = Figure(figsize=(11, max(4.4, 1 + 0.25 * len(report.rows))), layout="constrained")
     panels = figure.subplots(1, 2, sharex=True, sharey=True)
-    our_looks, other_looks, lossy_looks = map(itertools.cycle, (_OUR_LOOKS, _OTHER_LOOKS, _LOSSY_LOOKS))
+    our_looks, lossy_looks = map(itertools.cycle, (_OUR_LOOKS, _LOSSY_LOOKS))
     for row in report.rows:
         if row.method == RAW:
             continue
-        looks = lossy_looks if row.is_lossy else our_looks if row.method.startswith(TENSORZIP) else other_looks
-        color, marker, area = next(looks)
+        named = next((look for start, look in _OTHER_LOOKS.items() if row.method.startswith(start)), None)
+        color, marker, area = named or next(lossy_looks if row.is_lossy else our_looks)
         percent = 100 / row.ratio
         label = f"{row.method} ({percent:.1f}%{'' if row.psnr is None else f', {row.psnr:.1f} dB'})"
         for panel, speed in zip(panels, (row.compress_speed, row.decompress_speed), strict=True):

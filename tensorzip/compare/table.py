@@ -10,7 +10,7 @@ _COLUMNS = ("method", "bytes", "ratio", "compress MB/s", "decompress MB/s")
 
 def heading(report: Report) -> str:
     """One line that says what was measured."""
-    threads = "1 thread" if report.threads == 1 else f"{report.threads} threads (gzip and PNG use 1)"
+    threads = "1 thread" if report.threads == 1 else f"{report.threads} threads (gzip, PNG, QOI and WebP use 1)"
     return printable(f"{report.name}: {report.description}, {threads}")
 
 

@@ -3,6 +3,7 @@
 import io
 import struct
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -35,6 +36,8 @@ def read(file: BinaryIO) -> Animation:
 
 def is_animated_gif(source: streams.File) -> bool:
     """What is wrong with a file is left for `read` to say."""
+    if isinstance(source, Path) and not source.is_file():  # A pipe can be read only once.
+        return False
     with suppress(TensorzipError, OSError), streams.for_reading(source) as file, image_files.decoding("GIF"):
         return bool(getattr(loading.open_image(file.read(), "GIF"), "is_animated", False))
     return False

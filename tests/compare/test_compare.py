@@ -1,16 +1,19 @@
 import gzip
+import io
 import os
 from pathlib import Path
 from types import SimpleNamespace
 
+import imagecodecs
 import ml_dtypes
 import numpy as np
 import pytest
+import zstandard
 from PIL import Image
 
 import tensorzip as tz
 from tensorzip.compare import measure as measuring
-from tensorzip.compare import plot, table
+from tensorzip.compare import peers, plot, table
 from tensorzip.compare.inputs import Source, find_files, open_source
 from tensorzip.compare.measure import Report, Row, measure, total
 from tensorzip.compare.methods import Method
@@ -29,10 +32,17 @@ def report_of(*rows, name="file"):
 
 
 def test_rows_are_what_their_names_say():
+    Image.fromarray(PIXELS).save(webp := io.BytesIO(), "WEBP", lossless=True)
     assert sizes(measure("image", Source({"tensor": PIXELS}, is_image=True))) == {
         "raw": PIXELS.nbytes,
         "gzip": len(gzip.compress(PIXELS.tobytes(), 6, mtime=0)),
+        "zstd": len(zstandard.compress(PIXELS.tobytes(), 3)),
+        "Blosc2": len(imagecodecs.blosc2_encode(PIXELS.tobytes(), 5, compressor="zstd", shuffle=1, typesize=1)),
         "PNG": len(png.encode(PIXELS)),
+        "QOI": len(imagecodecs.qoi_encode(PIXELS)),
+        "WebP lossless": webp.tell(),
+        **{f"JPEG XL effort {e}": len(imagecodecs.jpegxl_encode(PIXELS, lossless=True, effort=e)) for e in (1, 7)},
+        **{f"tensorzip PNG quality {quality}": len(tz.to_png(PIXELS, quality)) for quality in (1, 2)},
         "zlib": len(tz.compress(PIXELS, codec="zlib")),
         "Sub + zlib": len(tz.compress(PIXELS, apply_sub_filter=True, axis=1, codec="zlib")),
         **{f"tensorzip quality {quality}": len(tz.compress(PIXELS, quality)) for quality in (0, 1, 2)},
@@ -42,6 +52,7 @@ def test_rows_are_what_their_names_say():
 def test_a_checkpoint_is_the_sum_of_its_tensors_however_awkward():
     arrays = [
         np.array(np.nan),
+        np.zeros(25, "f4"),
         np.arange(6).astype(ml_dtypes.bfloat16),
         np.arange(6, dtype=">u2").reshape(2, 3).T,
         np.arange(3).astype("M8[s]"),
@@ -49,10 +60,38 @@ def test_a_checkpoint_is_the_sum_of_its_tensors_however_awkward():
         np.array(["a", "bcd"]),
     ]
     report = measure("model", Source({str(i): array for i, array in enumerate([*arrays, np.empty((0, 3))])}))
-    assert report.description.startswith("7 tensors")
+    assert report.description.startswith("8 tensors")
     assert sizes(report)["raw"] == sum(array.nbytes for array in arrays)
     assert sizes(report)["tensorzip quality 1"] == sum(len(tz.compress(array)) for array in arrays)
     assert "PNG" not in sizes(report)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+@pytest.mark.parametrize("channels", [(), (2,), (3,), (4,)])
+@pytest.mark.parametrize("size", [(1, 1), (3, 4), (4, 1), (2, 30), (1, 16_384)])
+def test_peers_run_wherever_they_are_exact(monkeypatch, size, channels, dtype):
+    monkeypatch.setattr(measuring, "_ROUNDS", 1)
+    pixels = np.random.default_rng(0).integers(256, size=size + channels).astype(dtype)
+    if channels in ((2,), (4,)):
+        pixels[0, ::2, -1] = 0  # with colours under it
+    names = sizes(measure("image", Source({"tensor": pixels}, is_image=True), threads=2))
+    assert names.keys() >= {"zstd", "Blosc2", "tensorzip PNG quality 1", "JPEG XL effort 1", "JPEG XL effort 7"}
+    assert ("QOI" in names) == (dtype == "u1" and channels in ((3,), (4,)))
+    assert ("WebP lossless" in names) == (dtype == "u1" and max(size) < 16_384)
+
+
+def test_a_peer_that_is_not_installed_has_no_row(monkeypatch):
+    for name in ("BLOSC2", "QOI", "JPEGXL"):
+        monkeypatch.setattr(imagecodecs, name, SimpleNamespace(available=False))
+    names = sizes(measure("image", Source({"tensor": PIXELS}, is_image=True)))
+    assert not names.keys() & {"Blosc2", "QOI", "JPEG XL effort 1"}
+
+
+def test_a_peer_that_cannot_hold_every_tensor_is_left_out(monkeypatch):
+    monkeypatch.setattr(peers, "_MOST_BLOSC_BYTES", 100)
+    report = measure("model", Source({"small": np.ones(2), "large": np.ones(50), "wide": np.ones(1, "U99")}))
+    assert "Blosc2" not in sizes(report)
+    assert report.notes == ["Blosc2 is left out, as it cannot hold every tensor"]
 
 
 def test_a_float_image_has_no_png_row():
