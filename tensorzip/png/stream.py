@@ -15,7 +15,7 @@ _STRIP_BYTES = 600 << 10  # A filtered strip stays in the second-level cache.
 _WINDOW = 32768
 _ZLIB_HEADER = b"\x78\x9c"
 _ADLER_BASE = 65521
-_FILTER_EFFORT = (200, 6000, 1 << 60)  # by quality
+_FILTER_EFFORT = (200, 4500, 1 << 60)  # by quality
 
 
 class Raster(NamedTuple):

@@ -32,14 +32,14 @@ from tensorzip.kernels.language import (
 
 MARGIN = 128  # Bytes behind the data, which are cleared and read.
 _WINDOW, _SHORTEST, _LONGEST = 32768, 3, 258
-_BLOCK_SYMBOLS, _FLAT_BLOCK_SYMBOLS = 100_000, 24_000
+_BLOCK_SYMBOLS, _FLAT_BLOCK_SYMBOLS = 100_000, 24_000  # A flat picture's content changes sooner.
 _SYMBOL_ROOM = _BLOCK_SYMBOLS + 1024
 _SLOT_BITS = 14
 _SLOTS = 1 << _SLOT_BITS
 WORK_BYTES = 2 * (_SLOTS + _SYMBOL_ROOM)
 _HASH_FACTOR = 0x1E35_A7BD_9E37_79B1
-_FIRST_MISSES, _MOST_MISSES = 256, 16384  # Each eight lengthen the step between probes by a byte.
-_NOTED = 16  # Positions at the start of a match that later ones can find.
+_FIRST_MISSES, _MOST_MISSES = 256, 4096  # Each eight lengthen the step between probes by a byte.
+_NOTED = 8  # Positions at the start of a match that later ones can find.
 _LONGEST_MATCH = 64 * _LONGEST  # Its symbols fit in the room behind a full block.
 _SAMPLES, _SAMPLE_STEP = 1024, 761
 # Costs are in quarters of a bit.
@@ -128,7 +128,7 @@ def _parse(
     """
     end = len(data) - MARGIN
     shortest_run = min(max(_RUN_COST // costs[0], _SHORTEST if is_flat else 5), 16)
-    unhashed_bits, reward = (32, 64) if is_flat else (16, 2)
+    unhashed_bits, reward = (32, 4) if is_flat else (16, 2)
     most = _FLAT_BLOCK_SYMBOLS if is_flat else _BLOCK_SYMBOLS
     listed, at, count = start, max(start, 1), 0  # Literals wait from `listed` up to `at`.
     run, probe, stop = -1, at if searches else end, min(end, start + most)
@@ -142,7 +142,7 @@ def _parse(
             if gain > 0:
                 at, misses = probe, max(misses - ((gain * reward) >> 2), 0)
                 break
-            length, misses = 0, min(misses + 1, _MOST_MISSES)
+            length, misses = 0, min(misses + 1 + (misses >> 9), _MOST_MISSES)
             probe += 1 + (misses >> 3)
         if not length:
             at = run
@@ -152,8 +152,8 @@ def _parse(
             if length < _SHORTEST:  # The rest of it was in the margin.
                 break
             if is_flat and searches:
-                probe = misses = 0
-                longer, farther, gain = _probe(data, at, end, unhashed_bits, costs, slots) if length < 32 else (0, 0, 0)
+                probe, misses = 0, misses if length < 12 else 0
+                longer, farther, gain = _probe(data, at, end, unhashed_bits, costs, slots) if length < 12 else (0, 0, 0)
                 if gain > length * costs[data[at]]:
                     length, distance = longer, farther
         while at > listed and at > distance and data[at - 1] == data[at - 1 - distance] and length < _LONGEST_MATCH:
@@ -201,16 +201,16 @@ def _find_run(data: Pointer, at: int, stop: int, shortest: int) -> int:
 def _probe(
     data: Pointer, at: int, end: int, unhashed_bits: int, costs: Pointer, slots: Pointer
 ) -> tuple[int, int, int]:
-    """The length and distance of a match, and what it would gain."""
+    """The length and distance of a match, and about what it would gain."""
     key = _word(data, at) << unhashed_bits
     distance = min(((at - slots[_slot(key)] - 1) & (_WINDOW - 1)) + 1, at)
     slots[_slot(key)] = at
     if key != _word(data, at - distance) << unhashed_bits:
         return 0, distance, 0
     length = _match_length(data, at, distance, end)
-    gain = -_MATCH_COST - 4 * bit_length(distance >> 2)
-    for i in range(min(length, 32)):
-        gain += costs[data[at + i]]
+    first_four = costs[data[at]] + costs[data[at + 1]] + costs[data[at + 2]] + costs[data[at + 3]]
+    rest = costs[data[at + 4]] + costs[data[at + (length >> 1)]] + 2 * costs[data[at + length - 1]]
+    gain = first_four + (((min(length, 32) - 4) * rest) >> 2) - _MATCH_COST - 4 * bit_length(distance >> 2)
     return length, distance, gain if length >= _SHORTEST else 0
 
 
