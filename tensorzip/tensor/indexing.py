@@ -39,6 +39,8 @@ def select(frame: Frame, index: Any, threads: int | None, max_bytes: int | None)
         memory.check_claim(header.nbytes, max_bytes)
         return decoding.to_array(frame, threads)[index]
 
+    # NumPy would take a torch tensor of one element for an integer.
+    index = tuple(map(_as_numpy, index)) if isinstance(index, tuple) else _as_numpy(index)
     # Elements of no size: NumPy checks the index and finds the result's shape at no cost in memory.
     selection = np.broadcast_to(np.empty((), []), header.shape)[index]
     if not selection.size:
@@ -74,6 +76,10 @@ def select(frame: Frame, index: Any, threads: int | None, max_bytes: int | None)
     frame.expect(map(_number_of, tasks))
     decoding.run(map(task_for, tasks), len(tasks), threads)
     return result if isinstance(selection, np.ndarray) else result[()]
+
+
+def _as_numpy(entry: Any) -> Any:
+    return np.asarray(entry) if hasattr(entry, "__array__") else entry
 
 
 def _number_of(parts: tuple[Hit | _Overlap, ...]) -> int:
