@@ -29,6 +29,7 @@ from tensorzip.tensor.frame import Chunk, Header
 CHUNK_BYTES = 1 << 20
 _IMAGE_FACTOR = 2  # Images have more tables to pay for, and one of a usual size then stays whole.
 _MAX_OUT_OF_ORDER_BYTES = 16 << 20
+_LARGEST_DELTA = 0.97  # Its coder can gain a little from an unrelated base, which is no reason to depend on one.
 _FILTERED_RUN = 32  # The Sub filter restarts in each chunk, so a chunk is at least this long on the filtered axis.
 
 
@@ -112,13 +113,13 @@ class Encoder:
         return Chunk(bounded.NUMBER, lossy, b"") if lossy and len(lossy) < len(exact.encoded_data) else exact
 
     def encode_delta(self, values: Array, base: Array) -> tuple[Chunk, str | None]:
-        """The smaller of a delta, with the digest of the base's box, and the values by themselves."""
+        """A delta, with the digest of the base's box, if that is smaller than the values by themselves."""
         values, base = dtypes.little_endian(values), dtypes.little_endian(base)
         predicted = base
         if base.shape != values.shape or not dtypes.same(base.dtype, values.dtype):
             prediction.predict(base, predicted := memory.array(values.shape, values.dtype))
         data = delta.encode(values, predicted, self._search.quality)
-        if len(data) > 1 and len((plain := self.encode(values)).encoded_data) <= len(data):
+        if len(data) > 1 and len((plain := self.encode(values)).encoded_data) * _LARGEST_DELTA <= len(data):
             return plain, None
         return Chunk(delta.NUMBER, data, b""), prediction.digest(base)
 
