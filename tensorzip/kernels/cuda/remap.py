@@ -81,7 +81,7 @@ def _remap(
         entry = _find(entries, cells, bits, colour)
         if is_dithered:
             entry = _dithered(entries, cells, bits, colour, entry, BAYER[(i // width) & 7, (i % width) & 7])
-        if entries[3, entry] > BOLDEST_ENTRY[colour >> 24]:  # It would be a halo.
+        if entries[3, entry] > np.float32(BOLDEST_ENTRY[colour >> 24]):  # It would be a halo.
             clear = _find(entries, cells, bits, 0)
-            entry = clear if entries[3, clear] == 0 else entry
+            entry = clear if entries[3, clear] == np.float32(0) else entry
         indices[first + i] = entry
