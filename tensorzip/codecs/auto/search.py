@@ -158,7 +158,7 @@ class Search:
                 if is_exact and bits_a_word(node, words) < bits and self.quality < 2:
                     return
                 bits = min(bits, bits_a_word(node, words))
-            has_few_values = found.new_share < 0.25 or (self.quality > 0 and found.entropy + 2 < bits)
+            has_few_values = found.new_share < 0.25 or found.entropy + (2 if self.quality else 0.6 * bits) < bits
             if has_few_values and found.common_share < 0.75 and (node := self._dictionary(array)):
                 yield node
                 return
