@@ -1,4 +1,4 @@
-"""Write the cases of golden_cases.py that tests/golden lacks, and add them to its manifest.
+"""Write the cases of golden/ that tests/golden lacks, and add them to its manifest.
 
 A golden file stands for data that users hold, so none is ever written twice: if one stops decoding, mend the decoder.
 """
@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from golden_cases import Case, all_cases
+from golden.archives import all_archives
+from golden.frames import all_frames
+from golden.inputs import Case
 from PIL import Image
 
 from tensorzip.common import dtypes
@@ -61,7 +63,7 @@ def read_manifest() -> dict[str, Any]:
 
 def main() -> None:
     manifest = read_manifest()
-    for name, case in all_cases().items():
+    for name, case in (all_frames() | all_archives()).items():
         if name not in manifest:
             with (FOLDER / name).open("xb") as file:
                 file.write(case.data)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
-from golden_cases import grown_archives, packed_folder
+from golden.archives import grown_archives, packed_folder
 from support import noise, weights
 
 import tensorzip as tz

@@ -94,7 +94,7 @@ def test_other_formats_import_none_of_this():
         import tensorzip.files.loading
         print(*(name for name in sys.modules if any(word in name for word in ("tflite", "flatbuffers", "yaml"))))
     """
-    assert run_python(code) == "tensorzip.formats.tflite"
+    assert run_python(code) == ""
 
 
 @needs_extra

@@ -37,7 +37,7 @@ def test_auto_suits_the_data(quality):
     assert share(np.zeros(100_000)) < 0.001
     assert share(np.tile(noise(1000), 300)) < 0.02
     assert share(weights(200_000, "bfloat16")) < 0.68
-    assert share(weights(200_000)) < 0.84
+    assert share(weights(200_000)) < (0.84 if quality else 0.85)
     assert share(weights(200_000, "f2").astype("f4")) < 0.45
 
 

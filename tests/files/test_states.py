@@ -10,7 +10,7 @@ from http import HTTPStatus
 from pathlib import Path, PureWindowsPath
 from types import SimpleNamespace
 
-import golden_cases
+import golden.archives
 import ml_dtypes
 import numpy as np
 import pytest
@@ -74,7 +74,7 @@ def test_every_type_comes_back():
 
 
 def test_the_golden_state():
-    assert_same(tz.load_state(Path(__file__).parents[1] / "golden" / "archive-state.tzip"), golden_cases.state())
+    assert_same(tz.load_state(Path(__file__).parents[1] / "golden" / "archive-state.tzip"), golden.archives.state())
 
 
 def test_names_are_flat_and_distinct():

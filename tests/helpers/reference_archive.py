@@ -97,10 +97,15 @@ def read_indices(data):
     return earlier | index | joined, body + data[start:index_start], count + 1
 
 
-def predict(base, digests, number, box, shape, dtype):
-    part, dtype = base[box].astype(base.dtype.newbyteorder("<")), dtype.newbyteorder("<")
-    is_named = part.dtype.kind == "V" or part.dtype.type.__module__ == "ml_dtypes"
-    text = f"{part.dtype.name if is_named else part.dtype.str} {' '.join(map(str, part.shape))}\n"
+def predict(base, digests, number, box, shape, dtype, text):
+    part = base[(*box, ...)]
+    if dtype.names:
+        part = part.view(f"V{dtype.itemsize}")  # NumPy would not copy a record's padding.
+        dtype = part.dtype
+    else:
+        part, dtype = part.astype(part.dtype.newbyteorder("<"), copy=False), dtype.newbyteorder("<")
+        text = part.dtype.name if part.dtype.type.__module__ == "ml_dtypes" else part.dtype.str
+    text = f"{text} {' '.join(map(str, part.shape))}\n"
     assert xxhash.xxh3_64_hexdigest(text.encode() + part.tobytes()) == digests[number]
     if part.dtype != dtype:
         part = np.where(np.isnan(part.astype("f4")), 0, part.astype("f4")).astype(dtype)

@@ -73,7 +73,7 @@ def decode(data, seen=None):
 def read(data, seen=None, predict=None):
     """The set `seen` gets what the frame used: its features, and the numbers of its codecs, steps and run modes.
 
-    For a delta, `predict` takes a chunk's number, its box and the dtype, and gives the words of its prediction.
+    For a delta, `predict` takes a chunk's number, box, shape, dtype and its text, and gives the predicted words.
     """
     seen, source = set() if seen is None else seen, Reader(data)
     assert source.take(5) == b"\x89TZF\x01"
@@ -89,7 +89,7 @@ def read(data, seen=None, predict=None):
     for number, box in enumerate(boxes):
         chunk, _ = source.checked_fields(source.at, crc + number)
         sizes.append(source.at - sum(sizes))
-        predicted = functools.partial(predict, number, box, words[box].shape, dtype) if predict else None
+        predicted = functools.partial(predict, number, box, words[box].shape, dtype, text) if predict else None
         found = chunk_words(chunk, words[box].shape, dtype, np.dtype(f"<u{width}"), seen, predicted)
         words[box] = found.cumsum(sub_axis - 1, found.dtype) if sub_axis else found
     assert not source.rest()
@@ -289,8 +289,18 @@ def blocks(source, n, seen):
     in_order, symbols = np.argsort(block, kind="stable"), np.zeros(n, "u1")
     for number in np.unique(classes[block]):
         members = in_order[classes[block[in_order]] == number]
-        symbols[members] = run(source.number(), source, len(members), seen)
+        mode = source.number()
+        symbols[members] = tuples(source, len(members), seen) if mode == 4 else run(mode, source, len(members), seen)
     return symbols
+
+
+def tuples(source, n, seen):
+    seen.add(("mode", 4))
+    bits, count = source.number(), source.varint()
+    packed = run(source.number(), source, n // 64 * 8 * bits, seen)
+    escapes = iter(run(source.number(), source, count, seen) if count else [])
+    symbols = (packed[:, None] >> np.arange(0, 8, bits)).ravel() % 2**bits
+    return [next(escapes) if symbol == 2**bits - 1 else symbol for symbol in symbols] + list(escapes)
 
 
 def bins(source, tokens):

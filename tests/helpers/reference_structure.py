@@ -26,8 +26,10 @@ def taps(source, n, width, child):
         used = [(offset, weight << shift % 16) for offset, weight in zip(offsets, weights, strict=True) if weight]
         reach = max([near, *(offset for offset, _ in used)])
         for i in range(start, min(start + span, n)):
-            before = words[i - 1] if i else 0
-            total = sum(weight * words[i - offset] for offset, weight in used) - 2**14 * before if i >= reach else 0
+            first = start if near == 8 else 0
+            before = words[i - 1] if i > first else 0
+            seen = [(offset, weight) for offset, weight in used if offset > near or i - offset >= first]
+            total = sum(weight * words[i - offset] for offset, weight in seen) - 2**14 * before if i >= reach else 0
             words[i] = (before + signed(total + 2**13, 8) // 2**14 + unfold(words[i])) % 2 ** (8 * width)
     return words
 

@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 
 import numpy as np
+from golden.inputs import small_symbols
 from PIL import Image
 from support import PACKAGE, assert_round_trip, noise, put_together, weights
 
@@ -193,7 +194,7 @@ def _dictionary(words, group):
 def every_step():
     """Pairs of a flat array and its frame. The trees are spelt out, so that no tuning of the search drops a step."""
     rng = np.random.default_rng(0)
-    blocks = functools.partial(spatial.blocks, quality=2)
+    quick_blocks, blocks = (functools.partial(spatial.blocks, quality=quality) for quality in (1, 2))
 
     def picture(pixels):
         median = functools.partial(spatial.median, encode=blocks if pixels.itemsize == 1 else _planes)
@@ -209,6 +210,7 @@ def every_step():
         (as_planes(photo(21, 37, 3, "u2")[None]), wavefront.encode),
         (noise((1, 2, 8, 8), "u2"), wavefront.encode),
         (noise(1003) // 60, blocks),
+        (small_symbols(), quick_blocks),
         (noise(40) % 3, lz.leaf),
         (screenshot(30, 60), lambda words: screen.leaf(words, 3, 60, 9999)),
         (screenshot(30, 40, 1), lambda words: screen.leaf(words, 1, 40, 9999)),
@@ -234,6 +236,10 @@ def every_step():
         for shape in (3, 11, 19), (3, 1, 209):
             stencil = taps.stencil(*shape, True)._replace(span=256)
             cases += [(words, functools.partial(taps.predict, taps=stencil, batches=1, encode=_stored))]
+    for dtype in "u1", "u2":  # Long enough for spans to be decoded in lanes, with and without far taps.
+        tones = (np.sin(np.arange(2700) / [[3], [2.9]]) + 1) * 0.4 * np.iinfo(dtype).max + noise((2, 2700)) % 3
+        stencil = taps.stencil(2, 1, 2700, False)._replace(span=256)
+        cases += [(tones.astype(dtype), functools.partial(taps.predict, taps=stencil, batches=1, encode=_stored))]
     for dtype in "f4", "f8":
         lines = scaled.Lattice(60, np.array([0.3, 0.01, -7, 2**-9]))
         cases += [

@@ -12,7 +12,7 @@ import reference_bounded
 import reference_decoder
 import reference_exponents
 from add_golden import FOLDER, MANIFEST, describe_folder, describe_image, describe_tensors, read_manifest, sha256
-from golden_cases import Xor
+from golden.frames import Xor
 
 import tensorzip as tz
 from tensorzip.archive import index

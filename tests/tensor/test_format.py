@@ -25,7 +25,7 @@ def test_every_codec_step_and_mode(monkeypatch):
     for array, data in [*cases, *every_step()]:
         assert_same(reference_decoder.decode(data, seen), array)
         assert_same(tz.decompress(data), array)
-    wanted = {"codec": range(1, len(CODECS)), "step": Step, "mode": range(4)}
+    wanted = {"codec": range(1, len(CODECS)), "step": Step, "mode": range(5)}
     assert seen >= {(kind, number) for kind, numbers in wanted.items() for number in numbers}
 
 

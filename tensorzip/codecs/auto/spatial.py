@@ -79,7 +79,7 @@ def blocks(symbols: Array, quality: int) -> Node:
     classes, header = np.empty(cpu.blocks.block_count(symbols.size, columns), np.uint8), wire.varints(columns)
     out = memory.buffer(len(header) + symbols.size + len(classes) + cpu.blocks.MAX_CLASSES + 1)
     out.data[: len(header)] = header
-    work = memory.buffer(2 * symbols.size + cpu.entropy.WORK_BYTES)
+    work = memory.buffer(4 * symbols.size + cpu.entropy.WORK_BYTES)
     return Node(
         Step.BLOCKS,
         out[: len(header) + cpu.blocks.encode(symbols, columns, quality, classes, out[len(header) :], work)],

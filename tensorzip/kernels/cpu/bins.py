@@ -104,6 +104,10 @@ def decode(source: Pointer, tokens: Pointer, words: Pointer) -> bool:
         if run + _RUN <= whole and reduce_max(load(tokens + run, _RUN)) < plain:
             store(words + run, load(tokens + run, _RUN))
             continue
+        if run + _RUN <= whole and bit_offset + _RUN * _BITS_PER_BYTE * itemsize(words) <= last_bit:
+            for i in range(0, _RUN, group):
+                bit_offset = _read_group(offsets, bit_offset, tokens + (run + i), table, words + (run + i), group)
+            continue
         for first in range(run, min(run + _RUN, whole), group):
             if bit_offset > last_bit:
                 return False

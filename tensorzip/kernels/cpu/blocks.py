@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from tensorzip.kernels.cpu import entropy
+from tensorzip.kernels.cpu import entropy, tuples, varint
 from tensorzip.kernels.language import (
     Pointer,
     bit_length,
@@ -16,15 +16,20 @@ from tensorzip.kernels.language import (
     inline,
     kernel,
     load,
+    prefetch,
     reduce_add,
     routine,
+    running_sum,
     splat,
     stack,
+    store,
 )
 
-SIDE = 8
+SIDE, _LANES = 8, 16
 MAX_CLASSES = 32
 _BOUNDS = MAX_CLASSES + 1
+_TUPLES = 4  # A mode that only the classes have.
+_MOST_HEADER_BYTES = 16
 _SMALLEST_CLASS = 2048  # Symbols. Fewer do not repay a table.
 
 
@@ -37,7 +42,7 @@ def encode(symbols: Pointer, columns: int, quality: int, classes: Pointer, out: 
     """Encode rows of `columns` symbols, the last of which may be short, and return the size.
 
     `classes` has a byte for each block. `out` needs room for both inputs and MAX_CLASSES + 1 modes.
-    `work` needs twice the symbols' room and entropy.WORK_BYTES.
+    `work` needs four times the symbols' room and entropy.WORK_BYTES.
     """
     _classify(symbols, columns, classes)
     bounds, runs = stack(_BOUNDS, np.int64), work[: len(symbols)]
@@ -46,10 +51,10 @@ def encode(symbols: Pointer, columns: int, quality: int, classes: Pointer, out: 
     for block in range(len(classes) - 1, 0, -1):
         classes[block] -= classes[block - 1]
 
-    written = _write_run(classes, quality, out, work + len(runs))
+    written = _write_run(classes, quality, 1, out, work + len(runs))
     for number in range(MAX_CLASSES):
         if bounds[number + 1] > bounds[number]:
-            written += _write_run(runs[bounds[number] : bounds[number + 1]], quality, out + written, work + len(runs))
+            written += _write_class(runs[bounds[number] : bounds[number + 1]], quality, out + written, work + len(runs))
     return written
 
 
@@ -57,22 +62,65 @@ def encode(symbols: Pointer, columns: int, quality: int, classes: Pointer, out: 
 def decode(source: Pointer, columns: int, classes: Pointer, symbols: Pointer, runs: Pointer) -> bool:
     """Fill `symbols`, or return False if the source is malformed. `runs` is as long as they are."""
     read = _read_run(source, 0, classes)
-    total = 0
-    for block in range(len(classes)):
-        total += classes[block]
-        classes[block] = total % MAX_CLASSES
+    _add_up(classes)
     bounds = stack(_BOUNDS, np.int64)
     _find_bounds(classes, len(symbols), columns, bounds)
     for number in range(MAX_CLASSES):
         if bounds[number + 1] > bounds[number]:
-            read = _read_run(source, read, runs[bounds[number] : bounds[number + 1]])
+            read = _read_class(source, read, runs[bounds[number] : bounds[number + 1]], symbols)
     _move_blocks(symbols, columns, classes, bounds, runs, False)
     return read == len(source)
 
 
+@inline
+def _add_up(classes: Pointer) -> None:
+    sums, whole = splat(0, np.uint8, _LANES), len(classes) // _LANES * _LANES
+    for block in range(0, whole, _LANES):
+        sums = running_sum(load(classes + block, _LANES), sums, 1)
+        store(classes + block, sums & (MAX_CLASSES - 1))
+    for block in range(whole, len(classes)):
+        classes[block] = (classes[block] + (classes[block - 1] if block else 0)) % MAX_CLASSES
+
+
 @routine
-def _write_run(symbols: Pointer, quality: int, out: Pointer, work: Pointer) -> int:
-    out[0], size = entropy.encode(symbols, quality, 1, work)
+def _write_class(symbols: Pointer, quality: int, out: Pointer, work: Pointer) -> int:
+    bits = tuples.choose(symbols)
+    if not bits:
+        return _write_run(symbols, quality, 1, out, work)
+    size = tuples.packed_size(len(symbols), bits)
+    escapes = tuples.pack(symbols, bits, work, work + size)
+    if size + escapes > len(symbols) - _MOST_HEADER_BYTES:  # The sample has misled.
+        return _write_run(symbols, quality, 1, out, work)
+    coded = work + (size + escapes)
+    rest = coded + (size + escapes + _MOST_HEADER_BYTES)
+    coded[0], coded[1] = _TUPLES, bits
+    written = varint.write(coded, 2, escapes)
+    written += _write_run(work[:size], quality, 8 // bits, coded + written, rest)
+    written += _write_run(work[size : size + escapes], quality, 1, coded + written, rest) if escapes else 0
+    plain = _write_run(symbols, quality, 1, out, rest) if quality == 2 else written + 1
+    if plain <= written:
+        return plain
+    copy(coded, out, written)
+    return written
+
+
+@routine
+def _read_class(source: Pointer, read: int, symbols: Pointer, work: Pointer) -> int:
+    if read + 2 >= len(source) or source[read] != _TUPLES:
+        return _read_run(source, read, symbols)
+    bits = source[read + 1]
+    escapes, read = varint.read(source, read + 2)
+    size = tuples.packed_size(len(symbols), bits)
+    if (bits != 1 and bits != 2 and bits != 4) or not size or not 0 <= escapes <= len(symbols) - size:
+        return len(source) + 1
+    read = _read_run(source, read, work[:size])
+    read = _read_run(source, read, work[size : size + escapes]) if escapes else read
+    return read if tuples.unpack(work, bits, work[size : size + escapes], symbols) else len(source) + 1
+
+
+@routine
+def _write_run(symbols: Pointer, quality: int, width: int, out: Pointer, work: Pointer) -> int:
+    out[0], size = entropy.encode(symbols, quality, width, work)
     copy(symbols if out[0] == entropy.RAW else work, out + 1, size)
     return 1 + size
 
@@ -85,8 +133,9 @@ def _read_run(source: Pointer, read: int, symbols: Pointer) -> int:
 
 
 @inline
-def _is_whole(corner: int, left: int, count: int, columns: int) -> bool:
-    return left + SIDE <= columns and corner + (SIDE - 1) * columns + SIDE <= count
+def _whole_blocks(top: int, count: int, columns: int) -> int:
+    """In the row of blocks that starts here."""
+    return max(0, min(columns, count - top - (SIDE - 1) * columns)) // SIDE
 
 
 @inline
@@ -103,7 +152,7 @@ def _classify(symbols: Pointer, columns: int, classes: Pointer) -> None:
     for top in range(0, len(symbols), SIDE * columns):
         for left in range(0, columns, SIDE):
             total = 0
-            if _is_whole(top + left, left, len(symbols), columns):
+            if left < SIDE * _whole_blocks(top, len(symbols), columns):
                 sums = splat(0, np.uint16, SIDE)
                 for row in range(SIDE):
                     sums += convert(load(symbols + (top + left + row * columns), SIDE), np.uint16)
@@ -135,13 +184,13 @@ def _find_bounds(classes: Pointer, count: int, columns: int, bounds: Pointer) ->
     fill(bounds, 0)
     block = 0
     for top in range(0, count, SIDE * columns):
-        for left in range(0, columns, SIDE):
-            area = SIDE * SIDE
-            if not _is_whole(top + left, left, count, columns):
-                area = 0
-                for row in range(SIDE):
-                    area += _row_length(top + left + row * columns, left, count, columns)
-            bounds[classes[block] + 1] += area
+        whole = _whole_blocks(top, count, columns)
+        for _ in range(whole):
+            bounds[classes[block] + 1] += SIDE * SIDE
+            block += 1
+        for left in range(SIDE * whole, columns, SIDE):
+            for row in range(SIDE):
+                bounds[classes[block] + 1] += _row_length(top + left + row * columns, left, count, columns)
             block += 1
     for number in range(MAX_CLASSES):
         bounds[number + 1] += bounds[number]
@@ -155,23 +204,24 @@ def _move_blocks(
     copy(bounds, ends, MAX_CLASSES)
     block = 0
     for top in range(0, len(symbols), SIDE * columns):
-        for left in range(0, columns, SIDE):
+        whole = _whole_blocks(top, len(symbols), columns)
+        for left in range(0, SIDE * whole, SIDE):
             end = ends[classes[block]]
-            if _is_whole(top + left, left, len(symbols), columns):
-                for row in range(SIDE):
-                    placed, queued = cast(symbols + (top + left + row * columns), np.int64), cast(runs + end, np.int64)
+            ends[classes[block]], block = end + SIDE * SIDE, block + 1
+            prefetch(symbols + (top + SIDE * (columns + left)))  # The next row of blocks, a line at a time.
+            for row in range(SIDE):
+                placed, queued = cast(symbols + (top + left + row * columns), np.int64), cast(runs + end, np.int64)
+                if into_runs:
+                    queued[row] = placed[0]
+                else:
+                    placed[0] = queued[row]
+        for left in range(SIDE * whole, columns, SIDE):
+            end = ends[classes[block]]
+            for start in range(top + left, top + left + SIDE * columns, columns):
+                for i in range(start, start + _row_length(start, left, len(symbols), columns)):
                     if into_runs:
-                        queued[0] = placed[0]
+                        runs[end] = symbols[i]
                     else:
-                        placed[0] = queued[0]
-                    end += SIDE
-            else:
-                for start in range(top + left, top + left + SIDE * columns, columns):
-                    for i in range(start, start + _row_length(start, left, len(symbols), columns)):
-                        if into_runs:
-                            runs[end] = symbols[i]
-                        else:
-                            symbols[i] = runs[end]
-                        end += 1
-            ends[classes[block]] = end
-            block += 1
+                        symbols[i] = runs[end]
+                    end += 1
+            ends[classes[block]], block = end, block + 1

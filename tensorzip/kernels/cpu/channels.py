@@ -30,17 +30,17 @@ def separate(pixels: Pointer, channels: int, planes: Pointer) -> None:
 @kernel
 def combine(planes: Pointer, channels: int, pixels: Pointer) -> None:
     area = len(pixels) // channels
-    whole = area // _LANES * _LANES if channels in (3, 4) else 0
+    whole = area // _LANES * _LANES if 2 <= channels <= 4 else 0
     for i in range(0, whole, _LANES):
-        red, green, blue = (
-            load(planes + i, _LANES),
-            load(planes + (area + i), _LANES),
-            load(planes + (2 * area + i), _LANES),
-        )
+        first, second = load(planes + i, _LANES), load(planes + (area + i), _LANES)
+        if channels == 2:
+            store(pixels + 2 * i, weave((first, second)))
+            continue
+        third = load(planes + (2 * area + i), _LANES)
         if channels == 3:
-            store(pixels + 3 * i, weave((red, green, blue)))
+            store(pixels + 3 * i, weave((first, second, third)))
         else:
-            store(pixels + 4 * i, weave((red, green, blue, load(planes + (3 * area + i), _LANES))))
+            store(pixels + 4 * i, weave((first, second, third, load(planes + (3 * area + i), _LANES))))
     for channel in range(channels):
         for i in range(whole, area):
             pixels[i * channels + channel] = planes[channel * area + i]

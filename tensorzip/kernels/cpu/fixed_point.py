@@ -6,9 +6,26 @@ mantissa follows in a stream of bits, or all of it and its exponent if m is 0.
 
 import numpy as np
 
-from tensorzip.kernels.language import Pointer, bit_length, cast, inline, itemsize, kernel, shift_left, shift_right
+from tensorzip.kernels.language import (
+    Pointer,
+    bit_length,
+    cast,
+    convert,
+    inline,
+    itemsize,
+    kernel,
+    load,
+    reduce_or,
+    reinterpret,
+    shift_left,
+    shift_right,
+    stack,
+    store,
+    where,
+)
 
 PADDING = 16
+_RUN = 64
 
 
 @inline
@@ -49,7 +66,12 @@ def split(words: Pointer, unit: int, integers: Pointer, out: Pointer) -> int:
 def join(source: Pointer, unit: int, words: Pointer) -> bool:
     """Turn the integers into floats in place, or return False if the source is malformed."""
     mantissa, top, at, last = _mantissa_bits(words), 8 * itemsize(words) - 1, 0, 8 * (len(source) - PADDING)
-    for i in range(len(words)):
+    done = 0
+    while itemsize(words) == 4 and done + _RUN <= len(words) and 0 <= at <= last - 32 * _RUN:
+        at, done = _join_singles(source, at, unit, cast(words + done, np.int32)), done + _RUN
+    if at < 0:
+        return False
+    for i in range(done, len(words)):
         sign = (words[i] >> top) & 1
         whole = (words[i] ^ -sign) & shift_right(-1, -top)
         count = mantissa + 1 - bit_length(whole)
@@ -63,3 +85,20 @@ def join(source: Pointer, unit: int, words: Pointer) -> bool:
             at += top
         words[i] = word | (sign << top)
     return (at + 7) & -8 == last
+
+
+@inline
+def _join_singles(source: Pointer, at: int, unit: int, words: Pointer) -> int:
+    """Converting to float32 puts the integer's bits in their place. Return the next offset, or -1."""
+    counts, integers = stack(_RUN, np.int32), load(words, _RUN)
+    signs = integers >> 31
+    whole = integers ^ signs
+    if reduce_or(whole) >> 24:
+        return -1
+    floats = reinterpret(convert(whole, np.float32), np.int32)
+    store(counts, where(whole > 0, 150 - (floats >> 23), 31))
+    store(words, where(whole > 0, floats + ((unit - 127) << 23), 0) ^ (signs << 31))
+    for i in range(_RUN):
+        words[i] |= _read(source, at, counts[i])
+        at += counts[i]
+    return at

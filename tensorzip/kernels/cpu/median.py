@@ -15,8 +15,10 @@ from tensorzip.kernels.language import (
     cast,
     copy,
     fill,
+    halves,
     inline,
     itemsize,
+    join,
     kernel,
     lanes_in_16_bytes,
     load,
@@ -66,8 +68,8 @@ def _forward_lanes(plane: Pointer, i: int, width: int, residuals: Pointer, lanes
 
 def work_size(width: int, itemsize: int) -> int:
     """The elements of `work` that `inverse` needs."""
-    lanes = 16 // itemsize
-    return (lanes + 1) * (width + 2 * lanes)
+    rows = 32 // itemsize
+    return (rows + 1) * (width + 2 * rows)
 
 
 @kernel
@@ -77,27 +79,31 @@ def inverse(planes: Pointer, height: int, width: int, work: Pointer) -> None:
     A pixel needs the one to its west, so a vector cannot lie along a row. It lies along a diagonal instead: a lane
     for each row of a strip, each row one pixel behind the row above.
     """
-    lanes = lanes_in_16_bytes(planes)
+    side = lanes_in_16_bytes(planes)
+    lanes = 2 * side
     pitch = width + 2 * lanes
     above, strip = work[:pitch], work + pitch
-    square = cast(stack(256, np.uint8), planes)
+    upper, lower, zeros = cast(stack(256, np.uint8), planes), cast(stack(256, np.uint8), planes), splat(0, planes, side)
     for start in range(0, len(planes), height * width):
         fill(above, 0)
         for top in range(0, height, lanes):
             rows, first = min(lanes, height - top), planes + (start + top * width)
             for row in range(rows):
-                store(strip + row * pitch, splat(0, planes, lanes))
+                store(strip + row * pitch, join(zeros, zeros))
                 copy(first + row * width, strip + (row * pitch + row), width)
 
-            west = northwest = splat(0, planes, lanes)
-            for left in range(0, width + rows - 1, lanes):
-                transpose_square(strip + left, pitch, square, lanes)
-                for step in range(lanes):
-                    residual, north = load(square + step * lanes, lanes), shift_in(west, above[left + step])
-                    west = _predict(west, north, northwest) + unzigzag_lanes(residual)
-                    northwest = north
-                    store(square + step * lanes, west)
-                transpose_square(square, lanes, strip + left, pitch)
+            west = northwest = join(zeros, zeros)
+            for left in range(0, width + rows - 1, side):
+                transpose_square(strip + left, pitch, upper, side)
+                transpose_square(strip + (left + side * pitch), pitch, lower, side)
+                for step in range(side):
+                    residual = join(load(upper + step * side, side), load(lower + step * side, side))
+                    north = shift_in(west, above[left + step])
+                    west, northwest = _predict(west, north, northwest) + unzigzag_lanes(residual), north
+                    store(upper + step * side, halves(west)[0])
+                    store(lower + step * side, halves(west)[1])
+                transpose_square(upper, side, strip + left, pitch)
+                transpose_square(lower, side, strip + (left + side * pitch), pitch)
 
             for row in range(rows):
                 copy(strip + (row * pitch + row), first + row * width, width)

@@ -6,7 +6,7 @@ The planes codec cuts words into byte planes, and gives each plane to the entrop
 import numpy as np
 
 from tensorzip.kernels.cpu import entropy, transpose
-from tensorzip.kernels.language import Pointer, copy, count_ones, inline, kernel, stack
+from tensorzip.kernels.language import Pointer, cast, copy, count_ones, fill, inline, kernel, stack
 
 MAX_HEADER_BYTES = 11
 MODES_AT = 3
@@ -55,6 +55,9 @@ def decode(source: Pointer, out: Pointer, work: Pointer) -> bool:
     if width == 1:
         return read + entropy.decode(source[MODES_AT], source + read, out) == len(source)
 
+    if bias == 0 and _is_all_zero(source[MODES_AT : MODES_AT + width], source + read):
+        fill(out, 0)
+        return True
     count, offsets = len(out) // width, stack(8, np.int64)
     for index in range(width):
         mode = source[MODES_AT + index]
@@ -68,3 +71,14 @@ def decode(source: Pointer, out: Pointer, work: Pointer) -> bool:
             return False
     transpose.merge(source, work, offsets, width, bias, rotation, out)
     return read == len(source)
+
+
+@inline
+def _is_all_zero(modes: Pointer, runs: Pointer) -> bool:
+    """As the errors of an exact model are."""
+    if len(runs) != 2 * len(modes):
+        return False
+    differences = 0
+    for index in range(len(modes)):
+        differences |= (modes[index] ^ entropy.BITMAPS) | cast(runs, np.uint16)[index]
+    return differences == 0

@@ -34,7 +34,7 @@ def quantize(
         first = 0
         while first < len(values) - 1 and is_exact[first]:
             first += 1
-        last = np.int64(indices[first])
+        last = indices[first]
         for i in range(len(values)):
             indices[i] = last = pick(is_exact[i] != 0, last, indices[i])
     return count

@@ -1,0 +1,152 @@
+"""Archives of every kind."""
+
+import argparse
+import collections
+import io
+import math
+import pathlib
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import ml_dtypes  # noqa: F401 (it teaches NumPy names such as "bfloat16")
+import numpy as np
+import safetensors.numpy
+
+import tensorzip as tz
+from golden.inputs import (
+    Case,
+    Cases,
+    Tensors,
+    in_small_chunks,
+    make_noise,
+    make_weights,
+    seeded,
+)
+from tensorzip.codecs import delta
+from tensorzip.common.dtypes import Array
+from tensorzip.files import pack
+
+
+def _archive(tensors: Tensors, quality: int = 1, metadata: dict[str, Any] | None = None, base: Any = None) -> Case:
+    tz.save(file := io.BytesIO(), tensors, quality=quality, metadata=metadata, base=base)
+    return Case(file.getvalue(), tensors, metadata)
+
+
+def _packed(original: bytes, tensors: Tensors, metadata: dict[str, Any] | None = None, base: Any = None) -> Case:
+    pack.pack(io.BytesIO(original), file := io.BytesIO(), base=base)
+    return Case(file.getvalue(), tensors, metadata, file=original)
+
+
+def _npy(array: Array) -> bytes:
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+def state() -> dict[Any, Any]:
+    """What archive-state.tzip holds."""
+    return {
+        "model": collections.OrderedDict(w=np.arange(6.0).reshape(2, 3).T),
+        "tied": [np.ones(2)] * 2,
+        7: (None, True, -0.0, math.nan, -(2**70), 1j, "é", "\ud83d", b"\xff", bytearray(1), {1, 2}, frozenset()),
+        "mappings": [collections.Counter(a=2), collections.defaultdict(list), argparse.Namespace(lr=0.1)],
+        "numpy": [np.float32(0.1), np.str_("a"), np.bytes_(b"b"), np.dtype(">u2")],
+        "paths": [pathlib.Path("a"), pathlib.PurePosixPath("/a"), pathlib.PureWindowsPath("C:/a")],
+    }
+
+
+def _archives() -> Cases:
+    weights = make_weights((9, 11))
+    names = {"z": weights, "": np.array(True), "couche/é.重み": np.arange(40), "a": np.ones((0, 2), "bfloat16")}
+    yield "archive-empty", _archive({})
+    yield "archive-names", _archive(names)
+    yield "archive-metadata", _archive({"a": weights}, metadata={"step": 7, "é": [None, {"best": -math.inf}, 0.1]})
+    state_dict = collections.OrderedDict(a=weights)
+    vars(state_dict)["_metadata"] = {"": {"version": 2}}
+    yield "archive-module-versions", _archive(state_dict)
+    tz.save_state(file := io.BytesIO(), state())
+    flat = {"model.w": state()["model"]["w"], "tied.0": np.ones(2), "tied.1": np.ones(2)}
+    yield "archive-state", Case(file.getvalue(), flat)
+    yield "archive-shared-frames", _archive({"a": weights, "b": weights.T.copy(), "tied": weights})
+
+
+def _deltas() -> Cases:
+    counts = make_noise((200,), ">u4")
+    base = {"mixed": make_weights((11, 100), "bfloat16"), "big-endian": counts, "same": counts[:50], "cut": counts[:9]}
+    tuned = {name: tensor.copy() for name, tensor in base.items()} | {"cut": counts[:8].copy(), "new": np.arange(5)}
+    tuned["mixed"].view("u2")[:4, ::3] += 1
+    tuned["mixed"][7:] = 0
+    tuned["big-endian"] = (counts + 200).astype(">u4")  # Carries between bytes.
+    yield "archive-base", _archive(base)
+    yield "archive-delta", in_small_chunks(lambda: _archive(tuned, base=base))._replace(base="archive-base.tzip")
+    plain = {"same": counts[:50].astype("<u4"), "big-endian": tuned["big-endian"]}
+    np.savez(file := io.BytesIO(), **plain)
+    yield "packed-delta", _packed(file.getvalue(), plain, base=base)._replace(base="archive-base.tzip")
+
+
+def _predicted_deltas() -> Cases:
+    wide, counts = make_weights((40, 60)), make_noise((200,), ">u4")
+    base = {"wide": wide, "singles": wide.ravel()[:1321] * 3, "counts": counts, "same": counts[:50].copy()}
+    moved = seeded().laplace(0, 2e-4, wide.shape).astype("f4")
+    moved[9:20] = 0
+    tuned = {
+        "model.wide": np.concatenate([wide + moved, wide[:1]]).astype("bfloat16"),
+        "singles": base["singles"] + moved.ravel()[:1321],
+        "renamed": (counts + 200).astype(">u4"),
+        "same": counts[:50].copy(),
+    }
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(delta, "_FEW_WORDS", 0):
+        paths = [Path(folder, f"predicted-{name}.tzip") for name in ("base", "delta")]
+        tz.save(paths[0], base)
+        tz.save(paths[1], tuned, base=paths[0])
+        yield "predicted-base", Case(paths[0].read_bytes(), base)
+        yield "predicted-delta", Case(paths[1].read_bytes(), tuned)._replace(base=paths[0].name)
+
+
+def _packed_files() -> Cases:
+    tensors = {"a": make_weights((9, 11)), "tied": make_weights((9, 11)), "z": np.arange(30, dtype="u1")}
+    metadata, fortran = {"format": "np"}, np.asfortranarray(make_weights((3, 4, 5)))
+    yield "packed-safetensors", _packed(safetensors.numpy.save(tensors, metadata), tensors, metadata)
+    yield "packed-transposed", _packed(_npy(fortran), {"tensor": fortran})
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as npz:
+        npz.writestr("a.npy", _npy(tensors["a"]))
+        npz.writestr("z.npy", _npy(tensors["z"]), zipfile.ZIP_DEFLATED)  # The index cannot name this one.
+    yield "packed-without-all-names", _packed(file.getvalue(), {name: tensors[name] for name in "az"})
+
+
+def packed_folder(contents: dict[str, bytes | None], tensors: Tensors) -> Case:
+    with tempfile.TemporaryDirectory() as parent:
+        for name, data in contents.items():
+            path = Path(parent, "folder", name)
+            path.mkdir() if data is None else path.write_bytes(data)
+        return Case(tz.compress_file(Path(parent, "folder")).read_bytes(), tensors, folder=contents)
+
+
+def _packed_folders() -> Cases:
+    a, z = make_weights((9, 11)), np.arange(30, dtype="u1")
+    contents = {"": None, "empty": None, "sub": None, "caf\udce9": b"text", "nothing": b""}
+    contents |= {"one": safetensors.numpy.save({"a": a, "z": z}), "sub/two": safetensors.numpy.save({"a": a})}
+    tensors = {"one/a": a, "z": z, "sub/two/a": a}
+    yield "folder", packed_folder(contents, tensors)
+    np.savez_compressed(file := io.BytesIO(), deflated=z)
+    yield "folder-without-all-names", packed_folder(contents | {"z.npz": file.getvalue()}, tensors | {"deflated": z})
+
+
+def grown_archives() -> dict[str, Case]:
+    tensors = {name: np.arange(start, start + 9, dtype="i2") for start, name in enumerate(("first", "second", "third"))}
+    tz.save(file := io.BytesIO(), {"first": tensors["first"]}, metadata={"kept": 1})
+    for name, metadata in ("second", {"added": 2}), ("third", {}):
+        with tz.open(file, "a", metadata=metadata) as archive:
+            archive[name] = tensors[name]
+    grown = Case(file.getvalue(), tensors, {"kept": 1, "added": 2})
+    with tz.open(file, "a") as archive:
+        archive["unfinished"] = np.arange(5)
+        return {"archive-grown.tzip": grown, "archive-growing.tzip": grown._replace(data=file.getvalue())}
+
+
+def all_archives() -> dict[str, Case]:
+    """By file name."""
+    makers = _archives, _deltas, _predicted_deltas, _packed_files, _packed_folders
+    return {f"{name}.tzip": case for make in makers for name, case in make()} | grown_archives()
