@@ -1,6 +1,5 @@
 """Finding tensors that have been stored already."""
 
-import hashlib
 from collections.abc import Callable
 
 from tensorzip.backend import threads as pool
@@ -16,18 +15,15 @@ class Duplicates:
 
     def __init__(self, threads: int | None) -> None:
         self._threads = threads
-        self._unhashed: dict[bytes, tuple[Callable[[], bytes], int] | None] = {}
+        self._unhashed: dict[int, tuple[Callable[[], bytes], int] | None] = {}
         self._hashed: dict[bytes, int] = {}
 
     def find_or_add(self, encoder: Encoder, source: Source, number: int, will_stay: bool) -> int:
         """The number given for an equal tensor, or else this one. A source that may change is hashed now."""
-        header, prefix_hash = encoder.header, hashlib.sha256(_settings(encoder))
-        if header.nbytes <= _PREFIX_BYTES:
-            prefix_hash.update(_bytes_of(source, ...) if header.nbytes else b"")
-            return self._hashed.setdefault(prefix_hash.digest(), number)
-        corner = grid.fit(header.shape, _PREFIX_BYTES // header.stored_dtype.itemsize)
-        prefix_hash.update(_bytes_of(source, tuple(map(slice, corner)) or ...))
-        key = prefix_hash.digest()
+        header = encoder.header
+        corner = grid.fit(header.shape, _PREFIX_BYTES // (header.stored_dtype.itemsize or 1))
+        prefix = _bytes_of(source, tuple(map(slice, corner)) or ...) if header.nbytes else b""
+        key = hash(_settings(encoder) + prefix)
         if will_stay and key not in self._unhashed:
             self._unhashed[key] = lambda: self._digest(encoder, source), number
             return number
@@ -41,6 +37,8 @@ class Duplicates:
         self._hashed = {digest: known for digest, known in self._hashed.items() if known != number}
 
     def _digest(self, encoder: Encoder, source: Source) -> bytes:
+        import hashlib  # Slow to import, and few saves get here.
+
         def digest_chunk(task: tuple[int, grid.Region]) -> bytes:
             return hashlib.sha256(_bytes_of(source, task[1])).digest()
 

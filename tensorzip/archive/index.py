@@ -7,13 +7,15 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from tensorzip.archive import tree
 from tensorzip.common import limits, wire
+from tensorzip.common.signal_safety import import_submodule
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.io.ranges import RandomReader
-from tensorzip.tensor import compression, frame
+from tensorzip.tensor import frame
 
 MAGIC = frame.ARCHIVE_MAGIC
 VERSION = 1
@@ -68,6 +70,12 @@ class Layout(NamedTuple):
     index_bytes: int  # Of all its JSON.
 
 
+@functools.cache
+def _compression() -> ModuleType:
+    """Telling what a file is needs this module, and should not wait for the codecs to be imported."""
+    return import_submodule("tensorzip.tensor", "compression")
+
+
 def pack(index: Index, offset: int) -> bytes:
     """The end of an archive whose frames end at `offset`."""
     fields = _lists(index) | {
@@ -110,10 +118,10 @@ def _lists(index: Index, first_frame: int = 0, first_tensor: int = 0) -> dict[st
 def _pack(fields: dict[str, Any], offset: int, earlier_bytes: int = 0) -> bytes:
     text = json.dumps(fields, separators=(",", ":")).encode()
     limits.check(earlier_bytes + len(text), MAX_INDEX_BYTES, _SIZE)
-    packed = compression.compress(text, codec="zlib", backend="cpu")
+    packed = _compression().compress(text, codec="zlib", backend="cpu")
     spare_is_spent = limits.allowance(0) if earlier_bytes else 0  # The indices of an archive share one.
     if len(text) + spare_is_spent > limits.allowance(len(packed)):  # A reader would take it for a decompression bomb.
-        packed = compression.compress(text, codec="stored", backend="cpu")
+        packed = _compression().compress(text, codec="stored", backend="cpu")
     return packed + TRAILER.pack(offset, MAGIC)
 
 
@@ -178,7 +186,7 @@ def _blaming_the_index() -> Iterator[None]:
 
 
 def _read_fields(packed: bytes) -> tuple[dict[str, Any], list[FrameRecord]]:
-    fields = limits.parse_json(compression.decompress(packed, backend="cpu").tobytes(), "the archive's index")
+    fields = limits.parse_json(_compression().decompress(packed, backend="cpu").tobytes(), "the archive's index")
     match fields:
         case {"frames": list(frames), "tensors": list()}:
             return fields, list(map(_parse_record, frames))

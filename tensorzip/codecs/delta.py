@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tensorzip.codecs import registry
 from tensorzip.codecs.auto import codec as auto
 from tensorzip.codecs.auto import decoding
 from tensorzip.codecs.auto.search import Search
@@ -11,7 +12,7 @@ from tensorzip.common.wire import Bytes
 from tensorzip.errors import CorruptDataError
 from tensorzip.kernels import cpu
 
-NUMBER = 10
+NUMBER = registry.DELTA
 _SAME, _RESIDUALS, _FLOATS = b"\0", b"\1", b"\2"  # The first byte.
 _FEW_WORDS = 8192  # Below this, the tables and states of the coder for floats may cost more than they save.
 _SPARSE = 0.04  # Of the raw bytes. Below this, most words are unchanged, and a bitmap of the others may do better.

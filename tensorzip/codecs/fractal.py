@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorzip import backend as backends
 from tensorzip.backend.gpu import Gpu
+from tensorzip.codecs import registry
 from tensorzip.codecs.protocol import CompressionResult
 from tensorzip.common import wire
 from tensorzip.common.dtypes import Array
@@ -15,7 +16,7 @@ from tensorzip.common.grid import Shape
 from tensorzip.errors import CompressionError, CorruptDataError, LimitError
 from tensorzip.kernels import cpu, cuda
 
-NUMBER = 6
+NUMBER = registry.FRACTAL
 CHANNELS_FIRST, HAS_FILTER = 1, 2
 PASSES = 5  # Each pass settles one more octave of detail. With the means known, more passes change next to nothing.
 MAX_MEAN_STEP = 1 << 16

@@ -1,20 +1,15 @@
 """Finding codecs: built-in ones are stored by number, and plug-ins by name."""
 
-from collections.abc import Callable
+import functools
 from contextlib import suppress
-from functools import partial
+from importlib import import_module
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from tensorzip.codecs import delta, exponents, fractal, planes, stored, zlib, zstd
-from tensorzip.codecs.auto.codec import TransformsCompressor
-from tensorzip.codecs.bounded import codec as bounded
 from tensorzip.codecs.namesakes import Guarded
 from tensorzip.codecs.protocol import CompressionResult, Compressor
-from tensorzip.codecs.tflm.huffman import HuffmanCompressor
-from tensorzip.codecs.tflm.lut import LutCompressor
-from tensorzip.codecs.tflm.pruning import PruningCompressor
 from tensorzip.common.dtypes import Array
+from tensorzip.common.signal_safety import off_the_main_thread
 from tensorzip.errors import CorruptDataError, TensorzipError
 
 Registered = TypeVar("Registered", bound=Compressor | type[Compressor])
@@ -35,27 +30,44 @@ class _ModuleCodec:
         self._module.decode(result.encoded_data, out)
 
 
-# Each entry makes the codec for a quality. The numbers are part of the stored format.
-_BUILT_IN: dict[int, Callable[[int], Compressor]] = {
-    1: partial(_ModuleCodec, "stored", stored),
-    2: partial(_ModuleCodec, "zlib", zlib),
-    3: partial(_ModuleCodec, "zstd", zstd),
-    4: partial(_ModuleCodec, "planes", planes),
-    5: TransformsCompressor,
-    7: lambda quality: LutCompressor(),
-    8: lambda quality: HuffmanCompressor(),
-    9: lambda quality: PruningCompressor(),
+class _Row(NamedTuple):
+    name: str
+    module: str  # It is imported on first use.
+    class_name: str = ""  # Unless the module itself is the codec.
+    is_offered: bool = True  # Whether `codec=` may name it.
+    has_ancillary_data: bool = False
+
+
+FRACTAL, DELTA = 6, 10
+BUILT_IN = {  # The numbers are part of the stored format.
+    1: _Row("stored", "stored"),
+    2: _Row("zlib", "zlib"),
+    3: _Row("zstd", "zstd"),
+    4: _Row("planes", "planes"),
+    5: _Row("transforms", "auto.codec", "TransformsCompressor"),
+    FRACTAL: _Row("fractal", "fractal", "FractalDecoder", is_offered=False),
+    7: _Row("lut", "tflm.lut", "LutCompressor", has_ancillary_data=True),
+    8: _Row("huffman", "tflm.huffman", "HuffmanCompressor", has_ancillary_data=True),
+    9: _Row("pruning", "tflm.pruning", "PruningCompressor", has_ancillary_data=True),
+    DELTA: _Row("delta", "delta", is_offered=False),
+    11: _Row("exponents", "exponents", is_offered=False),
+    12: _Row("bounded", "bounded.codec", is_offered=False),
 }
-_WITH_ANCILLARY_DATA = (7, 8, 9)
-_DECODERS = {number: make(1) for number, make in _BUILT_IN.items()}
-_NUMBERS = {codec.name: number for number, codec in _DECODERS.items()}
-_DECODERS[fractal.NUMBER] = fractal.FractalDecoder()  # Lossy, so it can be read here but never chosen.
-_DECODERS[delta.NUMBER] = _ModuleCodec("delta", delta, 1)  # Only an archive with a base chooses it.
-_DECODERS[bounded.NUMBER] = _ModuleCodec("bounded", bounded, 1)  # Only an error bound chooses it.
-_DECODERS[exponents.NUMBER] = _ModuleCodec("exponents", exponents, 1)
+_NUMBERS = {row.name: number for number, row in BUILT_IN.items() if row.is_offered}
 _plug_ins: dict[str, Compressor] = {}  # Those that read.
 _declared: dict[str, Compressor | None] = {}  # Those that other processes would read with.
 _replaced: set[str] = set()
+
+
+@functools.cache
+def _built_in(number: int, quality: int = 1) -> Compressor:
+    row = BUILT_IN[number]
+    module = off_the_main_thread(import_module, f"tensorzip.codecs.{row.module}")
+    if not row.class_name:
+        return _ModuleCodec(row.name, module, quality)
+    make = getattr(module, row.class_name)
+    codec: Compressor = make(quality) if row.name == "transforms" else make()
+    return codec
 
 
 def register(codec: Registered) -> Registered:
@@ -74,7 +86,7 @@ def register(codec: Registered) -> Registered:
 def _check_plug_in(codec: Any) -> None:
     if isinstance(codec, type) or not isinstance(codec, Compressor) or not isinstance(codec.name, str):
         raise TypeError(f"codec must be a name, or an object with a name, compress() and decompress(), not {codec!r}")
-    if codec.name in _NUMBERS or codec.name in ("", "auto", fractal.FractalDecoder.name):
+    if codec.name in _NUMBERS or codec.name in ("", "auto", "fractal"):
         raise ValueError(f"a codec cannot be named {codec.name!r}: that name is taken")
 
 
@@ -120,14 +132,14 @@ def for_argument(codec: Any, quality: int) -> Compressor:
     """The codec that a `codec=` argument other than "auto" stands for."""
     if isinstance(codec, str):
         if codec in _NUMBERS:
-            return _BUILT_IN[_NUMBERS[codec]](quality)
-        if codec == fractal.FractalDecoder.name:
+            return _built_in(_NUMBERS[codec], quality)
+        if codec == "fractal":
             raise ValueError("codec 'fractal' is lossy, so compress() does not offer it; use tensorzip.fractal.encode")
         if not _has_plug_in(codec):
             known = ", ".join(map(repr, ["auto", *_NUMBERS, *sorted({*_plug_ins, *_entry_points().names})]))
             raise ValueError(f"codec must be one of {known} or a Compressor, not {codec!r}")
         return _for_writing(_plug_ins[codec])
-    if any(type(codec) is type(built_in) and codec.name == built_in.name for built_in in _DECODERS.values()):
+    if any(getattr(codec, "name", None) == name and type(codec) is type(_built_in(n)) for name, n in _NUMBERS.items()):
         checked: Compressor = codec
         return checked
     _check_plug_in(codec)
@@ -154,11 +166,11 @@ def stored_id(codec: Compressor) -> int | str:
 
 def for_stored_id(identifier: int | str, has_ancillary_data: bool = False) -> Compressor:
     if isinstance(identifier, int):
-        if identifier not in _DECODERS:
+        if identifier not in BUILT_IN:
             raise CorruptDataError(f"the data uses codec number {identifier}, which needs a newer tensorzip")
-        if has_ancillary_data and identifier not in _WITH_ANCILLARY_DATA:
-            raise CorruptDataError(f"a chunk of the {_DECODERS[identifier].name} codec cannot have ancillary data")
-        return _DECODERS[identifier]
+        if has_ancillary_data and not BUILT_IN[identifier].has_ancillary_data:
+            raise CorruptDataError(f"a chunk of the {BUILT_IN[identifier].name} codec cannot have ancillary data")
+        return _built_in(identifier)
     if not _has_plug_in(identifier):
         raise CorruptDataError(
             f"the data needs the codec plug-in {identifier!r}; install it, or pass it to tensorzip.codecs.register"

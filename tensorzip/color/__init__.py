@@ -1,6 +1,5 @@
 """Reducing images to a palette."""
 
-from tensorzip.color.quantization import DITHERS, METHODS, quantize, remap
-from tensorzip.color.quantized import Quantized
+import lazy_loader
 
-__all__ = ["DITHERS", "METHODS", "Quantized", "quantize", "remap"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

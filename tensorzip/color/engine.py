@@ -35,7 +35,7 @@ def find_palette(images: Sequence[Array], recipe: Recipe, threads: int | None) -
     loses_faint = found.has_faint and len(found.colours) > colors and len(fixed) + 1 < colors
     if (found.clear is not None or loses_faint) and len(fixed) < colors and not (fixed < 1 << 24).any():
         fixed = np.append(fixed, np.uint32(found.clear or 0))
-    missing = np.setdiff1d(found.colours, fixed) if found.counts is not None else None
+    missing = _without(found.colours, fixed) if found.counts is not None else None
     if missing is not None and len(fixed) + len(missing) <= colors:
         learnt = missing
     elif len(fixed) == colors or not len(found.colours):
@@ -46,7 +46,7 @@ def find_palette(images: Sequence[Array], recipe: Recipe, threads: int | None) -
         learnt = kmeans.revive(found, neuquant.learn(found, colors - len(fixed), sample_factor), fixed)
     if found.has_opaque and len(learnt) and max(learnt.max(), fixed.max(initial=0)) < histogram.OPAQUE:
         learnt[learnt.argmax()] |= histogram.OPAQUE
-    return np.concatenate([fixed, np.setdiff1d(learnt, fixed)]).view(np.uint8).reshape(-1, 4)
+    return np.concatenate([fixed, _without(learnt, fixed)]).view(np.uint8).reshape(-1, 4)
 
 
 def map_pixels(image: Array, palette: Array, dither: str | None, threads: int | None) -> Array:
@@ -71,3 +71,8 @@ def map_pixels(image: Array, palette: Array, dither: str | None, threads: int | 
     rows = height if dither == "floyd-steinberg" else max(1, max(_PIXELS_A_TASK, height * width // 16) // width)
     pool.run(map_band, range(0, height, rows), -(-height // rows), threads)
     return indices
+
+
+def _without(colours: Array, others: Array) -> Array:
+    """`np.setdiff1d`, whose first call spends 8 ms importing masked arrays."""
+    return np.array(sorted(set(colours.tolist()) - set(others.tolist())), np.uint32)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from tensorzip.backend import threads as pool
-from tensorzip.codecs import CompressionResult, delta, filters, registry
+from tensorzip.codecs import CompressionResult, filters, registry
 from tensorzip.common import dtypes, grid, memory
 from tensorzip.common.dtypes import Array
 from tensorzip.common.grid import Box
@@ -70,11 +70,11 @@ def decode_chunk(frame: Frame, number: int, out: Array, base: Array | None = Non
     try:
         chunk = frame.read_chunk(number)
         codec = registry.for_stored_id(chunk.codec, bool(chunk.ancillary_data))
-        if digest is None and chunk.codec == delta.NUMBER:
+        if digest is None and chunk.codec == registry.DELTA:
             raise CorruptDataError("a chunk is a delta, but of no base")
         if digest is not None:
             base = _checked(frame, base, digest, chunk.codec, values)
-        if chunk.codec == delta.NUMBER:
+        if chunk.codec == registry.DELTA:
             prediction.predict(cast("Array", base), values)
         codec.decompress(CompressionResult(chunk.encoded_data, chunk.ancillary_data), values)
     except TensorzipError as error:
@@ -83,7 +83,7 @@ def decode_chunk(frame: Frame, number: int, out: Array, base: Array | None = Non
         raise about(frame.subject, error) from error
     if header.sub_filter_axis is not None:
         filters.add_up(values, values, header.sub_filter_axis)
-    if base is not None and digest is not None and chunk.codec != delta.NUMBER:  # Residuals, as in release 0.1.0.
+    if base is not None and digest is not None and chunk.codec != registry.DELTA:  # Residuals, as in release 0.1.0.
         words = dtypes.as_words(values)
         words += dtypes.as_words(base)
     if swapped:
@@ -98,7 +98,7 @@ def _checked(frame: Frame, base: Array | None, digest: str, codec: int | str, va
         return np.zeros(values.shape, values.dtype)
     little = dtypes.little_endian(base)
     is_alike = base.shape == values.shape and dtypes.same(base.dtype, frame.header.stored_dtype)
-    if not (is_alike or codec == delta.NUMBER) or not prediction.has_digest(base, digest):
+    if not (is_alike or codec == registry.DELTA) or not prediction.has_digest(base, digest):
         raise TensorzipError(f"the base differs from {frame.base_label!r}, which this archive is a delta of")
     return little
 

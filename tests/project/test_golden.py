@@ -93,7 +93,7 @@ def test_a_folder(name, tmp_path):
 
 def test_every_part_of_the_format_has_a_file():
     wanted = {
-        "codec": [0, *registry._DECODERS],
+        "codec": [0, *registry.BUILT_IN],
         "step": Step,
         "delta": range(3),
         "bounded": reference_bounded.FEATURES,

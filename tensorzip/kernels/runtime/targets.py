@@ -25,7 +25,8 @@ class Target(NamedTuple):
 
     def lacks(self, other: "Target") -> list[str]:
         """What code for the other target may use, and this one does not have."""
-        return [each[1:] for each in other.features.split(",") if each.startswith("+") and not self.has(each[1:])]
+        own = set(self.features.split(","))
+        return [each[1:] for each in other.features.split(",") if each.startswith("+") and each not in own]
 
     def with_features(self, features: str) -> "Target":
         return self._replace(features=",".join(filter(None, (self.features, features))))
