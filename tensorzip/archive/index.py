@@ -118,7 +118,7 @@ def _lists(index: Index, first_frame: int = 0, first_tensor: int = 0) -> dict[st
 def _pack(fields: dict[str, Any], offset: int, earlier_bytes: int = 0) -> bytes:
     text = json.dumps(fields, separators=(",", ":")).encode()
     limits.check(earlier_bytes + len(text), MAX_INDEX_BYTES, _SIZE)
-    packed = _compression().compress(text, codec="zlib", backend="cpu")
+    packed: bytes = _compression().compress(text, codec="zlib", backend="cpu")
     spare_is_spent = limits.allowance(0) if earlier_bytes else 0  # The indices of an archive share one.
     if len(text) + spare_is_spent > limits.allowance(len(packed)):  # A reader would take it for a decompression bomb.
         packed = _compression().compress(text, codec="stored", backend="cpu")

@@ -174,6 +174,7 @@ def is_big_endian(dtype: DType) -> bool:
     return dtype.byteorder == ">"
 
 
+@functools.lru_cache(maxsize=256)
 def word_size(dtype: DType) -> int:
     """The bytes in each of the numbers that an element is made of: 1, 2, 4 or 8."""
     if _is_extended(dtype):  # By name, since stored data must not depend on the kind that ml_dtypes gives them.

@@ -168,9 +168,9 @@ def part_writers(header: Header, encode: EncodeRegion) -> Iterator[Callable[[], 
 
 
 def to_bytes(header: Header, encode: EncodeRegion, threads: int | None = 1) -> bytes:
+    if header.chunk_count == 1:
+        return b"".join([header.packed, *pack_chunk(header, 0, encode(0, ...))])
     writers = part_writers(header, encode)
-    if header.chunk_count <= 1:
-        return b"".join([piece for write in writers for piece in write()])
     result = memory.BytesBuilder(len(header.packed) + header.nbytes + _FRAMING_BYTES * header.chunk_count)
     pool.run(operator.call, writers, header.chunk_count, threads, result.write)
     return result.finish()

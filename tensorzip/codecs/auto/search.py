@@ -21,6 +21,7 @@ _MAX_OFFSET = 16  # Bins tell values apart to one part in 256, so an offset of t
 _WORTH_A_BITMAP = 0.04  # The share of the commonest value.
 _WORTH_SORTING = 6000  # Bytes.
 _MAX_CHANNELS = 8  # Of a recording.
+_WEIGHTS_MUST_SAVE = (2.0, 0.5)  # For qualities 0 and 1, the bits a word for which weights are searched.
 _PLAIN_SAMPLES = 4096
 _MIN_FIELD_WIDTH = 32  # A shorter last axis may be of columns or bands.
 _MAX_PALETTE = 4096  # A chunk may hold several images, with a palette each.
@@ -85,6 +86,8 @@ class Search:
         if self.quality < 2 and (best.leads_to(Step.SLICES) or (is_float and best.step == Step.DICTIONARY)):
             # Their parts have been searched for matches.
             return min(stored, best)
+        if self.quality == 0 and best.step == Step.ORDER:  # Matches seldom beat prediction, and take as long again.
+            return min(stored, best)
         # The floats of a model never have phrases, and must not pay for the look.
         return min(stored, self._or_lz(words, best, may_have_phrases=not is_float or best.step not in FLOAT_LEAVES))
 
@@ -122,7 +125,8 @@ class Search:
 
     def _is_noise(self, array: Array, coded: Node) -> bool:
         """Whether floats have nothing to find but the spread of their exponents."""
-        return bool(cpu.noise.is_noise(_unsigned(array), bits_a_word(coded, array), *self._strides(array)))
+        bits = bits_a_word(coded, array) - _WEIGHTS_MUST_SAVE[self.quality]
+        return bool(cpu.noise.is_noise(_unsigned(array), bits, *self._strides(array)))
 
     def _floats(self, array: Array, as_weights: Node | None = None) -> Node:
         plain = as_weights or (self._planes(array) if array.size <= 4 * _PLAIN_SAMPLES or array.itemsize < 4 else None)

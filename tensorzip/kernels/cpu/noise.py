@@ -14,12 +14,16 @@ _LONGEST_RUN = 512
 
 @kernel
 def is_noise(words: Pointer, bits_a_word: float, west: int, north: int, other: int) -> bool:
-    """`bits_a_word` is what they take as such. The last three arguments are the neighbours' strides, or 0."""
-    if _are_related(words, west) or _are_related(words, north) or _are_related(words, other) or _repeats(words):
+    """`bits_a_word` is what a predictor must get below. The last three arguments are the neighbours' strides, or 0."""
+    if _are_related(words, west) or _are_related(words, north) or _are_related(words, other):
+        near = statistics.neighbours(cast(words, np.uint8), itemsize(words), True, west, north, other)
+        if min(near[1], near[2], near[3], near[4], near[5]) < bits_a_word:
+            return False
+    if _repeats(words):
         return False
     if itemsize(words) == 4 and statistics.decimal_places(cast(words, np.float32), 9) >= 0:
         return False
-    return statistics.values(cast(words, np.uint8), itemsize(words))[3] + 2 >= bits_a_word
+    return statistics.values(cast(words, np.uint8), itemsize(words))[3] + 1.5 >= bits_a_word
 
 
 @routine
