@@ -114,27 +114,26 @@ def decode(source: Pointer, table: Pointer, words: Pointer) -> bool:
     while start < whole:
         length, read = varint.read(source, read)
         for group in range(start, start + GROUP * length * is_changed, GROUP):
+            contexts = convert(_contexts(load(words + group, GROUP), bits, mantissa_bits, lowest), np.int32)
+            store(tokens, lane_rans.slots(load(states, GROUP), contexts, _PRECISION))
+            for lane in range(GROUP):  # Faster than a gather for each vector, which waits on each insertion.
+                tokens[lane] = table[tokens[lane]]
             for lane in range(0, GROUP, LANES):
-                contexts = _contexts(_load(words + (group + lane)), bits, mantissa_bits, lowest)
-                state, token = lane_rans.pop_token(load(states + lane, LANES), contexts, table, _PRECISION)
+                state, token = lane_rans.pop_entry(load(states + lane, LANES), load(tokens + lane, LANES), _PRECISION)
                 state, at = lane_rans.refill(state, stream, at, count)
                 store(states + lane, state)
                 store(tokens + lane, token)
-                store(numbers + lane, lane_rans.lowest_number(token >> 2, lane_rans.raw_bits(token >> 2, _KEPT), _KEPT))
             for half in range(bits // 16):
                 for lane in range(0, GROUP, LANES):
-                    state, low = lane_rans.pop_bits(
-                        load(states + lane, LANES), _share(load(tokens + lane, LANES) >> 2, half)
-                    )
+                    token = load(tokens + lane, LANES) >> 2
+                    raw = lane_rans.raw_bits(token, _KEPT)
+                    state, low = lane_rans.pop_bits(load(states + lane, LANES), _share(token, half))
                     state, at = lane_rans.refill(state, stream, at, count)
                     store(states + lane, state)
-                    store(numbers + lane, load(numbers + lane, LANES) | (low << (half * MAX_RAW_BITS)))
-            for lane in range(0, GROUP, LANES):
-                old = _load(words + (group + lane))
-                store(
-                    words + (group + lane),
-                    _restored(old, load(numbers + lane, LANES), load(tokens + lane, LANES), bits, dead),
-                )
+                    high = load(numbers + lane, LANES) if half else lane_rans.lowest_number(token, raw, _KEPT)
+                    store(numbers + lane, high | (low << (half * MAX_RAW_BITS)))
+            moves, flags = convert(load(numbers, GROUP), words), convert(load(tokens, GROUP), words)
+            store(words + group, _restored(load(words + group, GROUP), moves, flags, bits, dead))
         start, is_changed = start + GROUP * length, not is_changed
     return at == count and len(cast(stream + count, np.uint8)) == 4 * GROUP
 
@@ -151,7 +150,7 @@ def _magnitudes(words: Vector, bits: int) -> Vector:
 
 @inline
 def _contexts(predicted: Vector, bits: int, mantissa_bits: int, lowest: int) -> Vector:
-    return minimum(maximum((_magnitudes(predicted, bits) >> mantissa_bits) - lowest, 0), _CONTEXTS - 1)
+    return minimum(maximum(_magnitudes(predicted, bits) >> mantissa_bits, lowest) - lowest, _CONTEXTS - 1)
 
 
 @inline
@@ -163,7 +162,7 @@ def _residuals(words: Vector, predicted: Vector, bits: int, dead: int) -> tuple[
 
 @inline
 def _restored(predicted: Vector, numbers: Vector, tokens: Vector, bits: int, dead: int) -> Vector:
-    magnitudes = ((_magnitudes(predicted, bits) >> dead) + (numbers ^ ((tokens << 30) >> 31))) << dead
+    magnitudes = ((_magnitudes(predicted, bits) >> dead) + (numbers ^ (0 - ((tokens >> 1) & 1)))) << dead
     return _magnitudes(magnitudes, bits) | (((predicted >> (bits - 1)) ^ tokens) << (bits - 1))
 
 

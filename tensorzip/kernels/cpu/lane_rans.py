@@ -123,7 +123,16 @@ def begin(source: Pointer, states: Pointer) -> tuple[Pointer, int]:
 @inline
 def pop_token(state: Vector, contexts: Vector, table: Pointer, precision: Constant) -> tuple[Vector, Vector]:
     """The state, which then needs a refill, and the tokens. All are int32."""
-    entries = gather(table, (contexts << precision) | (state & ((1 << precision) - 1)))
+    return pop_entry(state, gather(table, slots(state, contexts, precision)), precision)
+
+
+@inline
+def slots(state: Vector, contexts: Vector, precision: Constant) -> Vector:
+    return (contexts << precision) | (state & ((1 << precision) - 1))
+
+
+@inline
+def pop_entry(state: Vector, entries: Vector, precision: Constant) -> tuple[Vector, Vector]:
     return (state >> precision) * (((entries >> 12) & 0xFFF) + 1) + (entries & 0xFFF), (entries >> 24) & 0xFF
 
 
