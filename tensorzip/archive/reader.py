@@ -103,7 +103,7 @@ class Reader:
 
 
 class StoredFrame(Frame):
-    """A frame in an open archive. If the reader has no base, a delta decodes to nonsense, but can be checked."""
+    """A frame in an open archive."""
 
     def __init__(self, reader: Reader, number: int, subject: str) -> None:
         self._reader, self._record, self.subject = reader, reader.index.frames[number], subject

@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
     def verify(name: str) -> None:
         settings = {key: getattr(arguments, key) for key in ("base", "max_bytes", "threads")}
         faults, missing_base = verifying.verify(streams.locate(name), **settings)
-        sound = f"ok, but not checked against its base {missing_base!r}; pass --base" if missing_base else "ok"
+        sound = f"ok, but not checked against its base: {missing_base}" if missing_base else "ok"
         for finding in [f"{tensor}: {fault}" for tensor, fault in faults.items()] or [sound]:
             print(printable(f"{streams.label(name)}: {finding}"), flush=True)
         if faults:

@@ -1,6 +1,6 @@
 """Checking an archive for damage."""
 
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from tensorzip.common import memory
@@ -12,16 +12,18 @@ from tensorzip.tensor import decoding
 
 class Verdict(NamedTuple):
     faults: dict[str, str]  # By the name of each damaged tensor.
-    missing_base: str | None  # Of a delta that was checked without it.
+    missing_base: str | None  # Why a delta was checked without it.
 
 
 def verify(file: File, *, base: Any = None, max_bytes: int | None = None, threads: int | None = None) -> Verdict:
     """Decode everything, and keep nothing. A damaged index raises."""
     with ExitStack() as stack:
         reader, faults = inputs.open_ours(file, stack, base, threads, max_bytes), {}
-        with suppress(links.MissingBaseError):
+        missing_base, claimed = None, 0
+        try:
             inputs.follow_bases(reader, inputs.path_behind(file), stack)
-        claimed = 0
+        except links.MissingBaseError as error:
+            missing_base = str(error)
         for number in range(len(reader.index.frames)):
             try:
                 stored = reader.frame(number)
@@ -34,4 +36,4 @@ def verify(file: File, *, base: Any = None, max_bytes: int | None = None, thread
         unnamed = faults.keys() - {entry.frame for entry in reader.index.tensors.values()}
         paths = {number: repr(member.path) for member in reader.index.folder or () for number in member.frames or ()}
         damaged |= {f"(part {number} of {paths.get(number, 'the file')})": faults[number] for number in sorted(unnamed)}
-        return Verdict(damaged, reader.index.base if reader.base is None else None)
+        return Verdict(damaged, missing_base)

@@ -46,9 +46,15 @@ def to_array(frame: Frame, threads: int | None, out: Array | None = None) -> Arr
 
 
 def check(frame: Frame, threads: int | None) -> None:
-    """Decode every chunk and keep none."""
-    count = frame.header.chunk_count
-    run((Task(frame, number) for number in range(count)), count, threads)
+    """Decode every chunk and keep none. Of a delta that lacks its base, only the checksum can be checked."""
+
+    def check_chunk(number: int) -> None:
+        if frame.digest_of(number) is not None and frame.base is None:
+            frame.read_chunk(number)
+        else:
+            perform(Task(frame, number))
+
+    pool.run(check_chunk, range(frame.header.chunk_count), frame.header.chunk_count, threads)
 
 
 def perform(task: Task) -> Any:
@@ -93,9 +99,9 @@ def decode_chunk(frame: Frame, number: int, out: Array, base: Array | None = Non
 
 
 def _checked(frame: Frame, base: Array | None, digest: str, codec: int | str, values: Array) -> Array:
-    """The base's box, little-endian. With no base it is zeros, on which a delta can still be checked for damage."""
+    """The base's box, little-endian."""
     if base is None:
-        return np.zeros(values.shape, values.dtype)
+        raise TensorzipError(f"this is a delta of {frame.base_label!r}; pass that checkpoint as the base")
     little = dtypes.little_endian(base)
     is_alike = base.shape == values.shape and dtypes.same(base.dtype, frame.header.stored_dtype)
     if not (is_alike or codec == registry.DELTA) or not prediction.has_digest(base, digest):

@@ -128,3 +128,19 @@ def test_a_chain_of_training_states():
     found = tz.load_state("state2")
     assert (found["step"], Path("state2").stat().st_size < 2000) == (2, True)
     assert_same(found["model"]["w"], step(2)["w"])
+
+
+def test_verify_names_the_link_that_is_missing():
+    Path("run/1").unlink()
+    assert b"run/1', which is missing" in succeed("verify", "run/3")
+
+
+def test_verify_without_the_base_tells_a_sound_fine_tune_from_a_damaged_one():
+    old = weights((300, 400))
+    tz.save("tuned", {"w": old + old[::-1] / 100}, base={"w": old})
+    assert tz.info("tuned")["tensors"]["w"]["codec"] == "delta > floats"
+    assert succeed("verify", "tuned").startswith(b"tuned: ok, but not checked")
+    data = bytearray(Path("tuned").read_bytes())
+    data[len(data) // 2] ^= 1
+    Path("tuned").write_bytes(data)
+    assert run("verify", "tuned")[0] == 1
