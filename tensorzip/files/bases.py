@@ -62,6 +62,13 @@ def files_behind(base: Any) -> set[FileId]:
     return found
 
 
+def files_needed_by(tensors: Any) -> set[FileId]:
+    """The bases and shards of the open archives that these tensors have yet to be read from."""
+    listed = tensors.values() if isinstance(tensors, dict) else ()
+    archives = [tensors, *(getattr(tensor, "archive", None) for tensor in listed if isinstance(tensor, Chunked))]
+    return {file for archive in archives for file in getattr(archive, "needed_files", ())}
+
+
 def is_stored_in(base: Mapping[str, Source], file: Any) -> bool:
     """Whether a file holds just these tensors, and so may be the only lasting copy of them."""
     with contextlib.suppress(OSError, TensorzipError, TypeError, ImportError), OpenFiles() as stack:

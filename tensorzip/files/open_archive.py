@@ -16,7 +16,7 @@ from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError
 from tensorzip.files import bases, inputs, placing
 from tensorzip.io import streams
-from tensorzip.io.identity import OpenFiles
+from tensorzip.io.identity import OpenFiles, identify
 from tensorzip.io.ranges import RandomReader
 from tensorzip.tensor import checksum
 from tensorzip.tensor.chunked import Chunked
@@ -53,6 +53,7 @@ class OpenArchive(Mapping[str, Any]):
             self._found = inputs.open_for_tensors(self._file, stack, self._options, inputs.path_behind(file))
             self._checkpoint = inputs.as_checkpoint(self._found)
             self.source_files = stack.ids | bases.files_behind(options["base"])
+            self.needed_files = self.source_files - identify([self._file])
             self._stack = stack.pop_all()
         self._arguments = _by_path(file), options | {"base": _by_path(options["base"])}
         self.name = str(path) if (path := streams.path_of(file)) else None

@@ -53,6 +53,8 @@ def save(
     by_name = ByName(chunks=chunks, abs_error=abs_error, rel_error=rel_error)
     if isinstance(tensors, Mapping) and (complaint := by_name.unused(tensors)):
         raise ValueError(complaint)
+    if (needed := bases.files_needed_by(tensors)) and needed & identify([streams.path_of(file) or file]):
+        raise ValueError("file is a base or a shard of the archive that is being saved, which could not be read again")
     with create(file, quality, metadata, base, backend, threads, by_name, _module_versions(tensors)) as archive:
         archive.set_state_tree(getattr(tensors, "__dict__", {}).get("state_tree"))  # A `FlatState` has one.
         if isinstance(tensors, dict) and not any(map(_is_on_a_device, tensors.values())):

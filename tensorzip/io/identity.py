@@ -24,10 +24,13 @@ def regular_file(file: Any) -> os.stat_result | None:
 def identify(files: Iterable[Any]) -> set[FileId]:
     found: set[FileId] = set()
     for file in files:
-        if status := regular_file(file):
+        if isinstance(url := file if isinstance(file, Url) else getattr(file, "name", None), Url):
+            from tensorzip.io import stores
+
+            place = stores.canonical(url)
+            found |= {place} if isinstance(place, str) else identify([place])
+        elif status := regular_file(file):
             found.add((status.st_dev, status.st_ino, status.st_size))
-        elif isinstance(url := file if isinstance(file, Url) else getattr(file, "name", None), Url):
-            found.add(str(url))
     return found
 
 

@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +18,7 @@ from tensorzip.io.streams import Url, write_all
 try:
     import fsspec
     import fsspec.asyn
+    from fsspec.registry import known_implementations
 except ImportError as error:
     raise ImportError("a URL needs fsspec: pip install 'tensorzip[urls]'") from error
 
@@ -51,6 +53,19 @@ def _resolve(url: Url) -> tuple[Any, str]:
     except ValueError as error:
         raise ValueError(f"cannot open {str(url)!r}: {error}") from error
     return filesystem, path
+
+
+def canonical(url: Url) -> Path | str:
+    """One spelling for all the URLs of an object: without caches, protocol aliases or spare slashes."""
+    if url.is_http:
+        return str(url)
+    *outer, last = str(url).split("::")
+    protocol, _, path = last.rpartition("://")
+    members = [link for link in outer if link.partition("://")[2]]  # As in zip://member::s3://bucket/all.zip.
+    if protocol in ("", "file", "local") and not members:
+        return Path(path).expanduser()
+    store = known_implementations.get(protocol, {}).get("class", protocol)
+    return "::".join([*members, f"{store}://{posixpath.normpath(path.lstrip('/'))}"])
 
 
 class StoredObject:

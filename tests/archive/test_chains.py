@@ -144,3 +144,13 @@ def test_verify_without_the_base_tells_a_sound_fine_tune_from_a_damaged_one():
     data[len(data) // 2] ^= 1
     Path("tuned").write_bytes(data)
     assert run("verify", "tuned")[0] == 1
+
+
+def test_an_open_delta_is_saved_over_itself_but_not_over_its_bases():
+    with tz.open("run/3") as archive:
+        for tensors in archive, dict(archive):
+            with pytest.raises(ValueError, match="a base or a shard"):
+                tz.save("run/1", tensors)
+        tz.save("run/3", archive)
+    assert tz.info("run/3")["base"] is None
+    assert_same(tz.load("run/2")["w"], step(2)["w"])

@@ -221,3 +221,22 @@ def test_the_commands_for_images(web, tmp_path):
     succeed("fractal", "encode", f"{folder}/a b.png")
     assert tz.info(f"{folder}/a b.fractal.tzip")["lossy"]
     assert json.loads(succeed("compare", url, "--json"))["files"][0]["name"] == url
+
+
+@pytest.mark.parametrize(
+    ("base", "alias"),
+    [
+        ("memory://run/base", "memory:///run/base"),
+        ("memory://run/base", "simplecache::memory://run/base"),
+        ("base", "local://{}/base"),
+        ("base", "simplecache::file://{}/base"),
+        ("local://{}/base", "base"),
+    ],
+)
+def test_a_base_is_not_overwritten_under_another_url(base, alias, tmp_path):
+    base, alias = base.format(tmp_path), alias.format(tmp_path)
+    tz.save(base, TENSORS)
+    with pytest.raises(ValueError, match="the base itself"):
+        tz.save(alias, TENSORS, base=base)
+    assert "is an input" in fail("convert", base, alias, "--to", "npz", "-f")
+    assert_same(tz.load(base))
