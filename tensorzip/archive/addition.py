@@ -19,9 +19,9 @@ class Addition(Writer):
         super().__init__(file, *arguments, signature=b"", **options)
         self._before, self._layout = reader.index, reader.layout
         old = self._before
-        path = old.base_path if old.base is not None else self.index.base_path
-        self.index = replace(old, frames=list(old.frames), tensors=dict(old.tensors), base_path=path)
-        self._base_label = self._base_label if old.base is None else old.base
+        if old.base is not None and self.index.base_path is None:  # Otherwise the base given takes the old one's place.
+            self._base_label, self.index.base_path = old.base, old.base_path
+        self.index = replace(old, frames=list(old.frames), tensors=dict(old.tensors), base_path=self.index.base_path)
         self._origin, self._offset = 0, self._layout.ends[-1]
         self._old_status = os.fstat(file.fileno()) if streams.is_plain_file(file) else None
         self.is_complete = False

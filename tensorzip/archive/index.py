@@ -100,7 +100,7 @@ def pack_addition(old: Index, new: Index, has_metadata: bool, offset: int, earli
     fields = _lists(new, len(old.frames), len(old.tensors))
     if has_metadata:
         fields["metadata"] = new.metadata
-    if new.base != old.base:
+    if (new.base, new.base_path) != (old.base, old.base_path):
         fields |= {"base": new.base, "base_path": new.base_path}
     return _pack(fields, offset, earlier_bytes)
 

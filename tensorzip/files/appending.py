@@ -39,7 +39,8 @@ def append(
             archive.close_after(stack.pop_all())
             return archive
         reader = _read(opened, Options("numpy", opened_base, None, backend, threads))
-        opened_base = links.for_writing(opened_base, inputs.path_behind(file))
+        if opened_base := links.for_writing(opened_base, inputs.path_behind(file)):
+            _check_base(reader, opened_base.relative_path)
         writer = Addition(opened, reader, quality, opened_base, backend, threads, by_name=by_name)
         stack.enter_context(_adding(writer, opened, path))
         metadata = check_metadata(reader.index.metadata) | metadata
@@ -106,11 +107,16 @@ def _read(file: BinaryIO, options: Options) -> Reader:
             "this archive keeps a file or a folder byte for byte, which has no place for more tensors; "
             "`tensorzip convert` makes an archive of its tensors, which has"
         )
-    for number, record in enumerate(reader.index.frames if options.base else ()):
-        # An archive has one base, so the one given must be the one that its deltas have.
-        if first := next(((at,) for at, digest in enumerate(record.digests) if digest), None):
-            decoding.perform(decoding.Task(reader.frame(number), *first))
     return reader
+
+
+def _check_base(reader: Reader, path: str | None) -> None:
+    """An archive has one base, so the one given must serve the deltas that it has. A sample does for the same file."""
+    is_remembered = path is not None and path == reader.index.base_path
+    for number, record in enumerate(reader.index.frames):
+        if deltas := [at for at, digest in enumerate(record.digests) if digest][: 1 if is_remembered else None]:
+            frame = reader.frame(number)
+            decoding.run((decoding.Task(frame, at) for at in deltas), len(deltas), reader.options.threads)
 
 
 @contextmanager

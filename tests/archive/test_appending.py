@@ -176,3 +176,15 @@ def test_what_cannot_grow_is_refused(path, tmp_path):
         for file in reading, appending, tmp_path, "memory://set.tzip":
             with pytest.raises(ValueError, match="mode 'a' needs"):
                 tz.open(file, "a")
+
+
+def test_a_delta_takes_another_base_only_if_that_serves_all_of_it(tmp_path):
+    old, more = np.random.default_rng(0).random((2, 4, 500), "f4")
+    tz.save(tmp_path / "first.tzip", {"a": old})
+    tz.save(path := tmp_path / "delta.tzip", {"a": old}, base=tmp_path / "first.tzip", chunks=(1, -1))
+    with pytest.raises(tz.TensorzipError, match="base differs"):
+        tz.open(path, "a", base={"a": np.vstack([old[:3], more[3:]]), "b": more})
+    tz.save(tmp_path / "second.tzip", {"a": old, "b": more})
+    add(path, {"b": more}, base=tmp_path / "second.tzip")
+    assert tz.info(path)["base_path"] == "second.tzip"
+    assert_holds(path, {"a": old, "b": more})
