@@ -6,7 +6,7 @@ from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import UsageError, say
 from tensorzip.cli.outputs import Outputs
 from tensorzip.files.convert import FORMATS, convert, files_read
-from tensorzip.files.shards import base_for, bases_of, files_of, shards_of
+from tensorzip.files.shards import base_for, files_of
 
 DESCRIPTION = """\
 Move tensors or pixels, exactly, into the format that OUT's extension names:
@@ -27,7 +27,7 @@ EXAMPLES = """\
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("input", metavar="IN", help="a checkpoint, an array, an image or a folder of images; - is standard input")
+    add("input", metavar="IN", help="a checkpoint, an array, an image or a folder; - is standard input")
     add("output", metavar="OUT", help="the file to write; - is standard output, and needs --to")
     text = "the output's format, whatever its extension"
     add("--to", type=lambda kind: kind.lower().removeprefix("."), choices=FORMATS, help=text)
@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     def work(name: str) -> None:
         source = streams.locate(name)
-        read = [*files_read(source), *shards_of(source), *bases_of(source), *files_of(arguments.base)]
+        read = [*files_read(source), *files_of(arguments.base)]
         outputs = Outputs(read, force=arguments.force)
         settings = {key: getattr(arguments, key) for key in ("names", "keep_palette", "quality", "threads")}
         base = base_for(source, arguments.base, outputs.note)

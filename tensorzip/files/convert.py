@@ -1,7 +1,7 @@
 """Moving tensors or pixels from one file format to another, a piece at a time."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from tensorzip.archive.reader import Reader
 from tensorzip.arrays import pillow
 from tensorzip.common import dtypes, lazy, limits
 from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError
-from tensorzip.files import inputs, loading, opening, saving
+from tensorzip.files import folder_tensors, inputs, opening, pack, saving, shards
 from tensorzip.files.metered import Meter
 from tensorzip.files.state_tree import FlatState
 from tensorzip.formats import detect, numpy, safetensors
@@ -23,10 +24,12 @@ from tensorzip.images.image_folder import LINK_NOTE, ImageFolder, LazyImage
 from tensorzip.io import streams
 from tensorzip.io.streams import Url
 from tensorzip.png import encoding
+from tensorzip.tensor.chunked import FrameTensor
 
 FORMATS = ("tzip", "safetensors", "npy", "npz", "png", "tar", "tar.gz")
 
 _NAMES_SHOWN = 5
+_FOLDER_NOTE = "only the folder's tensors were kept, not its files; `tensorzip compress` keeps those"
 _TONES = "image_tones"  # in the metadata of a folder's images: what is kept of the appearance of each, by name
 
 
@@ -49,14 +52,31 @@ def convert(
     With `keep_palette`, a palette image gives its indices and not its colours. `bounds` are keywords of `save`.
     """
     notes: list[str] = []
-    with _open(source, base, threads, keep_palette, notes) as checkpoint:
+    with ExitStack() as stack:
+        found = _open(source, stack, base, threads, keep_palette, notes)
+        if isinstance(found, Reader):
+            inputs.follow_bases(found, path := inputs.path_behind(source), stack)
+            if (
+                found.index.base is not None
+                and found.index.packed_frames()
+                and kind == "tzip"
+                and not (names or bounds)
+            ):
+                pack.make_whole(found, target, quality=quality, threads=threads, progress=progress)
+                return notes
+            if found.index.folder is not None:
+                notes.append(_FOLDER_NOTE)
+            found = inputs.unpacked(found, stack, found.options, path)
+        checkpoint = inputs.as_checkpoint(found)
+        if keep_palette and checkpoint.format == "image" and not isinstance(checkpoint.tensors[UNNAMED], LazyImage):
+            raise TensorzipError("--keep-palette needs the image file itself; decompress this archive first")
         if checkpoint.left_out and not names:
             raise TensorzipError(
                 f"converting this would leave out tensors: {summary(checkpoint.left_out)}. "
                 "To convert others, pick them with --tensor NAME"
             )
         tensors = picked = _pick(checkpoint.tensors, names, kind)
-        metadata, is_folder = dict(checkpoint.metadata), checkpoint.format == "folder"
+        metadata, is_folder = dict(checkpoint.metadata), checkpoint.format == "images"
         pictures = {name: tensor for name, tensor in tensors.items() if isinstance(tensor, LazyImage)}
         if progress:
             meter = Meter(progress)
@@ -81,7 +101,8 @@ def convert(
             if checkpoint.module_versions is not None or checkpoint.state is not None:
                 tensors = FlatState(tensors)
                 tensors._metadata, tensors.state_tree = checkpoint.module_versions, None if names else checkpoint.state
-            saving.save(target, tensors, metadata=metadata, **options)
+            is_saved = isinstance(found, Reader) and not found.index.packed_frames()
+            saving.save(target, tensors, metadata=metadata, chunks=_chunks(picked) if is_saved else None, **options)
         elif kind == "safetensors":
             safetensors.write(target, tensors, metadata)
             if encoded := [key for key, value in metadata.items() if not isinstance(value, str) and not is_folder]:
@@ -106,39 +127,46 @@ def convert(
     return notes
 
 
-def files_read(source: Path | Url | BinaryIO) -> list[Path | Url | BinaryIO]:
-    """A folder's images, or else the source itself."""
-    if isinstance(source, Path) and source.is_dir():
-        return [source / name for name in ImageFolder(source).images]
-    return [source]
+def files_read(source: Path | Url | BinaryIO) -> list[Path | Url | BinaryIO | None]:
+    """A folder's images if it has any, or else all that the source is read from."""
+    if isinstance(source, Path) and source.is_dir() and (images := ImageFolder(source).images):
+        return [source / name for name in images]
+    return shards.files_of(source)
 
 
-@contextmanager
 def _open(
-    source: Path | Url | BinaryIO, base: Path | Url | None, threads: int | None, keep_palette: bool, notes: list[str]
-) -> Iterator[Checkpoint]:
+    source: Path | Url | BinaryIO,
+    stack: ExitStack,
+    base: Path | Url | None,
+    threads: int | None,
+    keep_palette: bool,
+    notes: list[str],
+) -> Reader | Checkpoint:
     if isinstance(source, Path) and source.is_dir():
-        folder = ImageFolder(source, keep_palette=keep_palette)
-        if folder.links:
-            notes.append(f"{LINK_NOTE}: {', '.join(map(repr, folder.links))}")
-        if not folder.images and folder.links:
-            raise TensorzipError(f"this folder holds no images of its own; {notes[-1]}")
-        if not folder.images:
-            raise TensorzipError("this folder holds no images; to convert a model, name its file or its index")
+        return _open_folder(source, stack, keep_palette, notes)
+    file = stack.enter_context(streams.for_reading(source))
+    if detect.format_of(file) == "image":
+        image = image_files.read(file)
+        return Checkpoint("image", {UNNAMED: LazyImage(lambda: image, keep_palette=keep_palette)}, image.appearance)
+    options = inputs.read_options(stack, "numpy", base, None, "auto", threads)
+    return inputs.open_as_it_is(file, stack, options, inputs.path_behind(source))
+
+
+def _open_folder(source: Path, stack: ExitStack, keep_palette: bool, notes: list[str]) -> Checkpoint:
+    """Its images, or if it has none, the tensors that `load` finds in it."""
+    folder = ImageFolder(source, keep_palette=keep_palette)
+    if folder.links:
+        notes.append(f"{LINK_NOTE}: {', '.join(map(repr, folder.links))}")
+    if folder.images:
         if folder.others:
             notes.append(f"left out, as not images: {_some(folder.others)}")
-        yield Checkpoint("folder", folder.images)
-        return
-
-    with streams.for_reading(source) as file:
-        if detect.format_of(file) == "image":
-            image = image_files.read(file)
-            yield Checkpoint("image", {UNNAMED: LazyImage(lambda: image, keep_palette=keep_palette)}, image.appearance)
-        else:
-            with loading.open_checkpoint(file, base=base, threads=threads) as checkpoint:
-                if keep_palette and checkpoint.format == "image":
-                    raise TensorzipError("--keep-palette needs the image file itself; decompress this archive first")
-                yield checkpoint
+        return Checkpoint("images", folder.images)
+    try:
+        found = folder_tensors.of_plain(source, stack, None)
+    except folder_tensors.NoTensorsError:
+        raise TensorzipError("; ".join(["this folder holds no images of its own, and no tensors", *notes])) from None
+    notes.append(_FOLDER_NOTE)
+    return found
 
 
 def _pick(tensors: Mapping[str, Source], names: Sequence[str] | None, kind: str) -> Mapping[str, Source]:
@@ -149,6 +177,12 @@ def _pick(tensors: Mapping[str, Source], names: Sequence[str] | None, kind: str)
         choice = f"; pick one with --tensor NAME from {_some(list(picked))}" if picked else ""
         raise TensorzipError(f"a .{kind} file holds one tensor, not {len(picked):,}{choice}")
     return picked
+
+
+def _chunks(tensors: Mapping[str, Source]) -> dict[str, Sequence[int]]:
+    """Those that the tensors are cut into, which may have been chosen for the way that they are read."""
+    headers = {name: tensor.frame.header for name, tensor in tensors.items() if isinstance(tensor, FrameTensor)}
+    return {name: header.chunk_shape for name, header in headers.items() if header.chunk_count > 1}
 
 
 def _write_bare(

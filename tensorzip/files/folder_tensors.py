@@ -24,6 +24,10 @@ from tensorzip.tensor import decoding
 _TENSOR_SUFFIXES = (".safetensors", ".npy", ".npz")  # Deflated or damaged, such a file has no spans.
 
 
+class NoTensorsError(TensorzipError):
+    """A folder in which no file holds tensors."""
+
+
 def has_tensors(path: str, located: Located) -> bool:
     return bool(located.spans) or path.endswith(_TENSOR_SUFFIXES)
 
@@ -49,7 +53,7 @@ def of_plain(folder: Path, stack: ExitStack, max_bytes: int | None) -> Checkpoin
     files = {path: views.PathReader(each.path, each.status) for path, each in listed.items()}
     files = {path: file for path, file in files.items() if has_tensors(path, detect.locate(views.as_file(file)))}
     if not files:
-        raise TensorzipError("this folder has no safetensors, .npy, .npz or torch files with tensors in them")
+        raise NoTensorsError("this folder has no safetensors, .npy, .npz or torch files with tensors in them")
     if isinstance(stack, OpenFiles):
         stack.ids |= identify(listed[path].path for path in files)
     return _gather(files, stack, max_bytes, lambda path: None)
@@ -74,7 +78,7 @@ def _gather(
 ) -> Checkpoint:
     """A file that cannot be read, such as a pickled model, is left out with a warning. A damaged archive raises."""
     read: dict[str, Checkpoint] = {}
-    loaded = 0
+    loaded, left_out = 0, []
     for path, file in files.items():
         try:
             read[path] = detect.read(views.as_file(file), None, stack, max_bytes)
@@ -83,6 +87,7 @@ def _gather(
         except TensorzipError as error:
             check_archive(path)
             warnings.warn(f"the tensors of {path!r} are left out: {error}", stacklevel=2)
+            left_out.append(f"those of {path!r}")
         else:
             loaded += sum(tensor.nbytes for tensor in read[path].tensors.values() if isinstance(tensor, np.ndarray))
             memory.check_claim(loaded, max_bytes)
@@ -92,5 +97,5 @@ def _gather(
     for path, each in read.items():
         tensors |= {names[path, name]: tensor for name, tensor in each.tensors.items()}
         as_stored |= {names[path, name]: tensor for name, tensor in each.as_stored.items()}
-    left_out = [phrase for each in read.values() for phrase in each.left_out]
+    left_out += [phrase for each in read.values() for phrase in each.left_out]
     return Checkpoint("folder", tensors, left_out=left_out, as_stored=as_stored)

@@ -79,14 +79,14 @@ def follow_bases(reader: Reader, path: Path | Url | None, stack: ExitStack) -> N
 def open_for_tensors(
     file: Any, stack: ExitStack, options: Options, path: Path | Url | None = None
 ) -> Reader | Checkpoint:
-    """A packed file whose tensors have no names in the archive, such as torch's, is restored and then read."""
     path = path or path_behind(file)
-    return _unpacked(open_as_it_is(file, stack, options, path), stack, options, path)
+    return unpacked(open_as_it_is(file, stack, options, path), stack, options, path)
 
 
-def _unpacked(
+def unpacked(
     found: Reader | Checkpoint, stack: ExitStack, options: Options, path: Path | Url | None
 ) -> Reader | Checkpoint:
+    """A packed file whose tensors have no names in the archive, such as torch's, is restored and then read."""
     for depth in itertools.count():
         if isinstance(found, Checkpoint):
             return found
@@ -170,7 +170,7 @@ def _as_base(found: Reader | Checkpoint, label: str, path: Path | Url | None, st
     tensors = as_checkpoint(found).tensors
     if not found.index.names_all:
         reader, named = found, tensors
-        rest = functools.cache(lambda: _as_stored(as_checkpoint(_unpacked(reader, stack, reader.options, path))))
+        rest = functools.cache(lambda: _as_stored(as_checkpoint(unpacked(reader, stack, reader.options, path))))
         # Restoring the file is put off, or each link of a chain would take a temporary copy.
         tensors = LazyMapping(named, lambda name: named[name] if name in named else rest()[name]) if named else rest()
     return Base(label, tensors, _local(path), found.links)

@@ -19,6 +19,7 @@ from tensorzip.formats import detect, stretches
 from tensorzip.formats.model import Located, Span
 from tensorzip.io import atomic, folders, streams, views
 from tensorzip.io.ranges import FileTensor, RandomReader
+from tensorzip.tensor.chunked import FrameTensor
 
 Progress = Callable[[int, int], object]
 
@@ -47,8 +48,7 @@ def pack_folder(listed: list[folders.Listed], target: BinaryIO, **settings: Any)
         for path, reader in readers.items()
     }
     names_all = all(found.is_complete for found in with_tensors.values())
-    signature = index.SIGNATURE if names_all else index.NEWER_SIGNATURE
-    with _writing(target, sum(reader.size for reader in readers.values()), signature, **settings) as writer:
+    with _writing(target, sum(reader.size for reader in readers.values()), _signature(names_all), **settings) as writer:
         writer.add_all(itertools.chain.from_iterable(items.values()))
         numbers = iter(writer.index.file or ())
         writer.index.file, writer.index.folder, writer.index.names_all = None, [], names_all
@@ -58,6 +58,10 @@ def pack_folder(listed: list[folders.Listed], target: BinaryIO, **settings: Any)
             writer.index.folder.append(Member(path, mode, status.st_mtime_ns, frames, path in with_tensors))
         for reader in readers.values():
             reader.check_unchanged()
+
+
+def _signature(is_for_any_release: bool) -> bytes:
+    return index.SIGNATURE if is_for_any_release else index.NEWER_SIGNATURE
 
 
 @contextmanager
@@ -114,6 +118,24 @@ def unpack(
 ) -> None:
     with ExitStack() as stack:
         restore_file(inputs.open_with_bases(source, stack, base, threads), target, progress)
+
+
+def make_whole(reader: Reader, target: BinaryIO, **settings: Any) -> None:
+    """A packed file or folder that is a delta, as one that needs no base. `settings` are the keywords of `_writing`."""
+    old = reader.index
+    frames = {number: reader.frame(number) for number in range(len(old.frames))}
+    size = sum(frame.header.nbytes for frame in frames.values())
+    with _writing(target, size, _signature(old.folder is None or old.names_all), **settings) as writer:
+        writer.add_all(Item(None, FrameTensor(frame, reader.options.threads, None)) for frame in frames.values())
+        new = writer.index
+        moved = dict(zip(frames, new.file or (), strict=True))
+        new.metadata, new.names_all = old.metadata, old.names_all
+        new.tensors = {name: entry._replace(frame=moved[entry.frame]) for name, entry in old.tensors.items()}
+        new.file = old.file and [moved[number] for number in old.file]
+        new.folder = old.folder and [
+            member._replace(frames=member.frames and [moved[number] for number in member.frames])
+            for member in old.folder
+        ]
 
 
 def restore_file(reader: Reader, target: BinaryIO, progress: Progress | None) -> None:

@@ -154,3 +154,16 @@ def test_an_open_delta_is_saved_over_itself_but_not_over_its_bases():
         tz.save("run/3", archive)
     assert tz.info("run/3")["base"] is None
     assert_same(tz.load("run/2")["w"], step(2)["w"])
+
+
+@pytest.mark.parametrize("name", ["model", "model/model.safetensors"])
+def test_a_packed_delta_is_still_restored_once_it_is_whole(name):
+    Path("model/empty").mkdir(parents=True)
+    save_file(step(1) | {"tied": step(1)["w"]}, "model/model.safetensors")
+    np.savez_compressed("model/more.npz", more=np.arange(9))
+    Path("model/config.json").write_text("{}")
+    succeed("compress", name, "--base", "run/0", "-o", "delta.tzip")
+    succeed("convert", "delta.tzip", "whole.tzip")
+    shutil.rmtree("run")
+    succeed("compress", name, "-o", "plain.tzip")
+    assert Path("whole.tzip").read_bytes() == Path("plain.tzip").read_bytes()

@@ -240,3 +240,27 @@ def test_links_to_folders_are_named(command):
     status, _, errors = run(*command)
     assert status == 0
     assert all(word in "".join(errors) for word in ("left out", "cats", "inner/loop"))
+
+
+def test_chunks_outlast_a_conversion():
+    with tz.open("model.tzip", "a", chunks=(1, -1)) as archive:
+        archive["rows"] = noise((9, 50))
+    succeed("convert", "model.tzip", "compact.tzip")
+    assert tz.info("compact.tzip")["tensors"]["rows"]["chunk_shape"] == (1, 50)
+
+
+@pytest.mark.parametrize("source", ["folder", "folder.tzip"])
+def test_a_models_folder_gives_its_tensors_or_fails(source):
+    Path("folder").mkdir()
+    save_file(TENSORS, "folder/model.safetensors")
+    Path("folder/config.json").write_text("{}")
+    tz.compress_file("folder")
+    status, _, [note] = run("convert", source, "out.safetensors")
+    assert (status, "not its files" in note) == (0, True)
+    assert_all_same(load_file("out.safetensors"), TENSORS)
+    assert "is an input" in fail("convert", "folder", "folder/model.safetensors", "-f")
+
+    Path("folder/cut.safetensors").write_bytes(Path("out.safetensors").read_bytes()[:-9])
+    tz.compress_file("folder", overwrite=True)
+    with pytest.warns(UserWarning, match="left out"), pytest.raises(tz.TensorzipError, match="would leave out"):
+        convert.convert(Path(source), io.BytesIO(), "npz")
