@@ -103,7 +103,8 @@ def test_a_missing_or_different_base_is_refused_by_name(tmp_path, base):
     for wrong in (None, {"w": base["w"]}, base | {"w": off_by_a_bit}, base | {"b": base["b"].view("i4")}):
         with pytest.raises(tz.TensorzipError, match=r"'v1\.tzip'"):
             tz.load(io.BytesIO(data), base=wrong)
-    assert verify(io.BytesIO(data)) == ({}, "v1.tzip")
+    faults, missing_base = verify(io.BytesIO(data))
+    assert (faults, "delta of 'v1.tzip'" in missing_base) == ({}, True)
 
 
 def test_a_delta_never_replaces_its_base(tmp_path, base):
