@@ -91,14 +91,18 @@ class InMemory:
     def __init__(self, tensors: Mapping[str, Any]) -> None:
         self._tensors = tensors
         listed = tensors.values() if isinstance(tensors, dict) else ()  # Another mapping may load what it is asked for.
-        self._by_extent = {extent: tensor for tensor in listed if (extent := _extent(tensor))}
+        placed = [(extent[1:], tensor) for tensor in listed if (extent := _extent(tensor))]
+        self._starts, self._stops = np.array([extent for extent, _ in placed], np.uint64).reshape(-1, 2).T
+        self._placed = [tensor for _, tensor in placed]
 
     def overlaps(self, name: str, tensor: Any) -> bool:
-        """Whether a tensor shares memory with its namesake here, or is here under another name."""
+        """Whether a tensor shares memory with any here, since any may become its match."""
         if name in self._tensors and _share_memory(tensor, self._tensors[name]):
             return True
-        extent = _extent(tensor) if self._by_extent else None
-        return extent in self._by_extent and _share_memory(tensor, self._by_extent[extent])
+        if not self._placed or (extent := _extent(tensor)) is None:
+            return False
+        near = np.flatnonzero((self._starts < extent[2]) & (self._stops > extent[1]))
+        return any(_share_memory(tensor, self._placed[number]) for number in near)
 
 
 def _share_memory(first: Any, second: Any) -> bool:

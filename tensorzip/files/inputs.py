@@ -25,7 +25,7 @@ from tensorzip.io.ranges import RandomReader
 from tensorzip.io.streams import Url
 from tensorzip.tensor.chunked import Chunked, source_of
 
-_MAX_NESTING = 4  # Of a packed file inside a packed file.
+MAX_NESTING = 4  # Of a packed file inside a packed file.
 
 
 def read_options(stack: ExitStack, framework: Any, base: Any, max_bytes: Any, backend: Any, threads: Any) -> Options:
@@ -97,7 +97,7 @@ def unpacked(
             from tensorzip.files import folder_tensors
 
             return folder_tensors.of_packed(found, stack)
-        if depth == _MAX_NESTING:
+        if depth == MAX_NESTING:
             break
         parts = restore.open_parts(found)
         memory.check_claim(sum(part.header.nbytes for part in parts), options.max_bytes)
@@ -109,7 +109,7 @@ def unpacked(
             raise CorruptDataError(f"the archive is sound, but not the file in it: {error}") from error
         if isinstance(found, Checkpoint):
             found.base = base
-    raise LimitError(f"archives are packed in archives more than {_MAX_NESTING} deep")
+    raise LimitError(f"archives are packed in archives more than {MAX_NESTING} deep")
 
 
 def as_checkpoint(found: Reader | Checkpoint) -> Checkpoint:

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from tensorzip.archive import restore
+from tensorzip.archive.packed_reader import PackedReader
+from tensorzip.archive.reader import Reader
 from tensorzip.errors import TensorzipError
 from tensorzip.files import bases, inputs, links
 from tensorzip.formats import detect, sharded
-from tensorzip.io import folders, streams
+from tensorzip.io import folders, streams, views
 from tensorzip.io.identity import identify
 from tensorzip.io.streams import Url
 
@@ -21,10 +23,10 @@ def files_of(checkpoint: Any) -> list[Path | Url | BinaryIO | None]:
     if isinstance(checkpoint, Mapping):
         return []
     checkpoint = streams.path_of(checkpoint) or checkpoint
-    return [*_own_files(checkpoint), *bases_of(checkpoint)]
+    return [*_own_files(checkpoint), *_bases_of(checkpoint)]
 
 
-def bases_of(checkpoint: Any) -> list[Path | Url | BinaryIO | None]:
+def _bases_of(checkpoint: Any) -> list[Path | Url | BinaryIO | None]:
     """The files of the chain that a delta remembers, as far as they can be found."""
     found: list[Path | Url | BinaryIO | None] = []
     with suppress(OSError, TensorzipError):
@@ -32,15 +34,24 @@ def bases_of(checkpoint: Any) -> list[Path | Url | BinaryIO | None]:
             if not isinstance(checkpoint, Path) or not checkpoint.is_file():
                 break
             with ExitStack() as stack:
-                checkpoint = links.find_base(inputs.open_ours(checkpoint, stack, None, 1).index, checkpoint)
+                checkpoint = links.find_base(_innermost(checkpoint, stack).index, checkpoint)
             found += _own_files(checkpoint)
     return found
+
+
+def _innermost(path: Path, stack: ExitStack) -> Reader:
+    """An archive, or the one that it packs: a delta may itself have been compressed."""
+    reader = inputs.open_ours(path, stack, None, 1)
+    for _ in range(inputs.MAX_NESTING):
+        if reader.index.base is None and reader.index.file and not reader.index.tensors:
+            reader = inputs.open_ours(views.as_file(PackedReader(restore.open_parts(reader), 1)), stack, None, 1)
+    return reader
 
 
 def _own_files(checkpoint: Any) -> list[Path | Url | BinaryIO | None]:
     if streams.is_folder(checkpoint):
         return [each.path for each in folders.walk(checkpoint) if each.is_file]
-    return [checkpoint, *shards_of(checkpoint)]
+    return [checkpoint, *_shards_of(checkpoint)]
 
 
 def base_for(source: Path | Url | BinaryIO, base: Any, note: Callable[[str], object]) -> Any:
@@ -61,7 +72,7 @@ def _overlap(source: Path | Url | BinaryIO, base: Any) -> bool:
     return bool(identify(_own_files(source) if isinstance(source, Path) else [source]) & needed)
 
 
-def shards_of(checkpoint: Path | Url | BinaryIO | None) -> list[Path | Url]:
+def _shards_of(checkpoint: Path | Url | BinaryIO | None) -> list[Path | Url]:
     """Empty, unless this is the index of a sharded model, as it is or as `compress` left it."""
     path = inputs.path_behind(checkpoint)
     with suppress(OSError, TensorzipError), ExitStack() as stack:  # whoever reads it next will say what is wrong

@@ -167,3 +167,17 @@ def test_a_packed_delta_is_still_restored_once_it_is_whole(name):
     shutil.rmtree("run")
     succeed("compress", name, "-o", "plain.tzip")
     assert Path("whole.tzip").read_bytes() == Path("plain.tzip").read_bytes()
+
+
+def test_the_bases_of_a_delta_that_was_compressed_are_inputs_too():
+    succeed("compress", "run/3")
+    for line in "convert run/3.tzip run/1 --to npz -f", "compress run/0 --base run/3.tzip -fo run/1":
+        assert "is an input" in run(*line.split())[2][-1]
+    assert_same(tz.load("run/3.tzip")["w"], step(3)["w"])
+
+
+def test_a_part_of_the_base_under_another_name_is_stored_whole():
+    base = step(0)
+    with pytest.warns(UserWarning, match="shares memory"):
+        tz.save("pruned", {"model.w": base["w"][:90]}, base=base)
+    assert_same(tz.load("pruned")["model.w"], base["w"][:90])
