@@ -11,7 +11,7 @@ from tensorzip.files.shards import files_of
 DESCRIPTION = """\
 Compress each FILE, or folder, to FILE.tzip, from which `tensorzip decompress`
 restores it byte for byte. Tensors in safetensors, .npy, .npz and torch files are
-compressed by dtype, and everything else as bytes. Inputs are never deleted.
+compressed by dtype, as are runs of numbers in other files. Inputs are never deleted.
 """
 EXAMPLES = """\
   tensorzip compress model.safetensors               writes model.safetensors.tzip

@@ -42,4 +42,7 @@ def read_state(archive: OpenArchive, framework: str | None = None, has_device: b
 
 def _with_flat_base(options: dict[str, Any]) -> dict[str, Any]:
     base = options.get("base")
-    return options | {"base": state_tree.flatten(base)} if isinstance(base, dict | list | tuple) else options
+    try:
+        return options | {"base": state_tree.flatten(base)} if isinstance(base, dict | list | tuple) else options
+    except TypeError as error:
+        raise TypeError(f"in the base, {error}") from error

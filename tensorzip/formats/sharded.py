@@ -102,5 +102,7 @@ def _find(index: Path | Url, name: str) -> Path | Url:
         return index.with_name(name)
     folder = index.parent
     if not os.path.isfile(folder / name):  # noqa: PTH113 - Path.is_file raises for a name that is too long
-        raise TensorzipError(f"shard {name!r} is missing from {str(folder)!r}")
+        is_packed = os.path.isfile(folder / f"{name}.tzip")  # noqa: PTH113
+        advice = "; decompress its .tzip, or compress the folder whole, which loads as it is" if is_packed else ""
+        raise TensorzipError(f"shard {name!r} is missing from {str(folder)!r}{advice}")
     return folder / name

@@ -181,3 +181,13 @@ def test_a_part_of_the_base_under_another_name_is_stored_whole():
     with pytest.warns(UserWarning, match="shares memory"):
         tz.save("pruned", {"model.w": base["w"][:90]}, base=base)
     assert_same(tz.load("pruned")["model.w"], base["w"][:90])
+
+
+def test_a_base_that_cannot_be_used_is_told_from_the_state():
+    with pytest.raises(TypeError, match=r"in the base, state\['hook'\]"):
+        tz.save_state("state", step(1), base=step(0) | {"hook": print})
+    Path("run/index.json").write_text('{"weight_map": {"w": "0"}}')
+    tz.compress_file("run/0")
+    Path("run/0").unlink()
+    with pytest.raises(tz.TensorzipError, match="compress the folder whole"):
+        tz.save_state("state", step(1), base="run/index.json")
