@@ -16,6 +16,7 @@ from samples import field
 from support import assert_same, noise, put_together, take_apart
 
 import tensorzip as tz
+from tensorzip.codecs.bounded import doubt
 from tensorzip.common import dtypes
 
 FLOATS = [np.dtype(dtypes.resolve(dtypes.by_name(name))) for name in ("float16", "bfloat16", "float32", "float64")]
@@ -91,14 +92,25 @@ def structures():
     yield from (np.sin(ramp * 0.9).astype("f4"), np.add.outer(*rng.integers(0, 999, (2, 300)).astype("f4")))
     yield from (np.tile(field((60, 50)) + rng.normal(size=(60, 50)), (30, 1, 1)), field((30, 60, 50)).round(3))
     yield np.where(rng.random(90_000) < 0.01, rng.normal(size=90_000), 0)
+    yield np.where(rng.random((300, 300)) < 0.01, field((300, 300)), 9.97e36).astype("f4")
+    yield np.outer(np.arange(3000) * 0.013, np.arange(40))
+    rough, times = (field((100, 100), "f8") + rng.normal(0, 0.02, (100, 100))).round(2), np.arange(12)[:, None, None]
+    yield from ((rough + 0.37 * times).astype("f4"), (rough + rough.T * times).astype("f4"))
+    yield (rough.reshape(4, 25, 100) + 0.37 * times[:6, None]).astype("f4")
 
 
 @pytest.mark.parametrize("quality", [0, 1])
-@pytest.mark.parametrize("number", range(16))
+@pytest.mark.parametrize("number", range(21))
 def test_never_larger_than_lossless_where_that_is_small(number, quality):
     array = list(structures())[number]
     for bound in 1e-9, 3e-5, 0.004, 0.07, 0.4, 1.7, 23:
         round_trip(array, bound, quality)
+
+
+@pytest.mark.parametrize("shape", [(300, 300), (12, 90, 90), (4, 5, 60, 60)])
+def test_a_plain_field_is_not_searched(shape):
+    array = field(shape) + np.random.default_rng(0).normal(0, 0.01, shape).astype("f4")
+    assert doubt.is_plain_field(array, 1e-3 * np.ptp(array), 1)
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (1,), (700,), (1, 30, 1, 31), (7, 6, 5, 9), (300, 3), (20, 21, 3)])
@@ -171,7 +183,7 @@ def test_open_and_a_base(tmp_path):
         *(
             ({kind: bad}, ValueError, "above zero")
             for kind in ("abs_error", "rel_error")
-            for bad in (0, -1, np.nan, np.inf)
+            for bad in (0, -1, np.nan, np.inf, 10**400)
         ),
         *(({"abs_error": bad}, TypeError, "must be a number") for bad in ("0.1", True, [0.1], np.ones(2), 1j)),
         ({"abs_error": 1, "rel_error": 1}, ValueError, "cannot both"),

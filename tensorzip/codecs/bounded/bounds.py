@@ -1,6 +1,7 @@
 """What an error bound is, which tensors it applies to, and the lattice that keeps it."""
 
 import math
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ def precision(dtype: DType) -> Precision | None:
 def check(name: str, bound: Any) -> float:
     if isinstance(bound, bool | np.bool_ | str | bytes | complex) or np.ndim(bound) or not hasattr(bound, "__float__"):
         raise TypeError(f"{name} must be a number, not {type(bound).__name__}")
-    if not 0 < float(bound) < math.inf:
+    if not 0 < (bound if isinstance(bound, int) else float(bound)) <= sys.float_info.max:
         raise ValueError(f"{name} must be a finite number above zero, not {bound}; leave it out to lose nothing")
     return float(bound)
 
