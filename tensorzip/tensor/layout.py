@@ -14,7 +14,6 @@ _MIN_SIDE = 8  # Below this, (out, in, 3, 3) convolution weights would pass for 
 _STRIP_ROWS = 64  # Prediction starts afresh in each chunk.
 _MIN_IMAGE_BYTES = 256
 STRUCTURE_FACTOR = 4  # Chunks are this much larger where they are shared out among fields, columns or slices.
-_SPANNED_SLICES = 16
 
 
 def check_name(layout: Any) -> str | None:
@@ -87,7 +86,9 @@ def for_structure(array: Array, layout: str | None, usual: Shape, chunk_bytes: i
     layout = layout or detect(array.dtype, shape)
     rows_axis = layout.index("H") if layout else array.ndim - 2
     is_stack = (layout is None or layout[0] == "N") and min(shape[rows_axis:][:2]) >= _MIN_SIDE
-    if not is_stack or usual[0] >= min(len(array), _SPANNED_SLICES // 2) or not slices.are_alike(array, rows_axis):
+    if not is_stack or usual[0] >= min(len(array), slices.LONG_SPAN // 2):
         return None
-    wanted = {0: _SPANNED_SLICES, rows_axis: _STRIP_ROWS // 2}
+    if (span := slices.span(array, rows_axis)) <= 2 * usual[0]:
+        return None
+    wanted = {0: span, rows_axis: _STRIP_ROWS // 2}
     return grid.fit(shape, elements, wanted | ({layout.index("C"): _MAX_CHANNELS} if layout and "C" in layout else {}))

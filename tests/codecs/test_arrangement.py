@@ -52,6 +52,28 @@ def test_a_table(dtype, quality):
     assert_as_small(table, table.T, quality)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_table_whose_columns_differ_only_in_detail(dtype):
+    noisy = np.random.default_rng(0).normal(size=(3, 3000))
+    for columns in [noisy[0], noisy[1].round(1), noisy[2].round(3)], [noisy[0], np.sin(np.arange(3000) / 50)]:
+        table = np.stack(columns, axis=1).astype(dtype)
+        assert_as_small(table, table.T)
+
+
+def test_a_table_of_bytes():
+    rng = np.random.default_rng(0)
+    columns = [np.arange(9000) // 40, rng.integers(2, size=9000), rng.integers(18, 90, 9000), rng.poisson(3, 9000)]
+    table = np.stack(columns, axis=1).astype("u1")
+    assert_as_small(table, table.T)
+
+
+@pytest.mark.parametrize("grain", [0.3, 1.5])
+def test_a_long_video_from_a_still_camera(grain):
+    scene = photo(200, 300, 1)[..., 0] // 2 + noise((200, 300), "u1") % 32 + 20
+    frames = (scene + np.random.default_rng(0).normal(0, grain, (40, *scene.shape))).round().astype("u1")
+    assert_as_small(frames, [frames[0], *(frames[1:] - frames[:-1] + 128)])
+
+
 @pytest.mark.parametrize(("count", "channels"), [(9, 1), (9, 3), (4, 1)])
 @pytest.mark.parametrize("dtype", ["u1", "u2"])
 def test_a_video(dtype, count, channels):
@@ -79,10 +101,25 @@ def test_a_mosaic(shape):
     assert_as_small(mosaic, [mosaic[y::2, x::2] for y in (0, 1) for x in (0, 1)])
 
 
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+def test_a_mosaic_of_a_strong_colour(dtype):
+    mosaic = photo(300, 450, 1, dtype)[..., 0] // 8
+    mosaic[::2, ::2] += np.iinfo(dtype).max // 4 * 3
+    mosaic[1::2, 1::2] //= 4
+    assert_as_small(mosaic, [mosaic[y::2, x::2] for y in (0, 1) for x in (0, 1)])
+
+
 @pytest.mark.parametrize("count", [5, 13, 70])
 def test_bands_last(count):
     rng = np.random.default_rng(0)
     bands = (photo(90, 80) @ rng.uniform(0, 9, (3, count)) + rng.normal(0, 3, (90, 80, count)) + 99).astype("u2")
+    assert_as_small(bands, [np.moveaxis(bands, -1, 0)])
+
+
+def test_more_bands_than_rows():
+    rng, shape = np.random.default_rng(0), (40, 60, 100)
+    spectra = (2 + np.sin(np.arange(100) / [[9], [14], [23]])) * rng.uniform(3, 4, 100)
+    bands = (noise((40, 60, 3), "u1") @ spectra + rng.normal(0, 3, shape) + 99).astype("u2")
     assert_as_small(bands, [np.moveaxis(bands, -1, 0)])
 
 
@@ -98,6 +135,12 @@ def test_sound_is_predicted_by_fitted_taps(channels):
 def test_sound_as_floats(gain, scale, dtype):
     samples = sound(30_000, 2).astype("i4") * gain + sound(30_000, 2)[::-1] % gain
     assert_as_small((samples * scale).astype(dtype), [samples])
+
+
+def test_sound_that_was_normalised_in_float32():
+    samples = sound(30_000, 2) * 9 + sound(30_000, 2)[::-1] % 9
+    for floats in samples.astype("f4") / 32767, samples.astype("f4") * np.float32(1 / 32767):
+        assert_as_small(floats, [samples])
 
 
 def test_planes_with_a_scale_and_offset_each():

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorzip.codecs.auto import scaled
 from tensorzip.codecs.auto.tree import Encode, Fill, Node, Step, read_header, read_numbers, require
 from tensorzip.common import dtypes, memory, wire
 from tensorzip.common.dtypes import UNSIGNED, Array, DType
 from tensorzip.common.wire import Bytes
+from tensorzip.kernels import cpu
 
 MAX_FIELDS = 256
 _BIG_ENDIAN = 16
@@ -48,19 +50,31 @@ def _leaves(dtype: DType, offset: int) -> Iterator[tuple[int, Field]]:
 
 
 def is_table(array: Array, quality: int) -> bool:
-    """Whether these are rows of numbers whose columns differ in level or spread, and do not predict each other."""
-    if array.ndim < 2 or array.dtype.kind not in "iuf" or array.itemsize == 1 or math.prod(array.shape[:-2]) > 1:
+    """Whether these are rows of numbers whose columns differ in kind, and do not predict each other."""
+    if array.ndim < 2 or array.dtype.kind not in "iuf" or math.prod(array.shape[:-2]) > 1:
         return False
     rows, count = array.shape[-2:]
-    if not 1 < count <= (MAX_FIELDS if quality else _FEW_COLUMNS) or rows < 4 * max(MIN_ROWS, count):
+    most = MAX_FIELDS if quality and array.itemsize > 1 else _FEW_COLUMNS
+    if not 1 < count <= most or rows < 4 * max(MIN_ROWS, count):
         return False
     with np.errstate(all="ignore"):
         picked = array.reshape(rows, count)[:: (rows // 64) | 1].astype(np.float64)
         middles, spreads = _middles_and_spreads(picked)
         if spreads.max() <= 4 * spreads.min() and np.ptp(middles) <= spreads.max():
-            return False
+            return count <= _FEW_COLUMNS and _differ_in_detail(array.reshape(rows, count))
         are_close = _middles_and_spreads(np.diff(picked))[1] <= np.minimum(spreads[1:], spreads[:-1])
     return bool(count <= _FEW_COLUMNS or 4 * are_close.sum() < 3 * count)
+
+
+def _differ_in_detail(table: Array) -> bool:
+    """Whether columns of floats have unlike numbers of decimal places, or only some of them change slowly."""
+    if table.dtype not in scaled.DTYPES:
+        return False
+    every = (len(table) // 64) | 1
+    picked, below = table[:-1:every], table[1::every]
+    places = {cpu.statistics.decimal_places(column, scaled.MAX_DECIMAL_PLACES) for column in picked.T.copy()}
+    changes = _middles_and_spreads(below - picked)[1]
+    return len(places) > 1 or bool(changes.max() > 8 * changes.min())
 
 
 def _middles_and_spreads(rows: Array) -> tuple[Array, Array]:

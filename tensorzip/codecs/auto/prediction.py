@@ -15,7 +15,7 @@ from tensorzip.common.dtypes import Array
 from tensorzip.kernels import cpu
 
 _MAX_DIFFERENCES = 6
-_MIN_PICTURE_SIDE = 4
+_MIN_PICTURE_SIDE, _MIN_MOSAIC_ROWS = 4, 16
 _MIN_LINEAR_AREA = 8192  # Below this, a plane's weights and tables cost more than they save.
 _SURE_OF_LINEAR = 2.0  # Bits a byte. The median predictor wins only on pictures flatter than this.
 _SIGNAL_ASPECT = 64  # Rows that are this many times longer than they are many are signals, and no picture.
@@ -58,6 +58,14 @@ class Prediction:
             return None
         return next(self._plain_ways(words, near, height, width))
 
+    def is_mosaic(self, words: Array) -> bool:
+        """Whether neighbours are more alike two apart than one apart, as under a camera's colour filter."""
+        height, width = (1, *words.shape)[-2:]
+        if self.channel_axis or words.size < taps.MIN_WORDS or height < _MIN_MOSAIC_ROWS or width < _MIN_PICTURE_SIDE:
+            return False
+        near, far = (statistics.cost(words, step, step * width, reach=2 * width + 2) for step in (1, 2))
+        return far + min(_WORTH_REARRANGING, 0.05 * near) < near
+
     def _best_of_planes(self, words: Array) -> Node:
         return min(self._ways_as_laid_out(words, Neighbours.of(words, self.strides(words)), None))
 
@@ -75,7 +83,12 @@ class Prediction:
         moved, kept = cost(count, row), cost(1, count)
         if count < min(others[-2:]):  # As planes, each band can still be predicted from the one before.
             return moved < kept + _BANDS_ARE_RELATED
-        return moved + _WORTH_REARRANGING < min(kept, cost(1, count, back=row))
+        if moved + _WORTH_REARRANGING < min(kept, cost(row, 0), cost(1, count, back=row)):
+            return True
+        # Spectra share a shape, so even a pixel from far away tells how the next band differs.
+        far = others[-2] // 2 * row + others[-1] // 2 * count
+        alone, beside = (statistics.cost(words, 1, 0, reach=far + 1, back=back) for back in (0, far))
+        return beside + _WORTH_REARRANGING < alone
 
     def _ways_as_laid_out(self, words: Array, near: Neighbours, encode_slices: Encode | None) -> Iterator[Node]:
         is_interleaved = self.channel_axis == -1
@@ -90,7 +103,7 @@ class Prediction:
                 yield slices.encode(words, encode_slices)
                 if saving > _SURE_OF_SLICING[self.quality]:
                     return
-        if has_planes and self.channel_axis is None and _is_mosaic(words):
+        if words.size % 2 == 0 and self.is_mosaic(words):
             # With every other word set apart, the neighbours of a colour are one word and one row back.
             shape = (1 if words.size % (2 * width) else 2, -1, width)
             yield spatial.channels(words.reshape(-1, 2), lambda both: self._best_of_planes(both.reshape(shape)))
@@ -175,12 +188,3 @@ class Prediction:
 
     def planes(self, array: Array) -> Node:
         return Node(Step.PLANES, planes.encode(array, self.quality))
-
-
-def _is_mosaic(words: Array) -> bool:
-    """Whether neighbours are more alike two apart than one apart, as under a camera's colour filter."""
-    height, width = words.shape[-2:]
-    if words.size % 2 or words.size < taps.MIN_WORDS or height < 4 * _MIN_PICTURE_SIDE:
-        return False
-    near, far = (statistics.cost(words, step, step * width, reach=2 * width + 2) for step in (1, 2))
-    return far + min(_WORTH_REARRANGING, 0.05 * near) < near

@@ -16,6 +16,7 @@ DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 MAX_DECIMAL_PLACES = 9
 _SAMPLES, _MIN_DISTINCT = 256, 24
 _MIN_PLANE = 2048  # Words. A smaller plane does not repay the look for a line of its own.
+_MAX_DIVISOR = 1 << 20
 _HUGE = 1e300  # Below this, no line can give a NaN, whose bits differ between machines.
 
 
@@ -71,6 +72,9 @@ def _find_line(floats: Array) -> tuple[float, float] | None:
     lines, farthest = [(lowest, scale)], max(-lowest, highest)
     if farthest < scale * 2.0 ** (8 * floats.itemsize - 3) and farthest > scale / 2:
         lines.insert(0, (0.0, scale if scale == power else farthest / round(farthest / scale)))
+        if 1 < (divisor := 1 / lines[0][1]) < _MAX_DIVISOR and abs(divisor - round(divisor)) < divisor * 2.0**-21:
+            # Samples are normalised by a division, or by a product with the reciprocal in their own type.
+            lines += [(0.0, 1 / round(divisor)), (0.0, float(floats.dtype.type(1 / round(divisor))))] * (scale != power)
     # The scale is a rounded quotient, so it may be one off in its last place.
     lines += [(offset, math.nextafter(scale, to)) for offset, scale in lines for to in (0, math.inf) if scale != power]
     return min(lines, key=lambda line: _misses(levels[::8], line[0], line[1], floats.dtype))

@@ -24,6 +24,7 @@ _MAX_CHANNELS = 8  # Of a recording.
 _WEIGHTS_MUST_SAVE = (2.0, 0.5)  # For qualities 0 and 1, the bits a word for which weights are searched.
 _PLAIN_SAMPLES = 4096
 _MIN_FIELD_WIDTH = 32  # A shorter last axis may be of columns or bands.
+_MIN_MOSAIC_WORDS = 1 << 15  # Fewer words of noise would be slowed by the look.
 _MAX_PALETTE = 4096  # A chunk may hold several images, with a palette each.
 # For each quality, in bits a word: the saving at which prediction gets a try; the saving at which nothing else does;
 # and how far the values' entropy must fall short of their spread for a dictionary to get a try.
@@ -223,7 +224,9 @@ class Search:
         elif self.may_index and (node := self._indexed(words, found, near)):
             yield node
         # A sample of nearly one value says little, and such data is quick to code.
-        if near.saving > _WORTH_PREDICTING[self.quality] or found.common_share > 0.95:
+        is_promising = near.saving > _WORTH_PREDICTING[self.quality] or found.common_share > 0.95
+        # The nearest words of a mosaic are of other colours, so they may predict nothing.
+        if is_promising or (words.size >= _MIN_MOSAIC_WORDS and self._prediction.is_mosaic(words)):
             yield from self._prediction.ways(words, near, self._slices if self.may_slice else None)
             if near.saving > _SURE_OF_PREDICTING[self.quality]:
                 return

@@ -14,12 +14,16 @@ from tensorzip.kernels import cpu
 
 _ROWS = 24
 _WORTH_SPANNING = 0.03  # Of the bits that a slice takes alone. Reading one slice then decodes several.
+_NEARLY_STILL = 0.5  # Below this share, the first slice of each chunk is much of its size.
+_SPAN, LONG_SPAN = 16, 64
 
 
 def saving(words: Array, strides: Strides) -> float:
     """The bits a word that subtracting the slice before saves, along the first axis."""
     alone, subtracted = _costs(words, strides.west, strides.north, False)
-    return alone - subtracted
+    # Changes that are only noise are best left as they are.
+    back = words.size // len(words)
+    return alone - min(subtracted, statistics.cost(words, back, 0, reach=strides.west + strides.north + back))
 
 
 def _costs(words: Array, west: int, north: int, is_float: bool) -> tuple[float, float]:
@@ -28,15 +32,17 @@ def _costs(words: Array, west: int, north: int, is_float: bool) -> tuple[float, 
     return cost(), cost(back=back)
 
 
-def are_alike(array: Array, rows_axis: int) -> bool:
-    """Whether chunks should span the first axis, from some rows of two slices."""
+def span(array: Array, rows_axis: int) -> int:
+    """How many slices along the first axis should share a chunk, from some rows of two of them."""
     index = [slice(None)] * array.ndim
     index[0] = slice((len(array) - 1) // 2, (len(array) + 3) // 2)
     index[rows_axis] = slice(None, None, -(-array.shape[rows_axis] // _ROWS))
     rows = dtypes.little_endian(array[tuple(index)])
     west = rows.shape[-1] if rows_axis == array.ndim - 3 else 1
     alone, subtracted = _costs(rows, west, 0, dtypes.exponent_bits(array.dtype) > 0)
-    return subtracted < (1 - _WORTH_SPANNING) * alone
+    if subtracted < _NEARLY_STILL * alone:
+        return LONG_SPAN
+    return _SPAN if subtracted < (1 - _WORTH_SPANNING) * alone else 1
 
 
 def encode(words: Array, encode_part: Encode) -> Node:
