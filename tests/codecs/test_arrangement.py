@@ -6,7 +6,7 @@ from samples import photo, sound, waves
 from support import assert_round_trip, noise, take_apart
 
 import tensorzip as tz
-from tensorzip.codecs.auto import fixed_point
+from tensorzip.codecs.auto import fixed_point, statistics
 
 
 def assert_as_small(given, by_hand, quality=1, factor=1.04):
@@ -180,3 +180,8 @@ def test_a_field_that_passes_through_zero(dtype, monkeypatch):
 
 def test_widened_halves_are_not_taken_for_fixed_point():
     assert "scaled" not in steps(waves("f2", 300, 384).astype("f4"))
+
+
+def test_estimates_bear_the_widest_differences():
+    words = np.tile(np.array([0, 2**62 + 2**61], "u8"), 5000)
+    assert 62 < statistics.cost(words, 1, 0, reach=1) < 65

@@ -87,8 +87,8 @@ class Prediction:
             return True
         # Spectra share a shape, so even a pixel from far away tells how the next band differs.
         far = others[-2] // 2 * row + others[-1] // 2 * count
-        alone, beside = (statistics.cost(words, 1, 0, reach=far + 1, back=back) for back in (0, far))
-        return beside + _WORTH_REARRANGING < alone
+        beside, *alone = (statistics.cost(words, 1, 0, reach=far + 1, back=back) for back in (far, 0, 1))
+        return beside + _WORTH_REARRANGING < min(alone)
 
     def _ways_as_laid_out(self, words: Array, near: Neighbours, encode_slices: Encode | None) -> Iterator[Node]:
         is_interleaved = self.channel_axis == -1

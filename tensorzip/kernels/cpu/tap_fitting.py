@@ -22,7 +22,7 @@ _MAX_WEIGHT = 500.0
 @inline
 def _cost(error: float, scratch: Pointer) -> float:
     """About log2(1 + 2|error|), from a float's own bits."""
-    scratch[0] = 1 + 2 * abs(error)
+    scratch[0] = 1 + 2 * abs(float(error))
     return cast(scratch, np.int32)[0] * 2.0**-23 - 127
 
 
