@@ -62,9 +62,19 @@ def test_a_table_whose_columns_differ_only_in_detail(dtype):
 
 def test_a_table_of_bytes():
     rng = np.random.default_rng(0)
-    columns = [np.arange(9000) // 40, rng.integers(2, size=9000), rng.integers(18, 90, 9000), rng.poisson(3, 9000)]
+    columns = [
+        np.arange(9000) // 40,
+        rng.integers(2, size=9000),
+        rng.integers(18, 90, 9000),
+        *rng.poisson(3, (2, 9000)),
+    ]
     table = np.stack(columns, axis=1).astype("u1")
     assert_as_small(table, table.T)
+
+
+def test_a_list_of_pixels_is_no_table():
+    pixels = photo(300, 450).reshape(-1, 3) // 4 + np.uint8([190, 90, 0])
+    assert "fields" not in steps(pixels)
 
 
 @pytest.mark.parametrize("grain", [0.3, 1.5])

@@ -17,6 +17,7 @@ from tensorzip.kernels import cpu
 MAX_FIELDS = 256
 _BIG_ENDIAN = 16
 _FEW_COLUMNS = 16
+_COLUMNS_OF_BYTES = 5, _FEW_COLUMNS  # Fewer may be a list of pixels, and more a picture.
 MIN_ROWS = 64  # Fewer do not repay a tree for each field.
 
 
@@ -54,8 +55,8 @@ def is_table(array: Array, quality: int) -> bool:
     if array.ndim < 2 or array.dtype.kind not in "iuf" or math.prod(array.shape[:-2]) > 1:
         return False
     rows, count = array.shape[-2:]
-    most = MAX_FIELDS if quality and array.itemsize > 1 else _FEW_COLUMNS
-    if not 1 < count <= most or rows < 4 * max(MIN_ROWS, count):
+    fewest, most = (2, MAX_FIELDS if quality else _FEW_COLUMNS) if array.itemsize > 1 else _COLUMNS_OF_BYTES
+    if not fewest <= count <= most or rows < 4 * max(MIN_ROWS, count):
         return False
     with np.errstate(all="ignore"):
         picked = array.reshape(rows, count)[:: (rows // 64) | 1].astype(np.float64)
