@@ -178,6 +178,13 @@ def test_no_data(dtype, missing, place):
     assert_as_small(holed, [whole])
 
 
+@pytest.mark.parametrize("missing", [np.nan, 1e20])
+def test_a_field_that_is_mostly_masked(missing):
+    field = waves("f4") + 280
+    is_known = np.broadcast_to(np.sin(np.add.outer(*map(np.arange, field.shape[-2:])) / 11) > 0.8, field.shape)
+    assert_as_small(np.where(is_known, field, missing).astype("f4"), [field[is_known], is_known])
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_a_field_that_passes_through_zero(dtype, monkeypatch):
     field = waves(dtype)

@@ -19,6 +19,7 @@ _SMALL = 64  # Words. Too few to sample.
 _WORTH_SEARCHING = (4096, 2048, 0)  # For each quality, bytes of coded floats. A model's many biases are left alone.
 _MAX_OFFSET = 16  # Bins tell values apart to one part in 256, so an offset of this many ranges does them no harm.
 _WORTH_A_BITMAP = 0.04  # The share of the commonest value.
+_MOSTLY_MASKED = 0.6  # With so much filled in, the values that are left may do better by themselves.
 _WORTH_SORTING = 6000  # Bytes.
 _MAX_CHANNELS = 8  # Of a recording.
 _WEIGHTS_MUST_SAVE = (2.0, 0.5)  # For qualities 0 and 1, the bits a word for which weights are searched.
@@ -154,6 +155,8 @@ class Search:
                 and (node := self._exceptions(array, array.min().item(), array.max().item()))
             ):
                 yield node
+                if self.quality < 2 and found.common_share > _MOSTLY_MASKED:
+                    yield self._sparse(array, found.common) or node
                 if found.common_share <= _WORTH_A_BITMAP or self.quality < 2:
                     return
                 bits = min(bits, bits_a_word(node, words))
