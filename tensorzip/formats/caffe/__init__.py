@@ -2,7 +2,7 @@
 
 from typing import BinaryIO
 
-from tensorzip.formats.caffe.outline import matches
+from tensorzip.formats.caffe.fields import matches
 from tensorzip.formats.model import Checkpoint
 
 __all__ = ["matches", "read"]

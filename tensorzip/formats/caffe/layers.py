@@ -12,7 +12,7 @@ from tensorzip.common.dtypes import Array
 from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError
 from tensorzip.formats import protos
-from tensorzip.formats.caffe import outline, schema
+from tensorzip.formats.caffe import fields, schema
 from tensorzip.formats.model import Checkpoint, fits_an_array
 
 METADATA_KEY = "caffe_layers"
@@ -80,11 +80,11 @@ def _parse(data: bytes) -> Any:
     if (net := protos.parse(classes["Net"], data)) is not None:
         return net
     place = "before its first layer"
-    for index, (number, name, body, missing) in enumerate(outline.layers(data)):
+    for index, (number, name, body, missing) in enumerate(fields.layers(data)):
         part = f"layer {index} ({name!r})"
         if missing:
             raise CorruptDataError(f"the Caffe model is cut short: {part} lacks {missing:,} bytes")
-        if protos.parse(classes["Layer" if number == outline.LAYER else "V1Layer"], bytes(body)) is None:
+        if protos.parse(classes["Layer" if number == fields.LAYER else "V1Layer"], bytes(body)) is None:
             raise CorruptDataError(f"{part} of the Caffe model is damaged")
         place = f"after {part}"
     raise CorruptDataError(f"the Caffe model is damaged or cut short {place}")
