@@ -60,7 +60,7 @@ def encode(
         raster, colours = pillow.paletted(image, pixels)
     elif is_pillow:
         colours = pillow.clear_colour(image, raster.depth)
-    ancillary = pillow.appearance_chunks(appearance.of_image(image) if looks is None else looks)
+    ancillary = pillow.appearance_chunks(appearance.of_image(image) if looks is None else looks, raster)
     return chunks.encode(raster, ancillary + colours, quality, threads)
 
 

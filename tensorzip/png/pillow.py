@@ -9,7 +9,7 @@ from PIL import Image, PngImagePlugin
 
 from tensorzip.common import limits
 from tensorzip.common.dtypes import Array
-from tensorzip.images import appearance, png
+from tensorzip.images import appearance, png, profiles
 from tensorzip.images.calibration import Calibration
 from tensorzip.png.stream import Raster
 
@@ -24,8 +24,12 @@ def check_mode(image: Image.Image) -> None:
         raise ValueError(f"PNG cannot hold mode {image.mode}; pass image.convert({wanted!r})")
 
 
-def appearance_chunks(looks: Mapping[str, Any]) -> list[png.Chunk]:
+def appearance_chunks(looks: Mapping[str, Any], raster: Raster) -> list[png.Chunk]:
+    """PNG forbids a profile of other colours than its own, such as the RGB one that `convert("L")` leaves behind."""
     profile = appearance.profile(looks)
+    is_grey = raster.pixels.shape[2] < 3 and not raster.is_indexed
+    if profiles.mode_of(profile) not in (None, "L" if is_grey else "RGB"):
+        profile = b""
     limits.check(len(profile), PngImagePlugin.MAX_TEXT_CHUNK, "bytes in the PNG's colour profile")
     return png.appearance_chunks(profile, appearance.orientation(looks), Calibration.from_metadata(looks))
 
@@ -38,8 +42,10 @@ def paletted(image: Image.Image, indices: Array) -> tuple[Raster, list[png.Chunk
     clear = image.info.get("transparency")
     if isinstance(clear, bytes):
         rgba[: len(clear), 3] = np.frombuffer(clear, np.uint8)[: len(rgba)]
+    elif isinstance(clear, int | np.integer) and clear >= 0:
+        rgba[clear : int(clear) + 1, 3] = 0
     elif clear is not None:
-        rgba[clear : clear + 1, 3] = 0
+        raise _no_such_colour(image)
     chunks = [(b"PLTE", rgba[:, :3].tobytes())]
     if alpha := rgba[:, 3].tobytes().rstrip(b"\xff"):
         chunks.append((b"tRNS", alpha))
@@ -52,7 +58,13 @@ def clear_colour(image: Image.Image, depth: int) -> list[png.Chunk]:
     clear = image.info.get("transparency")
     if clear is None or "A" in image.mode:
         return []
-    samples = np.ravel(clear != 0 if image.mode == "1" else clear).tolist()
+    samples = np.ravel(clear != 0 if image.mode == "1" and isinstance(clear, int) else clear).tolist()
     if len(samples) != len(image.getbands()) or not all(isinstance(s, int) and 0 <= s < 1 << depth for s in samples):
-        raise ValueError(f"image.info['transparency'] is {clear!r}, which is no colour of mode {image.mode}")
+        raise _no_such_colour(image)
     return [(b"tRNS", struct.pack(f">{len(samples)}H", *samples))]
+
+
+def _no_such_colour(image: Image.Image) -> ValueError:
+    """Pillow copies `info` to an image of another mode, as in `split` and `quantize`."""
+    clear = image.info["transparency"]
+    return ValueError(f"image.info['transparency'] is {clear!r}, which is no colour of mode {image.mode}; delete it")

@@ -177,3 +177,20 @@ def test_memory_does_not_grow_with_the_picture():
 def test_refusals_say_what_to_pass(image, options, error, words):
     with pytest.raises(error, match=words):
         tz.to_png(image, **options)
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGB", "RGBA"])
+@pytest.mark.parametrize("space", [b"RGB ", b"GRAY", b"CMYK"])
+def test_a_profile_is_kept_only_if_png_allows_it(mode, space):
+    image = Image.new(mode, (5, 6))
+    image.info["icc_profile"] = profile = bytes(16) + space
+    is_allowed = space == (b"GRAY" if mode in ("1", "L", "LA") else b"RGB ")
+    assert Image.open(io.BytesIO(tz.to_png(image))).info.get("icc_profile") == (profile if is_allowed else None)
+
+
+@pytest.mark.parametrize(("mode", "clear"), [("1", (1, 2, 3)), ("L", (1, 2, 3)), ("P", (1, 2, 3)), ("P", -1)])
+def test_transparency_that_is_left_from_another_mode_is_named(mode, clear):
+    image = Image.new(mode, (5, 6))
+    image.info["transparency"] = clear
+    with pytest.raises(ValueError, match=f"no colour of mode {mode}; delete it"):
+        tz.to_png(image)
