@@ -32,6 +32,7 @@ def register() -> None:
     """Add the format "TZIP" to Pillow. Importing this module does so, and doing it again changes nothing."""
     Image.register_open(_FORMAT, _open, lambda prefix: prefix.startswith((frame.MAGIC, frame.ARCHIVE_MAGIC)))
     Image.register_save(_FORMAT, _save)
+    Image.register_save_all(_FORMAT, _save_all)
     Image.register_extension(_FORMAT, ".tzip")
 
 
@@ -98,18 +99,18 @@ class _StoredImage(ImageFile.ImageFile):
         shape = header.shape[:: -1 if entry.is_transposed else 1]
         is_image = "image" in self._attributes
         self._is_planar = not is_image and len(shape) == 3 and shape[0] <= _MAX_BANDS < shape[2]
-        outline = self._as_picture(np.broadcast_to(np.zeros((), header.dtype), shape))
-        if outline.ndim not in (2, 3) or not outline.size or not (is_image or _has_a_mode(outline)):
+        blank = self._as_picture(np.broadcast_to(np.zeros((), header.dtype), shape))
+        if blank.ndim not in (2, 3) or not blank.size or not (is_image or _has_a_mode(blank)):
             raise TensorzipError(f"Pillow has no mode for a {header.dtype} tensor of shape {shape}")
         if not is_image:  # It may have been converted from an image file.
             self._looks = index.metadata
             self.info.update(_info(self._looks).items())
             if mode := self._looks.get("color_mode"):
                 self._attributes = {"image": {"mode": mode}}
-        pixel = pillow.to_image(outline[:1, :1].copy(), self._attributes)
-        if np.shape(pixel) != outline[:1, :1].shape:
+        pixel = pillow.to_image(blank[:1, :1].copy(), self._attributes)
+        if np.shape(pixel) != blank[:1, :1].shape:
             raise TensorzipError(f"mode {pixel.mode} does not fit a tensor of shape {shape}")
-        self._mode, self._size, self.palette = pixel.mode, (outline.shape[1], outline.shape[0]), pixel.palette
+        self._mode, self._size, self.palette = pixel.mode, (blank.shape[1], blank.shape[0]), pixel.palette
         self.info.update(pixel.info)
 
     def _as_picture(self, tensor: Array) -> Array:
@@ -154,6 +155,13 @@ def _info(looks: Mapping[str, Any]) -> dict[str, Any]:
         exif[ExifTags.Base.Orientation] = orientation
         info["exif"] = exif.tobytes()
     return info
+
+
+def _save_all(image: Image.Image, file: IO[bytes], filename: str | bytes) -> None:
+    """Without this, Pillow would drop `append_images` and say nothing."""
+    if getattr(image, "is_animated", False) or list(image.encoderinfo.get("append_images", ())):
+        raise ValueError("Image.save writes one picture to a .tzip file; pass several to tensorzip.save, by name")
+    _save(image, file, filename)
 
 
 def _save(image: Image.Image, file: IO[bytes], filename: str | bytes) -> None:

@@ -188,3 +188,15 @@ def test_it_behaves_as_any_opened_image():
         pass
     with pytest.raises(ValueError, match="closed"):
         found.load()
+
+
+def test_further_frames_are_refused_and_not_dropped(tmp_path):
+    first, second = Image.new("L", (5, 6), 1), Image.new("L", (5, 6), 200)
+    first.save(tmp_path / "film.gif", save_all=True, append_images=[second])
+    with pytest.raises(ValueError, match="one picture"):
+        first.save(tmp_path / "a.tzip", save_all=True, append_images=[second])
+    with Image.open(tmp_path / "film.gif") as film, pytest.raises(ValueError, match="one picture"):
+        film.save(tmp_path / "a.tzip", save_all=True)
+    first.save(tmp_path / "a.tzip", save_all=True)
+    with Image.open(tmp_path / "a.tzip") as saved:
+        assert saved.tobytes() == first.tobytes()
