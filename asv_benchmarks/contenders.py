@@ -64,6 +64,22 @@ def _zipnn(array: np.ndarray) -> Pair:
     return lambda: peer.compress(array.tobytes()), peer.decompress  # it overwrites its input, so the copy counts
 
 
+def _openzl(array: np.ndarray) -> Pair:
+    """It must be told what the data is: floats, whose exponents go to Huffman while the rest is stored."""
+    _skip_unless(array.ndim == 2 and array.dtype.name in ("bfloat16", "float32"))
+    import openzl.ext as zl
+
+    compressor, context = zl.Compressor(), zl.CCtx()
+    successors = {"sign_frac": zl.graphs.Store()(compressor), "exponent": zl.graphs.Huffman()(compressor)}
+    node = {2: zl.nodes.BFloat16Deconstruct, 4: zl.nodes.Float32Deconstruct}[array.itemsize]()
+    compressor.select_starting_graph(node(compressor, **successors))
+    context.ref_compressor(compressor)
+    for parameter, value in (zl.CParam.StickyParameters, 1), (zl.CParam.FormatVersion, zl.MAX_FORMAT_VERSION):
+        context.set_parameter(parameter, value)
+    words = zl.Input(zl.Type.Numeric, array.ravel().view(f"u{array.itemsize}"))
+    return partial(context.compress, [words]), zl.DCtx().decompress
+
+
 def _skip_unless(applies: bool) -> None:
     if not applies:
         raise NotImplementedError  # how asv is told to skip a case
@@ -80,6 +96,7 @@ _PEERS = [
     ("PNG", "PIL", _png),
     ("QOI", "imagecodecs", _qoi),
     ("Blosc2", "blosc2", _blosc2),
+    ("OpenZL", "openzl", _openzl),
     ("pcodec", "pcodec", _pcodec),
     ("ZipNN", "zipnn", _zipnn),
 ]
