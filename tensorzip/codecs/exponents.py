@@ -10,9 +10,7 @@ NUMBER = 11
 
 
 def encode(words: Array, quality: int) -> Array | None:
-    """`words` are unsigned, and are floats with eight bits of exponent."""
-    if words.size < cpu.exponents.MIN_WORDS:
-        return None
+    """`words` are unsigned, and are at least MIN_WORDS floats with eight bits of exponent."""
     out = memory.buffer(words.nbytes + cpu.exponents.SLACK)
     size = cpu.exponents.encode(words, quality, out)
     return out[:size] if size >= 0 else None

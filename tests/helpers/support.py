@@ -58,7 +58,7 @@ def sub_filter_oracle(array, axis):
 
 def run_python(code, *arguments, package=PACKAGE, **environment):
     """What `code` prints in a new process, which can import this module and must succeed."""
-    path = os.pathsep.join([str(package.parent), str(Path(__file__).parent)])
+    path = os.pathsep.join(map(str, (package.parent, Path(__file__).parent, Path(__file__).parents[2] / "scripts")))
     done = subprocess.run(
         [sys.executable, "-P", "-c", textwrap.dedent(code), *map(str, arguments)],
         env={**os.environ, "PYTHONPATH": path, **{name: str(value) for name, value in environment.items()}},

@@ -54,7 +54,8 @@ class Prediction:
     def plainly(self, words: Array) -> Node | None:
         """By neighbours alone, which takes a fraction of the time; or None if other ways would do much better."""
         near, (height, width) = Neighbours.of(words, self.strides(words)), (1, 1, *words.shape)[-2:]
-        if near.saving <= 0 or self._fitted(words, height, width)[1] > _SURE_OF_FITTING:
+        may_gain = near.best > 2 * _SURE_OF_FITTING  # Rounding alone leaves over a bit.
+        if near.saving <= 0 or (may_gain and self._fitted(words, height, width)[1] > _SURE_OF_FITTING):
             return None
         return next(self._plain_ways(words, near, height, width))
 

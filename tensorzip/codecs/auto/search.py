@@ -119,16 +119,21 @@ class Search:
         return Strides.of(words.shape, self.channel_axis == -1)
 
     def _weights(self, array: Array) -> Node | None:
-        fits = dtypes.exponent_bits(array.dtype) == 8 and dtypes.word_size(array.dtype) == array.itemsize
-        coded = (
-            exponents.encode(_unsigned(array), self.quality) if fits and self.quality < 2 and self.may_predict else None
-        )
+        """Floats coded one by one, if they may be weights."""
+        dtype = array.dtype
+        if self.quality == 2 or dtypes.exponent_bits(dtype) != 8 or dtypes.word_size(dtype) != dtype.itemsize:
+            return None
+        if not self.may_predict or array.size < _SMALL:
+            return None
+        if array.size < cpu.exponents.MIN_WORDS:
+            return self._planes(array)
+        coded = exponents.encode(_unsigned(array), self.quality)
         return None if coded is None else Node(Step.EXPONENTS, coded)
 
     def _is_noise(self, array: Array, coded: Node) -> bool:
         """Whether floats have nothing to find but the spread of their exponents."""
         bits = bits_a_word(coded, array) - _WEIGHTS_MUST_SAVE[self.quality]
-        return bool(cpu.noise.is_noise(_unsigned(array), bits, *self._strides(array)))
+        return coded.size < array.nbytes and bool(cpu.noise.is_noise(_unsigned(array), bits, *self._strides(array)))
 
     def _floats(self, array: Array, as_weights: Node | None = None) -> Node:
         plain = as_weights or (self._planes(array) if array.size <= 4 * _PLAIN_SAMPLES or array.itemsize < 4 else None)

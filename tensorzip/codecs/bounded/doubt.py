@@ -16,7 +16,7 @@ from tensorzip.common.dtypes import Array
 from tensorzip.common.grid import Shape
 
 _ALWAYS_SEARCHED = 1 << 15  # Values.
-_SAMPLES, _PARTS, _CUBES = 2048, 8, 128
+_SAMPLES, _PARTS, _CUBES = 2048, 8, 64
 _ENOUGH_DISTINCT, _ENOUGH_CLOSE = 64, 3
 _ONLY_ROUNDING = 2.0  # Bits. Differences this small are what an exact pattern leaves once it has been rounded.
 

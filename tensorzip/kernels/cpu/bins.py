@@ -10,18 +10,19 @@ from tensorzip.kernels.cpu.binning import MAX_BINS, MAX_KEYS, key_of
 from tensorzip.kernels.language import (
     Pointer,
     cast,
+    count_ones,
     fill,
     inline,
     itemsize,
     kernel,
     load,
-    reduce_max,
-    reduce_or,
+    mask_to_bits,
     routine,
     shift_left,
     shift_right,
     stack,
     store,
+    trailing_zeros,
 )
 
 WORK_BYTES = (8 + 8 + 1 + 1) * MAX_KEYS
@@ -30,6 +31,8 @@ _BITS_PER_BYTE = 7  # At most; so the offsets of eight bytes' worth of words com
 _GAP_FOLLOWS = 0x80
 _PADDING = 8
 _RUN = 32  # Words that are looked at together. Small residuals are their own tokens, and need no offsets.
+_FEW = 6  # Of a run: other words that are then dealt with one by one.
+_TINY, _SAMPLED_WORDS = 8, 32768
 _TABLES, _TABLE_STRIDE = 4, 264  # For counting small words, as in `histogram`.
 _ALL_TABLES = _TABLES * _TABLE_STRIDE
 # The columns of the decoder's table.
@@ -57,8 +60,15 @@ def encode(words: Pointer, tokens: Pointer, out: Pointer, work: Pointer) -> int:
     pending = used = 0
     group = 8 // itemsize(words)
     for run in range(0, len(words), _RUN):
-        if run + _RUN <= len(words) and 0 <= reduce_max(load(words + run, _RUN)) < plain:
+        others = _from(words + run, plain)
+        if count_ones(others) <= _FEW:
             store(tokens + run, load(words + run, _RUN))
+            while others:
+                i, others = run + trailing_zeros(others), others & (others - 1)
+                tokens[i] = token = token_of_key[key_of(words[i])]
+                pending, used = pending | shift_left(words[i] - starts[token], used), used + widths[token]
+                cast(out + written, np.int64)[0] = pending
+                pending, used, written = shift_right(pending, used & 56), used & 7, written + (used >> 3)
             continue
         for first in range(run, run + _RUN, group):
             for i in range(first, first + group):
@@ -75,20 +85,39 @@ def encode(words: Pointer, tokens: Pointer, out: Pointer, work: Pointer) -> int:
 
 
 @inline
+def _from(words: Pointer, lowest: int) -> int:
+    """A bit for each word of a run that is at least this. All are set if the run is not whole."""
+    return mask_to_bits(load(words, _RUN) > lowest - 1) if lowest and len(words) >= _RUN else -1
+
+
+@inline
 def _count(words: Pointer, counts: Pointer) -> None:
-    small = stack(_ALL_TABLES, np.uint32)
+    """Runs of tiny words are so many and so alike that only some are counted."""
+    small, step, wait = stack(_ALL_TABLES, np.uint32), 1 + len(words) // _SAMPLED_WORDS, 0
     fill(small, 0)
     fill(counts, 0)
     for run in range(0, len(words), _RUN):
-        if run + _RUN <= len(words) and 0 <= reduce_or(load(words + run, _RUN)) < 256:
-            for i in range(_RUN):
-                small[i % _TABLES * _TABLE_STRIDE + words[run + i]] += 1
-        else:
+        weight = 1
+        if not _from(words + run, _TINY):
+            weight, wait = (0, wait - 1) if wait else (step, step - 1)
+            if not weight:
+                continue
+        large = _from(words + run, 256)
+        if count_ones(large) > _FEW:
             for i in range(run, min(run + _RUN, len(words))):
                 counts[key_of(words[i])] += 1
+            continue
+        for i in range(_RUN):
+            small[i % _TABLES * _TABLE_STRIDE + (words[run + i] & 0xFF)] += weight
+        while large:
+            word, large = words[run + trailing_zeros(large)], large & (large - 1)
+            counts[word & 0xFF] -= 1
+            counts[key_of(word)] += 1
     for table in range(_TABLES):
         for word in range(256):
             counts[word] += small[table * _TABLE_STRIDE + word]
+    for word in range(_TINY if step > 1 else 0):  # Each needs a bin, though the sample may have missed it.
+        counts[word] += 1
 
 
 @kernel
@@ -101,8 +130,12 @@ def decode(source: Pointer, tokens: Pointer, words: Pointer) -> bool:
     while plain < MAX_BINS and table[_START + plain] == plain and table[_BITS + plain] == 0:
         plain += 1
     for run in range(0, whole, _RUN):
-        if run + _RUN <= whole and reduce_max(load(tokens + run, _RUN)) < plain:
+        others = _from(tokens + run, plain)
+        if count_ones(others) <= _FEW:
             store(words + run, load(tokens + run, _RUN))
+            while others and bit_offset <= last_bit:
+                i, others = run + trailing_zeros(others), others & (others - 1)
+                bit_offset = _read_group(offsets, bit_offset, tokens + i, table, words + i, 1)
             continue
         if run + _RUN <= whole and bit_offset + _RUN * _BITS_PER_BYTE * itemsize(words) <= last_bit:
             for i in range(0, _RUN, group):

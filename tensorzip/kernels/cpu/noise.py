@@ -10,6 +10,7 @@ _PAIRS = 192
 _SLOT_BITS = 12
 _SLOTS = 1 << _SLOT_BITS
 _LONGEST_RUN = 512
+_SPARSE = 0.04  # The share of one value at which a bitmap may pay.
 
 
 @kernel
@@ -23,7 +24,8 @@ def is_noise(words: Pointer, bits_a_word: float, west: int, north: int, other: i
         return False
     if itemsize(words) == 4 and statistics.decimal_places(cast(words, np.float32), 9) >= 0:
         return False
-    return statistics.values(cast(words, np.uint8), itemsize(words))[3] + 1.5 >= bits_a_word
+    _, common_share, _, entropy = statistics.values(cast(words, np.uint8), itemsize(words))
+    return common_share < _SPARSE and entropy + 1.5 >= bits_a_word
 
 
 @routine

@@ -2,7 +2,10 @@
 
 import numpy as np
 
-from tensorzip.kernels.language import Pointer, inline, itemsize, kernel, pick
+from tensorzip.kernels.language import Pointer, convert, fill, inline, itemsize, kernel, load, mask_to_bits, pick, store
+
+_RUN, _LANES = 64, 8
+_EXACT_PRODUCTS = 1 << 17  # An index below this, times a step of seven bits, is a float32.
 
 
 @kernel
@@ -21,15 +24,24 @@ def quantize(
     `predicted` may be empty, for zeros. Then a value that has been restored keeps its index, so errors never add up.
     """
     scale, most, count = 1 / step, 2.0 ** (8 * itemsize(values) - 2), 0
-    for i in range(len(values)):
-        prediction = predicted[i] if len(predicted) else 0.0
-        index = np.rint((values[i] - prediction) * scale)
-        restored = _rounded(index * step + prediction, values)
-        holds = (abs(index) < most) & (abs(restored) <= largest) & (abs(restored - values[i]) <= bound)
-        holds &= np.rint((restored - prediction) * scale) == index
-        holds &= (values[i] != fill_value) | (restored == fill_value)
-        indices[i], is_exact[i] = _narrow(index if holds else 0.0, indices), not holds
-        count += not holds
+    for first in range(0, len(values), _RUN):
+        run = values[first : min(first + _RUN, len(values))]
+        if (
+            len(run) == _RUN
+            and not len(predicted)
+            and _is_ordinary(run, step, bound, largest, fill_value, indices + first)
+        ):
+            fill(is_exact[first : first + _RUN], 0)
+            continue
+        for i in range(first, first + len(run)):
+            prediction = predicted[i] if len(predicted) else 0.0
+            index = np.rint((values[i] - prediction) * scale)
+            restored = _rounded(index * step + prediction, values)
+            holds = (abs(index) < most) & (abs(restored) <= largest) & (abs(restored - values[i]) <= bound)
+            holds &= np.rint((restored - prediction) * scale) == index
+            holds &= (values[i] != fill_value) | (restored == fill_value)
+            indices[i], is_exact[i] = _narrow(index if holds else 0.0, indices), not holds
+            count += not holds
     if count and not len(predicted):
         first = 0
         while first < len(values) - 1 and is_exact[first]:
@@ -44,6 +56,22 @@ def quantize(
 def restore(indices: Pointer, predicted: Pointer, step: float, values: Pointer) -> None:
     for i in range(len(values)):
         values[i] = indices[i] * step + (predicted[i] if len(predicted) else 0.0)
+
+
+@inline
+def _is_ordinary(run: Pointer, step: float, bound: float, largest: float, fill_value: float, indices: Pointer) -> bool:
+    """Quantize in the values' own type, in vectors, and return whether that kept every one well within the bound."""
+    rounder = 1.5 * 2.0 ** (23 if itemsize(run) == 4 else 52)  # Adding this leaves no bits for a fraction.
+    highest, holding = min(largest, _EXACT_PRODUCTS * step), -1
+    for i in range(0, _RUN, _LANES):
+        lanes = load(run + i, _LANES)
+        index = (lanes * (1 / step) + rounder) - rounder
+        restored = index * step
+        error = restored - lanes
+        holds = (error < bound) & (error > -bound) & (restored < highest) & (restored > -highest)
+        holding &= mask_to_bits(holds) & ~mask_to_bits(lanes == fill_value)
+        store(indices + i, convert(index, np.int32))
+    return holding == (1 << _LANES) - 1
 
 
 @inline
