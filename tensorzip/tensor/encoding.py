@@ -119,7 +119,8 @@ class Encoder:
         if base.shape != values.shape or not dtypes.same(base.dtype, values.dtype):
             prediction.predict(base, predicted := memory.array(values.shape, values.dtype))
         data = delta.encode(values, predicted, self._search.quality)
-        if len(data) > 1 and len((plain := self.encode(values)).encoded_data) * _LARGEST_DELTA <= len(data):
+        is_contested = len(data) > 1 and (self.bound or not self._search.needs_more_than(values, len(data)))
+        if is_contested and len((plain := self.encode(values)).encoded_data) * _LARGEST_DELTA <= len(data):
             return plain, None
         return Chunk(delta.NUMBER, data, b""), prediction.digest(base)
 

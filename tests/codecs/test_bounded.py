@@ -13,7 +13,7 @@ from command import fail, succeed
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import field
-from support import assert_same, noise, put_together, take_apart
+from support import assert_same, noise, put_together, take_apart, weights
 
 import tensorzip as tz
 from tensorzip.codecs.bounded import doubt
@@ -175,6 +175,13 @@ def test_open_and_a_base(tmp_path):
     tz.save(tmp_path / "second.tzip", {"a": array + 0.003}, base=tmp_path / "first.tzip", abs_error=0.001)
     assert_within(tz.load(tmp_path / "first.tzip")["a"], array, 0.01)
     assert_within(tz.load(tmp_path / "second.tzip")["a"], array + 0.003, 0.001)
+
+
+def test_a_bound_is_used_where_it_beats_an_exact_delta():
+    base = weights((300, 300), "bfloat16")
+    tuned = (base + weights((300, 300), seed=1) / 50).astype(base.dtype)
+    tz.save(file := io.BytesIO(), {"w": tuned}, base={"w": base}, abs_error=0.02)
+    assert tz.info(file.getvalue())["tensors"]["w"]["lossy"]
 
 
 @pytest.mark.parametrize(

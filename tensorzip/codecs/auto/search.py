@@ -11,7 +11,7 @@ from tensorzip.codecs.auto.prediction import Prediction
 from tensorzip.codecs.auto.statistics import Neighbours, Strides, Values
 from tensorzip.codecs.auto.tree import FLOAT_LEAVES, Node, Step, bits_a_word
 from tensorzip.common import dtypes
-from tensorzip.common.dtypes import UNSIGNED, Array
+from tensorzip.common.dtypes import UNSIGNED, Array, DType
 from tensorzip.kernels import cpu
 
 _TINY = 24  # Bytes. Nothing shrinks these.
@@ -23,6 +23,7 @@ _MOSTLY_MASKED = 0.6  # With so much filled in, the values that are left may do 
 _WORTH_SORTING = 6000  # Bytes.
 _MAX_CHANNELS = 8  # Of a recording.
 _WEIGHTS_MUST_SAVE = (2.0, 0.5)  # For qualities 0 and 1, the bits a word for which weights are searched.
+_CLEAR_MARGIN, _MOST_SAMPLED_BITS = 2.5, 15  # A sample cannot tell higher entropies apart.
 _PLAIN_SAMPLES = 4096
 _MIN_FIELD_WIDTH = 32  # A shorter last axis may be of columns or bands.
 _MIN_MOSAIC_WORDS = 1 << 15  # Fewer words of noise would be slowed by the look.
@@ -32,6 +33,10 @@ _MAX_PALETTE = 4096  # A chunk may hold several images, with a palette each.
 _WORTH_PREDICTING = (0.0, 0.0, -0.3)
 _SURE_OF_PREDICTING = (0.3, 1.0, 1.5)
 _WORTH_INDEXING = (3.5, 2.0, 1.5)
+
+
+def _may_be_weights(dtype: DType) -> bool:
+    return dtypes.exponent_bits(dtype) == 8 and dtypes.word_size(dtype) == dtype.itemsize
 
 
 def _unsigned(array: Array) -> Array:
@@ -93,6 +98,12 @@ class Search:
         # The floats of a model never have phrases, and must not pay for the look.
         return min(stored, self._or_lz(words, best, may_have_phrases=not is_float or best.step not in FLOAT_LEAVES))
 
+    def needs_more_than(self, array: Array, size: int) -> bool:
+        """Whether floats are plainly too noisy to fit in this many bytes, which takes less time than to try."""
+        bits = 8 * size / array.size + _CLEAR_MARGIN
+        is_measurable = _may_be_weights(array.dtype) and array.size >= _PLAIN_SAMPLES and bits < _MOST_SAMPLED_BITS
+        return is_measurable and bool(cpu.noise.is_noise(_unsigned(array), bits, *self._strides(array)))
+
     def encode_field(self, integers: Array) -> Node | None:
         """Signed samples of a field, with no time spent on other structure. None if they seem to have some."""
         field = integers.squeeze()
@@ -120,10 +131,7 @@ class Search:
 
     def _weights(self, array: Array) -> Node | None:
         """Floats coded one by one, if they may be weights."""
-        dtype = array.dtype
-        if self.quality == 2 or dtypes.exponent_bits(dtype) != 8 or dtypes.word_size(dtype) != dtype.itemsize:
-            return None
-        if not self.may_predict or array.size < _SMALL:
+        if self.quality == 2 or not self.may_predict or array.size < _SMALL or not _may_be_weights(array.dtype):
             return None
         if array.size < cpu.exponents.MIN_WORDS:
             return self._planes(array)

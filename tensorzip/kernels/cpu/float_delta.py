@@ -15,7 +15,6 @@ from tensorzip.kernels.language import (
     convert,
     copy,
     fill,
-    gather,
     inline,
     itemsize,
     kernel,
@@ -31,7 +30,7 @@ from tensorzip.kernels.language import (
     trailing_zeros,
 )
 
-GROUP = 8 * LANES
+GROUP, _WIDE = 8 * LANES, 2 * LANES
 _CONTEXTS, _PRECISION, _KEPT = 12, 11, 1
 TABLE_ENTRIES = _CONTEXTS << _PRECISION
 _ALL_TOKENS = _CONTEXTS * ALPHABET
@@ -53,33 +52,35 @@ def encode(words: Pointer, predicted: Pointer, mantissa_bits: int, symbols: Poin
     fill(table, 0)
     for group in range(0, whole, GROUP):
         if symbols[group] != _UNCHANGED:
-            for i in range(group, group + GROUP, LANES):
-                old = _load(predicted + i)
-                numbers, flags = _residuals(_load(words + i), old, bits, dead)
-                contexts = _contexts(old, bits, mantissa_bits, lowest)
-                store(symbols + i, (contexts << 8) | (lane_rans.split(numbers, _KEPT) << 2) | flags)
+            for i in range(group, group + GROUP, _WIDE):
+                old = load(predicted + i, _WIDE)
+                numbers, flags = _residuals(load(words + i, _WIDE), old, bits, dead)
+                tokens = convert(lane_rans.split(convert(numbers, np.int32), _KEPT), words)
+                store(symbols + i, (_contexts(old, bits, mantissa_bits, lowest) << 8) | (tokens << 2) | flags)
             for i in range(group, group + GROUP):
                 table[symbols[i]] += 1
     written += lane_rans.write_tables(table, _PRECISION, out + written)
 
-    states, stream = stack(GROUP, np.int32), cast(out, np.uint16)
+    states, entries, stream = stack(GROUP, np.int32), stack(GROUP, np.int32), cast(out, np.uint16)
     store(states, splat(LOWEST_STATE, np.int32, GROUP))
     at = len(stream)
     for group in range(whole - GROUP, -1, -GROUP):
         if symbols[group] != _UNCHANGED:
+            store(entries, _residuals(load(words + group, GROUP), load(predicted + group, GROUP), bits, dead)[0])
             for half in range(bits // 16 - 1, -1, -1):
                 for lane in range(GROUP - LANES, -1, -LANES):
-                    numbers, _ = _residuals(
-                        _load(words + (group + lane)), _load(predicted + (group + lane)), bits, dead
-                    )
-                    count = _share((_load(symbols + (group + lane)) & 0xFF) >> 2, half)
+                    numbers = load(entries + lane, LANES)
+                    count = _share((convert(load(symbols + (group + lane), LANES), np.int32) & 0xFF) >> 2, half)
                     state, at = lane_rans.push_bits(
                         load(states + lane, LANES), numbers >> (half * MAX_RAW_BITS), count, stream, at
                     )
                     store(states + lane, state)
+            for lane in range(GROUP):
+                entries[lane] = table[symbols[group + lane]]
             for lane in range(GROUP - LANES, -1, -LANES):
-                entries = gather(table, load(symbols + (group + lane), LANES))
-                state, at = lane_rans.push_token(load(states + lane, LANES), entries, _PRECISION, stream, at)
+                state, at = lane_rans.push_token(
+                    load(states + lane, LANES), load(entries + lane, LANES), _PRECISION, stream, at
+                )
                 store(states + lane, state)
     copy(words + whole, out + written, len(words) - whole)
     written += itemsize(words) * (len(words) - whole)
@@ -139,11 +140,6 @@ def decode(source: Pointer, table: Pointer, words: Pointer) -> bool:
 
 
 @inline
-def _load(words: Pointer) -> Vector:
-    return convert(load(words, LANES), np.int32)
-
-
-@inline
 def _magnitudes(words: Vector, bits: int) -> Vector:
     return words & ((1 << (bits - 1)) - 1)
 
@@ -157,7 +153,8 @@ def _contexts(predicted: Vector, bits: int, mantissa_bits: int, lowest: int) -> 
 def _residuals(words: Vector, predicted: Vector, bits: int, dead: int) -> tuple[Vector, Vector]:
     """How far the magnitude moved, less one if down; and two flags: whether it fell, and whether the sign changed."""
     moved = (_magnitudes(words, bits) >> dead) - (_magnitudes(predicted, bits) >> dead)
-    return moved ^ (moved >> 31), ((moved >> 31) & 2) | (((words ^ predicted) >> (bits - 1)) & 1)
+    fell = (moved >> (bits - 1)) & 1
+    return moved ^ (0 - fell), (fell << 1) | (((words ^ predicted) >> (bits - 1)) & 1)
 
 
 @inline
