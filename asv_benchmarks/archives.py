@@ -40,7 +40,7 @@ class Archive:
 
     def time_open_and_slice(self, _: str) -> None:
         with tz.open(self.file, **self.options) as archive:
-            archive["weight2"][100:108]
+            archive[next(iter(self.tensors))][100:108]
 
     def track_size(self, _: str) -> int:
         return len(self.file.getvalue())
