@@ -23,6 +23,7 @@ _MOSTLY_MASKED = 0.6  # With so much filled in, the values that are left may do 
 _WORTH_SORTING = 6000  # Bytes.
 _MAX_CHANNELS = 8  # Of a recording.
 _WEIGHTS_MUST_SAVE = (2.0, 0.5)  # For qualities 0 and 1, the bits a word for which weights are searched.
+_USUAL_SAVING = 6  # Bits a word, of coding the exponents.
 _CLEAR_MARGIN, _MOST_SAMPLED_BITS = 2.5, 15  # A sample cannot tell higher entropies apart.
 _PLAIN_SAMPLES = 4096
 _MIN_FIELD_WIDTH = 32  # A shorter last axis may be of columns or bands.
@@ -135,8 +136,11 @@ class Search:
             return None
         if array.size < cpu.exponents.MIN_WORDS:
             return self._planes(array)
-        coded = exponents.encode(_unsigned(array), self.quality)
-        return None if coded is None else Node(Step.EXPONENTS, coded)
+        if (coded := exponents.encode(_unsigned(array), self.quality)) is not None:
+            return Node(Step.EXPONENTS, coded)
+        # An optimizer's variances have exponents too widely spread for that codec, and as little else to find.
+        is_noise = cpu.noise.is_noise(_unsigned(array), 8.0 * array.itemsize - _USUAL_SAVING, *self._strides(array))
+        return self._planes(array) if is_noise and not fields.is_table(array, self.quality) else None
 
     def _is_noise(self, array: Array, coded: Node) -> bool:
         """Whether floats have nothing to find but the spread of their exponents."""
