@@ -1,10 +1,9 @@
 """A base checkpoint, and finding in it the tensor that a new one most likely grew from."""
 
 import functools
-import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -36,12 +35,23 @@ class Match(NamedTuple):
     is_similar: bool  # Or else only its name speaks for it.
 
 
+class _Candidates(NamedTuple):
+    names: list[str]
+    corner: Shape
+    samples: Array  # A row for each name.
+
+    def most_similar(self, source: Source) -> str | None:
+        distances = _distances(_sample(source, self.corner), self.samples)
+        return self.names[distances.argmin()] if distances.min() <= _SIMILAR else None
+
+
 class Matcher:
     """It goes by the name, then by its longest tail, then by the shape. A sample of the values must agree."""
 
     def __init__(self, tensors: Mapping[str, Source]) -> None:
         self._tensors = tensors
         self._samples: dict[tuple[str, Shape], Array] = {}
+        self._gathered: dict[tuple[str | None, DType, Shape], _Candidates | None] = {}
 
     def find(self, name: str, source: Source) -> Match | None:
         if not all(source.shape):
@@ -54,14 +64,13 @@ class Matcher:
                 return Match(name, namesake, True)
             fallback = name
         for tail in _tails(name):
-            if candidates := self._fitting(self._by_tail.get(tail, ()), source):
-                if (found := self._most_similar(candidates, source)) is not None:
+            if tail in self._by_tail and (candidates := self._candidates(tail, source)):
+                if (found := candidates.most_similar(source)) is not None:
                     return Match(found, self._tensors[found], True)
-                if fallback is None and len(candidates) == 1:
-                    [fallback] = candidates
+                if fallback is None and len(candidates.names) == 1:
+                    [fallback] = candidates.names
                 break
-        candidates = self._fitting(self._by_shape.get(tuple(source.shape), ()), source)
-        if (found := self._most_similar(candidates, source)) is not None:
+        if (candidates := self._candidates(None, source)) and (found := candidates.most_similar(source)) is not None:
             return Match(found, self._tensors[found], True)
         return None if fallback is None else Match(fallback, self._tensors[fallback], False)
 
@@ -90,18 +99,21 @@ class Matcher:
             found[shape].append(name)
         return found
 
-    def _fitting(self, names: Iterable[str], source: Source) -> list[str]:
-        return [name for name in itertools.islice(names, _MOST_CANDIDATES) if _fits(*self._types[name], source)]
+    def _candidates(self, tail: str | None, source: Source) -> _Candidates | None:
+        """The tensors that fit, of those with this tail or else of the source's shape."""
+        key = tail, source.dtype, tuple(source.shape)
+        if key not in self._gathered:
+            names = self._by_shape.get(key[2], []) if tail is None else self._by_tail[tail]
+            fitting = [name for name in names[:_MOST_CANDIDATES] if _fits(*self._types[name], source)]
+            self._gathered[key] = self._gather(fitting, source) if fitting else None
+        return self._gathered[key]
 
-    def _most_similar(self, names: list[str], source: Source) -> str | None:
-        if not names:
-            return None
+    def _gather(self, names: list[str], source: Source) -> _Candidates:
         corner = _corner([source.shape, *(self._types[name][1] for name in names)])
         for name in names:
             if (name, corner) not in self._samples:
                 self._samples[name, corner] = _sample(self._tensors[name], corner)
-        distances = _distances(_sample(source, corner), np.stack([self._samples[name, corner] for name in names]))
-        return names[distances.argmin()] if distances.min() <= _SIMILAR else None
+        return _Candidates(names, corner, np.stack([self._samples[name, corner] for name in names]))
 
 
 def _fits(dtype: DType, shape: Shape, source: Source) -> bool:
