@@ -91,7 +91,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         parts = {
-            "speed": lambda: speed(arguments.model, Path(folder)),
+            "speed": lambda: speed(arguments.model.resolve(), Path(folder)),
             "memory": lambda: peak_memory(Path(folder)),
             "growth": growth,
         }

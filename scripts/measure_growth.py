@@ -39,8 +39,8 @@ def thumbnails(count: int) -> np.ndarray:
     return photo(32 * count, 32).reshape(count, 32, 32, 3)
 
 
-def model(count: int) -> dict[str, np.ndarray]:
-    return {f"layers.{number}.weight": row for number, row in enumerate(weights(count // 1000))}
+def model(count: int, scale: float = 1) -> dict[str, np.ndarray]:
+    return {f"layers.{number}.weight": row for number, row in enumerate(scale * weights(count // 1000))}
 
 
 def saved(tensors: dict[str, np.ndarray], **options: Any) -> bytes:
@@ -73,7 +73,7 @@ CASES: dict[str, Callable[[int], Call]] = {
     "index each of them": lambda n: partial(each_image, tz.CompressedTensor(thumbnails(1000 * n))),
     "quantize them, one palette for all": lambda n: partial(tz.quantize, thumbnails(1000 * n), shared_palette=True),
     "save, 2,000 tensors": lambda n: partial(saved, model(2000 * n)),
-    "save them as a delta": lambda n: partial(saved, model(2000 * n), base=model(2000 * n)),
+    "save them as a delta": lambda n: partial(saved, model(2000 * n), base=model(2000 * n, 1.001)),
     "load them": lambda n: partial(loaded, saved(model(2000 * n))),
     "bin_weights, 1 million": lambda n: partial(tz.bin_weights, weights(n), 4),
     "prune_weights them": lambda n: partial(tz.prune_weights, weights(n), 0.5),
