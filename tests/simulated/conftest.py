@@ -10,10 +10,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numba.cuda.simulator.kernelapi import FakeCUDAShared
 
 from tensorzip.backend.gpu import Gpu
 
 sys.setswitchinterval(1e-4)  # The simulator polls its threads, and each barrier waits for Python to switch among them.
+
+
+def _shared_array(block, shape, dtype):
+    """The simulator's own looks and then stores, so two threads of a block can get an array each."""
+    caller = sys._getframe(1)
+    return block._allocations.setdefault((caller.f_code, caller.f_lineno), np.empty(shape, dtype))
+
+
+FakeCUDAShared.array = _shared_array
 
 
 def _type_of(argument):
