@@ -27,9 +27,9 @@ bench: .venv/installed-dev
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11+ is needed: make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv --upgrade-deps .venv
 
-# One stamp for each extra of pyproject.toml.
+# One stamp for each extra of pyproject.toml. Most of the modules that they bring are never imported, so none is compiled.
 .venv/installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
 	@touch $@

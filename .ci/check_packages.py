@@ -1,14 +1,13 @@
-"""Build the sdist and the wheel; install the wheel, and then the git repository, each in a clean place, and use them.
+"""Build the sdist and the wheel from the last commit, install the wheel in a clean place, and use it.
 
-The wheel gets the oldest release of each dependency that pyproject.toml allows, and the git install gets the newest.
-In each, the fast tests then run on kernels that its Numba compiles just in time.
+It gets the oldest release of each dependency that pyproject.toml allows, where `make test` has the newest.
+The fast tests then run on kernels that this Numba compiles just in time.
 """
 
 import os
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
 import tomllib
 import venv
@@ -44,15 +43,28 @@ def oldest_dependencies() -> list[str]:
     return [re.sub(r">=([^,]+).*", r"==\1", dependency) for dependency in dependencies]
 
 
-def install_and_use(folder: Path, *requirements: str) -> None:
-    print(f"\ninstalling {' '.join(requirements)}", flush=True)
+def new_python(folder: Path, *requirements: str) -> Path:
     venv.create(folder / "venv", with_pip=True)
-    python, command = folder / "venv/bin/python", folder / "venv/bin/tensorzip"
-    for step in [python, "-m", "pip", "install", "--quiet", *requirements], [command, "compare"], [python, "-c", USE]:
+    python = folder / "venv/bin/python"
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-compile", *requirements], check=True)
+    return python
+
+
+def build_wheel(folder: Path) -> Path:
+    """It is built from the sdist, so a file that either of them lacks is missed when the wheel is used."""
+    subprocess.run(["git", "clone", "--quiet", ROOT, folder], check=True)
+    subprocess.run([new_python(folder / "build", "build"), "-m", "build", "--quiet", folder], check=True)
+    [wheel] = (folder / "dist").glob("*.whl")
+    return wheel
+
+
+def install_and_use(folder: Path, wheel: Path) -> None:
+    python = new_python(folder, str(wheel), "pytest", *oldest_dependencies())
+    command = python.with_name("tensorzip")
+    for step in [command, "compare"], [python, "-c", USE]:
         subprocess.run(step, cwd=folder, check=True)
     refusal = subprocess.run([command, "compare", "--plot", "out.png"], cwd=folder, capture_output=True, text=True)
     assert refusal.stderr == "tensorzip: --plot needs Matplotlib: pip install matplotlib\n", refusal.stderr
-    subprocess.run([python, "-m", "pip", "install", "--quiet", "pytest"], check=True)
     shutil.rmtree(next(folder.glob("venv/lib/*/site-packages/tensorzip/kernels/prebuilt")))
     environment = os.environ | {"TENSORZIP_CACHE_DIR": str(folder / "cache"), "NUMBA_DISABLE_JIT": "1"}
     subprocess.run(
@@ -62,12 +74,7 @@ def install_and_use(folder: Path, *requirements: str) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        # This builds the wheel from the sdist, so a file that either lacks is missed below.
-        subprocess.run([sys.executable, "-m", "build", "--quiet", "--outdir", folder / "dist", ROOT], check=True)
-        [wheel] = (folder / "dist").glob("*.whl")
-        install_and_use(folder / "wheel", str(wheel), *oldest_dependencies())
-        install_and_use(folder / "git", f"git+{ROOT.as_uri()}")
+        install_and_use(Path(name, "user"), build_wheel(Path(name, "clone")))
 
 
 if __name__ == "__main__":

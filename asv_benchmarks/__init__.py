@@ -1,5 +1,8 @@
 """Benchmarks for asv: `make bench`, or `asv continuous A B` between two commits. All run on one thread."""
 
+import importlib
+import os
+
 import numpy as np
 
 import tensorzip as tz
@@ -7,3 +10,7 @@ import tensorzip as tz
 # asv forks each benchmark from a process that has imported this package. Loading a first kernel here, once,
 # saves that wait in each, and puts the loader in the baseline of every peak-memory figure alike.
 tz.sub_filter(np.zeros(64, np.uint8), threads=1)
+
+# Importing torch once saves minutes too, but swamps those figures. So it is for runs that only check the benchmarks.
+for module in os.environ.get("BENCHMARKS_PRELOAD", "").split():
+    importlib.import_module(module)

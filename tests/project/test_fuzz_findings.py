@@ -34,6 +34,28 @@ def test_a_short_run_finds_nothing(tmp_path):
         assert "0" not in (results, refusals), row
 
 
+def test_encoders_stay_inside_their_buffers():
+    """A checked kernel that leaves a buffer raises IndexError. The run above has compiled most of them."""
+    code = """
+        import numpy as np
+        from samples import STRUCTURES, photo, sweep
+        from support import CODECS, assert_round_trip, noise, weights
+
+        arrays = [weights(20_001, "bfloat16"), weights(700), weights(300, "f8"), noise(99) & 0x11, noise(50, "u2")]
+        arrays += [np.zeros(40, "u4"), (noise(70_001) // 100) ** 3, noise(999, "u8") >> noise(999) % 64]
+        # On tiny inputs, an encoder's own overhead is what overflows.
+        arrays += [noise(size, "u8") & 0x7F7F_7F7F_7F7F_7F7F for size in range(1, 67)]
+        for codec in CODECS[1:]:
+            for array in arrays:
+                assert_round_trip(array, codec=codec)
+        for structure in STRUCTURES:
+            sweep(structure, 96, seed=1)
+        for size in [(8, 1025), (1025, 8), (91, 93)]:
+            assert_round_trip(photo(*size, 4), 2)
+    """
+    run_python(code, TENSORZIP_CHECKED=1)
+
+
 @needs_linux
 def test_the_fuzzer_notices_and_shrinks_each_kind_of_fault():
     code = """

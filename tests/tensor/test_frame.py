@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import CODECS, assert_round_trip, assert_same, noise, put_together, run_python, take_apart, weights
+from support import CODECS, assert_round_trip, assert_same, noise, put_together, take_apart, weights
 
 import tensorzip as tz
 from tensorzip.common import wire
@@ -87,25 +87,3 @@ def test_varints_hold_64_bits_and_no_more():
     assert [reader.varint() for _ in numbers] == numbers
     with pytest.raises(tz.CorruptDataError, match="damaged"):
         reader.varint()
-
-
-def test_encoders_stay_inside_their_buffers():
-    """With TENSORZIP_CHECKED, a kernel that leaves a buffer raises IndexError. scripts/fuzz.py tries the decoders."""
-    code = """
-        import numpy as np
-        from samples import STRUCTURES, photo, sweep
-        from support import CODECS, assert_round_trip, noise, weights
-
-        arrays = [weights(20_001, "bfloat16"), weights(700), weights(300, "f8"), noise(99) & 0x11, noise(50, "u2")]
-        arrays += [np.zeros(40, "u4"), (noise(70_001) // 100) ** 3, noise(999, "u8") >> noise(999) % 64]
-        # On tiny inputs, an encoder's own overhead is what overflows.
-        arrays += [noise(size, "u8") & 0x7F7F_7F7F_7F7F_7F7F for size in range(1, 67)]
-        for codec in CODECS[1:]:
-            for array in arrays:
-                assert_round_trip(array, codec=codec)
-        for structure in STRUCTURES:
-            sweep(structure, 96, seed=1)
-        for size in [(8, 1025), (1025, 8), (91, 93)]:
-            assert_round_trip(photo(*size, 4), 2)
-    """
-    run_python(code, TENSORZIP_CHECKED=1)
