@@ -2,6 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# The install byte-compiles nothing, as most modules are never imported. Python must then keep those that are.
+unexport PYTHONDONTWRITEBYTECODE
+
 # The install builds every kernel. This rebuilds those whose sources have been edited since.
 KERNELS := $(BIN)/python -m tensorzip.kernels.warmup
 
@@ -29,7 +32,7 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11+ is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv --upgrade-deps .venv
 
-# One stamp for each extra of pyproject.toml. Most of the modules that they bring are never imported, so none is compiled.
+# One stamp for each extra of pyproject.toml.
 .venv/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
 	@touch $@

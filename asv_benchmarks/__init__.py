@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import sys
 
 import numpy as np
 
@@ -12,5 +13,6 @@ import tensorzip as tz
 tz.sub_filter(np.zeros(64, np.uint8), threads=1)
 
 # Importing torch once saves minutes too, but swamps those figures. So it is for runs that only check the benchmarks.
-for module in os.environ.get("BENCHMARKS_PRELOAD", "").split():
-    importlib.import_module(module)
+if "run_server" in sys.argv:
+    for module in os.environ.get("BENCHMARKS_PRELOAD", "").split():
+        importlib.import_module(module)

@@ -24,6 +24,12 @@ def shared():
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a real GPU, and so may be skipped in CI")
+    config.addinivalue_line("markers", "slow: takes a minute or more")
+
+
+def pytest_collection_modifyitems(items):
+    """Slow tests go first, so that no worker is left to finish one alone."""
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -24,6 +24,7 @@ def run(*arguments, program=sys.executable, **environment):
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=1800)
 
 
+@pytest.mark.slow
 def test_every_kernel_runs_in_the_simulator_and_compiles_for_real_gpus(tmp_path):
     """What is compiled is a launch of each kernel that the simulator saw, with the same types."""
     pytest.importorskip("torch")
@@ -45,6 +46,7 @@ def test_every_kernel_runs_in_the_simulator_and_compiles_for_real_gpus(tmp_path)
     assert [report for report in reports if report["spilled"] or report["doubles"]] == []
 
 
+@pytest.mark.slow
 def test_under_the_stand_in_driver():
     """With NUMBA_DISABLE_JIT, which must make no difference."""
     stand_in = ROOT.parent / "shared" / "mock_cuda" / "run"

@@ -41,6 +41,7 @@ def test_the_prebuilt_code_needs_only_python_and_the_c_library():
         assert undefined_symbols(store.prebuilt(overload).read()) <= {*C_LIBRARY, *linker.PYTHON_SYMBOLS}, overload
 
 
+@pytest.mark.slow
 def test_every_kernel_compiles_for_arm():
     from tensorzip.kernels.compiler import objects
 

@@ -24,6 +24,7 @@ needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the fuzzer's c
 
 @needs_linux
 @tflite_support.needs_extra
+@pytest.mark.slow
 def test_a_short_run_finds_nothing(tmp_path):
     pytest.importorskip("torch")
     command = [sys.executable, SCRIPTS / "fuzz.py", "--count", "25000", "--findings", tmp_path]
