@@ -57,7 +57,7 @@ def _external_stream(handle):
 
 def install(patch):
     patch.setattr(cuda, "from_cuda_array_interface", _from_interface, raising=False)
-    patch.setattr(cuda, "external_stream", _external_stream)
+    patch.setattr(cuda, "external_stream", _external_stream, raising=False)
 
     devices = SimpleNamespace(Device=CupyDevice, get_current_stream=lambda number: SimpleNamespace(ptr=STREAM))
     cupy = SimpleNamespace(ndarray=CupyArray, cuda=devices, empty=lambda *given: CupyArray(np.empty(*given)))
