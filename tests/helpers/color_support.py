@@ -1,5 +1,6 @@
 """Pictures and ICC profiles for the tests of palettes."""
 
+import functools
 import io
 import itertools
 import struct
@@ -37,6 +38,7 @@ def reopened(image, format="PNG", **options):
     return Image.open(io.BytesIO(file.getvalue()))
 
 
+@functools.cache  # A new profile holds the time, so two would differ.
 def swapping_profile():
     """sRGB with the red and blue primaries exchanged."""
     profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
