@@ -13,6 +13,6 @@ import tensorzip as tz
 tz.sub_filter(np.zeros(64, np.uint8), threads=1)
 
 # Importing torch once saves minutes too, but swamps those figures. So it is for runs that only check the benchmarks.
-if "run_server" in sys.argv:
+if "run_server" in sys.argv:  # asv's fork server. Its other processes would only be slowed.
     for module in os.environ.get("BENCHMARKS_PRELOAD", "").split():
         importlib.import_module(module)
