@@ -1,10 +1,12 @@
 """Write the cases of golden/ that tests/golden lacks, and add them to its manifest.
 
+For a release, pass its version: each case that it writes differently is then added as VERSION-NAME.
 A golden file stands for data that users hold, so none is ever written twice: if one stops decoding, mend the decoder.
 """
 
 import hashlib
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -61,10 +63,13 @@ def read_manifest() -> dict[str, Any]:
     return json.loads(MANIFEST.read_text("utf-8"))
 
 
-def main() -> None:
+def main(release: str | None = None) -> None:
     manifest = read_manifest()
+    known = {entry["sha256"] for entry in manifest.values()}
     for name, case in (all_frames() | all_archives()).items():
-        if name not in manifest:
+        if release and sha256(case.data) not in known:
+            name = f"{release}-{name}"
+        if name not in manifest and sha256(case.data) not in known:
             with (FOLDER / name).open("xb") as file:
                 file.write(case.data)
             manifest[name] = _describe_case(case)
@@ -74,4 +79,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

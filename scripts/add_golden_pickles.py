@@ -10,15 +10,25 @@ import torch
 from PIL import Image, ImageCms
 
 import tensorzip as tz
+from tensorzip.files.folder_tensors import NoTensorsError
+from tensorzip.files.links import MissingBaseError
+from tensorzip.files.outputs import OutputExistsError
 from tensorzip.formats import paddle
 from tensorzip.formats.caffe.layers import Layer
+from tensorzip.formats.paddle.parameters import UnknownParameterError
+from tensorzip.formats.tflite.compression import CompressedModel, TensorReport
+from tensorzip.images.loading import CutImageError
+from tensorzip.integrations.lightning import CheckpointIO
 from tensorzip.integrations.numcodecs import Tensorzip
+from tensorzip.integrations.torch_distributed import StorageReader, StorageWriter
 from tensorzip.integrations.zarr import TensorzipCodec
+from tensorzip.io.streams import Url
 
 FOLDER = Path(__file__).resolve().parents[1] / "tests" / "golden_pickles"
 VALUES = np.arange(30, dtype=np.int8).reshape(5, 6) % 5
 PALETTE = np.array([[0, 0, 0], [255, 0, 0], [0, 90, 0], [0, 0, 200], [9, 9, 9]], np.uint8)
 ERRORS = ("TensorzipError", "CorruptDataError", "LimitError", "CompressionError", "BackendError")
+SPECIFIC_ERRORS = (CutImageError, MissingBaseError, NoTensorsError, OutputExistsError, UnknownParameterError)
 
 
 def _objects() -> dict[str, Any]:
@@ -26,7 +36,16 @@ def _objects() -> dict[str, Any]:
     picture.info["icc_profile"] = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     layers = [Layer("fc", "InnerProduct", [VALUES.astype(np.float32)])]
     paddle.from_caffe(layers).to_tar(tar := io.BytesIO())
+    tz.save(archive := io.BytesIO(), {"values": VALUES}, metadata={"step": 1})
+    tz.save(delta := io.BytesIO(), {"values": VALUES}, base={"values": VALUES.copy()})
+    report = TensorReport(0, 1, "dense", "int8", (5, 6), 30, 20, "lut")
     return {
+        "open-archives": [tz.open(archive), tz.open(delta, base={"values": VALUES}), tz.open(archive)["values"]],
+        "url": Url("memory://folder/model.tzip", {"option": 1}),  # Inside the pickle of an archive at a URL.
+        "bounded-integrations": [Tensorzip(abs_error=0.5), TensorzipCodec(abs_error=0.5)],
+        "checkpoint-storage": [CheckpointIO(2), StorageWriter("/checkpoint", 2), StorageReader("/checkpoint")],
+        "tflite-model": CompressedModel(b"model", [report], 256),
+        "specific-errors": [kind("why") for kind in SPECIFIC_ERRORS],
         "compressed-tensors": [tz.CompressedTensor(each) for each in (VALUES, torch.tensor(VALUES), picture)],
         "quantized": [tz.remap(each, PALETTE) for each in (picture, [picture], PALETTE[VALUES][None])],
         "codecs": [tz.codecs.LutCompressor(3, 0), tz.codecs.HuffmanCompressor(), tz.codecs.PruningCompressor(1)],

@@ -4,7 +4,7 @@ import lazy_loader
 
 from tensorzip.common.signal_safety import off_the_main_thread
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name in __init__.pyi is imported on first use, so that a short command pays only for what it needs.
 _import, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

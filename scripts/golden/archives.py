@@ -105,6 +105,14 @@ def _predicted_deltas() -> Cases:
         yield "predicted-delta", Case(paths[1].read_bytes(), tuned)._replace(base=paths[0].name)
 
 
+def _subnormal_deltas() -> Cases:
+    """The base is converted to another type, through numbers that are subnormal as float32."""
+    base = {"narrowed": make_weights(700, "f8") * 1e-38, "widened": make_weights(701) * np.float32(1e-38)}
+    tuned = {"narrowed": base["narrowed"].astype("f4"), "widened": base["widened"].astype("f8")}
+    yield "subnormal-base", _archive(base)
+    yield "subnormal-delta", _archive(tuned, base=base)._replace(base="0.2.0-subnormal-base.tzip")
+
+
 def _packed_files() -> Cases:
     tensors = {"a": make_weights((9, 11)), "tied": make_weights((9, 11)), "z": np.arange(30, dtype="u1")}
     metadata, fortran = {"format": "np"}, np.asfortranarray(make_weights((3, 4, 5)))
@@ -148,5 +156,5 @@ def grown_archives() -> dict[str, Case]:
 
 def all_archives() -> dict[str, Case]:
     """By file name."""
-    makers = _archives, _deltas, _predicted_deltas, _packed_files, _packed_folders
+    makers = _archives, _deltas, _predicted_deltas, _subnormal_deltas, _packed_files, _packed_folders
     return {f"{name}.tzip": case for make in makers for name, case in make()} | grown_archives()

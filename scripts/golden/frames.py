@@ -88,6 +88,15 @@ def _bounded() -> Cases:
     yield "codec-bounded-float64-plane", Case(data, {"tensor": tz.decompress(data)})
 
 
+def _subnormals() -> Cases:
+    """A reader that flushed subnormal numbers to zero would get these wrong."""
+    yield "subnormal-scaled", _frame((seeded().integers(9000, size=600) * 37 * 2.0**-149).astype("f4"), 2)
+    waves = (np.sin(np.hypot(*np.ogrid[:61, :50]) / 9) * 1e-39).astype("f4")
+    for name, quality in ("lattice", 1), ("wavelet", 2):
+        data = tz.compress(waves, quality, rel_error=0.004)
+        yield f"subnormal-{name}", Case(data, {"tensor": tz.decompress(data)})
+
+
 def _qualities() -> Cases:
     for quality in range(3):
         yield f"quality-{quality}-bfloat16", _frame(make_weights((40, 51), "bfloat16"), quality)
@@ -223,6 +232,6 @@ def _pillow_images() -> Cases:
 
 def all_frames() -> dict[str, Case]:
     """By file name."""
-    codecs = _codecs, _microcontroller_codecs, _fractals, _bounded, _qualities, _exponents
+    codecs = _codecs, _microcontroller_codecs, _fractals, _bounded, _subnormals, _qualities, _exponents
     makers = *codecs, _steps, _runs, _headers, _dtypes, _pillow_images
     return {f"{name}.frame": case for make in makers for name, case in make()}
