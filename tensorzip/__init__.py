@@ -2,9 +2,9 @@
 
 import lazy_loader
 
-from tensorzip.common.signal_safety import off_the_main_thread
+from tensorzip.common.first_use import off_the_main_thread
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 
 # Each name in __init__.pyi is imported on first use, so that a short command pays only for what it needs.
 _import, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

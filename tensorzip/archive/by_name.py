@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from tensorzip.codecs.bounded import bounds
-from tensorzip.common import grid
+from tensorzip.common import float_modes, grid
 from tensorzip.common.lazy import Source
 
 CHECKS: dict[str, Callable[[Any], Any]] = {
@@ -17,6 +17,7 @@ _NAMES_SHOWN = 5
 
 
 class ByName:
+    @float_modes.standard
     def __init__(self, **options: Any) -> None:
         """Checks whatever can be checked without the tensors."""
         self._options = {key: _checked(key, value) for key, value in options.items() if value is not None}

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tensorzip.archive import tree
 from tensorzip.common import limits, wire
-from tensorzip.common.signal_safety import import_submodule
+from tensorzip.common.first_use import import_submodule
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.io.ranges import RandomReader
 from tensorzip.tensor import frame

@@ -137,13 +137,11 @@ def _sample(source: Source, corner: Shape) -> Array:
     values = dtypes.little_endian(source[tuple(slice(0, size) for size in corner) or ...])
     is_number = values.dtype.kind in "biuf" or (dtypes.exponent_bits(values.dtype) and values.itemsize == 2)
     numbers = values.view(dtypes.resolve(values.dtype)) if is_number else dtypes.as_bytes(values)[:_SAMPLE_ELEMENTS]
-    with np.errstate(all="ignore"):
-        return np.nan_to_num(numbers.astype(np.float32).ravel(), posinf=0, neginf=0)
+    return np.nan_to_num(numbers.astype(np.float32).ravel(), posinf=0, neginf=0)
 
 
 def _distances(sample: Array, others: Array) -> Array:
     """The mean absolute difference from each of the others, over the sample's own mean absolute deviation."""
-    with np.errstate(all="ignore"):
-        spread = np.abs(sample - sample.mean(dtype=float)).mean()
-        distances: Array = np.abs(others - sample).mean(axis=1, dtype=float) / max(spread, 1e-300)
+    spread = np.abs(sample - sample.mean(dtype=float)).mean()
+    distances: Array = np.abs(others - sample).mean(axis=1, dtype=float) / max(spread, 1e-300)
     return distances

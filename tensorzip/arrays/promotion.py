@@ -63,8 +63,7 @@ def _check_cast(before: Array, after: Array) -> None:
     if len(kinds) > 1 and kinds & set("SUmM"):
         raise _changed(before.flat[0], after.flat[0], after)
     real = after.real if after.dtype.kind == "c" and before.dtype.kind != "c" else after
-    with np.errstate(all="ignore"):
-        changed = (real.astype(before.dtype) != before) & (before == before)
+    changed = (real.astype(before.dtype) != before) & (before == before)
     if before.dtype.kind in "iu" and real.dtype == np.float64:  # On some machines the cast back saturates.
         changed |= real >= float(np.iinfo(before.dtype).max + 1)
     if changed.any():

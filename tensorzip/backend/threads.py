@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from tensorzip.common import arguments, machine
+from tensorzip.common import arguments, float_modes, machine
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -167,6 +167,7 @@ class _Job(Generic[Item, Result]):
         work = self.work
         return None if task is None or work is None else (task[0], work(task[1]))
 
+    @float_modes.standard
     def help(self) -> None:
         while self._help_once(self.tasks.get()):
             pass

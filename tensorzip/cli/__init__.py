@@ -78,8 +78,10 @@ def _run(argv: Sequence[str]) -> int:
         command.add_arguments(parser)
         arguments = parser.read(rest)
         _check_environment()
+        from tensorzip.common import float_modes  # not sooner, as it imports NumPy
+
         try:
-            return int(command.run(arguments))
+            return int(float_modes.standard(command.run)(arguments))
         except UsageError as error:
             parser.error(str(error))
     finally:

@@ -11,7 +11,7 @@ from tensorzip import arrays
 from tensorzip import backend as backends
 from tensorzip.backend import threads as pool
 from tensorzip.backend.gpu import Gpu, Resident
-from tensorzip.common import arguments, dtypes
+from tensorzip.common import arguments, dtypes, float_modes
 from tensorzip.common.dtypes import Array
 from tensorzip.kernels import cpu, cuda
 
@@ -35,6 +35,7 @@ def inverse_sub_filter(tensor: Any, axis: int = -1, *, backend: str = "auto", th
     return _filter(tensor, axis, backend, threads, inverse=True)
 
 
+@float_modes.standard
 def _filter(tensor: Any, axis: int, backend: str, threads: int | None, inverse: bool) -> Any:
     array, kind = arrays.where_it_is(tensor)
     axis, backend, threads = arguments.axis(axis, array.ndim), backends.check(backend), pool.check(threads)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from tensorzip.codecs.namesakes import Guarded
 from tensorzip.codecs.protocol import CompressionResult, Compressor
 from tensorzip.common.dtypes import Array
-from tensorzip.common.signal_safety import off_the_main_thread
+from tensorzip.common.first_use import off_the_main_thread
 from tensorzip.errors import CorruptDataError, TensorzipError
 
 Registered = TypeVar("Registered", bound=Compressor | type[Compressor])

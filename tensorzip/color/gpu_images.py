@@ -53,7 +53,6 @@ def _table(dtype: DType) -> Array:
     values = np.arange(256**dtype.itemsize).astype(dtypes.UNSIGNED[dtype.itemsize]).view(dtype)
     table, is_valid = np.full(len(values), -1, np.int16), np.ones(len(values), bool)
     if samples.is_float(dtype):
-        with np.errstate(invalid="ignore"):
-            is_valid = (values.astype(np.float32) >= 0) & (values.astype(np.float32) <= 1)
+        is_valid = (values.astype(np.float32) >= 0) & (values.astype(np.float32) <= 1)
     table[is_valid] = samples.to_bytes(values[is_valid], "image")
     return table

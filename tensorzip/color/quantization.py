@@ -13,13 +13,14 @@ from tensorzip.color import jobs, palettes
 from tensorzip.color.engine import Recipe
 from tensorzip.color.pictures import Pictures
 from tensorzip.color.quantized import Quantized
-from tensorzip.common import arguments
+from tensorzip.common import arguments, float_modes
 from tensorzip.common.dtypes import Array
 
 METHODS = ("kmeans", "neuquant")
 DITHERS = ("floyd-steinberg", "ordered")
 
 
+@float_modes.standard
 def quantize(
     image: Any,
     colors: int = 256,
@@ -60,6 +61,7 @@ def quantize(
     return _map(Pictures(image, layout), Recipe(colors, method, sample_factor, kept, shared), dither, backend, threads)
 
 
+@float_modes.standard
 def remap(
     image: Any,
     palette: Any,

@@ -13,7 +13,7 @@ from tensorzip import arrays
 from tensorzip.color import gif, painting, palettes, png
 from tensorzip.color.frames import Frame, Timing
 from tensorzip.color.pictures import Origin
-from tensorzip.common import arguments
+from tensorzip.common import arguments, float_modes
 from tensorzip.common.dtypes import Array
 from tensorzip.io.atomic import atomic_write
 
@@ -43,11 +43,13 @@ class Quantized:
             return [image.to_array() for image in self]
         return painting.paint(self.indices, self.palette, self._origins[0], self._backend)
 
+    @float_modes.standard
     def to_pil(self) -> Any:
         """A Pillow image of mode P, with its transparency and colour space. For a batch or a list, a list."""
         images = [frame.to_pil() for frame in self._frames()]
         return images[0] if self._is_single else images
 
+    @float_modes.standard
     def save(
         self,
         file: str | os.PathLike[str] | BinaryIO,

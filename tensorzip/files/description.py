@@ -15,7 +15,7 @@ from tensorzip.codecs.auto import decoding
 from tensorzip.codecs.auto.codec import TransformsCompressor
 from tensorzip.codecs.bounded import codec as bounded
 from tensorzip.codecs.fractal import FractalDecoder
-from tensorzip.common import dtypes, lazy
+from tensorzip.common import dtypes, float_modes, lazy
 from tensorzip.common.dtypes import DType
 from tensorzip.common.grid import Shape
 from tensorzip.common.lazy import Source
@@ -29,6 +29,7 @@ from tensorzip.tensor.frame import Chunk
 _DAMAGED = "damaged"
 
 
+@float_modes.standard
 def info(
     data_or_file: Any, *, max_bytes: int | None = None, storage_options: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:

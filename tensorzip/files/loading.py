@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from tensorzip.common import float_modes
 from tensorzip.errors import TensorzipError
 from tensorzip.files import inputs
 from tensorzip.files.open_archive import OpenArchive
@@ -12,6 +13,7 @@ from tensorzip.io import streams
 from tensorzip.io.streams import File
 
 
+@float_modes.standard
 def load(
     file: File,
     *,

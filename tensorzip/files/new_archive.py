@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 from tensorzip.archive.writer import Item, Writer
-from tensorzip.common import limits
+from tensorzip.common import float_modes, limits
 from tensorzip.errors import TensorzipError
 from tensorzip.files import bases, inputs
 
@@ -34,6 +34,7 @@ class NewArchive:
     def __setitem__(self, name: str, tensor: Any) -> None:
         self._alone(lambda: self._writer.add(self._item(name, tensor)))
 
+    @float_modes.standard
     def add_all(self, tensors: Mapping[str, Any]) -> None:
         """Only inside `with`, which abandons the archive on an error."""
         self._writer.add_all([self._item(name, tensor) for name, tensor in tensors.items()])
@@ -45,6 +46,7 @@ class NewArchive:
         outer.enter_context(self._stack)
         self._stack = outer
 
+    @float_modes.standard
     def _alone(self, action: Callable[[], None]) -> None:
         if os.getpid() != self._process:
             raise TensorzipError("this archive belongs to the parent process; a forked child must open its own")

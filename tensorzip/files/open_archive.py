@@ -11,7 +11,7 @@ from typing import Any, Self
 from tensorzip import arrays
 from tensorzip.archive import index
 from tensorzip.archive.reader import Reader
-from tensorzip.common import lazy, memory
+from tensorzip.common import float_modes, lazy, memory
 from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError
 from tensorzip.files import bases, inputs, placing
@@ -65,6 +65,7 @@ class OpenArchive(Mapping[str, Any]):
         self._ends = found.layout.ends if isinstance(found, Reader) and can_grow else []
         self.state_tree = self._checkpoint.state
 
+    @float_modes.standard
     def __getitem__(self, name: str) -> Any:
         """From an archive, a tensor that decodes only what is indexed. From any other file, the array itself."""
         if isinstance(self._found, Reader) and not self._found.index.tensors[name].is_transposed:
@@ -80,6 +81,7 @@ class OpenArchive(Mapping[str, Any]):
         bases.note_origin(tensors.values(), self.source_files)
         return tensors
 
+    @float_modes.standard
     def read_all(self, on_host: Container[str] = ()) -> dict[str, Any]:
         """What `load` returns. `on_host` names the tensors of an archive to which `device` does not apply."""
         if isinstance(self._found, Reader):
@@ -127,6 +129,7 @@ def _kind_on(device: Any, framework: Any) -> arrays.Kind | None:
     return devices.kind_on(device)
 
 
+@float_modes.standard
 def _reopen(file: Any, options: dict[str, Any], fingerprint: tuple[int, ...]) -> OpenArchive:
     archive = OpenArchive(file, options)
     end = fingerprint[0] if fingerprint and fingerprint[0] in archive._ends else None

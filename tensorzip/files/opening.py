@@ -3,7 +3,7 @@
 from typing import Any, Literal, cast, overload
 
 from tensorzip.archive import by_name
-from tensorzip.common import arguments
+from tensorzip.common import arguments, float_modes
 from tensorzip.files import loading, saving
 from tensorzip.files.new_archive import NewArchive
 from tensorzip.files.open_archive import OpenArchive
@@ -15,6 +15,7 @@ from tensorzip.io.streams import File
 def open(file: File, mode: Literal["r"] = "r", **options: Any) -> OpenArchive: ...
 @overload
 def open(file: File, mode: Literal["w", "a"], **options: Any) -> NewArchive: ...
+@float_modes.standard
 def open(file: File, mode: str = "r", **options: Any) -> OpenArchive | NewArchive:
     """Open a file to read parts of it, with the options of `load`; or with mode "w" to write, with those of `save`.
 

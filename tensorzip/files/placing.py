@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensorzip import arrays
-from tensorzip.common import dtypes
+from tensorzip.common import dtypes, float_modes
 from tensorzip.common.lazy import Source
 from tensorzip.io.ranges import FileTensor
 from tensorzip.tensor import assembly
@@ -12,6 +12,7 @@ from tensorzip.tensor.chunked import FrameTensor
 from tensorzip.tensor.frame import Frame
 
 
+@float_modes.standard
 def read(sources: Mapping[str, Source], kind: arrays.Kind, backend: str, threads: int | None) -> dict[str, Any]:
     frames = {name: frame for name, source in sources.items() if kind.place and (frame := _frame_behind(source))}
     decoded = dict(zip(frames, assembly.decode_all(list(frames.values()), kind, backend, threads), strict=True))

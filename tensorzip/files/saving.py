@@ -12,7 +12,7 @@ from tensorzip.archive.by_name import ByName
 from tensorzip.archive.writer import Writer
 from tensorzip.backend import threads as pool
 from tensorzip.backend.gpu import Resident
-from tensorzip.common import arguments
+from tensorzip.common import arguments, float_modes
 from tensorzip.errors import TensorzipError
 from tensorzip.files import bases, inputs, links
 from tensorzip.files.new_archive import NewArchive, check_metadata
@@ -98,6 +98,7 @@ def _refuse_if_growing(file: File) -> None:
                     raise second_writer(path)
 
 
+@float_modes.standard
 def create(
     file: File,
     quality: Any,

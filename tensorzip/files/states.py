@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from tensorzip.common import float_modes
 from tensorzip.files import bases, loading, opening, saving, state_tree
 from tensorzip.files.open_archive import OpenArchive
 from tensorzip.io.streams import File
 
 
+@float_modes.standard
 def save_state(file: File, state: Any, **options: Any) -> None:
     """Write a tree of dicts, lists, tuples, tensors and plain values as a .tzip archive, with no pickle.
 
@@ -20,6 +22,7 @@ def save_state(file: File, state: Any, **options: Any) -> None:
     saving.save(file, tensors, **_with_flat_base(options))
 
 
+@float_modes.standard
 def load_state(file: File, **options: Any) -> Any:
     """What `save_state` was given, with the same types. From any other file, what `load` returns.
 

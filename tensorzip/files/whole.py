@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from tensorzip.common import float_modes
 from tensorzip.errors import TensorzipError
 from tensorzip.files import bases, inputs, pack, shards
 from tensorzip.files.outputs import Outputs
@@ -16,6 +17,7 @@ from tensorzip.io.streams import Url, is_url
 SUFFIX = ".tzip"
 
 
+@float_modes.standard
 def compress_file(
     path: str | os.PathLike[str],
     output: str | os.PathLike[str] | None = None,
@@ -39,6 +41,7 @@ def compress_file(
     return Path(name)
 
 
+@float_modes.standard
 def decompress_file(
     path: str | os.PathLike[str],
     output: str | os.PathLike[str] | None = None,

@@ -13,12 +13,13 @@ from tensorzip import arrays
 from tensorzip import backend as backends
 from tensorzip.backend import threads as pool
 from tensorzip.backend.gpu import Gpu, Resident
-from tensorzip.common import arguments
+from tensorzip.common import arguments, float_modes
 from tensorzip.common.dtypes import Array
 from tensorzip.fractal import blocks_on_cpu, blocks_on_gpu
 from tensorzip.fractal.block_maps import Maps, domain_step
 
 
+@float_modes.standard
 def block_average(image: Any, *, backend: str = "auto", threads: int | None = None) -> Any:
     """The codebook of a uint8 grey image with even sides: the mean of each 2x2 cell, rounded down.
 
@@ -30,6 +31,7 @@ def block_average(image: Any, *, backend: str = "auto", threads: int | None = No
     return kind.restore(backends.run(AVERAGING_JOB, backend, kind.place, image.size, on_gpu, on_cpu))
 
 
+@float_modes.standard
 def encode_blocks(image: Any, *, backend: str = "auto", threads: int | None = None) -> tuple[Any, Any, Any]:
     """The `(scales, offsets, indices)` of a uint8 grey image whose sides are multiples of 8. This is lossy.
 
@@ -42,6 +44,7 @@ def encode_blocks(image: Any, *, backend: str = "auto", threads: int | None = No
     return kind.restore(scales), kind.restore(offsets), kind.restore(indices)
 
 
+@float_modes.standard
 def decode_blocks(
     scales: Any,
     offsets: Any,

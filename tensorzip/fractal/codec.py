@@ -11,7 +11,7 @@ from tensorzip import backend as backends
 from tensorzip.backend import threads as pool
 from tensorzip.codecs import fractal
 from tensorzip.color.pictures import Pictures
-from tensorzip.common import arguments, memory, wire
+from tensorzip.common import arguments, float_modes, memory, wire
 from tensorzip.common.dtypes import UNSIGNED, Array
 from tensorzip.errors import CorruptDataError
 from tensorzip.fractal import rate
@@ -26,6 +26,7 @@ _FIRST_WINDOWS = 5  # The first search only has to show what a decoded picture i
 _WORTH_A_FILTER = 600  # Bytes.
 
 
+@float_modes.standard
 def encode(
     image: Any, *, bpp: float = 0.5, layout: str | None = None, backend: str = "auto", threads: int | None = None
 ) -> bytes:
@@ -112,6 +113,7 @@ def _to_planes(pixels: Array) -> list[Array]:
     return [np.ascontiguousarray(np.pad(plane, [(0, -side % 4) for side in plane.shape], "edge")) for plane in planes]
 
 
+@float_modes.standard
 def decode(
     data: Any, *, scale: int = 1, max_bytes: int | None = None, backend: str = "auto", threads: int | None = None
 ) -> Array:

@@ -12,7 +12,7 @@ except ImportError as error:
 
 from tensorzip import arrays
 from tensorzip.codecs.bounded import bounds
-from tensorzip.common import arguments, dtypes
+from tensorzip.common import arguments, dtypes, float_modes
 from tensorzip.tensor import compression, encoding, frame
 from tensorzip.tensor import layout as layouts
 
@@ -30,6 +30,7 @@ class Tensorzip(Codec):  # type: ignore[misc]
         if abs_error is not None:  # The instance's attributes are its configuration.
             self.abs_error = bounds.check("abs_error", abs_error)
 
+    @float_modes.standard
     def encode(self, buf: Any) -> bytes:
         array = ensure_ndarray(buf)
         in_memory_order = array.T if array.flags.f_contiguous and not array.flags.c_contiguous else array

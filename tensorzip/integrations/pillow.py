@@ -12,6 +12,7 @@ from tensorzip.archive import restore
 from tensorzip.archive.packed_reader import PackedReader
 from tensorzip.archive.reader import Options, Reader
 from tensorzip.arrays import pillow
+from tensorzip.common import float_modes
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import LimitError, TensorzipError
 from tensorzip.images import appearance, display, image_files
@@ -117,6 +118,7 @@ class _StoredImage(ImageFile.ImageFile):
         pixels = tensor.transpose(1, 2, 0) if self._is_planar else tensor
         return pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
 
+    @float_modes.standard
     def load(self) -> Any:
         if self._reader is not None:
             if self.fp is None:
@@ -133,6 +135,7 @@ class _StoredImage(ImageFile.ImageFile):
             self._reader = self.fp = None
         return super().load()
 
+    @float_modes.standard
     def verify(self) -> None:
         if self._reader is not None:
             with _raising(OSError):
@@ -164,6 +167,7 @@ def _save_all(image: Image.Image, file: IO[bytes], filename: str | bytes) -> Non
     _save(image, file, filename)
 
 
+@float_modes.standard
 def _save(image: Image.Image, file: IO[bytes], filename: str | bytes) -> None:
     options = image.encoderinfo
     if 0 in image.size:

@@ -20,7 +20,7 @@ except ImportError as error:
 
 from tensorzip import arrays
 from tensorzip.codecs.bounded import bounds
-from tensorzip.common import arguments, dtypes
+from tensorzip.common import arguments, dtypes, float_modes
 from tensorzip.errors import CorruptDataError
 from tensorzip.tensor import compression, encoding, layout
 from tensorzip.tensor import frame as frames
@@ -89,6 +89,7 @@ class TensorzipCodec(ArrayBytesCodec):
     async def _decode_single(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> NDBuffer:
         return await asyncio.to_thread(self._decode_sync, chunk_data, chunk_spec)
 
+    @float_modes.standard
     def _encode_sync(self, chunk_data: NDBuffer, chunk_spec: ArraySpec) -> Buffer:
         values, dtype, attributes = chunk_data.as_numpy_array(), _stored_dtype(chunk_spec), None
         values = values.reshape(chunk_spec.shape)  # A filter may have flattened it.
@@ -107,6 +108,7 @@ class TensorzipCodec(ArrayBytesCodec):
         )
         return chunk_spec.prototype.buffer.from_bytes(encoder.to_bytes(values))
 
+    @float_modes.standard
     def _decode_sync(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> NDBuffer:
         dtype, shape, data = _stored_dtype(chunk_spec), chunk_spec.shape, chunk_data.as_numpy_array()
         values = compression.decompress(data, max_bytes=math.prod(shape) * max(dtype.itemsize, 8))
@@ -149,8 +151,7 @@ def _filter_output(declared: dtypes.DType) -> tuple[dtypes.DType, int]:
 def _check_reversible(values: dtypes.Array, wanted: dtypes.DType, step: int) -> None:
     """Without the attribute, a chunk holds the filter's output cast to the array's dtype, which may have rounded it."""
     if values.dtype.kind == "f":
-        with np.errstate(all="ignore"):
-            is_whole = wanted.kind == "f" or np.spacing(np.abs(values).max()) <= step
+        is_whole = wanted.kind == "f" or np.spacing(np.abs(values).max()) <= step
     else:
         is_whole = wanted.kind in "iu" and wanted.itemsize <= values.itemsize
     if not is_whole:

@@ -8,7 +8,7 @@ import numpy as np
 from tensorzip import arrays
 from tensorzip.arrays.kinds import is_instance
 from tensorzip.backend import threads as pool
-from tensorzip.common import arguments
+from tensorzip.common import arguments, float_modes
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import TensorzipError
 from tensorzip.png import chunks
@@ -20,6 +20,7 @@ _MAX_CHANNELS = 4
 _DEPTHS = {("b", 1): 1, ("u", 1): 8, ("u", 2): 16}  # by a dtype's kind and size
 
 
+@float_modes.standard
 def to_png(image: Any, quality: int = 1, *, layout: str | None = None, threads: int | None = None) -> bytes:
     """A standard PNG file with the image's exact samples, depth and channels.
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorzip import arrays
 from tensorzip.backend import threads as pool
-from tensorzip.common import memory
+from tensorzip.common import float_modes, memory
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.grid import Shape
 from tensorzip.common.lazy import LazyTensor
@@ -28,6 +28,7 @@ class FrameTensor(LazyTensor):
     def dtype(self) -> DType:  # type: ignore[override]
         return self.frame.header.dtype
 
+    @float_modes.standard
     def __getitem__(self, index: Any) -> Any:
         return indexing.select(self.frame, index, self.threads, self.max_bytes)
 
@@ -76,6 +77,7 @@ class Chunked:
         """The tensor's bytes divided by the compressed bytes."""
         return self._header.nbytes / self.compressed_nbytes
 
+    @float_modes.standard
     def decompress(self, *, out: Any = None, backend: str | None = None, threads: int | None = None) -> Any:
         """The whole tensor, as the kind of array that was given or asked for, or in `out`."""
         memory.check_claim(self._header.nbytes, self._source.max_bytes)

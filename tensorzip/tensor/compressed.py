@@ -11,6 +11,7 @@ from tensorzip.backend import threads as pool
 from tensorzip.backend.gpu import Place
 from tensorzip.codecs import Compressor
 from tensorzip.codecs.bounded import bounds
+from tensorzip.common import float_modes
 from tensorzip.tensor.chunked import Chunked, FrameTensor
 from tensorzip.tensor.encoding import Encoder
 from tensorzip.tensor.frame import MemoryFrame
@@ -26,6 +27,7 @@ class CompressedTensor(Chunked):
     array([4, 6])
     """
 
+    @float_modes.standard
     def __init__(
         self,
         tensor: Any,

@@ -8,12 +8,13 @@ from tensorzip import arrays
 from tensorzip.backend import threads as pool
 from tensorzip.codecs import Compressor
 from tensorzip.codecs.bounded import bounds
-from tensorzip.common import memory
+from tensorzip.common import float_modes, memory
 from tensorzip.tensor import assembly
 from tensorzip.tensor.encoding import Encoder
 from tensorzip.tensor.frame import MemoryFrame
 
 
+@float_modes.standard
 def compress(
     tensor: Any,
     quality: int = 1,
@@ -54,6 +55,7 @@ def compress(
     return encoder.to_bytes(array)
 
 
+@float_modes.standard
 def decompress(
     data: Any,
     *,

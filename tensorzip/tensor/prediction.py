@@ -26,11 +26,10 @@ def predict(base: Array, out: Array) -> None:
 
 def _converted(base: Array, dtype: DType) -> Array:
     """By way of float32, and with no NaN, so that every machine gives the same bits."""
-    with np.errstate(all="ignore"):
-        singles = memory.array(base.shape, np.dtype(np.float32))
-        singles[...] = base
-        singles[np.isnan(singles)] = 0
-        return singles.astype(dtype, copy=False)
+    singles = memory.array(base.shape, np.dtype(np.float32))
+    singles[...] = base
+    singles[np.isnan(singles)] = 0
+    return singles.astype(dtype, copy=False)
 
 
 def digest(base: Array) -> str:

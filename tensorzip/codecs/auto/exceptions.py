@@ -28,10 +28,9 @@ def find(numbers: Array, lowest: float, highest: float) -> Array | None:
     if low <= lowest and highest <= high:
         return None
     flat = numbers.ravel()
-    with np.errstate(all="ignore"):
-        if not has_nan and not _is_isolated(flat, lowest, highest, low, high):
-            return None
-        return np.flatnonzero(np.isnan(flat) if has_nan else (flat < low) | (flat > high))
+    if not has_nan and not _is_isolated(flat, lowest, highest, low, high):
+        return None
+    return np.flatnonzero(np.isnan(flat) if has_nan else (flat < low) | (flat > high))
 
 
 def _is_isolated(flat: Array, lowest: float, highest: float, low: float, high: float) -> bool:

@@ -58,12 +58,11 @@ def is_table(array: Array, quality: int) -> bool:
     fewest, most = (2, MAX_FIELDS if quality else _FEW_COLUMNS) if array.itemsize > 1 else _COLUMNS_OF_BYTES
     if not fewest <= count <= most or rows < 4 * max(MIN_ROWS, count):
         return False
-    with np.errstate(all="ignore"):
-        picked = array.reshape(rows, count)[:: (rows // 64) | 1].astype(np.float64)
-        middles, spreads = _middles_and_spreads(picked)
-        if spreads.max() <= 4 * spreads.min() and np.ptp(middles) <= spreads.max():
-            return count <= _FEW_COLUMNS and _differ_in_detail(array.reshape(rows, count))
-        are_close = _middles_and_spreads(np.diff(picked))[1] <= np.minimum(spreads[1:], spreads[:-1])
+    picked = array.reshape(rows, count)[:: (rows // 64) | 1].astype(np.float64)
+    middles, spreads = _middles_and_spreads(picked)
+    if spreads.max() <= 4 * spreads.min() and np.ptp(middles) <= spreads.max():
+        return count <= _FEW_COLUMNS and _differ_in_detail(array.reshape(rows, count))
+    are_close = _middles_and_spreads(np.diff(picked))[1] <= np.minimum(spreads[1:], spreads[:-1])
     return bool(count <= _FEW_COLUMNS or 4 * are_close.sum() < 3 * count)
 
 

@@ -50,9 +50,8 @@ def find(floats: Array) -> Lattice | None:
 
 def _find_line(floats: Array) -> tuple[float, float] | None:
     middle = floats[len(floats) // 2 :][:_SAMPLES]  # Neighbours are often one step apart.
-    with np.errstate(invalid="ignore"):
-        levels = np.concatenate([middle, statistics.sample(floats, 2 * _SAMPLES)], dtype=np.float64)
-        levels = np.sort(levels[abs(levels) < _HUGE])
+    levels = np.concatenate([middle, statistics.sample(floats, 2 * _SAMPLES)], dtype=np.float64)
+    levels = np.sort(levels[abs(levels) < _HUGE])
     gaps = np.sort(levels[1:] - levels[:-1])
     gaps = gaps[gaps.searchsorted(0, "right") :]
     if len(gaps) < _MIN_DISTINCT:
@@ -81,8 +80,7 @@ def _find_line(floats: Array) -> tuple[float, float] | None:
 
 
 def _misses(levels: Array, offset: float, scale: float, dtype: DType) -> float:
-    with np.errstate(all="ignore"):
-        return float(abs((np.rint((levels - offset) / scale) * scale + offset).astype(dtype) - levels).sum())
+    return float(abs((np.rint((levels - offset) / scale) * scale + offset).astype(dtype) - levels).sum())
 
 
 def _binary_line(levels: Array, largest: float) -> tuple[float, float] | None:

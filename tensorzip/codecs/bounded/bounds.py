@@ -100,7 +100,6 @@ def widened(values: Array) -> Array:
 def narrow(values: Array, out: Array) -> None:
     """From float32 to a 16-bit type that holds the values exactly."""
     if out.dtype.kind == "f":
-        with np.errstate(over="ignore"):
-            out[...] = values
+        out[...] = values
     else:
         np.right_shift(values.view(np.uint32), 16, out=out.view(np.uint16), casting="unsafe")

@@ -26,10 +26,9 @@ def is_plain_field(values: Array, bound: float, quality: int) -> bool:
         return False
     if _repeats(dtypes.as_words(values)):
         return False
-    with np.errstate(all="ignore"):
-        ranked = np.sort(bounds.widened(values.ravel()[_places(values.size, _SAMPLES + 1)]))
-        gaps = (ranked[1:] - ranked[:-1]).reshape(_PARTS, -1)
-        return _merges_values(gaps, bound) and not _has_a_pattern(values, float(gaps[gaps > 0].min()))
+    ranked = np.sort(bounds.widened(values.ravel()[_places(values.size, _SAMPLES + 1)]))
+    gaps = (ranked[1:] - ranked[:-1]).reshape(_PARTS, -1)
+    return _merges_values(gaps, bound) and not _has_a_pattern(values, float(gaps[gaps > 0].min()))
 
 
 def _merges_values(gaps: Array, bound: float) -> bool:

@@ -28,12 +28,11 @@ def encode(values: Array, step: float) -> Coded | None:
     shape = _planes(values.shape)
     across, *within = map(wavelet.most_levels, shape)
     candidates = []
-    with np.errstate(all="ignore"):
-        for levels in dict.fromkeys([(0, *within), (across, *within)]):
-            wavelet.forward(scaled := values.reshape(shape) / np.float64(step / 16 * _SIXTEENTHS), levels)
-            quantized = np.copysign(np.floor(np.abs(scaled) + (0.5 - _DEAD_ZONE)), scaled)
-            if packed := pack(quantized, has_parents=True):
-                candidates.append((wire.varints(_SIXTEENTHS, *levels) + packed, quantized, levels))
+    for levels in dict.fromkeys([(0, *within), (across, *within)]):
+        wavelet.forward(scaled := values.reshape(shape) / np.float64(step / 16 * _SIXTEENTHS), levels)
+        quantized = np.copysign(np.floor(np.abs(scaled) + (0.5 - _DEAD_ZONE)), scaled)
+        if packed := pack(quantized, has_parents=True):
+            candidates.append((wire.varints(_SIXTEENTHS, *levels) + packed, quantized, levels))
     if not candidates:
         return None
     data, quantized, levels = min(candidates, key=lambda candidate: len(candidate[0]))
@@ -50,8 +49,7 @@ def decode(reader: Reader, shape: Shape, step: float) -> Array:
 
 def _predict(quantized: Array, levels: Shape, step: float, sixteenths: int) -> Array:
     wavelet.inverse(predicted := quantized.astype(np.float64), levels)
-    with np.errstate(all="ignore"):
-        predicted *= step / 16 * sixteenths
+    predicted *= step / 16 * sixteenths
     return predicted
 
 

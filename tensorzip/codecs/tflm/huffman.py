@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorzip.codecs.protocol import CompressionResult
 from tensorzip.codecs.tflm import runtime
-from tensorzip.common import dtypes
+from tensorzip.common import dtypes, float_modes
 from tensorzip.common.dtypes import Array
 from tensorzip.kernels import cpu
 
@@ -26,6 +26,7 @@ class HuffmanCompressor:
     decode_type = METHOD.decode_type
     needs_whole_tensor = True
 
+    @float_modes.standard
     def compress(self, array: Array) -> CompressionResult:
         symbols = dtypes.as_words(METHOD.checked(array))
         counts = np.zeros(1 << (8 * symbols.itemsize), np.int64)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorzip.codecs.protocol import CompressionResult
 from tensorzip.codecs.tflm import runtime
-from tensorzip.common import arguments
+from tensorzip.common import arguments, float_modes
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import CompressionError, CorruptDataError
 from tensorzip.kernels import cpu
@@ -34,6 +34,7 @@ class LutCompressor:
         )
         self._axis = None if axis is None else arguments.integer("axis", axis, -_NO_AXIS, _NO_AXIS - 1)
 
+    @float_modes.standard
     def compress(self, array: Array) -> CompressionResult:
         array = METHOD.checked(array)
         count, run = runtime.channels(array, self._axis, CompressionError)

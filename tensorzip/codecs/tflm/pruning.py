@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorzip.codecs.protocol import CompressionResult
 from tensorzip.codecs.tflm import runtime
-from tensorzip.common import arguments
+from tensorzip.common import arguments, float_modes
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import CompressionError, CorruptDataError, TensorzipError
 from tensorzip.kernels import cpu
@@ -35,6 +35,7 @@ class PruningCompressor:
         if axis is None and len(self._points) > 1:
             raise ValueError("several zero_points need the axis of their channels")
 
+    @float_modes.standard
     def compress(self, array: Array) -> CompressionResult:
         array = METHOD.checked(array)
         points, run = _for_channels(array, self._axis, self._points, CompressionError)

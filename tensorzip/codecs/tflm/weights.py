@@ -8,13 +8,14 @@ import numpy as np
 from tensorzip import arrays
 from tensorzip import backend as backends
 from tensorzip.backend import threads as pool
-from tensorzip.common import arguments, dtypes
+from tensorzip.common import arguments, dtypes, float_modes
 from tensorzip.common.dtypes import Array
 from tensorzip.kernels import cpu
 
 _VALUES_PER_TASK = 1 << 16
 
 
+@float_modes.standard
 def bin_weights(
     tensor: Any, bits: int, axis: int | None = None, *, backend: str = "auto", threads: int | None = None
 ) -> Any:
@@ -48,6 +49,7 @@ def bin_weights(
     return kind.restore(np.moveaxis(out.reshape(channels_first.shape), 0, axis or 0).reshape(array.shape).copy())
 
 
+@float_modes.standard
 def prune_weights(tensor: Any, sparsity: float, *, backend: str = "auto", threads: int | None = None) -> Any:
     """Set the `round(sparsity * size)` weights of least magnitude to zero. Of equals, the first in C order go first.
 

@@ -85,8 +85,7 @@ def _float32(name: str, values: Array) -> Array:
     if values.dtype == np.float32:
         return values
     if np.can_cast(values.dtype, np.float64):
-        with np.errstate(all="ignore"):
-            cast = values.astype(np.float32)
-            if ((cast.astype(values.dtype) == values) | np.isnan(cast)).all():
-                return cast
+        cast = values.astype(np.float32)
+        if ((cast.astype(values.dtype) == values) | np.isnan(cast)).all():
+            return cast
     raise TensorzipError(f"tensor {name!r} is {values.dtype}, and Paddle's float32 cannot hold its values exactly")

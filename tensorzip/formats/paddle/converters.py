@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tensorzip.common import float_modes
 from tensorzip.common.dtypes import Array
 from tensorzip.formats.caffe.layers import DEFAULT_EPS, Layer
 from tensorzip.formats.paddle.config import config_class
@@ -55,6 +56,7 @@ class _Builder:
         )
 
 
+@float_modes.standard
 def from_caffe(layers: Iterable[Layer], *, layer_names: Renames = None, parameter_names: Renames = None) -> Parameters:
     """Convert Convolution, InnerProduct, BatchNorm and Scale layers. Any other with weights is kept, with a warning.
 
@@ -87,6 +89,7 @@ def from_caffe(layers: Iterable[Layer], *, layer_names: Renames = None, paramete
     return builder.parameters
 
 
+@float_modes.standard
 def from_tensorflow(
     variables: Mapping[str, ArrayLike],
     *,
@@ -126,6 +129,7 @@ def from_tensorflow(
     return builder.parameters
 
 
+@float_modes.standard
 def from_torch(
     arrays: Iterable[ArrayLike], layers: Sequence[str], *, layer_names: Renames = None, parameter_names: Renames = None
 ) -> Parameters:

@@ -6,6 +6,7 @@ from typing import Any, BinaryIO, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tensorzip.common import float_modes
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import CorruptDataError
 from tensorzip.formats.paddle import config as configs
@@ -25,6 +26,7 @@ class Parameters(Mapping[str, Array]):
         self._parameters: dict[str, tar.Parameter] = {}
 
     @classmethod
+    @float_modes.standard
     def from_tar(cls, f: File, *, max_bytes: int | None = None) -> Self:
         """Read a path or a binary file, gzipped or not."""
         parameters = cls()
@@ -32,6 +34,7 @@ class Parameters(Mapping[str, Array]):
             parameters._parameters = tar.read(file, max_bytes)
         return parameters
 
+    @float_modes.standard
     def to_tar(self, f: File) -> None:
         """Write a plain tar. For a gzipped one, pass a file from `gzip.open`."""
         with streams.for_writing(f) as file:
@@ -42,6 +45,7 @@ class Parameters(Mapping[str, Array]):
         found = self.from_tar(f).items()
         self._parameters |= {n: self._changed(n, array) for n, array in found if n in self and n not in exclude_params}
 
+    @float_modes.standard
     def serialize(self, name: str, f: BinaryIO) -> None:
         """Write one parameter's header and values."""
         streams.write_all(f, values.to_bytes(self[name]))
@@ -54,13 +58,14 @@ class Parameters(Mapping[str, Array]):
             raise CorruptDataError(f"{part} has {count:,} values, but its config states {old.size:,}")
         self[name] = values.read(f.read, dtype, count, part).reshape(old.shape)
 
+    @float_modes.standard
     def add(self, config: Any, value: ArrayLike | None = None) -> None:
         """Add a parameter, as zeros unless a value is given. The value may have any shape of the right size."""
         if not isinstance(config, configs.config_class()) or not config.IsInitialized():
             raise ValueError("config must be a ParameterConfig with a name and a size")
         if config.name in self:
             raise ValueError(f"there is already a parameter named {config.name!r}")
-        array = np.zeros(config.size, np.float32) if value is None else np.array(value, np.float32, order="C")
+        array = np.zeros(config.size, np.float32) if value is None else _as_float32(value)
         shape = configs.shape_of(config)
         if not array.size == config.size == np.prod(shape, dtype=object):
             raise ValueError(f"{config.name!r} has {array.size:,} values, size {config.size:,} and shape {shape}")
@@ -103,11 +108,17 @@ class Parameters(Mapping[str, Array]):
             raise UnknownParameterError(f"no parameter is named {name!r}")
         return self._parameters[name]
 
+    @float_modes.standard
     def _changed(self, name: str, value: ArrayLike) -> tar.Parameter:
-        old, array = self._find(name), np.array(value, np.float32, order="C")
+        old, array = self._find(name), _as_float32(value)
         if array.shape != old.values.shape:
             raise ValueError(f"parameter {name!r} has shape {old.values.shape}, not {array.shape}")
         return old._replace(values=array)
+
+
+@np.errstate(over="warn")
+def _as_float32(value: ArrayLike) -> Array:
+    return np.array(value, np.float32, order="C")
 
 
 def records_of(parameters: Parameters) -> dict[str, tar.Parameter]:

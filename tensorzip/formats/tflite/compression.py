@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tensorzip.common import arguments
+from tensorzip.common import arguments, float_modes
 from tensorzip.formats.tflite import choice, container, graph, insertion, loss, rules
 from tensorzip.formats.tflite import spec as specs
 from tensorzip.formats.tflite.encoding import Encoding
@@ -35,6 +35,7 @@ class CompressedModel:
     extra_arena_bytes: int  # an estimate that errs high
 
 
+@float_modes.standard
 def compress_model(
     model: Any,
     *,

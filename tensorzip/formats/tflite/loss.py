@@ -32,9 +32,8 @@ def error(tensor: Tensor, before: Array, after: Array) -> float:
     if before.tobytes() == after.tobytes():
         return 0.0
     scales, zero_points, _ = _quantization(tensor)
-    with np.errstate(all="ignore"):
-        old, new = ((values.astype(np.float64) - zero_points) * scales for values in (before, after))
-        return float(np.linalg.norm(new - old) / (np.linalg.norm(old) or 1))
+    old, new = ((values.astype(np.float64) - zero_points) * scales for values in (before, after))
+    return float(np.linalg.norm(new - old) / (np.linalg.norm(old) or 1))
 
 
 def _quantization(tensor: Tensor) -> tuple[Array, Array, int | None]:

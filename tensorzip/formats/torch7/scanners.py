@@ -114,8 +114,7 @@ class Ascii(Binary):
             return super().elements(storage)
         self.file.seek(storage.start)
         try:
-            with np.errstate(over="ignore"):
-                result: Array = np.fromstring(self._take(storage.stop - storage.start), storage.dtype, sep=" ")
+            result: Array = np.fromstring(self._take(storage.stop - storage.start), storage.dtype, sep=" ")
             return result.reshape(storage.length)
         except ValueError:
             raise CorruptDataError(f"its line does not hold the stated {storage.length:,} numbers") from None

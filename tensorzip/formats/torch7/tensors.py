@@ -114,5 +114,4 @@ def _inflate(stream: bytes, plan: _Plan) -> Array:
         raise CorruptDataError("its zlib stream is followed by other bytes")
     array = np.frombuffer(data, plan.dtype).reshape(plan.shape)
     # torchzlib takes differences in the element's own arithmetic, floats too, so this is not our Sub filter.
-    with np.errstate(all="ignore"):
-        return np.cumsum(array, axis=-1, dtype=plan.dtype) if plan.is_filtered else array.copy()
+    return np.cumsum(array, axis=-1, dtype=plan.dtype) if plan.is_filtered else array.copy()

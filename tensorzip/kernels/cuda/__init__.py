@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from tensorzip.common.signal_safety import import_submodule
+from tensorzip.common.first_use import import_submodule
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, Self
 
-from tensorzip.common.signal_safety import off_the_main_thread
+from tensorzip.common.first_use import off_the_main_thread
 from tensorzip.kernels import compile_listeners, signatures
 from tensorzip.kernels.runtime import linker, sources, store, targets
 from tensorzip.kernels.signatures import Overload
