@@ -6,6 +6,7 @@ A golden file stands for data that users hold, so none is ever written twice: if
 
 import hashlib
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -66,10 +67,11 @@ def read_manifest() -> dict[str, Any]:
 def main(release: str | None = None) -> None:
     manifest = read_manifest()
     known = {entry["sha256"] for entry in manifest.values()}
+    names = {*manifest, *(re.sub(r"^\d[\d.]*-", "", name) for name in manifest)}
     for name, case in (all_frames() | all_archives()).items():
         if release and sha256(case.data) not in known:
             name = f"{release}-{name}"
-        if name not in manifest and sha256(case.data) not in known:
+        if name not in names and sha256(case.data) not in known:
             with (FOLDER / name).open("xb") as file:
                 file.write(case.data)
             manifest[name] = _describe_case(case)

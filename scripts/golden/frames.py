@@ -97,6 +97,10 @@ def _subnormals() -> Cases:
         yield f"subnormal-{name}", Case(data, {"tensor": tz.decompress(data)})
 
 
+def _checked() -> Cases:
+    yield "codec-checked-decimal", _frame(np.round(make_weights(700, "f8"), 4), 2)
+
+
 def _qualities() -> Cases:
     for quality in range(3):
         yield f"quality-{quality}-bfloat16", _frame(make_weights((40, 51), "bfloat16"), quality)
@@ -232,6 +236,6 @@ def _pillow_images() -> Cases:
 
 def all_frames() -> dict[str, Case]:
     """By file name."""
-    codecs = _codecs, _microcontroller_codecs, _fractals, _bounded, _subnormals, _qualities, _exponents
+    codecs = _codecs, _microcontroller_codecs, _fractals, _bounded, _subnormals, _checked, _qualities, _exponents
     makers = *codecs, _steps, _runs, _headers, _dtypes, _pillow_images
     return {f"{name}.frame": case for make in makers for name, case in make()}

@@ -1,6 +1,5 @@
 """A base checkpoint, and finding in it the tensor that a new one most likely grew from."""
 
-import functools
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorzip.common import dtypes, grid
+from tensorzip.common.cached import cached_property
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.grid import Shape
 from tensorzip.common.lazy import Source
@@ -74,7 +74,7 @@ class Matcher:
             return Match(found, self._tensors[found], True)
         return None if fallback is None else Match(fallback, self._tensors[fallback], False)
 
-    @functools.cached_property
+    @cached_property
     def _types(self) -> dict[str, tuple[DType, Shape]]:
         found = {}
         for name in self._tensors:
@@ -84,7 +84,7 @@ class Matcher:
                     found[name] = source.dtype, tuple(source.shape)
         return found
 
-    @functools.cached_property
+    @cached_property
     def _by_tail(self) -> dict[str, list[str]]:
         found = defaultdict(list)
         for name in self._types:
@@ -92,7 +92,7 @@ class Matcher:
                 found[tail].append(name)
         return found
 
-    @functools.cached_property
+    @cached_property
     def _by_shape(self) -> dict[Shape, list[str]]:
         found = defaultdict(list)
         for name, (_, shape) in self._types.items():

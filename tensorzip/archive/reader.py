@@ -115,6 +115,7 @@ class StoredFrame(Frame):
         if header.nbytes:
             memory.check_claim(math.prod(header.chunk_shape) * header.stored_dtype.itemsize, reader.options.max_bytes)
         self.base_label, self.bounds = reader.index.base, self._bounds[1:]
+        self.max_bytes = reader.options.max_bytes
         self._base: Frame | Source | None = None
 
     @property

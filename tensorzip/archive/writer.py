@@ -7,6 +7,7 @@ import math
 import operator
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -14,13 +15,13 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from tensorzip.archive import index
+from tensorzip.archive import duplicates, index
 from tensorzip.archive.by_name import ByName
 from tensorzip.archive.duplicates import Duplicates
 from tensorzip.archive.index import Entry, FrameRecord, Index
 from tensorzip.archive.matching import Base, Matcher
 from tensorzip.backend import threads as pool
-from tensorzip.common import grid
+from tensorzip.common import grid, memory
 from tensorzip.common.grid import Region
 from tensorzip.common.lazy import Source
 from tensorzip.common.wire import Bytes
@@ -39,6 +40,12 @@ class Item(NamedTuple):
     source: Source
     attributes: dict[str, Any] | None = None
     is_transposed: bool = False
+
+
+class _Planned(NamedTuple):
+    item: Item
+    encoder: Encoder
+    key: duplicates.Key
 
 
 class _Part(NamedTuple):
@@ -77,8 +84,8 @@ class Writer:
         self._base_label, self._matcher = base and base.label, Matcher(base.tensors if base else {})
         self._bytes_by_frame: dict[int, tuple[int, bool]] = {}  # With a base: raw bytes, and whether they were similar.
         self._file, self._threads, self._progress = file, threads, progress
-        self._plan = partial(Encoder, quality=quality, backend=backend, in_order=packs_file)
-        self._duplicates = Duplicates(threads)
+        self._encoder = partial(Encoder, quality=quality, backend=backend, in_order=packs_file)
+        self._duplicates = Duplicates()
         self._origin = _offset_in(file)
         self._offset = 0  # Where the bytes that we have begun to write end.
         self._attempt: _Attempt | None = None
@@ -88,24 +95,47 @@ class Writer:
     def add(self, item: Item) -> None:
         """Store a tensor, which may change or go once this returns. After an error, the archive is as it was."""
         self._roll_back_failed_attempt()
-        encoder = self._encoder_for(item)
-        self._attempt = _Attempt(item.name, encoder, len(self.index.frames), self._offset)
-        number, tasks = self._place(item, encoder, will_stay=False)
-        pool.run(operator.call, tasks, encoder.header.chunk_count, self._threads, self._append)
-        streams.flush(self._file)  # A forked child must not inherit bytes that it would write again.
-        self._enter(item, number)
+        planned = self._plan(item)
+        self._attempt = _Attempt(item.name, planned.encoder, len(self.index.frames), self._offset)
+        self._add(planned)
         self._attempt = None
 
-    def add_all(self, items: Iterable[Item]) -> None:
-        """Store tensors that stay as they are until `finish`. Threads work on several at once, so small ones share."""
+    def add_together(self, items: Sequence[Item]) -> None:
+        """Store tensors that are all at hand. Threads work on several at once, so small ones share.
 
-        def all_tasks() -> Iterator[Callable[[], _Part]]:
-            for item in items:
-                number, tasks = self._place(item, self._encoder_for(item), will_stay=True)
-                self._enter(item, number)
-                yield from tasks
+        Only those that begin alike are hashed, and the later ones of those wait until the first has been stored.
+        """
+        plans = [self._plan(item) for item in items]
+        counts, firsts = Counter(each.key for each in plans), {each.key: each for each in reversed(plans)}
 
-        pool.run(operator.call, all_tasks(), sys.maxsize, self._threads, self._append)
+        def tasks_of(planned: _Planned) -> Iterator[Callable[[], _Part]]:
+            digests = [b""] * planned.encoder.header.chunk_count if counts[planned.key] > 1 else None
+            self._enter(planned.item, number := len(self.index.frames))
+            if digests is not None:
+                self._duplicates.add(planned.key, digests.copy, number)
+            return self._new_frame(planned, digests)
+
+        self._run(task for each in plans if each is firsts[each.key] for task in tasks_of(each))
+        for planned in plans:
+            if planned is not firsts[planned.key]:
+                self._add(planned)
+        self.index.tensors |= {item.name: self.index.tensors.pop(item.name) for item in items if item.name is not None}
+
+    def add_from_files(self, items: Iterable[Item]) -> None:
+        """Store tensors that can be read again with the same result, and so are hashed only if need be."""
+
+        def tasks_of(planned: _Planned) -> Iterable[Callable[[], _Part]]:
+            if self._enter_if_repeated(planned):
+                return ()
+            self._enter(planned.item, number := len(self.index.frames))
+            self._duplicates.add(planned.key, self._reading_digests(planned), number)
+            return self._new_frame(planned, None)
+
+        self._run(task for item in items for task in tasks_of(self._plan(item)))
+
+    def drop_base(self) -> None:
+        """Tensors that come later are stored whole."""
+        self.base, self._matcher = None, Matcher({})
 
     def finish(self) -> None:
         self._roll_back_failed_attempt()
@@ -133,42 +163,62 @@ class Writer:
             share = f"only {matched / total:.0%} of the data" if matched else "nothing"
             warnings.warn(f"{share} matched the base {self.base.label!r}; the rest is stored whole", stacklevel=2)
 
-    def _encoder_for(self, item: Item) -> Encoder:
-        options = self.by_name.for_encoder(item.name, item.source)
+    def _plan(self, item: Item) -> _Planned:
+        source, options = item.source, self.by_name.for_encoder(item.name, item.source)
         try:
-            source = item.source
-            return self._plan(source.dtype, tuple(source.shape), attributes=item.attributes, values=source, **options)
+            encoder = self._encoder(
+                source.dtype, tuple(source.shape), attributes=item.attributes, values=source, **options
+            )
         except ValueError as error:
             if type(error) is not ValueError:
                 raise
             raise ValueError(f"tensor {item.name!r}: {error}") from None
+        return _Planned(item, encoder, duplicates.key_of(encoder, source))
 
-    def _place(self, item: Item, encoder: Encoder, will_stay: bool) -> tuple[int, Iterable[Callable[[], _Part]]]:
-        """The number of the tensor's frame, and the tasks that make that frame unless it is there already."""
-        header, frames = encoder.header, self.index.frames
-        number = self._duplicates.find_or_add(encoder, item.source, len(frames), will_stay)
-        if number < len(frames):
-            if self._progress:
-                self._progress(header.nbytes)
-            return number, ()
+    def _add(self, planned: _Planned) -> None:
+        if not self._enter_if_repeated(planned):
+            number, digests = len(self.index.frames), [b""] * planned.encoder.header.chunk_count
+            self._run(self._new_frame(planned, digests), len(digests))
+            streams.flush(self._file)  # A forked child must not inherit bytes that it would write again.
+            self._enter(planned.item, number)
+            self._duplicates.add(planned.key, digests.copy, number)
 
+    def _run(self, tasks: Iterable[Callable[[], _Part]], count: int = sys.maxsize) -> None:
+        pool.run(operator.call, tasks, count, self._threads, self._append)
+
+    def _reading_digests(self, planned: _Planned) -> duplicates.Digests:
+        return partial(duplicates.read_digests, planned.encoder, planned.item.source, self._threads)
+
+    def _enter_if_repeated(self, planned: _Planned) -> bool:
+        if (number := self._duplicates.find(planned.key, self._reading_digests(planned))) is None:
+            return False
+        self._enter(planned.item, number)
+        if self._progress:
+            self._progress(planned.encoder.header.nbytes)
+        return True
+
+    def _new_frame(self, planned: _Planned, digests: list[bytes] | None) -> Iterator[Callable[[], _Part]]:
+        """The tasks that make the next frame. They fill `digests` from the very copies that they encode."""
+        (item, encoder, _), header, frames = planned, planned.encoder.header, self.index.frames
         match = None
         if self.base and item.name is not None and not item.is_transposed:
             match = self._matcher.find(item.name, item.source)
         if self.base:
-            self._bytes_by_frame[number] = header.nbytes, bool(match and match.is_similar)
+            self._bytes_by_frame[len(frames)] = header.nbytes, bool(match and match.is_similar)
         record = FrameRecord([], match.name, [None] * header.chunk_count) if match else FrameRecord()
         frames.append(record)
 
         def encode(number: int, region: Region) -> Chunk:
             values = item.source[region]
+            if digests is not None:
+                digests[number] = duplicates.digest(values := memory.snapshot(values))
             box = match and grid.clip(grid.box(header.shape, header.chunk_shape, number), match.source.shape)
             if match is None or box is None or not all(grid.shape_of(box, match.source.shape)):
                 return encoder.encode(values)
             chunk, record.digests[number] = encoder.encode_delta(values, match.source[box or ...])
             return chunk
 
-        return number, _tasks(record, header, encode)
+        return _tasks(record, header, encode)
 
     def _enter(self, item: Item, number: int) -> None:
         if item.name is not None:
@@ -192,7 +242,6 @@ class Writer:
         """Not at once but before the next write, by when a full disk may have room again."""
         attempt, frames = self._attempt, self.index.frames
         if attempt and attempt.name not in self.index.tensors:
-            self._duplicates.forget(attempt.frames)
             if self._offset == attempt.offset or self._truncate(attempt.offset):
                 del frames[attempt.frames :]
                 self._offset = attempt.offset

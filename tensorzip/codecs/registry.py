@@ -65,8 +65,7 @@ def _built_in(number: int, quality: int = 1) -> Compressor:
     module = off_the_main_thread(import_module, f"tensorzip.codecs.{row.module}")
     if not row.class_name:
         return _ModuleCodec(row.name, module, quality)
-    make = getattr(module, row.class_name)
-    codec: Compressor = make(quality) if row.name == "transforms" else make()
+    codec: Compressor = getattr(module, row.class_name)()
     return codec
 
 

@@ -1,15 +1,21 @@
-"""Keeping imports and compilation out of the way of signals."""
+"""Imports and compilation wait for a first use. This keeps them out of the way of signals and forks."""
 
+import _imp
+import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 from queue import SimpleQueue
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
+
+linking = threading.RLock()  # Held while a kernel is compiled or linked.
+_PATIENCE_SECONDS = 60  # An import may be waiting for one that the forking thread has itself begun.
 
 
 def off_the_main_thread(function: Callable[..., Result], *arguments: Any) -> Result:
@@ -41,3 +47,33 @@ def import_submodule(package: str, name: str) -> ModuleType:
     if name.startswith("__") or not find_spec(f"{package}.{name}"):
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
     return off_the_main_thread(import_module, f"{package}.{name}")
+
+
+def _is_importing_for_us(frame: FrameType | None) -> bool:
+    packages = set()
+    while frame:
+        packages.add(str(frame.f_globals.get("__name__")).partition(".")[0])
+        frame = frame.f_back
+    return "tensorzip" in packages and not packages.isdisjoint(("importlib", "_frozen_importlib"))
+
+
+def _hold_still() -> None:
+    """A child would inherit another thread's import half done, with its locks held for ever. So a fork waits."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        linking.acquire()
+        _imp.acquire_lock()  # No import can begin now, but nor can one finish.
+        others = (frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident())
+        if not any(map(_is_importing_for_us, others)) or time.monotonic() > deadline:
+            return
+        _carry_on()
+        time.sleep(0.001)
+
+
+def _carry_on() -> None:
+    _imp.release_lock()
+    linking.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_hold_still, after_in_parent=_carry_on, after_in_child=_carry_on)

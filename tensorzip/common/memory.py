@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorzip.common import arguments, machine
+from tensorzip.common import arguments, dtypes, machine
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.errors import LimitError
 
@@ -76,8 +76,14 @@ def array(shape: tuple[int, ...], dtype: DType) -> Array:
 
 def copy(source: Array) -> Array:
     result = array(source.shape, source.dtype)
-    result[...] = source
+    dtypes.opaque(result)[...] = dtypes.opaque(source)
     return result
+
+
+def snapshot(shared: Array) -> Array:
+    """The values, C-contiguous and little-endian, in memory that no other thread can change. Each word is read once."""
+    own = dtypes.little_endian(shared)
+    return copy(own) if own is shared else own
 
 
 def let_go(view: memoryview, error: BaseException | None, callers_error: BaseException | None) -> None:

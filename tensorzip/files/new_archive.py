@@ -37,7 +37,7 @@ class NewArchive:
     @float_modes.standard
     def add_all(self, tensors: Mapping[str, Any]) -> None:
         """Only inside `with`, which abandons the archive on an error."""
-        self._writer.add_all([self._item(name, tensor) for name, tensor in tensors.items()])
+        self._writer.add_together([self._item(name, tensor) for name, tensor in tensors.items()])
 
     def set_state_tree(self, tree: dict[str, Any] | None) -> None:
         self._writer.index.state = tree
@@ -70,7 +70,7 @@ class NewArchive:
             raise ValueError(f"the archive's state already has a value named {name!r}")
         item = Item(name, *inputs.as_source(tensor, name))
         if self._writer.base and self._base_in_memory.overlaps(name, tensor):
-            self._writer.base = None
+            self._writer.drop_base()
             warnings.warn(
                 f"the base shares memory with {name!r}, so it changes with the tensors and they are stored whole; "
                 "pass a copy, or the file that it was saved to",
@@ -97,10 +97,17 @@ class NewArchive:
             self._writer.index.metadata = check_metadata(self.metadata)
             self._is_open = False
             with self._stack:
+                self._stack.callback(self._let_go_of_the_base)
                 self._writer.finish()
+
+    def _let_go_of_the_base(self) -> None:
+        """The caller may keep a closed archive for long, and a base in memory is as large as the model."""
+        self._writer.drop_base()
+        self._base_in_memory = bases.InMemory({})
 
     def _abandon(self, error: BaseException) -> None:
         self._is_open = False
+        self._let_go_of_the_base()
         if os.getpid() == self._process:
             self._stack.__exit__(type(error), error, error.__traceback__)
 

@@ -30,7 +30,7 @@ def pack(source: BinaryIO, target: BinaryIO, **settings: Any) -> None:
         located, reader = detect.locate(file), RandomReader(file)
         with _writing(target, reader.size, index.SIGNATURE, **settings) as writer:
             writer.index.metadata, writer.index.names_all = located.metadata, located.is_complete
-            writer.add_all(_items(reader, located))
+            writer.add_from_files(_items(reader, located))
 
 
 def pack_folder(listed: list[folders.Listed], target: BinaryIO, **settings: Any) -> None:
@@ -49,7 +49,7 @@ def pack_folder(listed: list[folders.Listed], target: BinaryIO, **settings: Any)
     }
     names_all = all(found.is_complete for found in with_tensors.values())
     with _writing(target, sum(reader.size for reader in readers.values()), _signature(names_all), **settings) as writer:
-        writer.add_all(itertools.chain.from_iterable(items.values()))
+        writer.add_from_files(itertools.chain.from_iterable(items.values()))
         numbers = iter(writer.index.file or ())
         writer.index.file, writer.index.folder, writer.index.names_all = None, [], names_all
         for path, _, status in listed:
@@ -126,7 +126,7 @@ def make_whole(reader: Reader, target: BinaryIO, **settings: Any) -> None:
     frames = {number: reader.frame(number) for number in range(len(old.frames))}
     size = sum(frame.header.nbytes for frame in frames.values())
     with _writing(target, size, _signature(old.folder is None or old.names_all), **settings) as writer:
-        writer.add_all(Item(None, FrameTensor(frame, reader.options.threads, None)) for frame in frames.values())
+        writer.add_from_files(Item(None, FrameTensor(frame, reader.options.threads, None)) for frame in frames.values())
         new = writer.index
         moved = dict(zip(frames, new.file or (), strict=True))
         new.metadata, new.names_all = old.metadata, old.names_all

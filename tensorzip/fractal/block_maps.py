@@ -45,7 +45,7 @@ class Maps(NamedTuple):
 
     def checked_on_host(self) -> list[Array]:
         """Copies, of DTYPES, whose values a kernel can trust."""
-        scales, offsets, indices = tables = [arrays.on_host(array) for array in self]
+        scales, offsets, indices = tables = [arrays.on_host(array).copy() for array in self]
         rows, columns = scales.shape
         why = "an encoder that divides by the zero variance of a flat domain writes these, so encode the image again"
         _refuse(np.isnan(scales), "scales is NaN", why)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tensorzip.common import memory
 from tensorzip.common.dtypes import Array, DType
 
 _STRIP_SAMPLES = 1 << 18  # Wide temporaries stay in cache, however large the image is.
@@ -50,9 +51,9 @@ def _from_floats(strip: Array, name: str) -> Array:
 
 
 def interleave(pixels: Array) -> Array:
-    """An (H, W, C) array, C-contiguous."""
+    """A C-contiguous copy of an (H, W, C) array, which no other thread can change."""
     if pixels.flags.c_contiguous or pixels.strides[1:] == (pixels.shape[2], 1):
-        return np.ascontiguousarray(pixels)
+        return memory.copy(pixels)
     result = np.empty(pixels.shape, pixels.dtype)
     for channel in range(pixels.shape[2]):  # Several times faster than NumPy's own copy, whose inner loop is a pixel.
         result[..., channel] = pixels[..., channel]

@@ -109,6 +109,10 @@ def load(pointer: Pointer, lanes: Constant) -> Vector:
     """The next `lanes` elements."""
 
 
+def load_once(pointer: Pointer, lanes: Constant) -> Vector:
+    """As `load`, from memory that another thread may be changing: the compiler does not read it a second time."""
+
+
 def store(pointer: Pointer, vector: Vector) -> None:
     """Write the lanes, converted to the pointer's type."""
 

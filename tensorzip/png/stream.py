@@ -1,6 +1,7 @@
 """Pixels as PNG's zlib stream. Strips of rows are filtered and deflated apart, and end on a byte boundary."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -30,16 +31,25 @@ class Raster(NamedTuple):
     def row_bytes(self) -> int:
         return (int(self.pixels[0].size) * self.depth + 7) // 8
 
-    def rows(self, top: int, bottom: int) -> Array:
-        """As PNG orders their bits, in one piece."""
-        strip = self.pixels[top:bottom]
+    def copy_rows(self, top: int, out: Array) -> None:
+        """As PNG orders their bits. Each sample is read once."""
+        strip = self.pixels[top : top + len(out)]
         if self.depth < 8:
-            return _packed(strip[..., 0], self.depth)
+            out[...] = _packed(strip[..., 0], self.depth)
+            return
         if strip.strides[1:] != (strip.shape[2] * strip.itemsize, strip.itemsize):
             planes = np.ascontiguousarray(strip.transpose(2, 0, 1))  # NumPy is slow to copy a pixel at a time.
             strip = memory.array(strip.shape, strip.dtype)
             cpu.channels.combine(planes, len(planes), strip)
-        return np.ascontiguousarray(strip, strip.dtype.newbyteorder(">")).reshape(len(strip), -1).view(np.uint8)
+        out.view(strip.dtype.newbyteorder(">")).reshape(strip.shape)[...] = strip
+
+
+class _Rows(NamedTuple):
+    """A copy of a strip, behind the rows above it that its coding refers to."""
+
+    data: Array
+    top: int
+    above: int
 
 
 class _Strip(NamedTuple):
@@ -52,46 +62,56 @@ class _Strip(NamedTuple):
 
 def write(raster: Raster, quality: int, threads: int | None, take: Callable[[list[bytes | memoryview]], None]) -> None:
     """Call `take` for each strip in turn, with its pieces of the stream."""
-    height = len(raster.pixels)
-    count = min(height, -(-height * (raster.row_bytes + 1) // _STRIP_BYTES))
+    count = min(len(raster.pixels), -(-len(raster.pixels) * (raster.row_bytes + 1) // _STRIP_BYTES))
     adler = 1
-
-    def work(number: int) -> _Strip:
-        return _deflate(raster, height * number // count, height * (number + 1) // count, quality)
 
     def consume(strip: _Strip) -> None:
         nonlocal adler
         adler = _combine_adler32(adler, strip.adler, strip.size)
         take([_ZLIB_HEADER * strip.is_first, strip.deflated, adler.to_bytes(4, "big") * strip.is_last])
 
-    pool.run(work, range(count), count, threads, consume)
+    pool.run(lambda rows: _deflate(raster, rows, quality), _strips(raster, count, quality), count, threads, consume)
 
 
-def _deflate(raster: Raster, top: int, bottom: int, quality: int) -> _Strip:
-    is_last, line = bottom == len(raster.pixels), raster.row_bytes + 1
-    # The rows that the decoder has just seen are filtered again, so that matches can reach into them.
-    seen_rows = min(top, -(-_WINDOW // line)) if quality == 2 else 0
-    data, start = _filtered(raster, top - seen_rows, bottom, quality), seen_rows * line
+def _strips(raster: Raster, count: int, quality: int) -> Iterator[_Rows]:
+    """Rows that two strips share are copied from the first, so both agree on them even if the picture is changing."""
+    height, last = len(raster.pixels), np.empty((0, raster.row_bytes), np.uint8)
+    for top, bottom in itertools.pairwise(height * number // count for number in range(count + 1)):
+        above = min(top, 1 + _rows_in_window(raster, quality))
+        rows = memory.array((above + bottom - top, raster.row_bytes), last.dtype)
+        rows[:above] = last[len(last) - above :]
+        raster.copy_rows(top, rows[above:])
+        yield _Rows(last := rows, top, above)
+
+
+def _rows_in_window(raster: Raster, quality: int) -> int:
+    """The rows that the decoder has just seen are filtered again, so that matches can reach into them."""
+    return -(-_WINDOW // (raster.row_bytes + 1)) if quality == 2 else 0
+
+
+def _deflate(raster: Raster, rows: _Rows, quality: int) -> _Strip:
+    is_last = rows.top + len(rows.data) - rows.above == len(raster.pixels)
+    seen_rows = min(rows.above, _rows_in_window(raster, quality))
+    data, start = _filtered(raster, rows.data, rows.above - seen_rows, quality), seen_rows * (raster.row_bytes + 1)
     fresh = data.data[start : -cpu.deflate.MARGIN]
     out = memory.buffer(cpu.deflate.room_for(len(fresh)))
     size = cpu.deflate.compress(data, start, quality > 0, is_last, memory.buffer(cpu.deflate.WORK_BYTES), out)
     deflated = out.data[:size]
     if quality == 2:  # Ours is the smaller where matches do not pay, as in many photographs.
         deflated = min(deflated, _by_zlib(data.data[:start][-_WINDOW:], fresh, raster, is_last), key=len)
-    return _Strip(deflated, zlib_ng.adler32(fresh), len(fresh), top == 0, is_last)
+    return _Strip(deflated, zlib_ng.adler32(fresh), len(fresh), rows.top == 0, is_last)
 
 
-def _filtered(raster: Raster, top: int, bottom: int, quality: int) -> Array:
-    """Each row behind its filter's number, and then the margin that `deflate` needs."""
-    width = raster.row_bytes
-    data = memory.buffer((bottom - top) * (width + 1) + cpu.deflate.MARGIN)
+def _filtered(raster: Raster, rows: Array, above: int, quality: int) -> Array:
+    """Each row but the `above` first ones behind its filter's number, and then the margin that `deflate` needs."""
+    count, width = len(rows) - above, raster.row_bytes
+    data = memory.buffer(count * (width + 1) + cpu.deflate.MARGIN)
     if not raster.is_filtered:
-        lines = data[: -cpu.deflate.MARGIN].reshape(bottom - top, -1)
-        lines[:, 0], lines[:, 1:] = 0, raster.rows(top, bottom)
+        lines = data[: -cpu.deflate.MARGIN].reshape(count, -1)
+        lines[:, 0], lines[:, 1:] = 0, rows[above:]
     else:
-        above, step = min(top, 1), max(raster.pixels.shape[2] * raster.depth // 8, 1)
+        step = max(raster.pixels.shape[2] * raster.depth // 8, 1)
         scratch = memory.buffer(2 * width + 4 * cpu.png_filters.MARGIN)
-        rows = raster.rows(top - above, bottom)
         cpu.png_filters.apply(rows, width, step, above, _FILTER_EFFORT[quality], scratch, data)
     return data
 
@@ -104,7 +124,7 @@ def _by_zlib(seen: memoryview, fresh: memoryview, raster: Raster, is_last: bool)
 
 def _packed(samples: Array, depth: int) -> Array:
     if depth == 1:
-        return np.ascontiguousarray(np.packbits(samples, axis=1))
+        return np.packbits(samples, axis=1)
     in_a_byte = 8 // depth
     packed = np.zeros((len(samples), -(-samples.shape[1] // in_a_byte)), np.uint8)
     for place in range(in_a_byte):

@@ -2,6 +2,8 @@
 
 from zlib_ng import zlib_ng
 
+from tensorzip.common import dtypes
+from tensorzip.common.dtypes import Array
 from tensorzip.common.wire import Bytes
 from tensorzip.kernels import cpu
 
@@ -15,3 +17,7 @@ def crc32(data: Bytes, start: int = 0) -> int:
     if len(data) >= _WORTH_A_KERNEL and cpu.is_in_use() and cpu.crc.IS_FASTER:
         return int(cpu.crc.crc32(data, start))
     return zlib_ng.crc32(data, start)
+
+
+def of_values(values: Array) -> int:
+    return crc32(dtypes.as_bytes(values).data)

@@ -1,6 +1,5 @@
 """What a compressed tensor in memory and one in an archive have in common: they decode only what is asked for."""
 
-import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from tensorzip import arrays
 from tensorzip.backend import threads as pool
 from tensorzip.common import float_modes, memory
+from tensorzip.common.cached import cached_property
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.grid import Shape
 from tensorzip.common.lazy import LazyTensor
@@ -24,7 +24,7 @@ class FrameTensor(LazyTensor):
         self.frame, self.threads, self.max_bytes = frame, threads, max_bytes
         self.shape, self.attributes = frame.header.shape, frame.header.attributes
 
-    @functools.cached_property
+    @cached_property
     def dtype(self) -> DType:  # type: ignore[override]
         return self.frame.header.dtype
 

@@ -1,5 +1,6 @@
 """From a frame's chunks to values. Whatever decodes, be it a load, a slice or a check, goes through `run`."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, cast
 
@@ -12,8 +13,10 @@ from tensorzip.common.dtypes import Array
 from tensorzip.common.grid import Box
 from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError, about
-from tensorzip.tensor import prediction
+from tensorzip.tensor import checksum, prediction
 from tensorzip.tensor.frame import Frame
+
+_NEVER_READ_THEIR_OUTPUT = (1, 4, 11)  # The codecs stored, planes and exponents, which weights get.
 
 
 class Task(NamedTuple):
@@ -23,6 +26,7 @@ class Task(NamedTuple):
     number: int
     out: Array | None = None  # By default, scratch memory.
     then: Callable[[Array], Any] | None = None  # Takes the values while they are in cache, and gives the result.
+    is_shared: bool = False  # Whether `out` is the caller's, which another thread may be changing.
 
 
 def run(tasks: Iterable[Task], count: int, threads: int | None, consume: Callable[[Any], object] | None = None) -> None:
@@ -30,18 +34,19 @@ def run(tasks: Iterable[Task], count: int, threads: int | None, consume: Callabl
     pool.run(perform, tasks, count, threads, consume)
 
 
-def tasks_filling(frame: Frame, out: Array) -> Iterator[Task]:
-    return (Task(frame, number, out[region]) for number, region in frame.header.regions())
+def tasks_filling(frame: Frame, out: Array, is_shared: bool = False) -> Iterator[Task]:
+    return (Task(frame, number, out[region], None, is_shared) for number, region in frame.header.regions())
 
 
 def to_array(frame: Frame, threads: int | None, out: Array | None = None) -> Array:
+    """In the caller's `out`, or in a new array."""
     header = frame.header
     array = np.ndarray(header.shape, header.dtype) if out is None else out
     if header.chunk_count == 1:  # A small tensor would spend a tenth of its time on the tasks.
-        decode_chunk(frame, 0, array)
+        decode_chunk(frame, 0, array, None, out is not None)
     else:
         frame.expect(range(header.chunk_count))
-        run(tasks_filling(frame, array), header.chunk_count, threads)
+        run(tasks_filling(frame, array, out is not None), header.chunk_count, threads)
     return array
 
 
@@ -58,31 +63,37 @@ def check(frame: Frame, threads: int | None) -> None:
 
 
 def perform(task: Task) -> Any:
-    frame, number, out, then = task
+    frame, number, out, then, is_shared = task
     if out is None:
         out = memory.array(frame.header.shape_of_chunk(number), frame.header.stored_dtype)
-    decode_chunk(frame, number, out)
+    decode_chunk(frame, number, out, None, is_shared)
     return then(out) if then else out
 
 
-def decode_chunk(frame: Frame, number: int, out: Array, base: Array | None = None) -> None:
+def decode_chunk(frame: Frame, number: int, out: Array, base: Array | None = None, is_shared: bool = False) -> None:
     """Fill `out`, which has the chunk's shape. For a delta, `base` is the base's box, if that is at hand."""
     header, digest = frame.header, frame.digest_of(number)
     if digest is not None and base is None and frame.base is not None:
-        base = _read_box(frame.base, grid.box(header.shape, header.chunk_shape, number))
+        base = _read_box(frame.base, grid.box(header.shape, header.chunk_shape, number), frame.max_bytes)
     flags, swapped = out.flags, dtypes.is_big_endian(out.dtype)
-    target = out if flags.c_contiguous and flags.aligned else memory.array(out.shape, out.dtype)
-    values = target.view(out.dtype.newbyteorder()) if swapped else target
     try:
         chunk = frame.read_chunk(number)
+        is_direct = flags.c_contiguous and flags.aligned and (not is_shared or chunk.codec in _NEVER_READ_THEIR_OUTPUT)
+        target = out if is_direct else memory.array(out.shape, out.dtype)
+        values = target.view(out.dtype.newbyteorder()) if swapped else target
         codec = registry.for_stored_id(chunk.codec, bool(chunk.ancillary_data))
-        if digest is None and chunk.codec == registry.DELTA:
-            raise CorruptDataError("a chunk is a delta, but of no base")
         if digest is not None:
             base = _checked(frame, base, digest, chunk.codec, values)
-        if chunk.codec == registry.DELTA:
-            prediction.predict(cast("Array", base), values)
+            if chunk.codec == registry.DELTA and base is not values:
+                prediction.predict(base, values)
+        elif chunk.codec == registry.DELTA:
+            raise CorruptDataError("a chunk is a delta, but of no base")
         codec.decompress(CompressionResult(chunk.encoded_data, chunk.ancillary_data), values)
+        if chunk.values_crc is not None and checksum.of_values(values) != chunk.values_crc:
+            raise CorruptDataError(
+                f"chunk {number} is intact, but decodes to other values than were stored: floating-point arithmetic "
+                "differs between this process and the one that wrote it"
+            )
     except TensorzipError as error:
         if not frame.subject:
             raise
@@ -99,17 +110,19 @@ def decode_chunk(frame: Frame, number: int, out: Array, base: Array | None = Non
 
 
 def _checked(frame: Frame, base: Array | None, digest: str, codec: int | str, values: Array) -> Array:
-    """The base's box, little-endian."""
+    """A little-endian copy of the base's box, so that what is used is what was checked. It may be made in `values`."""
     if base is None:
         raise TensorzipError(f"this is a delta of {frame.base_label!r}; pass that checkpoint as the base")
-    little = dtypes.little_endian(base)
     is_alike = base.shape == values.shape and dtypes.same(base.dtype, frame.header.stored_dtype)
-    if not (is_alike or codec == registry.DELTA) or not prediction.has_digest(base, digest):
+    is_the_prediction = is_alike and codec == registry.DELTA and not dtypes.is_big_endian(base.dtype)
+    own = values if is_the_prediction else memory.array(base.shape, base.dtype)
+    dtypes.opaque(own)[...] = dtypes.opaque(base)
+    if not (is_alike or codec == registry.DELTA) or not prediction.has_digest(own, digest):
         raise TensorzipError(f"the base differs from {frame.base_label!r}, which this archive is a delta of")
-    return little
+    return dtypes.little_endian(own)
 
 
-def _read_box(source: Frame | Source, box: Box) -> Array:
+def _read_box(source: Frame | Source, box: Box, max_bytes: int | None) -> Array:
     """As much of a box as a base has. A chain of deltas is decoded from its far end, holding two boxes at a time."""
     links: list[tuple[Frame, Box, list[int]]] = []
     values = None
@@ -117,6 +130,9 @@ def _read_box(source: Frame | Source, box: Box) -> Array:
         grid.shape_of(box := grid.clip(box, source.header.shape), source.header.shape)
     ):
         numbers, covered = grid.cover(source.header.shape, source.header.chunk_shape, box)
+        # Chunks that cross those of the link before can make a small box cover a whole tensor.
+        nbytes = math.prod(grid.shape_of(covered, source.header.shape)) * source.header.stored_dtype.itemsize
+        memory.check_claim(nbytes, max_bytes)
         links.append((source, box, numbers))
         if source.base is None or all(source.digest_of(number) is None for number in numbers):
             break

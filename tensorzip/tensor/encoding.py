@@ -21,7 +21,7 @@ from tensorzip.common import arguments, dtypes, grid, memory
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.grid import Shape
 from tensorzip.common.wire import Bytes
-from tensorzip.tensor import frame, prediction
+from tensorzip.tensor import checksum, frame, prediction
 from tensorzip.tensor import layout as layouts
 from tensorzip.tensor.frame import Chunk, Header
 
@@ -82,14 +82,18 @@ class Encoder:
             is_streamed = in_order and values.nbytes > _MAX_OUT_OF_ORDER_BYTES
             if wider and (not is_streamed or grid.is_in_order(shape, wider)):
                 self.header = Header(dtype, shape, wider, None, attributes)
-        if type(self._codec) is TransformsCompressor:  # Like "auto", it must know of the layout and the Sub filter.
-            self._codec = TransformsCompressor(quality, self._search)
 
     def to_bytes(self, array: Array) -> bytes:
         return frame.to_bytes(self.header, lambda number, region: self.encode(array[region]), self._threads)
 
-    def encode(self, values: Array) -> Chunk:
-        values = dtypes.little_endian(values)
+    def encode(self, shared: Array) -> Chunk:
+        """Another thread may be changing `shared`. The coder of weights reads it once, and all others get a copy."""
+        values, as_weights = dtypes.little_endian(shared), None
+        if self._codec is None and not self.bound:
+            as_weights, is_best = self._search.try_as_weights(values)
+            if as_weights and is_best:
+                return Chunk(as_weights.step.value, as_weights.parameters.data, b"")
+        values = memory.copy(values) if values is shared else values
         if self.header.sub_filter_axis is not None:
             differences = memory.array(values.shape, values.dtype)
             filters.subtract(values, differences, self.header.sub_filter_axis)
@@ -97,8 +101,9 @@ class Encoder:
         if self.bound:
             return self._encode_within(self.bound, values)
         if self._codec is None:
-            return _as_chunk(self._search.encode(values), values)
-        values = values.view()
+            return _as_chunk(self._search.find_structure(values, as_weights), values)
+        if type(self._codec) is TransformsCompressor:  # Like "auto", it must know of the layout and the Sub filter.
+            return _as_tree(self._search.encode(values), values)
         values.flags.writeable = False
         result = self._codec.compress(values)
         return Chunk(registry.stored_id(self._codec), _flat(result.encoded_data), _flat(result.ancillary_data))
@@ -107,27 +112,37 @@ class Encoder:
         """The smaller of the rounded values and the exact ones."""
         is_plain = doubt.is_plain_field(values, bound.error, self._search.quality)
         if is_plain and (lossy := bounded.encode(values, bound, self._search, is_plain_field=True)):
-            return Chunk(bounded.NUMBER, lossy, b"")
+            return Chunk(bounded.NUMBER, lossy.data, b"", checksum.of_values(lossy.restored))
         lossy = bounded.encode(values, bound, self._search, is_plain_field=False)
         exact = _as_chunk(self._search.encode(values), values)
-        return Chunk(bounded.NUMBER, lossy, b"") if lossy and len(lossy) < len(exact.encoded_data) else exact
+        if lossy and len(lossy.data) < len(exact.encoded_data):
+            return Chunk(bounded.NUMBER, lossy.data, b"", checksum.of_values(lossy.restored))
+        return exact
 
-    def encode_delta(self, values: Array, base: Array) -> tuple[Chunk, str | None]:
+    def encode_delta(self, shared: Array, base: Array) -> tuple[Chunk, str | None]:
         """A delta, with the digest of the base's box, if that is smaller than the values by themselves."""
-        values, base = dtypes.little_endian(values), dtypes.little_endian(base)
-        predicted = base
-        if base.shape != values.shape or not dtypes.same(base.dtype, values.dtype):
+        values, base = memory.snapshot(shared), memory.snapshot(base)
+        predicted, is_converted = base, not dtypes.same(base.dtype, values.dtype)
+        if is_converted or base.shape != values.shape:
             prediction.predict(base, predicted := memory.array(values.shape, values.dtype))
         data = delta.encode(values, predicted, self._search.quality)
         is_contested = len(data) > 1 and (self.bound or not self._search.needs_more_than(values, len(data)))
         if is_contested and len((plain := self.encode(values)).encoded_data) * _LARGEST_DELTA <= len(data):
             return plain, None
-        return Chunk(delta.NUMBER, data, b""), prediction.digest(base)
+        values_crc = checksum.of_values(values) if is_converted else None
+        return Chunk(delta.NUMBER, data, b"", values_crc), prediction.digest(base)
 
 
 def _as_chunk(tree: Node, values: Array) -> Chunk:
-    number, data = auto.pack(tree, values)
-    return Chunk(number, _flat(data), b"")
+    """A lone leaf goes under that leaf's own codec."""
+    return (
+        Chunk(tree.step.value, _flat(tree.parameters), b"") if tree.step in auto.ALSO_CODECS else _as_tree(tree, values)
+    )
+
+
+def _as_tree(tree: Node, values: Array) -> Chunk:
+    values_crc = checksum.of_values(values) if tree.uses_floats else None
+    return Chunk(auto.NUMBER, auto.serialize(tree, values), b"", values_crc)
 
 
 def _plan(

@@ -4,13 +4,17 @@ import functools
 import json
 import math
 import operator
+import struct
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from tensorzip.backend import threads as pool
 from tensorzip.common import dtypes, grid, limits, memory, wire
+from tensorzip.common.cached import cached_property
 from tensorzip.common.dtypes import DType
 from tensorzip.common.grid import Region, Shape
 from tensorzip.common.lazy import Source
@@ -23,7 +27,8 @@ MAGIC = b"\x89TZF"
 ARCHIVE_MAGIC = b"\x89TZA"
 VERSION = 1
 MAX_HEADER_BYTES = 32 << 20
-_NAMED_CODEC = 0
+_NAMED_CODEC, CHECKED_CODEC = 0, 13  # These two stand in front of the codec that does the work.
+_CHECK = struct.Struct("<BI")
 _SIGNATURE = MAGIC + bytes([VERSION])
 SIGNATURE_BYTES = len(_SIGNATURE)
 _SMALL_HEADER = 64
@@ -51,7 +56,7 @@ class Header:
         self.checksum = int.from_bytes(self.packed[-checksum.SIZE :], "little")
         self._regions = list(self._walk()) if self.chunk_count <= _FEW_CHUNKS else None
 
-    @functools.cached_property
+    @cached_property
     def dtype(self) -> DType:
         """`stored_dtype` may be a stand-in; this never is."""
         return dtypes.resolve(self.stored_dtype)
@@ -83,6 +88,7 @@ class Chunk(NamedTuple):
     codec: int | str
     encoded_data: Bytes
     ancillary_data: Bytes
+    values_crc: int | None = None  # Of what the codec must give, if it decodes through floating point.
 
 
 EncodeRegion: TypeAlias = Callable[[int, Region], Chunk]  # Takes a chunk's number and its index in the tensor.
@@ -178,7 +184,9 @@ def to_bytes(header: Header, encode: EncodeRegion, threads: int | None = 1) -> b
 
 def pack_chunk(header: Header, number: int, chunk: Chunk) -> tuple[Bytes, Bytes, Bytes]:
     """The chunk's bytes in three pieces, of which the large one is not copied."""
-    codec, encoded, ancillary = chunk
+    codec, encoded, ancillary, values_crc = chunk
+    if values_crc is not None:
+        codec, ancillary = CHECKED_CODEC, _CHECK.pack(codec, values_crc)
     name = b"" if isinstance(codec, int) else wire.text(codec)
     prefix = wire.varints(_NAMED_CODEC if name else int(codec), len(ancillary)) + name + ancillary
     prefix = wire.varints(len(prefix) + len(encoded)) + prefix
@@ -206,6 +214,9 @@ def open_chunk(header: Header, number: int, stored: Bytes) -> Chunk:
     split = offset + ancillary_size
     if not is_whole or split > end:
         raise wire.cut_short(f"chunk {number}", stored)
+    if codec == CHECKED_CODEC and ancillary_size == _CHECK.size:
+        codec, values_crc = _CHECK.unpack_from(stored, offset)
+        return Chunk(codec, stored[split:end], b"", values_crc)
     return Chunk(codec, stored[split:end], stored[offset:split])
 
 
@@ -216,6 +227,7 @@ class Frame(ABC):
     bounds: list[int]  # Where each chunk starts, and where the last ends.
     subject = ""  # What to call it in an error,
     base_label: str | None = None  # and the checkpoint that it is a delta of.
+    max_bytes: int | None = None  # The most of its base that one chunk may need.
 
     @property
     @abstractmethod
@@ -264,4 +276,7 @@ class MemoryFrame(Frame):
         return len(self.data)
 
     def read_chunk(self, number: int) -> Chunk:
-        return open_chunk(self.header, number, self.data[self.bounds[number] : self.bounds[number + 1]])
+        stored = self.data[self.bounds[number] : self.bounds[number + 1]]
+        if type(stored.obj) is not bytes:  # It could change after it has been checked.
+            stored = memory.copy(np.frombuffer(stored, np.uint8)).data
+        return open_chunk(self.header, number, stored)

@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import re
+import struct
 import zlib
 from typing import NamedTuple
 
@@ -104,6 +105,9 @@ def chunk_words(source, shape, dtype, word, seen, predicted):
     codec, ancillary_size, n = source.varint(), source.varint(), math.prod(shape)
     name, ancillary = source.text() if codec == 0 else None, source.take(ancillary_size)
     seen.add(("codec", codec))
+    values_crc = None
+    if codec == 13:
+        codec, values_crc = struct.unpack("<BI", ancillary)
     match codec:
         case 0:  # The plug-in of the golden files.
             assert name == "golden-xor"
@@ -130,6 +134,7 @@ def chunk_words(source, shape, dtype, word, seen, predicted):
                     else reference_lanes.floats(source, found)
                 )
     assert not source.rest()
+    assert values_crc in (None, zlib.crc32(found.tobytes()))
     return found.view(word).reshape(shape)
 
 

@@ -20,6 +20,7 @@ from tensorzip.codecs import registry
 from tensorzip.codecs.auto.tree import Step
 from tensorzip.files import pack
 from tensorzip.io.ranges import RandomReader
+from tensorzip.tensor.frame import CHECKED_CODEC
 
 GOLDEN = read_manifest()
 FRAMES = [name for name in GOLDEN if name.endswith(".frame")]
@@ -93,7 +94,7 @@ def test_a_folder(name, tmp_path):
 
 def test_every_part_of_the_format_has_a_file():
     wanted = {
-        "codec": [0, *registry.BUILT_IN],
+        "codec": [0, CHECKED_CODEC, *registry.BUILT_IN],
         "step": Step,
         "delta": range(3),
         "bounded": reference_bounded.FEATURES,

@@ -1,7 +1,6 @@
 """Arrays in a GPU's memory: torch's, CuPy's, Numba's, and any other that has `__cuda_array_interface__`."""
 
 import ctypes
-import functools
 import math
 import sys
 from contextlib import AbstractContextManager, nullcontext
@@ -13,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from tensorzip.backend.gpu import driver
 from tensorzip.common import dtypes
+from tensorzip.common.cached import cached_property
 from tensorzip.common.dtypes import Array, DType
 
 
@@ -118,7 +118,7 @@ class Resident:
         value = self.value.contiguous() if self.place.library == "torch" else self.value.copy("C")
         return Resident(value, self.shape, self.dtype, self.place)
 
-    @functools.cached_property
+    @cached_property
     def address(self) -> int:
         if self.place.library == "torch":
             return int(self.value.data_ptr())
@@ -161,7 +161,7 @@ class Resident:
             data = copy_to_host(self.span(self.address - before, nbytes, np.uint8), self.place.stream())
         return np.ndarray(self.shape, self.dtype, data, before, self._strides())
 
-    @functools.cached_property
+    @cached_property
     def _interface(self) -> dict[str, Any]:
         return getattr(self.value, "__cuda_array_interface__", {})
 

@@ -4,7 +4,6 @@ Pinning and allocating are slow, so a stage is kept for later calls. The copies 
 Numba's arrays cost the host more than all the rest of a batch.
 """
 
-import functools
 import mmap
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ import numpy as np
 
 from tensorzip.backend.gpu import driver
 from tensorzip.backend.gpu.workspace import DeviceArray, Gpu
+from tensorzip.common.cached import cached_property
 from tensorzip.common.dtypes import Array
 
 BYTES = 32 << 20
@@ -29,7 +29,7 @@ class Stage:
         self.table = cuda.device_array((ROWS, COLUMNS), np.int64)
         self._pins = ExitStack()
 
-    @functools.cached_property
+    @cached_property
     def rooms(self) -> Array:
         """Two rows of pinned bytes, from which the GPU copies by itself: one can be filled while the other is sent."""
         from numba import cuda

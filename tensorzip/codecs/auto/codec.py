@@ -1,7 +1,5 @@
 """The codec for data with structure: a tree of reversible transforms in front of the entropy coder."""
 
-from typing import Any
-
 from tensorzip.codecs import planes
 from tensorzip.codecs.auto import decoding
 from tensorzip.codecs.auto.search import Search
@@ -11,25 +9,17 @@ from tensorzip.common import dtypes
 from tensorzip.common.dtypes import Array
 
 NUMBER = 5
-_ALSO_CODECS = (Step.EXPONENTS, Step.PLANES, Step.ZSTD, Step.STORED)
+ALSO_CODECS = (Step.EXPONENTS, Step.PLANES, Step.ZSTD, Step.STORED)
 
 
 class TransformsCompressor:
     name = "transforms"
 
-    def __init__(self, quality: int = 1, search: Search | None = None) -> None:
-        self._search = search or Search(quality)
-
     def compress(self, array: Array) -> CompressionResult:
-        return CompressionResult(serialize(self._search.encode(array), array))
+        return CompressionResult(serialize(Search(1).encode(array), array))
 
     def decompress(self, result: CompressionResult, out: Array) -> None:
         decoding.decode(result.encoded_data, dtypes.as_words(out))
-
-
-def pack(tree: Node, array: Array) -> tuple[int, Any]:
-    """A codec's number and its data. A lone leaf, as weights have, goes under that leaf's own codec."""
-    return (tree.step.value, tree.parameters) if tree.step in _ALSO_CODECS else (NUMBER, serialize(tree, array))
 
 
 def serialize(tree: Node, array: Array) -> bytes:

@@ -63,9 +63,18 @@ class Search:
 
     def encode(self, array: Array) -> Node:
         """Any dtype."""
-        as_weights = self._weights(array)
-        if as_weights and self._is_noise(array, as_weights):
-            return as_weights
+        as_weights, is_best = self.try_as_weights(array)
+        return as_weights if as_weights and is_best else self.find_structure(array, as_weights)
+
+    def try_as_weights(self, array: Array) -> tuple[Node | None, bool]:
+        """Floats coded one by one, and whether they have nothing more to find.
+
+        This alone may be given memory that is changing, so that weights need not be copied first.
+        """
+        coded = self._weights(array)
+        return coded, coded is not None and self._is_noise(array, coded)
+
+    def find_structure(self, array: Array, as_weights: Node | None) -> Node:
         stored = Node(Step.STORED, dtypes.as_bytes(array))
         if array.nbytes <= _TINY:
             return stored

@@ -37,7 +37,7 @@ def span(array: Array, rows_axis: int) -> int:
     index = [slice(None)] * array.ndim
     index[0] = slice((len(array) - 1) // 2, (len(array) + 3) // 2)
     index[rows_axis] = slice(None, None, -(-array.shape[rows_axis] // _ROWS))
-    rows = dtypes.little_endian(array[tuple(index)])
+    rows = memory.snapshot(array[tuple(index)])
     west = rows.shape[-1] if rows_axis == array.ndim - 3 else 1
     alone, subtracted = _costs(rows, west, 0, dtypes.exponent_bits(array.dtype) > 0)
     if subtracted < _NEARLY_STILL * alone:

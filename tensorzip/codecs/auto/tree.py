@@ -52,6 +52,11 @@ class Node:
         for child in children:
             self.size += child.size
 
+    @property
+    def uses_floats(self) -> bool:
+        """Whether decoding it takes floating-point arithmetic."""
+        return self.step in (Step.DECIMAL, Step.SCALED) or any(child.uses_floats for child in self.children)
+
     def __lt__(self, other: "Node") -> bool:
         return self.size < other.size
 

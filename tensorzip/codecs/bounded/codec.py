@@ -29,7 +29,12 @@ class _Rounded(NamedTuple):
     is_exact: Array | None
 
 
-def encode(values: Array, bound: Bound, search: Search, is_plain_field: bool) -> bytes | None:
+class Lossy(NamedTuple):
+    data: bytes
+    restored: Array  # What decoding it gives.
+
+
+def encode(values: Array, bound: Bound, search: Search, is_plain_field: bool) -> Lossy | None:
     """None if the type cannot be rounded within this bound, or the values are no plain field after all."""
     precision = bounds.precision(values.dtype)
     if precision is None or values.nbytes > decoding.MAX_CHUNK_BYTES:
@@ -44,16 +49,19 @@ def encode(values: Array, bound: Bound, search: Search, is_plain_field: bool) ->
         )
         return _Rounded(indices, is_exact if count else None)
 
-    def joined(method: int, found: _Rounded, *payload: bytes) -> bytes:
+    def joined(method: int, found: _Rounded, predicted: Array, *payload: bytes) -> Lossy:
+        _restore(found.indices, predicted, step, restored := memory.array(values.shape, values.dtype))
+        if found.is_exact is not None:
+            np.copyto(dtypes.opaque(restored), dtypes.opaque(values), where=found.is_exact)
         exceptions = _exceptions(values, found.is_exact, search.quality)
-        return b"".join([_HEADER.pack(bound.error, step, method), *exceptions, *payload])
+        return Lossy(b"".join([_HEADER.pack(bound.error, step, method), *exceptions, *payload]), restored)
 
     if not step or ((plain := rounded(_ZEROS, limit)).is_exact is not None and plain.is_exact.all()):
         return None
     tree = search.encode_field(plain.indices) if is_plain_field else search.encode(plain.indices)
     if tree is None:
         return None
-    best = joined(_LATTICE, plain, auto.serialize(tree, plain.indices))
+    best = joined(_LATTICE, plain, _ZEROS, auto.serialize(tree, plain.indices))
     if search.quality < 2 or bound.is_rewritten or wide is not values or values.size < _MIN_WAVELET_SIZE:
         return best
     smooth = values if plain.is_exact is None else np.where(plain.is_exact, plain.indices * step, values)
@@ -61,12 +69,13 @@ def encode(values: Array, bound: Bound, search: Search, is_plain_field: bool) ->
         # Beside a prediction, the kernel's subtraction may itself be rounded.
         corrections = rounded(coded.predicted, math.nextafter(limit, 0))
         if packed := subbands.pack(corrections.indices, has_parents=False):
-            best = min(best, joined(_WAVELET, corrections, coded.data, packed), key=len)
+            rival = joined(_WAVELET, corrections, coded.predicted, coded.data, packed)
+            best = rival if len(rival.data) < len(best.data) else best
     return best
 
 
 def _index_type(wide: Array) -> dtypes.DType:
-    return np.dtype(np.int32 if wide.itemsize == 4 else np.int64)
+    return np.dtype(np.int64 if wide.itemsize == 8 else np.int32)
 
 
 def _exceptions(values: Array, is_exact: Array | None, quality: int) -> list[bytes]:
@@ -82,23 +91,27 @@ def decode(data: Bytes, out: Array) -> None:
     reader = Reader(data, "a chunk of the bounded codec", _HEADER.size)
     mask, exceptions = _read_exceptions(reader)
     _require(bounds.precision(out.dtype) and out.nbytes <= decoding.MAX_CHUNK_BYTES)
-    wide = out if out.itemsize > 2 else memory.array(out.shape, np.dtype(np.float32))
-    indices, predicted = memory.array(out.shape, _index_type(wide)), _ZEROS
+    indices, predicted = memory.array(out.shape, _index_type(out)), _ZEROS
     if method == _LATTICE:
         decoding.decode(data[reader.offset :], dtypes.as_words(indices))
     else:
         predicted = subbands.decode(reader, out.shape, step)
         indices[...] = subbands.unpack(reader, out.shape, has_parents=False)
         reader.expect_end()
-    cpu.rounding.restore(indices, predicted, step, wide)
-    if wide is not out:
-        bounds.narrow(wide, out)
+    _restore(indices, predicted, step, out)
     if mask:
         decoding.decode(mask, flags := memory.buffer(out.size))
         words, is_exact = dtypes.as_words(out), flags != 0
         _require(count := int(np.count_nonzero(is_exact)))
         decoding.decode(exceptions, exact := memory.array((count,), words.dtype))
         words[is_exact] = exact
+
+
+def _restore(indices: Array, predicted: Array, step: float, out: Array) -> None:
+    wide = out if out.itemsize > 2 else memory.array(out.shape, np.dtype(np.float32))
+    cpu.rounding.restore(indices, predicted, step, wide)
+    if wide is not out:
+        bounds.narrow(wide, out)
 
 
 def _read_header(data: Bytes) -> tuple[float, float, int]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorzip import arrays
-from tensorzip.common import dtypes
+from tensorzip.common import dtypes, memory
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import CompressionError, CorruptDataError, TensorzipError
 from tensorzip.kernels import cpu
@@ -28,7 +28,7 @@ class Method(NamedTuple):
 
     def checked(self, tensor: Any) -> Array:
         """The tensor as a C-contiguous, little-endian array, if the runtime can decode its like."""
-        array = dtypes.little_endian(arrays.to_numpy(tensor)[0])
+        array = memory.snapshot(arrays.to_numpy(tensor)[0])
         self._check_dtype(array, CompressionError)
         if not array.size:
             raise CompressionError(f"the {self.name} codec cannot encode a tensor with no elements")
@@ -39,7 +39,7 @@ class Method(NamedTuple):
         if not (out.flags.c_contiguous and out.flags.writeable) or dtypes.is_big_endian(out.dtype):
             raise ValueError("out must be writable, C-contiguous and little-endian")
         self._check_dtype(out, CorruptDataError)
-        stream, rest = np.frombuffer(encoded, np.uint8), np.frombuffer(ancillary, np.uint8)
+        stream, rest = np.frombuffer(bytes(encoded), np.uint8), np.frombuffer(bytes(ancillary), np.uint8)
         header = rest[:HEADER_BYTES].tobytes()
         if len(header) < HEADER_BYTES:
             raise self.damage("its header is cut short")

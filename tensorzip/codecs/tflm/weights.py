@@ -8,7 +8,7 @@ import numpy as np
 from tensorzip import arrays
 from tensorzip import backend as backends
 from tensorzip.backend import threads as pool
-from tensorzip.common import arguments, dtypes, float_modes
+from tensorzip.common import arguments, dtypes, float_modes, memory
 from tensorzip.common.dtypes import Array
 from tensorzip.kernels import cpu
 
@@ -83,7 +83,7 @@ def _weights(tensor: Any, backend: str, threads: int | None) -> tuple[Array, arr
     pool.check(threads)
     if array.dtype.kind not in "iu" and not (array.dtype.name.startswith(("float", "bfloat")) and array.itemsize <= 8):
         raise TypeError(f"tensor must hold integers or floats of up to 64 bits, not {array.dtype}")
-    return array, kind
+    return memory.copy(array), kind  # It is read many times, and another thread could change it in between.
 
 
 def _computable(array: Array) -> Array:

@@ -108,15 +108,38 @@ _define([maximum], _extreme(">"))
 
 @intrinsic(prefer_literal=True)
 def load(typing: Any, pointer: Any, lanes: Any) -> Any:
+    return _loading(pointer, lanes, lambda builder, at: builder.load(at, align=1))
+
+
+@intrinsic(prefer_literal=True)
+def load_once(typing: Any, pointer: Any, lanes: Any) -> Any:
+    return _loading(pointer, lanes, _load_volatile)
+
+
+def _loading(pointer: Any, lanes: Any, read: Callable[[Any, Any], Any]) -> Any:
     if not isinstance(lanes, types.IntegerLiteral):
         return None
     kind = VectorType(pointer.dtype, lanes.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         at = address(context, builder, args[0], _INT64(0), _INT64(kind.lanes * pointer.itemsize))
-        return builder.load(builder.bitcast(at, kind.llvm.as_pointer()), align=1)
+        return read(builder, builder.bitcast(at, kind.llvm.as_pointer()))
 
     return kind(pointer, lanes), generate
+
+
+class _VolatileLoad(ir.Instruction):  # type: ignore[misc]
+    """llvmlite's own loads have no such flag."""
+
+    def descr(self, text: list[str]) -> None:
+        [at] = self.operands
+        text.append(f"load volatile {self.type}, {at.type} {at.get_reference()}, align 1\n")
+
+
+def _load_volatile(builder: Any, at: Any) -> Any:
+    loaded = builder.load(at, align=1)
+    builder.block.replace(loaded, volatile := _VolatileLoad(builder.block, loaded.type, "load", [at]))
+    return volatile
 
 
 @intrinsic

@@ -33,6 +33,7 @@ from tensorzip.kernels.language import (
     join,
     kernel,
     load,
+    load_once,
     mask_to_bits,
     minimum,
     prefetch,
@@ -70,7 +71,10 @@ def fixed_bytes(count: int, header: Pointer) -> int:
 
 @kernel
 def encode(words: Pointer, quality: int, out: Pointer) -> int:
-    """Return the size, or -1 unless the words are like weights. There are at least MIN_WORDS."""
+    """Return the size, or -1 unless the words are like weights. There are at least MIN_WORDS.
+
+    They may change meanwhile: a sample only chooses the code, and each word that is stored is read once.
+    """
     top = exponent_code.choose(words, quality, out)
     if top < 0:
         return -1
@@ -100,7 +104,8 @@ def encode(words: Pointer, quality: int, out: Pointer) -> int:
         written, sizes = written + sizes[0] + PATCH_BYTES * sizes[1], sizes + 2
     if written > itemsize(words) * whole:
         return -1
-    copy(words + whole, out + written, len(words) - whole)
+    for i in range(len(words) - whole):
+        store(cast(out + written, words) + i, load_once(words + (whole + i), 1))
     return written + itemsize(words) * (len(words) - whole)
 
 
@@ -110,11 +115,12 @@ def _split(words: Pointer, low_bits: int, highs: Pointer, lows: Pointer, exponen
     spare, used = stack(BLOCK, np.uint16), splat(0, np.uint16, LANES)
     halves = cast(lows, np.uint16) if low_bits == 16 else spare
     for i in range(0, len(words), LANES):
-        tops = load(cast(words + i, np.uint16), LANES)
         if itemsize(words) == 4:
-            both = load(cast(words + i, np.uint16), _TWO_VECTORS)
+            both = load_once(cast(words + i, np.uint16), _TWO_VECTORS)
             tops, used = every(both, 2, 1), used | every(both, 2, 0)
             store(halves + i, every(both, 2, 0))
+        else:
+            tops = load_once(cast(words + i, np.uint16), LANES)
         store(exponents + i, tops >> 7)
         store(highs + i, (tops & 0x7F) | ((tops >> 8) & 0x80))
     if 0 < low_bits < 16:

@@ -15,7 +15,10 @@ _SPARSE = 0.04  # The share of one value at which a bitmap may pay.
 
 @kernel
 def is_noise(words: Pointer, bits_a_word: float, west: int, north: int, other: int) -> bool:
-    """`bits_a_word` is what a predictor must get below. The last three arguments are the neighbours' strides, or 0."""
+    """`bits_a_word` is what a predictor must get below. The last three arguments are the neighbours' strides, or 0.
+
+    No address depends on the words' values, so they may change meanwhile.
+    """
     if _are_related(words, west) or _are_related(words, north) or _are_related(words, other):
         near = statistics.neighbours(cast(words, np.uint8), itemsize(words), True, west, north, other)
         if min(near[1], near[2], near[3], near[4], near[5]) < bits_a_word:

@@ -16,7 +16,9 @@ from tensorzip.kernels.language import (
     inline,
     interleave,
     load,
+    load_once,
     prefetch,
+    reduce_or,
     reinterpret,
     routine,
     shift_left,
@@ -30,6 +32,7 @@ _READ_AHEAD = 2048  # The processor's own prefetching stops at the end of each p
 
 @routine
 def split(data: Pointer, width: int, bias: int, rotation: int, planes: Pointer) -> None:
+    """Each word is read once, so `data` may change meanwhile."""
     count, bits = len(data) // width, 8 * width
     whole, added = count // _LANES * _LANES, bias << (bits - 8)
     if width == 1:
@@ -37,25 +40,31 @@ def split(data: Pointer, width: int, bias: int, rotation: int, planes: Pointer) 
     elif width == 2:
         for i in range(0, whole, _LANES):
             prefetch(data + (2 * i + _READ_AHEAD))
-            _store_two(planes + i, count, _rotated(load(cast(data, np.uint16) + i, _LANES) + added, rotation, 16))
+            _store_two(planes + i, count, _rotated(load_once(cast(data, np.uint16) + i, _LANES) + added, rotation, 16))
     elif width == 4:
         for i in range(0, whole, _LANES):
             prefetch(data + (4 * i + _READ_AHEAD))
             prefetch(data + (4 * i + _READ_AHEAD + 64))
-            _store_four(planes + i, count, _rotated(load(cast(data, np.uint32) + i, _LANES) + added, rotation, 32))
+            _store_four(planes + i, count, _rotated(load_once(cast(data, np.uint32) + i, _LANES) + added, rotation, 32))
     else:
         for i in range(0, whole, _LANES):
-            parts = reinterpret(_rotated(load(cast(data, np.uint64) + i, _LANES) + added, rotation, 64), np.uint32)
+            parts = reinterpret(_rotated(load_once(cast(data, np.uint64) + i, _LANES) + added, rotation, 64), np.uint32)
             _store_four(planes + i, count, every(parts, 2, 0))
             _store_four(planes + (4 * count + i), count, every(parts, 2, 1))
     for i in range(whole, count):
-        word = 0
-        for byte in range(width):
-            word |= data[i * width + byte] << (8 * byte)
-        word = (word + added) & shift_right(-1, -bits)
+        word = (_read_once(data + i * width, width) + added) & shift_right(-1, -bits)
         word = shift_left(word, rotation) | shift_right(word, -rotation & (bits - 1))
         for byte in range(width):
             planes[byte * count + i] = word >> (8 * byte)
+
+
+@inline
+def _read_once(word: Pointer, width: int) -> int:
+    if width == 2:
+        return reduce_or(load_once(cast(word, np.uint16), 1))
+    if width == 4:
+        return reduce_or(load_once(cast(word, np.uint32), 1))
+    return reduce_or(load_once(cast(word, np.int64), 1)) if width == 8 else word[0]
 
 
 @routine

@@ -1,20 +1,14 @@
 """What the decorators of `language` make of a function."""
 
 import functools
-import os
-import threading
 from collections.abc import Callable
 from typing import Any, Self
 
-from tensorzip.common.first_use import off_the_main_thread
+from tensorzip.common import first_use
+from tensorzip.common.cached import cached_property
 from tensorzip.kernels import compile_listeners, signatures
 from tensorzip.kernels.runtime import linker, sources, store, targets
 from tensorzip.kernels.signatures import Overload
-
-_loading = threading.RLock()
-
-if hasattr(os, "register_at_fork"):  # A child forked while another thread loads would inherit a lock that stays held.
-    os.register_at_fork(before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release)
 
 
 def _name_of(function: Callable[..., Any]) -> str:
@@ -29,7 +23,7 @@ class Routine:
     def __init__(self, function: Callable[..., Any], is_inlined: bool) -> None:
         self.py_func, self.name, self.is_inlined = function, _name_of(function), is_inlined
 
-    @functools.cached_property
+    @cached_property
     def _numba_type_(self) -> Any:
         """Numba asks for this when it meets the routine in a function that it compiles."""
         from tensorzip.kernels.compiler import functions
@@ -57,10 +51,10 @@ class Kernel(functools.partial[Any]):
 
     def _load_and_call(self, *arguments: Any) -> Any:
         overload = signatures.choose(self.routine.name, arguments)
-        return off_the_main_thread(self._load, overload)(*arguments)
+        return first_use.off_the_main_thread(self._load, overload)(*arguments)
 
     def _load(self, overload: Overload) -> Callable[..., Any]:
-        with _loading:
+        with first_use.linking:
             if overload not in self.loaded:
                 code = store.find(overload) or self.compile(overload)
                 self.loaded[overload] = first = linker.link(code, overload.name, self.func)
