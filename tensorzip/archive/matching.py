@@ -137,7 +137,8 @@ def _sample(source: Source, corner: Shape) -> Array:
     values = dtypes.little_endian(source[tuple(slice(0, size) for size in corner) or ...])
     is_number = values.dtype.kind in "biuf" or (dtypes.exponent_bits(values.dtype) and values.itemsize == 2)
     numbers = values.view(dtypes.resolve(values.dtype)) if is_number else dtypes.as_bytes(values)[:_SAMPLE_ELEMENTS]
-    return np.nan_to_num(numbers.astype(np.float32).ravel(), posinf=0, neginf=0)
+    singles = numbers.astype(np.float32).ravel()
+    return np.where(np.isfinite(singles), singles, 0)
 
 
 def _distances(sample: Array, others: Array) -> Array:

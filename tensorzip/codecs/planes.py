@@ -2,8 +2,6 @@
 
 import functools
 
-import numpy as np
-
 from tensorzip.common import dtypes, memory
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.wire import Bytes
@@ -12,7 +10,7 @@ from tensorzip.kernels import cpu
 
 
 def decode(data: Bytes, out: Array) -> None:
-    if not cpu.planes.decode(np.frombuffer(data, np.uint8), dtypes.as_bytes(out), memory.buffer(out.nbytes)):
+    if not cpu.planes.decode(data, dtypes.as_bytes(out), memory.buffer(out.nbytes)):
         raise CorruptDataError("a chunk of the planes codec is malformed")
 
 

@@ -96,7 +96,7 @@ ROWS = (
     Row("merging.merge", "f32* int int"),
     Row("nearest.prepare", "u32* bool i32*"),
     Row("neuquant.train", "u32* int int int i32*"),
-    Row("noise.is_noise", "T* float int int int", "u16 u32"),
+    Row("noise.is_noise", "T* int float int int int", "u16 u32"),
     Row("pixels.sample", "u8* int int u32*"),
     Row("planes.decode", "u8* u8* u8*"),
     Row("planes.encode", "u8* int int int int u8* u8*"),

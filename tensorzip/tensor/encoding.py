@@ -65,7 +65,8 @@ class Encoder:
         if bound and (self._codec is not None or filtered is not None):
             raise ValueError("an error bound has a coder of its own, so it cannot go with a codec or the Sub filter")
         self.bound = bound
-        backends.check(backend)  # Only to check it: encoding has no CUDA kernels.
+        if backend != "auto":  # Only to check it: encoding has no CUDA kernels.
+            backends.check(backend)
         self._threads = pool.check(threads)
         layout = None if layout is None else layouts.check(layout, shape)
         chunk_bytes = sys.maxsize if getattr(self._codec, "needs_whole_tensor", False) else CHUNK_BYTES
@@ -92,7 +93,7 @@ class Encoder:
         if self._codec is None and not self.bound:
             as_weights, is_best = self._search.try_as_weights(values)
             if as_weights and is_best:
-                return Chunk(as_weights.step.value, as_weights.parameters.data, b"")
+                return Chunk(as_weights.step, as_weights.parameters.data, b"")
         values = memory.copy(values) if values is shared else values
         if self.header.sub_filter_axis is not None:
             differences = memory.array(values.shape, values.dtype)

@@ -59,13 +59,12 @@ def test_a_caught_error_loses_only_its_own_tensor(kind, is_delta):
     base = {"good": good + (np.arange(good.size) == 7).astype("f4")} if is_delta else None
 
     class Failing(LazyTensor):
-        """Fails late, and only after it has been hashed."""
+        """Fails at its last chunk."""
 
-        dtype, shape, reads = good.dtype, good.shape, 0
+        dtype, shape = good.dtype, good.shape
 
         def __getitem__(self, region):
-            Failing.reads += region != ... and region[0].stop >= good.size
-            if Failing.reads > 1:
+            if region != ... and region[0].stop >= good.size:
                 raise KeyboardInterrupt
             return good[region]
 

@@ -1,11 +1,12 @@
 """The automatic choice. Samples say which transforms are worth a try; of those tried, the smallest result wins."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensorzip.codecs import exponents
+from tensorzip.codecs import exponents, planes
 from tensorzip.codecs.auto import exceptions, fields, fixed_point, lz, scaled, spatial, statistics, values
 from tensorzip.codecs.auto.prediction import Prediction
 from tensorzip.codecs.auto.statistics import Neighbours, Strides, Values
@@ -36,8 +37,9 @@ _SURE_OF_PREDICTING = (0.3, 1.0, 1.5)
 _WORTH_INDEXING = (3.5, 2.0, 1.5)
 
 
+@functools.lru_cache(maxsize=64)
 def _may_be_weights(dtype: DType) -> bool:
-    return dtypes.exponent_bits(dtype) == 8 and dtypes.word_size(dtype) == dtype.itemsize
+    return dtypes.exponent_bits(dtype) in (5, 8) and dtypes.word_size(dtype) == dtype.itemsize
 
 
 def _unsigned(array: Array) -> Array:
@@ -72,7 +74,9 @@ class Search:
         This alone may be given memory that is changing, so that weights need not be copied first.
         """
         coded = self._weights(array)
-        return coded, coded is not None and self._is_noise(array, coded)
+        if coded is None or coded.size >= array.nbytes:
+            return coded, False
+        return coded, self._is_noise(array, bits_a_word(coded, array) - _WEIGHTS_MUST_SAVE[self.quality])
 
     def find_structure(self, array: Array, as_weights: Node | None) -> Node:
         stored = Node(Step.STORED, dtypes.as_bytes(array))
@@ -112,7 +116,7 @@ class Search:
         """Whether floats are plainly too noisy to fit in this many bytes, which takes less time than to try."""
         bits = 8 * size / array.size + _CLEAR_MARGIN
         is_measurable = _may_be_weights(array.dtype) and array.size >= _PLAIN_SAMPLES and bits < _MOST_SAMPLED_BITS
-        return is_measurable and bool(cpu.noise.is_noise(_unsigned(array), bits, *self._strides(array)))
+        return is_measurable and self._is_noise(array, bits)
 
     def encode_field(self, integers: Array) -> Node | None:
         """Signed samples of a field, with no time spent on other structure. None if they seem to have some."""
@@ -143,18 +147,18 @@ class Search:
         """Floats coded one by one, if they may be weights."""
         if self.quality == 2 or not self.may_predict or array.size < _SMALL or not _may_be_weights(array.dtype):
             return None
-        if array.size < cpu.exponents.MIN_WORDS:
+        if array.size < cpu.exponents.MIN_WORDS or dtypes.exponent_bits(array.dtype) < 8:
             return self._planes(array)
         if (coded := exponents.encode(_unsigned(array), self.quality)) is not None:
             return Node(Step.EXPONENTS, coded)
         # An optimizer's variances have exponents too widely spread for that codec, and as little else to find.
-        is_noise = cpu.noise.is_noise(_unsigned(array), 8.0 * array.itemsize - _USUAL_SAVING, *self._strides(array))
+        is_noise = self._is_noise(array, 8.0 * array.itemsize - _USUAL_SAVING)
         return self._planes(array) if is_noise and not fields.is_table(array, self.quality) else None
 
-    def _is_noise(self, array: Array, coded: Node) -> bool:
-        """Whether floats have nothing to find but the spread of their exponents."""
-        bits = bits_a_word(coded, array) - _WEIGHTS_MUST_SAVE[self.quality]
-        return coded.size < array.nbytes and bool(cpu.noise.is_noise(_unsigned(array), bits, *self._strides(array)))
+    def _is_noise(self, array: Array, bits: float) -> bool:
+        """Whether floats have nothing to find that would bring a word below this many bits."""
+        exponent_bits = dtypes.exponent_bits(array.dtype)
+        return bool(cpu.noise.is_noise(_unsigned(array), exponent_bits, bits, *self._strides(array)))
 
     def _floats(self, array: Array, as_weights: Node | None = None) -> Node:
         plain = as_weights or (self._planes(array) if array.size <= 4 * _PLAIN_SAMPLES or array.itemsize < 4 else None)
@@ -345,7 +349,7 @@ class Search:
         return min(Node(Step.STORED, packed), self._without_channels()._or_lz(packed, self._planes(packed)))
 
     def _planes(self, array: Array) -> Node:
-        return self._prediction.planes(array)
+        return Node(Step.PLANES, planes.encode(array, self.quality))
 
     def _or_lz(self, words: Array, best: Node, may_have_phrases: bool = True) -> Node:
         group = words.shape[-1] if self.channel_axis == -1 else 1

@@ -14,12 +14,13 @@ _SPARSE = 0.04  # The share of one value at which a bitmap may pay.
 
 
 @kernel
-def is_noise(words: Pointer, bits_a_word: float, west: int, north: int, other: int) -> bool:
+def is_noise(words: Pointer, exponent_bits: int, bits_a_word: float, west: int, north: int, other: int) -> bool:
     """`bits_a_word` is what a predictor must get below. The last three arguments are the neighbours' strides, or 0.
 
     No address depends on the words' values, so they may change meanwhile.
     """
-    if _are_related(words, west) or _are_related(words, north) or _are_related(words, other):
+    below = 8 * itemsize(words) - exponent_bits - 2
+    if _are_related(words, west, below) or _are_related(words, north, below) or _are_related(words, other, below):
         near = statistics.neighbours(cast(words, np.uint8), itemsize(words), True, west, north, other)
         if min(near[1], near[2], near[3], near[4], near[5]) < bits_a_word:
             return False
@@ -32,12 +33,12 @@ def is_noise(words: Pointer, bits_a_word: float, west: int, north: int, other: i
 
 
 @routine
-def _are_related(words: Pointer, stride: int) -> bool:
+def _are_related(words: Pointer, stride: int, below: int) -> bool:
     """Whether neighbours often have the same sign, exponent and top bit of mantissa. In weights, one pair in 16 has."""
     step, alike = (len(words) - stride) // _PAIRS, 0
     for pair in range(_PAIRS if stride and step else 0):
         i = statistics.scattered(pair, step)
-        alike += (words[i] ^ words[i + stride]) >> (8 * itemsize(words) - 10) == 0
+        alike += (words[i] ^ words[i + stride]) >> below == 0
     return 6 * alike > _PAIRS
 
 
