@@ -8,17 +8,19 @@ from pathlib import Path
 from tensorzip.cli import options, streams
 from tensorzip.cli.messages import UsageError
 from tensorzip.cli.outputs import Outputs
+from tensorzip.formats.tflite.choice import NEEDED_EARLY
 from tensorzip.formats.tflite.compression import CompressedModel, compress_model
 from tensorzip.io.text import aligned
 
 DESCRIPTION = """\
 Rewrite a .tflite model with TFLite Micro's DECODE operators. Each constant tensor
 gets the method that saves most (LUT, Huffman or pruning), or none. Nothing is
-lost without --bits or --sparsity.
+lost without --bits or --sparsity. What the CMSIS-NN or Xtensa kernels need before
+it is decoded is left alone, unless you pass --no-optimized-kernels.
 """
 EXAMPLES = """\
   tensorzip tflite model.tflite -o small.tflite
-  tensorzip tflite model.tflite -o small.tflite --bits 4 --sparsity 0.5
+  tensorzip tflite model.tflite -o small.tflite --bits 4 --no-optimized-kernels
   tensorzip tflite model.tflite -o small.tflite --spec spec.yaml
 """
 
@@ -34,7 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--bits", type=bits, metavar="N", help="bin weights to 2**N values a channel; 1 to 7")
     add("--sparsity", type=fraction, metavar="S", help="set this fraction of the weights to zero; 0 to 1")
     add("--spec", type=Path, metavar="FILE", help="TFLite Micro's YAML list of tensors and methods")
-    add("--optimized-kernels", action="store_true", help="leave alone what CMSIS-NN or Xtensa reads in Prepare")
+    add(
+        "--optimized-kernels",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="keep the model safe on the CMSIS-NN and Xtensa kernels (the default), or compress what they need too",
+    )
     options.add_force(parser)
 
 
@@ -58,7 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
                 optimized_kernels=arguments.optimized_kernels,
             )
             target.write(result.data)
-        lines = [*_table(result), *_summary(result, len(original))]
+        lines = [*_table(result), *_summary(result, len(original)), *_advice(result)]
         print("\n".join(lines), file=sys.stderr if output == streams.PIPE else sys.stdout)
 
     return streams.for_each([arguments.input], work, if_folder="name a .tflite file").status
@@ -81,3 +88,9 @@ def _summary(result: CompressedModel, size: int) -> Iterator[str]:
     change = f"{abs(1 - len(result.data) / size):.1%} {'smaller' if len(result.data) <= size else 'larger'}"
     yield f"{size:,} -> {len(result.data):,} bytes, {change}, {kind}"
     yield f"decoding needs up to about {result.extra_arena_bytes:,} more bytes of arena"
+
+
+def _advice(result: CompressedModel) -> Iterator[str]:
+    if spared := sum(each.nbytes for each in result.tensors if (each.reason or "").startswith(NEEDED_EARLY)):
+        yield f"{spared:,} bytes of tensors were left alone for the kernels named above"
+        yield "if your firmware uses other kernels, --no-optimized-kernels compresses those tensors too"

@@ -11,6 +11,8 @@ from tflite_support import Sketch, few_values, needs_extra, real, spec_text
 import tensorzip as tz
 from tensorzip.formats.tflite import compress_model
 
+ALL = "--no-optimized-kernels"
+
 
 @pytest.fixture
 def model(shared, tmp_path, monkeypatch):
@@ -21,10 +23,10 @@ def model(shared, tmp_path, monkeypatch):
 
 @needs_extra
 def test_the_table_and_the_file(model):
-    status, out, [warning] = run("tflite", "in.tflite", "-o", "out.tflite", "--bits", 4, "--sparsity", 0.25)
-    assert (status, "--optimized-kernels" in warning) == (0, True)
+    status, out, [warning] = run("tflite", "in.tflite", "-o", "out.tflite", "--bits", 4, "--sparsity", 0.25, ALL)
+    assert (status, "Xtensa Vision kernels" in warning) == (0, True)
     text = out.decode()
-    expected = compress_model(model, bits=4, sparsity=0.25)
+    expected = compress_model(model, bits=4, sparsity=0.25, optimized_kernels=False)
     assert Path("out.tflite").read_bytes() == expected.data
     header, *rows, sizes, arena = text.splitlines()
     assert header.split() == ["tensor", "dtype", "shape", "method", "bytes", "stored", "error", "name"]
@@ -46,8 +48,8 @@ def test_in_a_pipe_the_table_goes_to_stderr_and_names_stay_text():
 @needs_extra
 def test_a_spec_is_obeyed_even_if_it_does_not_pay(model):
     Path("spec.yaml").write_text(spec_text({8: "pruning:"}))
-    status, out, errors = run("tflite", "in.tflite", "-o", "out.tflite", "--spec", "spec.yaml")
-    [warning] = [line for line in errors if "--optimized-kernels" not in line]
+    status, out, errors = run("tflite", "in.tflite", "-o", "out.tflite", "--spec", "spec.yaml", ALL)
+    [warning] = [line for line in errors if "kernels" not in line]
     assert status == 0
     assert "makes the model larger" in warning
     assert b"pruning" in out
@@ -98,15 +100,19 @@ def test_other_formats_import_none_of_this():
 
 
 @needs_extra
-@pytest.mark.parametrize("name", ["micro_speech_quantized", "trained_lstm"])
-def test_what_optimized_kernels_read_in_prepare(shared, name):
-    data = real(shared, name)
-    with pytest.warns(UserWarning, match="CMSIS-NN or Xtensa") as caught:
-        default = compress_model(data, bits=4)
-    careful = compress_model(data, bits=4, optimized_kernels=True)
-    spared = [each for each, other in zip(default.tensors, careful.tensors, strict=True) if each.method != other.method]
-    assert spared
-    assert all(repr(each.name) in str(caught[0].message) for each in spared)
-    status, out, errors = run("tflite", "-", "--bits", 4, "--optimized-kernels", stdin=data)
-    assert (status, out) == (0, careful.data)
-    assert "CMSIS-NN" not in "".join(errors)
+@pytest.mark.parametrize("options", [(), ("--optimized-kernels",)], ids=str)
+def test_the_default_is_safe_and_says_what_it_left(model, options):
+    status, out, errors = run("tflite", "in.tflite", "-o", "out.tflite", *options)
+    assert (status, errors, Path("out.tflite").read_bytes()) == (0, [], model)
+    *rows, spared, advice = out.decode().splitlines()
+    [row] = [row for row in rows if "needed before it is decoded by Xtensa Vision" in row]
+    assert "fc_weights" in row
+    assert spared.startswith("16,000 bytes")
+    assert ALL in advice
+
+
+@needs_extra
+def test_a_spec_that_is_not_safe_is_refused(model):
+    Path("spec.yaml").write_text(spec_text({7: "huffman:"}))
+    assert ALL in fail("tflite", "in.tflite", "-o", "out.tflite", "--spec", "spec.yaml")
+    assert not Path("out.tflite").exists()

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import re
+import warnings
 import zipfile
 
 import numpy as np
@@ -12,7 +13,7 @@ from tflite_support import MODELS, Sketch, by_spec, few_values, lut, needs_extra
 import tensorzip as tz
 from tensorzip.formats.tflite import compress_model, container
 
-pytestmark = needs_extra
+pytestmark = [needs_extra, pytest.mark.filterwarnings("ignore:do not run this model")]
 
 VALUES = few_values((8, 30, 10), "int8")
 
@@ -48,15 +49,15 @@ def test_rewriting_drops_nothing(shared, name):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_lossless_models_load_alike_and_compress_no_further(shared, name):
-    result = compress_model(shared / "tflite" / f"{name}.tflite")
+    result = compress_model(shared / "tflite" / f"{name}.tflite", optimized_kernels=False)
     before, after = load(real(shared, name)), load(result.data)
     assert list(before) == [tensor.name for tensor in result.tensors]
     np.testing.assert_equal(after, before)
-    assert compress_model(result.data).data == result.data
+    assert compress_model(result.data, optimized_kernels=False).data == result.data
 
 
 def test_buffers_are_aligned(shared):
-    data = compress_model(real(shared, "person_detect"), bits=4).data
+    data = compress_model(real(shared, "person_detect"), bits=4, optimized_kernels=False).data
     buffers = [buffer.data for buffer in unpack(data).buffers[1:]]
     start = np.frombuffer(buffers[0].base, np.uint8).ctypes.data
     assert {(buffer.ctypes.data - start) % 16 for buffer in buffers} == {0}
@@ -85,7 +86,7 @@ def test_the_output_is_never_larger():
 
 def test_only_weights_that_get_smaller_are_binned(shared):
     original = real(shared, "person_detect")
-    result = compress_model(original, bits=4)
+    result = compress_model(original, bits=4, optimized_kernels=False)
     before, after = load(original), load(result.data)
     changed = [tensor for tensor in result.tensors if not np.array_equal(before[tensor.name], after[tensor.name])]
     assert changed == [tensor for tensor in result.tensors if tensor.error]
@@ -98,7 +99,7 @@ def test_pruning_goes_by_distance_from_the_zero_point(bits):
     points = np.array([[100], [-100]])
     weights = (points + np.random.default_rng(0).integers(-27, 28, (2, 2000))).astype("int8")
     model = dense_layer(weights, zero_points=points.ravel().tolist())
-    after = load(compress_model(model, sparsity=0.5, bits=bits).data)
+    after = load(compress_model(model, sparsity=0.5, bits=bits, optimized_kernels=False).data)
     assert (after["w"] == points)[abs(weights - points) < 13].all()
     assert (after["w"] == weights)[abs(weights - points) > 15].all() or len(np.unique(after["w"][0])) == 4
     np.testing.assert_array_equal(after["bias"], weights.ravel()[::-1])
@@ -106,11 +107,11 @@ def test_pruning_goes_by_distance_from_the_zero_point(bits):
 
 def test_the_error_is_relative_and_nan_is_not_binned():
     weights = np.random.default_rng(0).normal(size=(20, 100)).astype("float32")
-    result = compress_model(dense_layer(weights), bits=3)
+    result = compress_model(dense_layer(weights), bits=3, optimized_kernels=False)
     error = np.linalg.norm(load(result.data)["w"] - weights) / np.linalg.norm(weights)
     assert result.tensors[0].error == pytest.approx(error, rel=1e-4)
     weights[0, 0] = np.nan
-    assert compress_model(dense_layer(weights), bits=3).data == dense_layer(weights)
+    assert compress_model(dense_layer(weights), bits=3, optimized_kernels=False).data == dense_layer(weights)
 
 
 @pytest.mark.parametrize(
@@ -152,6 +153,36 @@ def test_inputs_that_must_stay_constant(tmp_path, operator, position):
     assert compress_model(bytes(sketch)).data == bytes(sketch)
     with pytest.raises(tz.CompressionError, match="stay constant"):
         by_spec(tmp_path, sketch, {0: "huffman:"})
+
+
+@pytest.mark.parametrize(
+    ("operator", "position", "dtype", "channels", "readers"),
+    [
+        ("FULLY_CONNECTED", 1, "int8", 1, "Xtensa Vision"),
+        ("FULLY_CONNECTED", 1, "float32", 0, "Xtensa Vision"),
+        ("FULLY_CONNECTED", 1, "int8", 8, None),
+        ("FULLY_CONNECTED", 2, "int32", 8, "CMSIS-NN and Xtensa Vision"),
+        ("CONV_2D", 1, "int8", 8, "Xtensa Vision"),
+        ("DEPTHWISE_CONV_2D", 2, "float32", 0, "Xtensa Vision"),
+        ("SVDF", 1, "int8", 1, "CMSIS-NN"),
+        ("SVDF", 1, "float32", 0, None),
+        ("UNIDIRECTIONAL_SEQUENCE_LSTM", 5, "float32", 0, "CMSIS-NN and Xtensa"),
+        ("ADD", 1, "int8", 1, None),
+    ],
+)
+def test_what_optimized_kernels_read_early_must_be_asked_for(tmp_path, operator, position, dtype, channels, readers):
+    sketch, values = Sketch(), VALUES.astype(dtype)
+    sketch.operator(operator, [-1] * position + [sketch.tensor(values, zero_points=[0] * channels or None)])
+    with warnings.catch_warnings(action="error"):
+        default = compress_model(bytes(sketch))
+    with pytest.warns(UserWarning, match=f"on the {readers} kernels") if readers else contextlib.nullcontext():
+        asked = compress_model(bytes(sketch), optimized_kernels=False)
+    assert asked.tensors[0].method
+    assert default.data == (bytes(sketch) if readers else asked.data)
+    if readers:
+        assert default.tensors[0].reason == f"needed before it is decoded by {readers}"
+        with pytest.raises(tz.CompressionError, match=f"line 2 of the spec: .* by {readers};.*optimized_kernels=False"):
+            by_spec(tmp_path, sketch, {0: "pruning:"})
 
 
 def test_shared_and_unused_data(tmp_path):

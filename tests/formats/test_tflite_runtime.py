@@ -22,7 +22,11 @@ from tflite_support import (
 import tensorzip as tz
 from tensorzip.formats.tflite import compress_model
 
-pytestmark = [needs_extra, needs_runtime, pytest.mark.filterwarnings("ignore:the spec makes the model larger")]
+pytestmark = [
+    needs_extra,
+    needs_runtime,
+    pytest.mark.filterwarnings("ignore:the spec makes the model larger", "ignore:do not run this model"),
+]
 
 DTYPES = ["float32", "int8", "int16", "int32", "int64", "bool"]
 SHAPE = (3, 67, 5)  # no channel ends on a byte
@@ -116,7 +120,7 @@ def test_a_scalar(tmp_path):
 @pytest.mark.parametrize("name", MODELS)
 def test_lossless_models_give_identical_outputs(shared, name):
     original = real(shared, name)
-    result = compress_model(original)
+    result = compress_model(original, optimized_kernels=False)
     assert len(result.data) <= len(original)
     assert (len(result.data) < len(original)) == any(tensor.method for tensor in result.tensors)
     assert infer(result.data, 20) == infer(original, 20)
@@ -127,7 +131,8 @@ def test_models_give_identical_outputs_with_every_weight_decoded(shared, tmp_pat
     """Little in them pays to compress, so a spec forces it. Two have only the deprecated operator codes."""
     original = real(shared, name)
     weights = [tensor for tensor in compress_model(original).tensors if len(tensor.shape) > 1]
-    result = by_spec(tmp_path, original, {w.index: "huffman:" if w.dtype == "int8" else "pruning:" for w in weights})
+    methods = {w.index: "huffman:" if w.dtype == "int8" else "pruning:" for w in weights}
+    result = by_spec(tmp_path, original, methods, optimized_kernels=False)
     assert sum(bool(tensor.method) for tensor in result.tensors) == len(weights) > 0
     assert infer(result.data, 20) == infer(original, 20)
 
@@ -136,7 +141,7 @@ def test_models_give_identical_outputs_with_every_weight_decoded(shared, tmp_pat
 @pytest.mark.parametrize("name", MODELS)
 def test_lossy_models_equal_the_same_weights_uncompressed(shared, name, options):
     original = real(shared, name)
-    result = compress_model(original, **options)
+    result = compress_model(original, **options, optimized_kernels=False)
     assert len(result.data) < len(original) * (0.8 if name == "person_detect" else 1)
     assert infer(result.data, 5) == infer(with_weights(original, tz.load(io.BytesIO(result.data))), 5)
 
@@ -150,7 +155,7 @@ def test_the_extra_arena_suffices(shared, capfd, name):
         return int(capfd.readouterr().err.partition("Arena allocation total")[2].split()[0])
 
     original = real(shared, name)
-    result = compress_model(original, bits=4)
+    result = compress_model(original, bits=4, optimized_kernels=False)
     assert 0 < arena(result.data) - arena(original) <= result.extra_arena_bytes
 
 

@@ -15,7 +15,7 @@ Simplify = Callable[[Tensor, Array], Array]
 Choices = dict[Tensor, Encoding | str]  # a string says why the tensor is left alone
 
 NO_GAIN = "no gain"
-_READ_IN_PREPARE = "optimized kernels read it in Prepare"
+NEEDED_EARLY = "needed before it is decoded"
 
 
 def automatically(constants: list[Tensor], simplify: Simplify | None, optimized_kernels: bool) -> Choices:
@@ -33,8 +33,6 @@ def _choose(group: list[Tensor], simplify: Simplify | None, optimized_kernels: b
     for tensor in group:
         try:
             rules.check(tensor)
-            if optimized_kernels and rules.is_read_in_prepare(tensor):
-                raise CompressionError(_READ_IN_PREPARE)
             if not tensor.uses:
                 raise CompressionError("nothing uses it")
             exact.append(encoding.smallest(tensor, tensor.values()))
@@ -49,6 +47,8 @@ def _choose(group: list[Tensor], simplify: Simplify | None, optimized_kernels: b
     best = min(options, key=insertion.cost)  # a tie goes to the exact one
     if insertion.cost(best) >= group[0].data.size:
         return dict.fromkeys(group, NO_GAIN)
+    if optimized_kernels and (readers := rules.early_readers(*group)):  # last, so that it is said only if it matters
+        return dict.fromkeys(group, f"{NEEDED_EARLY} by {readers}")
     return {each.tensor: each for each in best}
 
 
@@ -65,14 +65,17 @@ def by_spec(
             raise spec.fault(entry.line, f"the model has no tensor {key[1]} in subgraph {key[0]}")
         try:
             choices[known[key]] = _obey(known[key], entry, simplify)
+            if optimized_kernels and (readers := rules.early_readers(known[key])):
+                raise CompressionError(
+                    f"it is {NEEDED_EARLY} by {readers}; if your firmware uses other kernels, pass "
+                    "--no-optimized-kernels (optimized_kernels=False)"
+                )
         except CompressionError as error:
             raise spec.fault(entry.line, f"{known[key]}: {error}") from error
-    prepared = {tensor for tensor in choices if optimized_kernels and rules.is_read_in_prepare(tensor)}
-    staying = {each.table.buffer for each in tensors if each not in choices or not each.uses or each in prepared}
+    staying = {each.table.buffer for each in tensors if each not in choices or not each.uses}
     for tensor in choices:
         if tensor.table.buffer in staying:
-            reason = "it shares its data with an uncompressed tensor" if tensor.uses else "nothing uses it"
-            choices[tensor] = _READ_IN_PREPARE if tensor in prepared else reason
+            choices[tensor] = "it shares its data with an uncompressed tensor" if tensor.uses else "nothing uses it"
             warnings.warn(f"{tensor} is left alone: {choices[tensor]}", stacklevel=3)
     return choices
 

@@ -42,7 +42,7 @@ def compress_model(
     bits: int | None = None,
     sparsity: float | None = None,
     spec: Any = None,
-    optimized_kernels: bool = False,
+    optimized_kernels: bool = True,
 ) -> CompressedModel:
     """Rewrite a .tflite model, given as bytes, a path or a binary file, with TFLite Micro's DECODE operators.
 
@@ -50,8 +50,8 @@ def compress_model(
     Nothing is lost unless weights are pruned (`sparsity`, a fraction) or binned (`bits`, 1 to 7), and they are only
     where that saves more. `spec` is the path of a YAML file that names the tensors and their methods instead.
 
-    CMSIS-NN's and Xtensa's kernels read some tensors before DECODE has run. A warning names those that were
-    compressed, and `optimized_kernels=True` leaves them alone.
+    CMSIS-NN's and Xtensa's kernels read many weights before DECODE has run, so those are left alone, and are an error
+    in a spec. `optimized_kernels=False` compresses them too, and warns of the kernels that cannot run the result.
     """
     optimized_kernels = arguments.flag("optimized_kernels", optimized_kernels)
     bits = None if bits is None else arguments.integer("bits", bits, 1, 7)
@@ -78,14 +78,8 @@ def compress_model(
         elif not entries and len(data) >= len(original):  # the first DECODE has costs that no tensor was charged
             data, arena = original, 0
             choices |= {each.tensor: choice.NO_GAIN for each in encodings}
-    if early := [
-        each for each in constants if isinstance(choices.get(each), Encoding) and rules.is_read_in_prepare(each)
-    ]:
-        warnings.warn(
-            "this model needs the reference kernels, since CMSIS-NN or Xtensa reads these in Prepare, before they are "
-            f"decoded: {', '.join(map(str, early))}; --optimized-kernels (optimized_kernels=True) leaves them alone",
-            stacklevel=2,
-        )
+    if readers := rules.early_readers(*(each for each in constants if isinstance(choices.get(each), Encoding))):
+        warnings.warn(f"do not run this model on the {readers} kernels: they read tensors too early", stacklevel=2)
     return CompressedModel(data, [_report(each, choices.get(each, "not in the spec")) for each in constants], arena)
 
 

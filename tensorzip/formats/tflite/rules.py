@@ -19,15 +19,21 @@ _READ_EARLY = {
     "STRIDED_SLICE": {1, 2, 3},
     "TRANSPOSE": {1},
 }
-# So are these, by the optimized kernels: CMSIS-NN sums weights and biases in `Prepare`, and Xtensa's reorder them.
-_PREPARED = {"UNIDIRECTIONAL_SEQUENCE_LSTM": {*range(1, 18), *range(20, 24)}}
+_CMSIS_NN, _XTENSA, _VISION = "CMSIS-NN", "Xtensa", "Xtensa Vision"
+# So are these, by some optimized kernels: CMSIS-NN sums weights and biases in `Prepare`, and Xtensa's reorder them.
+# Vision does so before it looks at the type, and fails if there is no data.
+_PREPARED = {
+    "CONV_2D": {1: [_VISION], 2: [_VISION]},
+    "DEPTHWISE_CONV_2D": {1: [_VISION], 2: [_VISION]},
+    "FULLY_CONNECTED": {1: [_VISION], 2: [_VISION]},
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": {position: [_CMSIS_NN, _XTENSA] for position in (*range(1, 18), *range(20, 24))},
+}
 _PREPARED_IF_INTEGER = {
-    "CONV_2D": {1, 2},
-    "DEPTHWISE_CONV_2D": {1, 2},
-    "FULLY_CONNECTED": {1, 2},
-    "PADV2": {2},
-    "REDUCE_MAX": {1},
-    "SVDF": {1},
+    # CMSIS-NN sums weights that are not constant in `Eval`, but adds the bias to constant ones in `Prepare`.
+    "FULLY_CONNECTED": {1: [_VISION], 2: [_CMSIS_NN, _VISION]},
+    "PADV2": {2: [_VISION]},
+    "REDUCE_MAX": {1: [_VISION]},
+    "SVDF": {1: [_CMSIS_NN]},
 }
 _WEIGHTS = {
     "BATCH_MATMUL": {0, 1},
@@ -41,10 +47,20 @@ _WEIGHTS = {
 }
 
 
-def is_read_in_prepare(tensor: Tensor) -> bool:
-    """Whether CMSIS-NN's or Xtensa's kernels need its values before any DECODE has run."""
-    inputs = _PREPARED if tensor.type == "float32" else _PREPARED | _PREPARED_IF_INTEGER
-    return any(position in inputs.get(operator, ()) for operator, position in tensor.uses)
+def early_readers(*tensors: Tensor) -> str:
+    """The names of the optimized kernels that need any of these before a DECODE has run. It is empty if none do."""
+    names: set[str] = set()
+    for tensor in tensors:
+        inputs = _PREPARED if tensor.type == "float32" else _PREPARED | _PREPARED_IF_INTEGER
+        for operator, position in tensor.uses:
+            if (operator, position) != ("FULLY_CONNECTED", 1) or not _is_per_channel(tensor):  # Vision runs none such
+                names.update(inputs.get(operator, {}).get(position, ()))
+    return " and ".join(sorted(names - {_VISION} if _XTENSA in names else names))
+
+
+def _is_per_channel(tensor: Tensor) -> bool:
+    given = tensor.table.quantization
+    return tensor.type != "float32" and given is not None and given.scale is not None and len(given.scale) > 1
 
 
 def check(tensor: Tensor) -> None:
