@@ -11,7 +11,7 @@ from PIL import Image, ImageSequence
 
 from tensorzip.common import memory
 from tensorzip.errors import TensorzipError
-from tensorzip.images import appearance, image_files, loading, png, samples
+from tensorzip.images import appearance, gif, image_files, loading, png, samples
 from tensorzip.images.decoded import Decoded, check_size
 from tensorzip.io import streams
 
@@ -44,6 +44,8 @@ def is_animated_gif(source: streams.File) -> bool:
 
 
 def _by_pillow(data: bytes, kind: str) -> Animation | None:
+    if kind == "GIF":
+        gif.check_whole(data)
     image: Any = loading.open_image(data, kind)
     if image.n_frames == 1:
         return None

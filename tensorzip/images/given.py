@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 from PIL.ExifTags import Base as Tag
 
 from tensorzip.images import image_files, loading, netpbm
@@ -25,6 +25,7 @@ def load(image: Image.Image) -> None:
             "if that is meant, or for all of them [frame.copy() for frame in PIL.ImageSequence.Iterator(image)]",
             stacklevel=2,
         )
+    _check_whole(image)
     loading.load(image)
 
 
@@ -35,6 +36,28 @@ def check_exact(image: Any) -> None:
             f"Pillow would cut or change the samples of this {image.format} to fit its mode {image.mode}; read the "
             "file with tensorzip.load, which keeps every bit and band, or pass image.copy() for what Pillow gives"
         )
+
+
+def _check_whole(image: Any) -> None:
+    """Two decoders read the file for themselves, so `loading.load` does not see them reach its end."""
+    if not getattr(image, "tile", None) or image.fp is None:
+        return
+    decoder = image.tile[0][0]
+    try:
+        if decoder == "ppm_plain":
+            netpbm.decode(_contents(image), None)
+        elif decoder == "jpeg2k" and ImageFile.LOAD_TRUNCATED_IMAGES:  # otherwise Pillow raises
+            import imagecodecs  # slow to import
+
+            imagecodecs.jpeg2k_decode(_contents(image))
+    except (ValueError, RuntimeError) as error:
+        raise loading.CutImageError(f"damaged {image.format} image: {error}") from error
+
+
+def _contents(image: Any) -> bytes:
+    position, _, data = image.fp.tell(), image.fp.seek(0), image.fp.read()
+    image.fp.seek(position)
+    return bytes(data)
 
 
 def _has_other_frames(image: Any) -> bool:
@@ -74,8 +97,6 @@ def _would_change_tiff(image: Any, bands: int) -> bool:
     if image.is_animated or not (is_signed or bits == 32 or _STACK.search(str(tags.get(Tag.ImageDescription)))):
         return False
     # Only the values tell whether signs or bytes are mistaken, or whether a stack lies behind the one page.
-    position, _, data = image.fp.tell(), image.fp.seek(0), image.fp.read()
-    image.fp.seek(position)
-    found = image_files.read(io.BytesIO(data))
+    found = image_files.read(io.BytesIO(data := _contents(image)))
     with Image.open(io.BytesIO(data), formats=["TIFF"]) as twin:
         return not np.array_equal(np.asarray(found.paletted or found.pixels), np.asarray(twin), equal_nan=True)

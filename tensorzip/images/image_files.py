@@ -10,7 +10,7 @@ from PIL import Image
 
 from tensorzip.common import memory
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
-from tensorzip.images import bmp, loading, netpbm, png
+from tensorzip.images import bmp, gif, loading, netpbm, png
 from tensorzip.images.decoded import Decoded
 
 HEAD_BYTES = 32  # enough for `matches`
@@ -70,6 +70,8 @@ def _decode(data: bytes, kind: str, max_bytes: int | None) -> Decoded:
         return bmp.decode(data, max_bytes)
     if kind == "PPM":
         return netpbm.decode(data, max_bytes)
+    if kind == "GIF":
+        gif.check_whole(data)
     image = loading.open_image(data, kind)
     found = loading.decode(image, max_bytes)
     clear = image.info.get("transparency")  # a GIF whose palette is the greys in order opens as grey

@@ -43,8 +43,11 @@ def decode(data: bytes, max_bytes: int | None) -> Decoded:
 
 def _parse(text: bytes, count: int, maxval: int) -> tuple[Array, bytes]:
     """The first samples of the plain form, and what follows them."""
-    words = re.sub(rb"#[^\r\n]*", b"", text).split(maxsplit=count)
+    text = re.sub(rb"#[^\r\n]*", b"", text)
+    words = text.split(maxsplit=count)
     samples = np.fromiter(map(int, words[:count]), np.int64)
     if ((samples < 0) | (samples > maxval)).any():
         raise ValueError(f"it has samples outside 0..{maxval}")
+    if len(words) == count and text[-1:].isdigit() and 10 * samples[-1] <= maxval:  # another digit would fit
+        raise ValueError("the file may be truncated in its last number; if it is whole, end it with a line break")
     return samples, b"".join(words[count:])

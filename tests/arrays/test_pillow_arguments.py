@@ -77,6 +77,16 @@ def test_a_cut_file_is_refused_though_pillow_is_lenient(call, kind, monkeypatch)
     assert_array_equal(pickle.loads(pickle.dumps(whole)), Image.open(io.BytesIO(data)))
 
 
+@pytest.mark.parametrize("call", ["compress", "quantize"])
+def test_a_cut_is_refused_where_the_decoder_reads_the_file_itself(call, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    for data, cut in (written(Image.fromarray(RGB).save, "JPEG2000"), 200), (b"P2 2 1 255 7 123", 1):
+        with pytest.raises(tz.CorruptDataError, match="damaged"):
+            CALLS[call](Image.open(io.BytesIO(data[:-cut])))
+        CALLS[call](whole := Image.open(io.BytesIO(data)))
+        assert_array_equal(whole, Image.open(io.BytesIO(data)))
+
+
 DEEP = RGB * np.uint16(256)
 CHANGED = {
     "16-bit PNG": png.encode(DEEP),

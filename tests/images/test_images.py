@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image, ImageFile, PngImagePlugin
 
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
-from tensorzip.images import image_files, png
+from tensorzip.images import animations, image_files, png
 from tensorzip.png import encoding
 
 
@@ -194,8 +194,10 @@ WHOLE_FILES = {
     "PFM": saved(noise((6, 8)).astype("f4"), "PPM"),
     "12-bit PGM": b"P5 4 2 4095\n" + bytes(16),
     "plain PGM": b"P2 2 2 9 1 2 3 4",
+    "plain PGM of long numbers": b"P2 2 1 65535 1 12345",
+    "plain PPM": b"P3 1 1 255 1 2 13\n",
 }
-TRAILERS = {"JPEG": 2, "progressive JPEG": 2, "GIF": 3, "QOI": 8}  # bytes that only mark the end
+TRAILERS = {"JPEG": 2, "progressive JPEG": 2, "QOI": 8}  # bytes that only mark the end
 
 
 @pytest.mark.usefixtures("each_pillow_setting")
@@ -206,6 +208,17 @@ def test_a_cut_image_is_refused(name):
     for length in range(len(data) - TRAILERS.get(name, 0)):
         with pytest.raises(CorruptDataError if image_files.matches(data[:length]) else TensorzipError):
             read(data[:length])
+
+
+@pytest.mark.usefixtures("each_pillow_setting")
+def test_an_animated_gif_that_is_cut_anywhere_is_refused():
+    frames = [Image.fromarray(noise((4, 4, 3)) // step) for step in (1, 2, 3)]
+    data = saved(frames[0], "GIF", save_all=True, append_images=frames[1:], duration=50, comment=";")
+    assert_array_equal([frame.pixels for frame in animations.read(io.BytesIO(data + b"padding")).frames], frames)
+    for length in range(len("GIF89a"), len(data)):
+        for reader in image_files.read, animations.read:
+            with pytest.raises(CorruptDataError, match="truncated"):
+                reader(io.BytesIO(data[:length]))
 
 
 def test_absurd_size_is_refused_before_allocating():
