@@ -200,6 +200,33 @@ def test_tensorflow():
         from_tensorflow({"conv1/bn/gamma": rows[0]})
 
 
+def test_converters_do_not_round_doubles():
+    thirds = W.astype("f8") / 3
+    for convert in (
+        lambda: from_torch([thirds, floats(2)], ["fc"]),
+        lambda: from_tensorflow({"fc/w": thirds}),
+        lambda: from_caffe([Layer("bn", "BatchNorm", [thirds, thirds, np.ones(1)])]),
+    ):
+        with pytest.raises(ValueError, match="float32 cannot hold its values"):
+            convert()
+    assert "'ip/0' is float64" in fail("convert", "-", "out.tar", stdin=layer("ip", "InnerProduct", thirds))
+
+
+def test_stored_doubles_are_kept_or_refused():
+    thirds = W.astype("f8") / 3
+    values = struct.pack("<IIQ", 0, 8, 6) + thirds.tobytes()
+    data = tar_of(("w", values), CONFIG)
+    doubles, singles = Parameters.from_tar(io.BytesIO(data)), Parameters.from_tar(io.BytesIO(WHOLE))
+    for load in lambda to: to.init_from_tar(io.BytesIO(data)), lambda to: to.deserialize("w", io.BytesIO(values)):
+        doubles["w"] = thirds / 7
+        assert_same(doubles["w"], thirds / 7)
+        load(doubles)
+        assert_same(doubles["w"], thirds)
+        with pytest.raises(ValueError, match="float32 cannot hold its values"):
+            load(singles)
+        assert_same(singles["w"], W)
+
+
 def test_torch():
     found = from_torch([W.astype("f8"), floats(2)], ["fc"], parameter_names={"_fc.wbias": "b"})
     assert found.names() == ["_fc.w0", "b"]

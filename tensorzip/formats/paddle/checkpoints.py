@@ -17,6 +17,7 @@ from tensorzip.formats.caffe import layers as caffe
 from tensorzip.formats.model import Checkpoint
 from tensorzip.formats.paddle import config, converters, tar
 from tensorzip.formats.paddle.parameters import records_of
+from tensorzip.formats.paddle.values import as_float32
 
 METADATA_KEY = "paddle_configs"
 KEYS_USED = (METADATA_KEY, caffe.METADATA_KEY)
@@ -38,14 +39,15 @@ def write(file: BinaryIO, tensors: Mapping[str, Source], metadata: Mapping[str, 
     if not tensors:
         raise TensorzipError("there are no tensors, and an empty tar file could not be told for a Paddle archive")
     described = _entry(metadata, caffe.METADATA_KEY, list)
-    if layers := described and caffe.from_checkpoint(tensors, described):
-        try:
+    layers = described and caffe.from_checkpoint(tensors, described)
+    try:
+        if layers:
             parameters = records_of(converters.from_caffe(layers))
-        except ValueError as error:
-            raise TensorzipError(str(error)) from error
-    else:
-        configs = _entry(metadata, METADATA_KEY, dict)
-        parameters = {name: _parameter(name, tensor, configs.get(name)) for name, tensor in tensors.items()}
+        else:
+            configs = _entry(metadata, METADATA_KEY, dict)
+            parameters = {name: _parameter(name, tensor, configs.get(name)) for name, tensor in tensors.items()}
+    except ValueError as error:
+        raise TensorzipError(str(error)) from error
     # No name or time in the header, so that the same input gives the same bytes.
     with gzip.GzipFile("", "wb", 6, file, mtime=0) if gzipped else nullcontext(file) as target:
         tar.write(target, parameters)
@@ -73,19 +75,9 @@ def _parameter(name: str, tensor: Source, encoded: Any) -> tar.Parameter:
             raise CorruptDataError(f"{part} is not base64") from error
         kept = config.parse(data, part)
         if (kept.name, config.shape_of(kept)) == (name, values.shape):
-            return tar.Parameter(data, values if values.dtype == np.float64 else _float32(name, values))
-    return tar.Parameter(_plain_config(name, values), _float32(name, values))
+            return tar.Parameter(data, values if values.dtype == np.float64 else as_float32(name, values))
+    return tar.Parameter(_plain_config(name, values), as_float32(name, values))
 
 
 def _plain_config(name: str, values: Array) -> bytes:
     return bytes(config.config_class()(name=name, size=values.size, dims=values.shape).SerializeToString())
-
-
-def _float32(name: str, values: Array) -> Array:
-    if values.dtype == np.float32:
-        return values
-    if np.can_cast(values.dtype, np.float64):
-        cast = values.astype(np.float32)
-        if ((cast.astype(values.dtype) == values) | np.isnan(cast)).all():
-            return cast
-    raise TensorzipError(f"tensor {name!r} is {values.dtype}, and Paddle's float32 cannot hold its values exactly")

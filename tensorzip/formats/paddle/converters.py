@@ -14,6 +14,7 @@ from tensorzip.common.dtypes import Array
 from tensorzip.formats.caffe.layers import DEFAULT_EPS, Layer
 from tensorzip.formats.paddle.config import config_class
 from tensorzip.formats.paddle.parameters import Parameters
+from tensorzip.formats.paddle.values import as_float32
 
 Renames = Mapping[str, str] | None
 
@@ -46,7 +47,7 @@ class _Builder:
         for source, suffix, values, dims in parts:
             name = f"_{layer}.{suffix}"
             name = self._parameter_names.get(source, self._parameter_names.get(name, name))
-            self.parameters.add(config_class()(name=name, size=values.size, dims=dims), values)
+            self.parameters.add(config_class()(name=name, size=values.size, dims=dims), as_float32(source, values))
 
     def carry_over(self, layer: str, what: str, arrays: Mapping[str, Array]) -> None:
         name = self.name(layer)
@@ -180,8 +181,9 @@ def _caffe_batch_norm(layer: Layer, blobs: Mapping[str, Array]) -> list[_Part]:
     if layer.eps != DEFAULT_EPS:
         warnings.warn(f"{layer.name!r} has eps {layer.eps}, which a Paddle archive does not record", stacklevel=3)
     mean, variance, factor = blobs
+    means, variances = (as_float32(key, blobs[key]) for key in (mean, variance))
     scale = 1 / blobs[factor].item() if blobs[factor].item() else 0.0
-    return [_row(mean, "w1", blobs[mean] * scale), _row(variance, "w2", blobs[variance] * scale)]
+    return [_row(mean, "w1", means * scale), _row(variance, "w2", variances * scale)]
 
 
 def _tensorflow_batch_norm(scope: str, arrays: Mapping[str, Array]) -> list[_Part]:

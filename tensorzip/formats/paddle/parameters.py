@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, BinaryIO, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from tensorzip.common import float_modes
 from tensorzip.common.dtypes import Array
@@ -43,7 +43,7 @@ class Parameters(Mapping[str, Array]):
     def init_from_tar(self, f: File, exclude_params: Collection[str] = ()) -> None:
         """Overwrite the parameters that the archive has too. If a shape differs, none is changed."""
         found = self.from_tar(f).items()
-        self._parameters |= {n: self._changed(n, array) for n, array in found if n in self and n not in exclude_params}
+        self._parameters |= {n: self._loaded(n, array) for n, array in found if n in self and n not in exclude_params}
 
     @float_modes.standard
     def serialize(self, name: str, f: BinaryIO) -> None:
@@ -56,7 +56,7 @@ class Parameters(Mapping[str, Array]):
         dtype, count = values.parse_header(f.read(values.HEADER.size), part)
         if count != old.size:
             raise CorruptDataError(f"{part} has {count:,} values, but its config states {old.size:,}")
-        self[name] = values.read(f.read, dtype, count, part).reshape(old.shape)
+        self._parameters[name] = self._loaded(name, values.read(f.read, dtype, count, part).reshape(old.shape))
 
     @float_modes.standard
     def add(self, config: Any, value: ArrayLike | None = None) -> None:
@@ -65,7 +65,7 @@ class Parameters(Mapping[str, Array]):
             raise ValueError("config must be a ParameterConfig with a name and a size")
         if config.name in self:
             raise ValueError(f"there is already a parameter named {config.name!r}")
-        array = np.zeros(config.size, np.float32) if value is None else _as_float32(value)
+        array = np.zeros(config.size, np.float32) if value is None else _cast(value, np.float32)
         shape = configs.shape_of(config)
         if not array.size == config.size == np.prod(shape, dtype=object):
             raise ValueError(f"{config.name!r} has {array.size:,} values, size {config.size:,} and shape {shape}")
@@ -82,7 +82,7 @@ class Parameters(Mapping[str, Array]):
         return default[0] if default and name not in self else self[name]
 
     def set(self, name: str, value: ArrayLike) -> None:
-        """Store a float32 copy of a value, which must have the parameter's shape."""
+        """Store a copy of a value, in the parameter's type as Paddle does. It must have the parameter's shape."""
         self._parameters[name] = self._changed(name, value)
 
     def get_shape(self, name: str) -> tuple[int, ...]:
@@ -109,16 +109,22 @@ class Parameters(Mapping[str, Array]):
         return self._parameters[name]
 
     @float_modes.standard
+    def _loaded(self, name: str, stored: Array) -> tar.Parameter:
+        """A file's doubles are not rounded unasked."""
+        return self._changed(name, values.as_float32(name, stored) if self[name].dtype == np.float32 else stored)
+
+    @float_modes.standard
     def _changed(self, name: str, value: ArrayLike) -> tar.Parameter:
-        old, array = self._find(name), _as_float32(value)
+        old = self._find(name)
+        array = _cast(value, old.values.dtype)
         if array.shape != old.values.shape:
             raise ValueError(f"parameter {name!r} has shape {old.values.shape}, not {array.shape}")
         return old._replace(values=array)
 
 
 @np.errstate(over="warn")
-def _as_float32(value: ArrayLike) -> Array:
-    return np.array(value, np.float32, order="C")
+def _cast(value: ArrayLike, dtype: DTypeLike) -> Array:
+    return np.array(value, dtype, order="C")
 
 
 def records_of(parameters: Parameters) -> dict[str, tar.Parameter]:

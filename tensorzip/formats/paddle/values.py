@@ -36,5 +36,20 @@ def read(read_bytes: Callable[[int], bytes], dtype: DType, count: int, part: str
     return values
 
 
+def as_float32(name: str, values: Array) -> Array:
+    """The same values, or a `ValueError`."""
+    if values.dtype == np.float32:
+        return values
+    if np.can_cast(values.dtype, np.float64):
+        with np.errstate(over="ignore", invalid="ignore"):
+            cast = values.astype(np.float32)
+            if ((cast.astype(values.dtype) == values) | np.isnan(cast)).all():
+                return cast
+    raise ValueError(
+        f"tensor {name!r} is {values.dtype}, and Paddle's float32 cannot hold its values exactly; "
+        "to round them, cast it to float32 first"
+    )
+
+
 def to_bytes(values: Array) -> bytes:
     return HEADER.pack(0, values.itemsize, values.size) + dtypes.as_bytes(dtypes.little_endian(values)).data
