@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from tensorzip import arrays
 from tensorzip import backend as backends
@@ -17,6 +18,7 @@ from tensorzip.errors import CorruptDataError
 from tensorzip.fractal import rate
 from tensorzip.fractal.quadtree import Quadtree
 from tensorzip.fractal.search import Searcher
+from tensorzip.images import display
 from tensorzip.kernels import cpu
 from tensorzip.tensor import frame
 from tensorzip.tensor.frame import Chunk, Header, MemoryFrame
@@ -39,6 +41,9 @@ def encode(
     if not 0 < bpp < math.inf:
         raise ValueError(f"bpp must be a finite number above 0, not {bpp}")
     backend, threads = backends.check(backend), pool.check(threads)
+    if isinstance(image, Image.Image):  # A frame has no place for a colour profile, so it is applied.
+        image = display.from_pillow(image, "image", srgb=True).pixels
+        layout = "HWC"[: image.ndim]
     pictures = Pictures(image, layout)
     pixels, shape, flags = _read(pictures)
     fractal.check_size(*pixels.shape[:2])

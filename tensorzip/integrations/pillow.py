@@ -15,7 +15,7 @@ from tensorzip.arrays import pillow
 from tensorzip.common import float_modes
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import LimitError, TensorzipError
-from tensorzip.images import appearance, display, image_files
+from tensorzip.images import appearance, image_files
 from tensorzip.images.calibration import Calibration
 from tensorzip.io import views
 from tensorzip.io.ranges import RandomReader
@@ -180,9 +180,8 @@ def _save(image: Image.Image, file: IO[bytes], filename: str | bytes) -> None:
         file.write(tz.compress(picture, options.get("quality", 1), threads=threads))
     elif "quality" in options:
         raise ValueError("quality is for lossless files and bpp for fractal ones; pass only one")
-    else:  # A fractal frame carries no colour profile.
-        pixels = display.from_pillow(picture, "image", srgb=True).pixels
-        file.write(tz.fractal.encode(pixels, bpp=options["bpp"], layout="HWC"[: pixels.ndim], threads=threads))
+    else:
+        file.write(tz.fractal.encode(picture, bpp=options["bpp"], threads=threads))
 
 
 register()

@@ -65,8 +65,7 @@ class Encoder:
         if bound and (self._codec is not None or filtered is not None):
             raise ValueError("an error bound has a coder of its own, so it cannot go with a codec or the Sub filter")
         self.bound = bound
-        if backend != "auto":  # Only to check it: encoding has no CUDA kernels.
-            backends.check(backend)
+        backends.check(backend)  # Only to check it: encoding has no CUDA kernels.
         self._threads = pool.check(threads)
         layout = None if layout is None else layouts.check(layout, shape)
         chunk_bytes = sys.maxsize if getattr(self._codec, "needs_whole_tensor", False) else CHUNK_BYTES

@@ -159,11 +159,11 @@ def test_inputs_that_must_stay_constant(tmp_path, operator, position):
     ("operator", "position", "dtype", "channels", "readers"),
     [
         ("FULLY_CONNECTED", 1, "int8", 1, "Xtensa Vision"),
-        ("FULLY_CONNECTED", 1, "float32", 0, "Xtensa Vision"),
+        ("FULLY_CONNECTED", 1, "float32", 0, None),
         ("FULLY_CONNECTED", 1, "int8", 8, None),
         ("FULLY_CONNECTED", 2, "int32", 8, "CMSIS-NN and Xtensa Vision"),
         ("CONV_2D", 1, "int8", 8, "Xtensa Vision"),
-        ("DEPTHWISE_CONV_2D", 2, "float32", 0, "Xtensa Vision"),
+        ("DEPTHWISE_CONV_2D", 2, "int32", 8, "Xtensa Vision"),
         ("SVDF", 1, "int8", 1, "CMSIS-NN"),
         ("SVDF", 1, "float32", 0, None),
         ("UNIDIRECTIONAL_SEQUENCE_LSTM", 5, "float32", 0, "CMSIS-NN and Xtensa"),

@@ -17,9 +17,9 @@ def test_one_image_decodes_one_chunk_that_holds_no_other(monkeypatch, layout, qu
     images = {"NHWC": batch(9), "NCHW": batch(9).transpose(0, 3, 1, 2), "NHW": batch(9)[..., 1]}[layout]
     store, decoded, decode = tz.CompressedTensor(images, quality), [], decoding.decode_chunk
 
-    def counting(frame, number, out):
+    def counting(frame, number, out, *rest):
         decoded.append(out.size)
-        decode(frame, number, out)
+        decode(frame, number, out, *rest)
 
     monkeypatch.setattr(decoding, "decode_chunk", counting)
     for index in (0, 5, -1):

@@ -21,14 +21,12 @@ _READ_EARLY = {
 }
 _CMSIS_NN, _XTENSA, _VISION = "CMSIS-NN", "Xtensa", "Xtensa Vision"
 # So are these, by some optimized kernels: CMSIS-NN sums weights and biases in `Prepare`, and Xtensa's reorder them.
-# Vision does so before it looks at the type, and fails if there is no data.
 _PREPARED = {
-    "CONV_2D": {1: [_VISION], 2: [_VISION]},
-    "DEPTHWISE_CONV_2D": {1: [_VISION], 2: [_VISION]},
-    "FULLY_CONNECTED": {1: [_VISION], 2: [_VISION]},
     "UNIDIRECTIONAL_SEQUENCE_LSTM": {position: [_CMSIS_NN, _XTENSA] for position in (*range(1, 18), *range(20, 24))},
 }
 _PREPARED_IF_INTEGER = {
+    "CONV_2D": {1: [_VISION], 2: [_VISION]},
+    "DEPTHWISE_CONV_2D": {1: [_VISION], 2: [_VISION]},
     # CMSIS-NN sums weights that are not constant in `Eval`, but adds the bias to constant ones in `Prepare`.
     "FULLY_CONNECTED": {1: [_VISION], 2: [_CMSIS_NN, _VISION]},
     "PADV2": {2: [_VISION]},
