@@ -4,17 +4,30 @@ import io
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from tensorzip import formats
 from tensorzip.archive import index
-from tensorzip.errors import TensorzipError
+from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats.model import Checkpoint, Located, Span
 from tensorzip.io.streams import Url
 from tensorzip.tensor import frame
 
+if TYPE_CHECKING:
+    from tensorzip.formats.foreign import Format
+
 _HEAD_BYTES = 512
 _PICKLE = b"\x80"
+
+_DESCRIPTIONS = {
+    "safetensors": "a safetensors file",
+    "npy": "a .npy file",
+    "torch": "a torch checkpoint",
+    "tflite": "a .tflite model",
+    "torch7": "a Torch7 file",
+    "caffe": "a Caffe model",
+}
+_PLAIN_IMAGES = ("BMP", "PPM", "TIFF")  # As a rule they are not compressed.
 
 
 class _Request(NamedTuple):
@@ -97,6 +110,26 @@ def format_of(file: BinaryIO) -> str | None:
     return "tzip" if is_ours(file) else next((each.name for each in _FORMATS if each.matches(head)), None)
 
 
+def describe(file: BinaryIO) -> "Format | None":
+    """What to call a seekable file in a message, whether or not we read it."""
+    from tensorzip.images import image_files
+
+    head, name, known = _head(file, formats.foreign.HEAD_BYTES), format_of(file), formats.foreign.Format
+    if name == "tzip":
+        return known("a .tzip file", "media")
+    if name in _DESCRIPTIONS:
+        return known(_DESCRIPTIONS[name], "data")
+    if name == "image":
+        kind = image_files.format_of(head)
+        return known(f"a {kind} image", "data" if kind in _PLAIN_IMAGES else "media")
+    if name == "zip":
+        is_stored = head[8:10] == bytes(2)
+        which = "a .npz file or a torch checkpoint" if formats.zips.starts_as_tensors(head) else "a zip file"
+        return known(which, "data" if is_stored else "wrapper")
+    failure = formats.impostors.describe(head)
+    return known(failure, "text") if failure else formats.foreign.identify(head)
+
+
 def read(file: BinaryIO, path: Path | Url | None, stack: ExitStack, max_bytes: int | None) -> Checkpoint:
     """The tensors of a seekable file. Any files beside `path` that it refers to stay open on `stack`.
 
@@ -110,7 +143,9 @@ def _read(request: _Request, candidates: tuple[_Format, ...]) -> Checkpoint:
     for candidate in candidates:
         if candidate.matches(head):
             return candidate.read(request)
-    raise formats.impostors.refusal(head)
+    if candidates is _TENSOR_FORMATS and format_of(request.file) in _DESCRIPTIONS.keys() | {"tzip", "image"}:
+        raise formats.foreign.ForeignFormatError("a shard must be a safetensors, .npy, .npz or torch file")
+    raise formats.impostors.refusal(_head(request.file, formats.foreign.HEAD_BYTES))
 
 
 def locate(file: BinaryIO) -> Located:
@@ -120,6 +155,9 @@ def locate(file: BinaryIO) -> Located:
     find = next((candidate.locate for candidate in _TENSOR_FORMATS if candidate.matches(head)), None)
     try:
         found = find(file) if find else Located()
+    except CorruptDataError as error:
+        is_another_zip = find is _locate_zip and not formats.zips.starts_as_tensors(head)
+        return Located(damage=None if is_another_zip else str(error))
     except TensorzipError:
         return Located()
     spans: list[Span] = []
@@ -128,11 +166,11 @@ def locate(file: BinaryIO) -> Located:
         if position <= start and stop <= size:
             spans.append(found.spans[number])
             position = stop
-    return Located(spans, found.metadata, found.is_complete and len(spans) == len(found.spans))
+    return Located(spans, found.metadata, found.is_complete and len(spans) == len(found.spans), found.damage)
 
 
-def _head(file: BinaryIO) -> bytes:
+def _head(file: BinaryIO, size: int = _HEAD_BYTES) -> bytes:
     file.seek(0)
-    head = file.read(_HEAD_BYTES)
+    head = file.read(size)
     file.seek(0)
     return head

@@ -11,6 +11,7 @@ from tensorzip.common.grid import check_dimensions
 from tensorzip.common.lazy import Source
 
 UNNAMED = "tensor"  # the key in a file that holds one tensor and no name
+TENSOR_SUFFIXES = (".safetensors", ".npy", ".npz")  # Each is the name of one format only.
 _PHRASES_SHOWN = 20
 
 
@@ -59,6 +60,7 @@ class Located:
     spans: list[Span] = field(default_factory=list)
     metadata: dict[str, Any] = field(default_factory=dict)
     is_complete: bool = False
+    damage: str | None = None  # Why a file of tensors cannot be loaded, if it is cut short or damaged.
 
 
 def fits_an_array(shape: Sequence[int], itemsize: int) -> bool:

@@ -16,6 +16,7 @@ from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.lazy import LazyTensor, Source
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
 from tensorzip.formats import streaming, zips
+from tensorzip.formats.foreign import ForeignFormatError
 from tensorzip.formats.model import UNNAMED, Checkpoint, Located, Span, fits_an_array
 from tensorzip.io.ranges import FileTensor, RandomReader
 
@@ -71,7 +72,9 @@ def read_npy(file: BinaryIO, max_bytes: int | None = None) -> Checkpoint:
 
 def locate_npy(file: BinaryIO) -> Located:
     span = _npy_span(file)
-    return Located([span], is_complete=span.stop == file.seek(0, io.SEEK_END))
+    if span.stop > (size := file.seek(0, io.SEEK_END)):  # What follows an array may be another, and is no damage.
+        _check_size(span, size)
+    return Located([span], is_complete=span.stop == size)
 
 
 def _npy_span(file: BinaryIO) -> Span:
@@ -85,7 +88,7 @@ def read_npz(archive: zips.Zip, max_bytes: int | None = None) -> Checkpoint:
     members = _array_members(archive)
     if others := [member.filename for member in archive.members if not member.orig_filename.endswith(_SUFFIX)]:
         if not members:
-            raise CorruptDataError(f"this is a zip file of {others[0]!r} and the like, not .npz or a torch checkpoint")
+            raise ForeignFormatError(f"this is a zip file of {others[0]!r} and the like, not .npz or torch's")
         warnings.warn(f"left out of the .npz file, as they are not arrays: {str(others)[1:-1]}", stacklevel=2)
 
     headers, total = {}, 0
@@ -202,8 +205,9 @@ def _read_exactly(file: IO[bytes], size: int) -> bytes:
 
 def _check_size(span: Span, size: int) -> None:
     if span.stop != size:
+        cut = "it is cut short: " if size < span.stop else ""
         raise CorruptDataError(
-            f"the .npy header describes {span.nbytes:,} bytes of data, but {size - span.start:,} follow it"
+            f"{cut}the .npy header describes {span.nbytes:,} bytes of data, but {size - span.start:,} follow it"
         )
 
 

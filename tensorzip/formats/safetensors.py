@@ -66,17 +66,16 @@ class _Header(NamedTuple):
 
 def matches(head: bytes) -> bool:
     """Whether a file that starts with these bytes looks like safetensors, which has no magic number."""
-    return head[4:9] == b"\0\0\0\0{"
+    text = head[_LENGTH_BYTES:]  # White space may come first, and may fill all that is in sight.
+    return head[4:_LENGTH_BYTES] == bytes(4) and bool(text) and text.lstrip(b" \t\r\n")[:1] in (b"{", b"")
 
 
 def read(file: BinaryIO) -> Checkpoint:
     """The lazy tensors of a seekable file, in the order of its header."""
     header = _read_header(file)
     reader = RandomReader(file)
-    if reader.size != header.file_size:
-        raise CorruptDataError(
-            f"the safetensors header describes a file of {header.file_size:,} bytes, but it has {reader.size:,}"
-        )
+    if damage := _wrong_size(header, reader.size):
+        raise CorruptDataError(damage)
     spans = {entry.name: entry.span() for entry in header.entries}
     tensors = {name: FileTensor(reader, span.start, span.dtype, span.shape) for name, span in spans.items()}
     return Checkpoint("safetensors", tensors, header.metadata)
@@ -85,8 +84,15 @@ def read(file: BinaryIO) -> Checkpoint:
 def locate(file: BinaryIO) -> Located:
     header = _read_header(file)
     spans = [entry.span() for entry in header.entries if entry.dtype is not None]
-    is_complete = len(spans) == len(header.entries) and file.seek(0, io.SEEK_END) == header.file_size
-    return Located(spans, header.metadata, is_complete)
+    damage = _wrong_size(header, file.seek(0, io.SEEK_END))
+    return Located(spans, header.metadata, len(spans) == len(header.entries) and not damage, damage)
+
+
+def _wrong_size(header: _Header, size: int) -> str | None:
+    if size == header.file_size:
+        return None
+    cut = "it is cut short: " if size < header.file_size else ""
+    return f"{cut}the safetensors header describes a file of {header.file_size:,} bytes, but it has {size:,}"
 
 
 def write(file: BinaryIO, tensors: Mapping[str, Source], metadata: Mapping[str, Any] | None = None) -> None:
@@ -174,7 +180,7 @@ def _read_header(file: BinaryIO) -> _Header:
 def _read_exactly(file: BinaryIO, size: int) -> bytes:
     data = file.read(size)
     if len(data) != size:
-        raise CorruptDataError("the file ends inside its safetensors header")
+        raise CorruptDataError("it is cut short: the file ends inside its safetensors header")
     return data
 
 

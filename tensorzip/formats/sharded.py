@@ -14,6 +14,7 @@ from tensorzip.common import limits, memory
 from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats import impostors
+from tensorzip.formats.foreign import ForeignFormatError
 from tensorzip.formats.model import Checkpoint
 from tensorzip.io.streams import Url
 
@@ -75,16 +76,16 @@ def shard_paths(file: BinaryIO, path: Path | Url) -> list[Path | Url]:
 def _read_index(file: BinaryIO) -> tuple[dict[str, str], dict[str, Any]]:
     limits.check(file.seek(0, io.SEEK_END), _MAX_INDEX_BYTES, "bytes of JSON for a sharded model's index")
     file.seek(0)
+    data = file.read()
     try:
-        text = file.read().decode("utf-8-sig")
-        index = limits.parse_json(text, "this JSON")
+        index = limits.parse_json(data.decode("utf-8-sig"), "this JSON") if b'"weight_map"' in data else {}
     except ValueError as error:
         raise CorruptDataError(f"this is damaged JSON, not the index of a sharded model: {error}") from error
     if "weight_map" not in index:
-        raise CorruptDataError(
-            "this is a JSON document, such as a server's error, and neither tensors nor the index of a sharded model: "
-            + repr(" ".join(text[:120].split()))
-        )
+        start = " ".join(data[:120].decode("utf-8-sig", "replace").split())
+        if failure := impostors.describe(data[:120]):
+            raise CorruptDataError(f"this is {failure}: {start!r}")
+        raise ForeignFormatError(f"this is a JSON document, not tensors or the index of a sharded model: {start!r}")
     shard_of, metadata = index["weight_map"], index.get("metadata")
     if not isinstance(shard_of, dict) or not all(isinstance(name, str) for name in shard_of.values()):
         raise CorruptDataError("the index's weight_map must map the names of tensors to the names of files")

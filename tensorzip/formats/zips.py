@@ -14,6 +14,7 @@ from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.grid import Region, Shape
 from tensorzip.common.lazy import LazyTensor
 from tensorzip.errors import CorruptDataError, TensorzipError
+from tensorzip.formats.foreign import ForeignFormatError
 from tensorzip.io.ranges import FileTensor, RandomReader
 
 if TYPE_CHECKING:
@@ -23,11 +24,18 @@ _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _LOCAL_MAGIC, _EMPTY_MAGIC = b"PK\3\4", b"PK\5\6"
 _ENCRYPTED = 1
 _STORED, _DEFLATED = 0, 8
+_OTHER_METHODS = {9: "Deflate64", 12: "bzip2", 14: "LZMA", 93: "Zstandard", 95: "xz"}
 _CHECK_BYTES = 4 << 20
 
 
 def matches(head: bytes) -> bool:
     return head.startswith((_LOCAL_MAGIC, _EMPTY_MAGIC))
+
+
+def starts_as_tensors(head: bytes) -> bool:
+    """Whether the first member is NumPy's or torch's. It is all that can be told of a zip file that has no end."""
+    name = head[_LOCAL_HEADER.size :][: int.from_bytes(head[26:28], "little")]
+    return head.startswith(_LOCAL_MAGIC) and name.endswith((b".npy", b"/data.pkl"))
 
 
 def is_stored(member: "ZipInfo") -> bool:
@@ -72,6 +80,10 @@ class Zip:
     @contextmanager
     def open(self, member: "ZipInfo") -> Iterator[IO[bytes]]:
         """A member's contents. Reading them to the end checks their CRC."""
+        if member.flag_bits & _ENCRYPTED:
+            raise ForeignFormatError(f"zip member {member.filename!r} is encrypted; unpack it first")
+        if method := _OTHER_METHODS.get(member.compress_type):
+            raise ForeignFormatError(f"zip member {member.filename!r} is in {method}, neither stored nor deflated")
         if member.compress_type not in (_STORED, _DEFLATED):  # zipfile inflates bzip2 and LZMA with no bound.
             raise CorruptDataError(f"zip member {member.filename!r} is damaged, or is neither stored nor deflated")
         with _naming_damage(f"zip member {member.filename!r}"), self._zip.open(member) as stream:

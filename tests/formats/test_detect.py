@@ -1,13 +1,11 @@
-import gzip
 import io
-import pickle
 import warnings
 from contextlib import suppress
 
 import ml_dtypes
 import numpy as np
 import pytest
-from formats_support import arrays_of, locate, read, zip_of
+from formats_support import arrays_of, locate, read
 from PIL import Image
 from safetensors.numpy import save
 from support import assert_same, noise, run_python
@@ -49,9 +47,6 @@ def test_tells_formats_by_content(kind):
         (b'{"error": "Repository not found"}', "JSON document.*Repository not found"),
         (b'[{"error": 1}]', "JSON document"),
         (b'{\n "weight_map": {"a"', "damaged JSON"),
-        (pickle.dumps({"a": 1}), "Python pickle"),
-        (gzip.compress(b"abc", mtime=0), "gzip"),
-        pytest.param(zip_of([("notes.txt", b"")]), "zip file of 'notes.txt'", id="zip"),
         (b"Entry not found", "unknown format.*Entry not found"),
         (bytes(100), "unknown format"),
     ],

@@ -108,7 +108,7 @@ BAD = {
     "its config states 5": tar_of(VALUES, ("w.protobuf", field(1, b"w") + field(2, 5))),
     "does not fit its dims": tar_of(VALUES, ("w.protobuf", CONFIG[1] + field(9, 2))),
     "'w.protobuf' is not a ParameterConfig": tar_of(VALUES, ("w.protobuf", field(1, b"w"))),
-    "'notes.txt' is not a Paddle parameter": tar_of(("notes.txt", b"Just a tar of some text.")),
+    "'notes.txt' is not a Paddle parameter": tar_of(("notes.txt", b"Just some text."), ("a.protobuf", b"")),
 }
 
 

@@ -95,7 +95,7 @@ REFUSED = {
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_refused(name):
-    with pytest.raises(tz.CorruptDataError):
+    with pytest.raises(tz.TensorzipError if "bzip2" in name else tz.CorruptDataError):  # That file is sound.
         tz.load(io.BytesIO(REFUSED[name]))
 
 

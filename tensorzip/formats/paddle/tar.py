@@ -5,16 +5,18 @@ import io
 import tarfile
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
 
 from tensorzip.common import limits, memory
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import CorruptDataError, TensorzipError
-from tensorzip.formats import streaming
+from tensorzip.formats import foreign, streaming
 from tensorzip.formats.paddle import GZIP_MAGIC, config, values
 
 _SUFFIX = ".protobuf"
 _MAX_PIECE_BYTES = 1 << 16  # of a config, or of a member's long name or extended header
+_SEEN_BYTES = 1 << 20  # of a file, to tell whether it is Paddle's at all
 _MAX_FRAMING_BYTES = 8 << 20  # of everything but the values. A parameter usually has about 2 KiB.
 # `tarfile` converts the numbers of an extended header unchecked, and recurses on a chain of such headers.
 _DAMAGE = (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, RecursionError, ValueError, OverflowError)
@@ -61,9 +63,10 @@ def _check_framing(size: int) -> int:
 
 def read(file: BinaryIO, max_bytes: int | None) -> dict[str, Parameter]:
     """The parameters of a seekable file, in the order of their configs."""
-    config.config_class()  # A missing extra is reported before any work is done.
     is_gzipped = file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
     file.seek(0)
+    _refuse_other_files(file, is_gzipped)
+    config.config_class()  # A missing extra is reported before any work is done.
     stream = _Stream(gzip.GzipFile(fileobj=file, mode="rb") if is_gzipped else file)
     configs: dict[str, bytes] = {}
     arrays: dict[str, Array] = {}
@@ -81,6 +84,25 @@ def read(file: BinaryIO, max_bytes: int | None) -> dict[str, Parameter]:
     except _DAMAGE as error:
         raise CorruptDataError(f"the tar file is damaged or cut short at or after {place}: {error}") from error
     return _paired(configs, arrays)
+
+
+def _refuse_other_files(file: BinaryIO, is_gzipped: bool) -> None:
+    """Paddle's has a config near its start, or begins with values. Any doubt is for the reader, which names damage."""
+    head = file.read(foreign.HEAD_BYTES)
+    file.seek(0)
+    with suppress(*_DAMAGE):
+        start = (gzip.GzipFile(fileobj=file, mode="rb") if is_gzipped else file).read(_SEEN_BYTES)
+        if _SUFFIX.encode() not in start and not _may_be_parameters(start) and (found := foreign.identify(head)):
+            raise found.refusal()
+    file.seek(0)
+
+
+def _may_be_parameters(start: bytes) -> bool:
+    if b"ustar" not in start[: tarfile.BLOCKSIZE]:
+        return False
+    with tarfile.TarFile(fileobj=io.BytesIO(start)) as archive:
+        member = next((each for each in archive if each.isfile()), None)
+    return member is None or member.size < 0 or values.starts_a_parameter(start[member.offset_data :][: member.size])
 
 
 def _members(stream: _Stream) -> Iterator[tuple[str, int]]:

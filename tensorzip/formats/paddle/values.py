@@ -13,12 +13,19 @@ HEADER = struct.Struct("<IIQ")  # format, bytes per value, count
 _READ_BYTES = 1 << 20
 
 
+def starts_a_parameter(data: bytes) -> bool:
+    if len(data) < HEADER.size:
+        return False
+    layout, width, _ = HEADER.unpack_from(data)
+    return layout <= 1 and width in (4, 8)
+
+
 def parse_header(data: bytes, part: str) -> tuple[DType, int]:
     """The type of the values, and their count."""
     if len(data) < HEADER.size:
         raise CorruptDataError(f"{part} is cut short inside its header")
     layout, width, count = HEADER.unpack(data)
-    if layout > 1 or width not in (4, 8):
+    if not starts_a_parameter(data):
         raise CorruptDataError(f"{part} is not a Paddle parameter (it starts with {data!r})")
     if layout:
         raise TensorzipError(f"{part} is in MKL-DNN's layout, which tensorzip does not read")
