@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorzip.arrays import pillow, promotion
+from tensorzip.arrays import labels, pillow, promotion
 from tensorzip.arrays.torch_tensors import from_torch, to_torch
 from tensorzip.backend.gpu import Place, Resident
 from tensorzip.common import arguments
@@ -113,6 +113,8 @@ def where_it_is(tensor: Any, name: str = "tensor") -> tuple[Array | Resident, Ki
             f"{name} has dtype {array.dtype}, whose elements have no fixed size; "
             "pass an array of numbers or of fixed-width strings, such as x.astype('f8') or x.astype('U20')"
         )
+    if kind is NUMPY and array is not tensor:
+        labels.warn_of(tensor, name)
     return array, kind
 
 
@@ -131,4 +133,7 @@ def _list_item(item: Any) -> Any:
     if is_instance(item, "numpy.ma", "MaskedArray") and np.ma.is_masked(item):
         raise TypeError("it holds a masked array, whose mask would be lost; pass its .data and its .mask separately")
     is_foreign = is_instance(item, "torch", "Tensor") or is_instance(item, "PIL.Image", "Image")
-    return to_numpy(item, "an item")[0] if is_foreign or _needs_dlpack(item) else item
+    if is_foreign or _needs_dlpack(item):
+        return to_numpy(item, "an item")[0]
+    labels.warn_of(item, "an item")
+    return item

@@ -1,6 +1,7 @@
 """Making one array of a list or a table. NumPy finds a common dtype, and does not say when a value changes in it."""
 
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +16,12 @@ _MAX_DIMENSIONS = 64
 def to_array(value: Any, convert: Callable[[Any], Any]) -> Array:
     """As `np.asarray`, but with a ValueError if any value would change. `convert` sees each array inside a list."""
     value = _converted(value, convert, 0) if _is_nested(value) else value
-    array = np.asarray(value)
+    array: Array = np.asanyarray(value)
+    if type(array) is not np.ndarray:
+        if np.ma.is_masked(array):  # As a netCDF4 variable gives.
+            message = "the array's mask is not kept; store np.ma.getmaskarray(x[...]) beside x[...].data"
+            warnings.warn(message, stacklevel=3)
+        array = np.asarray(array)
     if not array.dtype.hasobject:  # The caller refuses those.
         _check(value, array)
     return array

@@ -13,8 +13,9 @@ from tensorzip.archive.reader import Options, Reader
 from tensorzip.backend import threads as pool
 from tensorzip.common import arguments
 from tensorzip.errors import TensorzipError
-from tensorzip.files import bases, inputs, links, saving, state_tree
-from tensorzip.files.new_archive import NewArchive, check_metadata
+from tensorzip.files import bases, inputs, links, names, saving, state_tree
+from tensorzip.files.metadata import check_metadata
+from tensorzip.files.new_archive import NewArchive
 from tensorzip.formats import detect
 from tensorzip.io import locks, streams
 from tensorzip.io.identity import OpenFiles, identify, regular_file
@@ -39,6 +40,7 @@ def append(
             archive.close_after(stack.pop_all())
             return archive
         reader = _read(opened, Options("numpy", opened_base, None, backend, threads))
+        names.check_for_archive(file)
         if opened_base := links.for_writing(opened_base, inputs.path_behind(file)):
             _check_base(reader, opened_base.relative_path)
         writer = Addition(opened, reader, quality, opened_base, backend, threads, by_name=by_name)
@@ -98,7 +100,8 @@ def _is_at(file: BinaryIO, path: Path) -> bool:
 
 def _read(file: BinaryIO, options: Options) -> Reader:
     if not detect.is_ours(file):
-        raise TensorzipError("only a .tzip archive can be added to; `tensorzip convert` makes one of this file")
+        what = f", not {found.description}" if (found := detect.describe(file)) else ""
+        raise TensorzipError(f"only a .tzip archive can be added to{what}; `tensorzip convert` makes one of tensors")
     reader = Reader(RandomReader(file), options)
     if reader.is_bare_frame:
         raise TensorzipError("this is one compressed tensor and not an archive; `tensorzip convert` makes one of it")

@@ -1,6 +1,5 @@
 """What `tensorzip.open` returns for writing."""
 
-import json
 import os
 import threading
 import warnings
@@ -9,9 +8,10 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 from tensorzip.archive.writer import Item, Writer
-from tensorzip.common import float_modes, limits
+from tensorzip.common import float_modes
 from tensorzip.errors import TensorzipError
 from tensorzip.files import bases, inputs
+from tensorzip.files.metadata import check_metadata
 
 
 class NewArchive:
@@ -130,28 +130,3 @@ class NewArchive:
                 "an archive was never closed, so it was not saved; use `with tensorzip.open(...)`", stacklevel=2
             )
             self._abandon(ValueError())
-
-
-def check_metadata(metadata: Any) -> dict[str, Any]:
-    """A copy of what will be read back."""
-    if not isinstance(metadata, Mapping):
-        raise TypeError(f"metadata must be a dict, not {type(metadata).__name__}")
-    try:
-        copy: dict[str, Any] = json.loads(json.dumps(dict(metadata)))
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"metadata must be JSON: {error}") from error
-    except RecursionError:
-        raise limits.too_deep("the metadata") from None
-    limits.check_nesting(copy, "the metadata")
-    _check_keys(metadata)
-    return copy
-
-
-def _check_keys(value: Any) -> None:
-    """JSON would turn other keys into strings without a word."""
-    if isinstance(value, Mapping):
-        if wrong := [key for key in value if not isinstance(key, str)]:
-            raise TypeError(f"metadata must be JSON, whose keys are strings, but it has the key {wrong[0]!r}")
-        value = list(value.values())
-    for inner in value if isinstance(value, list | tuple) else ():
-        _check_keys(inner)

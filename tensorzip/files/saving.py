@@ -14,8 +14,9 @@ from tensorzip.backend import threads as pool
 from tensorzip.backend.gpu import Resident
 from tensorzip.common import arguments, float_modes
 from tensorzip.errors import TensorzipError
-from tensorzip.files import bases, inputs, links
-from tensorzip.files.new_archive import NewArchive, check_metadata
+from tensorzip.files import bases, datasets, inputs, links, names
+from tensorzip.files.metadata import check_metadata
+from tensorzip.files.new_archive import NewArchive
 from tensorzip.io import streams
 from tensorzip.io.identity import OpenFiles, identify, regular_file
 from tensorzip.io.streams import File
@@ -39,8 +40,9 @@ def save(
 
     Args:
         file: A path, a URL, or a binary file object, which need not be seekable.
+            Its name may not end in .safetensors, .npy or .npz.
         tensors: A mapping, or an iterable of (name, tensor), which is taken one tensor at a time.
-        metadata: Anything that JSON holds, in a dict.
+        metadata: Anything that JSON holds, and NumPy's scalars and arrays, in a dict.
         base: A checkpoint, as a file in any format that `load` reads or as a mapping. Only what differs from it is
             stored, and loading then needs it.
         storage_options: For fsspec, if the file or the base is a URL.
@@ -50,6 +52,7 @@ def save(
     file, base = streams.with_options(file, base, storage_options)
     if isinstance(tensors, str | bytes) or hasattr(tensors, "shape") or not isinstance(tensors, Iterable):
         raise TypeError(f"tensors must be a mapping or (name, tensor) pairs, not {type(tensors).__name__}")
+    tensors, metadata = datasets.in_full(tensors, metadata)
     by_name = ByName(chunks=chunks, abs_error=abs_error, rel_error=rel_error)
     if isinstance(tensors, Mapping) and (complaint := by_name.unused(tensors)):
         raise ValueError(complaint)
@@ -119,6 +122,7 @@ def create(
             raise ValueError(
                 "file is the base itself, or a file that the base needs; a delta written over it could never be loaded"
             )
+        names.check_for_archive(file)
         is_a_copy = bases.is_in_memory(base) and replaced and streams.path_of(file)
         if opened_base and is_a_copy and bases.is_stored_in(opened_base.tensors, file):
             warnings.warn("the base is what the file held until now, so the tensors are stored whole", stacklevel=3)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 _WIDEST_COLUMN = 80  # one long cell must not push every row aside
+_NAMES_SHOWN = 5
 
 
 def printable(text: str) -> str:
@@ -12,6 +13,11 @@ def printable(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(names: Sequence[object]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return (", ".join(map(repr, names[:_NAMES_SHOWN])) or "none") + more
 
 
 def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
