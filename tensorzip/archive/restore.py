@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
@@ -37,7 +38,18 @@ def open_parts(reader: Reader, member: Member | None = None) -> list[Frame]:
     names = {} if member else {entry.frame: f"tensor {name!r}" for name, entry in reader.index.tensors.items()}
     whole = repr(member.path) if member else "the file"
     opened = {n: reader.frame(n, names.get(n, f"part {n} of {whole}")) for n in dict.fromkeys(numbers)}
+    for part in opened.values():
+        if not grid.is_in_order(part.header.shape, part.header.chunk_shape):  # It is put together in memory.
+            memory.check_claim(part.header.nbytes, reader.options.max_bytes)
     return [opened[number] for number in numbers]
+
+
+def check_total(reader: Reader) -> None:
+    """Hold all that a packed file or folder restores to `max_bytes`. Without that, memory is no limit to a disk."""
+    if reader.options.max_bytes is not None:
+        uses = Counter(reader.index.packed_frames())
+        total = sum(reader.frame(number).header.nbytes * count for number, count in uses.items())
+        memory.check_claim(total, reader.options.max_bytes)
 
 
 def runs(part: Frame) -> Iterator[Run]:
@@ -46,7 +58,6 @@ def runs(part: Frame) -> Iterator[Run]:
         for number in range(header.chunk_count):
             yield Run(part, number, math.prod(header.shape_of_chunk(number)) * header.stored_dtype.itemsize)
     elif header.nbytes:
-        memory.check_claim(header.nbytes, None)
         yield Run(part, None, header.nbytes)
 
 

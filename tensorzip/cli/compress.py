@@ -4,7 +4,7 @@ import argparse
 
 from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import UsageError
-from tensorzip.cli.outputs import Outputs
+from tensorzip.cli.outputs import Outputs, check_archive_name
 from tensorzip.files import whole
 from tensorzip.files.shards import files_of
 
@@ -34,12 +34,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.output is not None and len(arguments.inputs) > 1:
         raise UsageError("an archive holds one file or folder, so -o and -c take one input")
+    if arguments.output is not None and arguments.output not in arguments.inputs:  # That has its own message.
+        check_archive_name(arguments.output)
     outputs = Outputs([*map(streams.locate, arguments.inputs), *files_of(arguments.base)], force=arguments.force)
     settings = {key: getattr(arguments, key) for key in ("quality", "base", "threads")}
 
     def compress(name: str) -> None:
         output = arguments.output or (name if name == streams.PIPE else whole.archive_name(streams.namesake(name)))
         with progress.bar(streams.label(name), quiet=arguments.quiet) as bar:
-            whole.compress(streams.locate(name), output, outputs, **settings, progress=bar)
+            remark = whole.compress(streams.locate(name), output, outputs, **settings, progress=bar)
+        if remark:
+            outputs.note(remark)
 
     return streams.for_each(arguments.inputs, compress, if_folder=None, lacks_output=not arguments.output).status

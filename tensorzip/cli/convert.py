@@ -4,7 +4,7 @@ import argparse
 
 from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import UsageError, say
-from tensorzip.cli.outputs import Outputs
+from tensorzip.cli.outputs import Outputs, check_archive_name
 from tensorzip.files.convert import FORMATS, convert, files_read
 from tensorzip.files.shards import base_for, files_of
 
@@ -12,7 +12,8 @@ DESCRIPTION = """\
 Move tensors or pixels, exactly, into the format that OUT's extension names:
 .tzip, .safetensors, .npy, .npz, .png, or Paddle's .tar or .tar.gz. IN is told by
 its content. The images in a folder become one tensor each, named by their
-relative paths. A Caffe model bound for Paddle has its layers converted.
+relative paths, while a model's folder gives its weights. A Caffe model bound
+for Paddle has its layers converted.
 """
 EXAMPLES = """\
   tensorzip convert model.pt model.safetensors
@@ -37,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_quality(parser)
     options.add_error_bounds(parser)
     options.add_base(parser, "the base of IN, if that is a delta; otherwise OUT becomes a delta against it")
+    options.add_max_bytes(parser, "no limit")
     options.add_threads(parser)
 
 
@@ -44,13 +46,17 @@ def run(arguments: argparse.Namespace) -> int:
     kind = arguments.to or _format_of(arguments.output)
     if (bounds := options.error_bounds(arguments)) and kind != "tzip":
         raise UsageError(f"only .tzip can hold values within an error bound, not .{kind}")
+    if kind == "tzip":
+        check_archive_name(arguments.output)
 
     def work(name: str) -> None:
         source = streams.locate(name)
-        read = [*files_read(source), *files_of(arguments.base)]
+        read = [*files_read(source, arguments.max_bytes), *files_of(arguments.base, arguments.max_bytes)]
         outputs = Outputs(read, force=arguments.force)
-        settings = {key: getattr(arguments, key) for key in ("names", "keep_palette", "quality", "threads")}
-        base = base_for(source, arguments.base, outputs.note)
+        settings = {
+            key: getattr(arguments, key) for key in ("names", "keep_palette", "quality", "max_bytes", "threads")
+        }
+        base = base_for(source, arguments.base, outputs.note, arguments.max_bytes)
         with (
             outputs.writing(arguments.output, like=source, also_from=read) as target,
             progress.bar(streams.label(name), quiet=arguments.quiet) as bar,

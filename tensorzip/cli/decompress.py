@@ -25,14 +25,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_destination(parser)
     options.add_writing(parser)
     options.add_base(parser)
+    options.add_max_bytes(parser, "no limit")
     options.add_threads(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.output not in (None, streams.PIPE) and len(arguments.inputs) > 1:
         raise UsageError("-o names one file, so it takes one input")
-    outputs = Outputs([*map(streams.locate, arguments.inputs), *files_of(arguments.base)], force=arguments.force)
-    settings = {key: getattr(arguments, key) for key in ("base", "threads")}
+    base_files = files_of(arguments.base, arguments.max_bytes)
+    outputs = Outputs([*map(streams.locate, arguments.inputs), *base_files], force=arguments.force)
+    settings = {key: getattr(arguments, key) for key in ("base", "max_bytes", "threads")}
 
     def decompress(name: str) -> None:
         output = arguments.output or _original(streams.namesake(name))

@@ -47,8 +47,8 @@ def add_base(parser: argparse.ArgumentParser, text: str = "the checkpoint that a
     parser.add_argument("--base", type=place, metavar="FILE", help=text)
 
 
-def add_max_bytes(parser: argparse.ArgumentParser) -> None:
-    text = "refuse a file that decodes to more than this (default: the machine's memory)"
+def add_max_bytes(parser: argparse.ArgumentParser, default: str = "the machine's memory") -> None:
+    text = f"refuse a file that decodes to more than this (default: {default})"
     parser.add_argument("--max-bytes", type=whole_number(0), metavar="N", help=text)
 
 

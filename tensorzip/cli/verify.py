@@ -3,13 +3,13 @@
 import argparse
 
 from tensorzip.cli import options, streams
-from tensorzip.errors import CorruptDataError
+from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.files import verifying
 from tensorzip.io.text import counted, printable
 
 DESCRIPTION = """\
 Check each archive and name every damaged tensor. Nothing is written, and the
-exit status is 0 only if all is sound.
+exit status is 0 only if all is sound, and a delta's bases are too.
 """
 EXAMPLES = """\
   tensorzip verify *.tzip
@@ -28,10 +28,14 @@ def run(arguments: argparse.Namespace) -> int:
     def verify(name: str) -> None:
         settings = {key: getattr(arguments, key) for key in ("base", "max_bytes", "threads")}
         faults, missing_base = verifying.verify(streams.locate(name), **settings)
-        sound = f"ok, but not checked against its base: {missing_base}" if missing_base else "ok"
-        for finding in [f"{tensor}: {fault}" for tensor, fault in faults.items()] or [sound]:
+        for finding in [f"{tensor}: {fault}" for tensor, fault in faults.items()] or ["ok"] * (not missing_base):
             print(printable(f"{streams.label(name)}: {finding}"), flush=True)
+        damage = f"damaged in {counted(len(faults), 'place')}"
+        if missing_base:
+            raise TensorzipError(
+                f"{damage if faults else 'its checksums are right'}, but it cannot be loaded: {missing_base}"
+            )
         if faults:
-            raise CorruptDataError(f"damaged in {counted(len(faults), 'place')}")
+            raise CorruptDataError(damage)
 
     return streams.for_each(arguments.inputs, verify).status

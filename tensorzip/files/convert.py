@@ -1,6 +1,7 @@
 """Moving tensors or pixels from one file format to another, a piece at a time."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -9,27 +10,30 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from tensorzip.archive import restore
 from tensorzip.archive.reader import Reader
 from tensorzip.arrays import pillow
-from tensorzip.common import dtypes, lazy, limits
+from tensorzip.common import dtypes, lazy, limits, memory
 from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError
-from tensorzip.files import folder_tensors, inputs, opening, pack, saving, shards
+from tensorzip.files import inputs, opening, pack, saving, shards
+from tensorzip.files.convert_folder import open_folder, tensor_files, tensors_only
 from tensorzip.files.metered import Meter
 from tensorzip.files.state_tree import FlatState
 from tensorzip.formats import detect, numpy, safetensors
 from tensorzip.formats.model import UNNAMED, Checkpoint, summary
 from tensorzip.images import appearance, image_files, png
-from tensorzip.images.image_folder import LINK_NOTE, ImageFolder, LazyImage
+from tensorzip.images.image_folder import ImageFolder, LazyImage
 from tensorzip.io import streams
 from tensorzip.io.streams import Url
+from tensorzip.io.text import some
 from tensorzip.png import encoding
 from tensorzip.tensor.chunked import FrameTensor
 
 FORMATS = ("tzip", "safetensors", "npy", "npz", "png", "tar", "tar.gz")
 
-_NAMES_SHOWN = 5
-_FOLDER_NOTE = "only the folder's tensors were kept, not its files; `tensorzip compress` keeps those"
+_INDEX_BYTES = 4096
+_PLAIN_PIXELS = [{"mode": mode} for mode in ("1", "L", "LA", "RGB", "RGBA", "I", "I;16", "F")]
 _TONES = "image_tones"  # in the metadata of a folder's images: what is kept of the appearance of each, by name
 
 
@@ -43,6 +47,7 @@ def convert(
     quality: int = 1,
     bounds: Mapping[str, float] | None = None,
     base: Path | Url | None = None,
+    max_bytes: int | None = None,
     threads: int | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> list[str]:
@@ -53,7 +58,10 @@ def convert(
     """
     notes: list[str] = []
     with ExitStack() as stack:
-        found = _open(source, stack, base, threads, keep_palette, notes)
+        if isinstance(source, Path) and source.is_dir():
+            found: Reader | Checkpoint = open_folder(source, stack, names, keep_palette, max_bytes, notes)
+        else:
+            found = _open_file(source, stack, base, max_bytes, threads, keep_palette)
         if isinstance(found, Reader):
             inputs.follow_bases(found, path := inputs.path_behind(source), stack)
             if (
@@ -62,10 +70,12 @@ def convert(
                 and kind == "tzip"
                 and not (names or bounds)
             ):
+                restore.check_total(found)
                 pack.make_whole(found, target, quality=quality, threads=threads, progress=progress)
                 return notes
             if found.index.folder is not None:
-                notes.append(_FOLDER_NOTE)
+                files = (member for member in found.index.folder if member.frames is not None)
+                notes.append(tensors_only([member.path for member in files if not member.has_tensors]))
             found = inputs.unpacked(found, stack, found.options, path)
         checkpoint = inputs.as_checkpoint(found)
         if keep_palette and checkpoint.format == "image" and not isinstance(checkpoint.tensors[UNNAMED], LazyImage):
@@ -76,6 +86,11 @@ def convert(
                 "To convert others, pick them with --tensor NAME"
             )
         tensors = picked = _pick(checkpoint.tensors, names, kind)
+        if not picked and (checkpoint.state is None or kind != "tzip"):
+            raise TensorzipError("this holds no tensors, so there is nothing to convert")
+        if max_bytes is not None:  # Otherwise the tensors may be larger than memory.
+            for total in itertools.accumulate(map(lazy.nbytes, picked.values())):
+                memory.check_claim(total, max_bytes)
         metadata, is_folder = dict(checkpoint.metadata), checkpoint.format == "images"
         pictures = {name: tensor for name, tensor in tensors.items() if isinstance(tensor, LazyImage)}
         if progress:
@@ -86,16 +101,15 @@ def convert(
         elif base and kind != "tzip":
             raise TensorzipError("--base has no use here: this is not a delta, and only .tzip can become one")
 
-        if checkpoint.state is not None and (names or kind != "tzip"):
-            notes.append("only tensors were kept, not the state's tree and its plain values")
+        notes += _beside_the_tensors(checkpoint, picked, kind, bool(names))
         if is_folder and kind not in ("tzip", "png"):
             metadata |= _tones(pictures)
         options: dict[str, Any] = {"quality": quality, "base": base, "threads": threads, **(bounds or {})}
         if kind == "tzip" and pictures:  # one at a time: `save` surveys a dict first, which would decode each twice
             with opening.open(target, "w", metadata=metadata, **options) as archive:
-                for name, picture in pictures.items():
-                    has_indices = keep_palette and picture.facts.has_palette
-                    archive[name] = picture.decode().paletted if has_indices else tensors[name]
+                for name, tensor in tensors.items():
+                    has_indices = keep_palette and name in pictures and pictures[name].facts.has_palette
+                    archive[name] = pictures[name].decode().paletted if has_indices else tensor
                 archive.metadata |= _tones(pictures) if is_folder else {}
         elif kind == "tzip":
             if checkpoint.module_versions is not None or checkpoint.state is not None:
@@ -106,20 +120,23 @@ def convert(
         elif kind == "safetensors":
             safetensors.write(target, tensors, metadata)
             if encoded := [key for key, value in metadata.items() if not isinstance(value, str) and not is_folder]:
-                notes.append(f"safetensors metadata is text, so these became JSON: {_some(encoded)}")
+                notes.append(f"safetensors metadata is text, so these became JSON: {some(encoded)}")
         else:
             if kind == "png":
                 kept = _write_png(target, picked, metadata, keep_palette, threads)
             else:
                 kept = _write_bare(target, kind, tensors, metadata)
             if lost := [key for key in metadata if key not in kept]:
-                notes.append(f".{kind} cannot hold this metadata, which was left out: {_some(lost)}")
+                notes.append(f".{kind} cannot hold this metadata, which was left out: {some(lost)}")
+
+        if kind == "tzip" and (growth := _growth(source, target, checkpoint, pictures)):
+            notes.append(growth)
 
     marked = [name for name, picture in pictures.items() if picture.facts.has_more_appearance]
     if marked and is_folder and kind != "png":
-        notes.append(f"only the pixels were kept, not the colour space or orientation, of {_some(marked)}")
+        notes.append(f"only the pixels were kept, not the colour space or orientation, of {some(marked)}")
     if paletted := [name for name, picture in pictures.items() if picture.facts.has_palette]:
-        which = _some(paletted) if is_folder else "this image"
+        which = some(paletted) if is_folder else "this image"
         if not keep_palette:
             notes.append(f"the palette of {which} became its colours; for a label mask's indices, use --keep-palette")
         elif kind not in ("tzip", "png"):
@@ -127,54 +144,76 @@ def convert(
     return notes
 
 
-def files_read(source: Path | Url | BinaryIO) -> list[Path | Url | BinaryIO | None]:
-    """A folder's images if it has any, or else all that the source is read from."""
-    if isinstance(source, Path) and source.is_dir() and (images := ImageFolder(source).images):
-        return [source / name for name in images]
-    return shards.files_of(source)
+def _beside_the_tensors(
+    checkpoint: Checkpoint, tensors: Mapping[str, Source], kind: str, is_part: bool
+) -> Iterator[str]:
+    """A note for each thing of the input's, other than its metadata, that the output will lack."""
+    if checkpoint.state is not None and (is_part or kind != "tzip"):
+        yield "only tensors were kept, not the state's tree and its plain values"
+    if checkpoint.format == "tflite":
+        yield "only the constant tensors were kept, not the model's graph or the scales of its quantized tensors"
+    if kind == "tzip":
+        return
+    if any(entry not in ({}, {"version": 1}) for entry in (checkpoint.module_versions or {}).values()):
+        yield f".{kind} cannot hold the versions of torch's modules (the state dict's _metadata)"
+    if checkpoint.format == "tzip" and kind != "png":
+        images = {name: getattr(tensor, "attributes", {}).get("image") for name, tensor in tensors.items()}
+        if marked := [name for name, image in images.items() if image and image not in _PLAIN_PIXELS]:
+            yield f"only the values were kept, not the palette, colour space or orientation, of {some(marked)}"
 
 
-def _open(
+def _growth(
+    source: Path | Url | BinaryIO, target: BinaryIO, checkpoint: Checkpoint, pictures: Mapping[str, LazyImage]
+) -> str | None:
+    """A note if an archive is larger than its input by more than an index takes."""
+    if not isinstance(source, Path) or not streams.can_seek(target):
+        return None
+    if source.is_file() and checkpoint.format != "sharded":
+        size = source.stat().st_size
+    elif pictures and len(pictures) == len(checkpoint.tensors):
+        size = sum(picture.path.stat().st_size for picture in pictures.values() if picture.path)
+    else:
+        return None
+    if (stored := target.tell()) < size + _INDEX_BYTES:
+        return None
+    if checkpoint.base is not None:
+        why = "the input is a delta, and the output needs no base"
+    elif pictures:
+        why = "it holds every decoded pixel exactly, which takes more than the images' own compression"
+    else:
+        why = "its tensors are compressed afresh and exactly, which saves less than the input's own form did"
+    return f"the output is no smaller than the input ({stored:,} bytes for {size:,}): {why}"
+
+
+def files_read(source: Path | Url | BinaryIO, max_bytes: int | None = None) -> list[Path | Url | BinaryIO | None]:
+    """All that the source may be read from."""
+    if isinstance(source, Path) and source.is_dir() and (folder := ImageFolder(source)).images:
+        return [source / name for name in (*folder.images, *tensor_files(source, folder))]
+    return shards.files_of(source, max_bytes)
+
+
+def _open_file(
     source: Path | Url | BinaryIO,
     stack: ExitStack,
     base: Path | Url | None,
+    max_bytes: int | None,
     threads: int | None,
     keep_palette: bool,
-    notes: list[str],
 ) -> Reader | Checkpoint:
-    if isinstance(source, Path) and source.is_dir():
-        return _open_folder(source, stack, keep_palette, notes)
     file = stack.enter_context(streams.for_reading(source))
     if detect.format_of(file) == "image":
-        image = image_files.read(file)
+        image = image_files.read(file, max_bytes)
         return Checkpoint("image", {UNNAMED: LazyImage(lambda: image, keep_palette=keep_palette)}, image.appearance)
-    options = inputs.read_options(stack, "numpy", base, None, "auto", threads)
+    options = inputs.read_options(stack, "numpy", base, max_bytes, "auto", threads)
     return inputs.open_as_it_is(file, stack, options, inputs.path_behind(source))
-
-
-def _open_folder(source: Path, stack: ExitStack, keep_palette: bool, notes: list[str]) -> Checkpoint:
-    """Its images, or if it has none, the tensors that `load` finds in it."""
-    folder = ImageFolder(source, keep_palette=keep_palette)
-    if folder.links:
-        notes.append(f"{LINK_NOTE}: {', '.join(map(repr, folder.links))}")
-    if folder.images:
-        if folder.others:
-            notes.append(f"left out, as not images: {_some(folder.others)}")
-        return Checkpoint("images", folder.images)
-    try:
-        found = folder_tensors.of_plain(source, stack, None)
-    except folder_tensors.NoTensorsError:
-        raise TensorzipError("; ".join(["this folder holds no images of its own, and no tensors", *notes])) from None
-    notes.append(_FOLDER_NOTE)
-    return found
 
 
 def _pick(tensors: Mapping[str, Source], names: Sequence[str] | None, kind: str) -> Mapping[str, Source]:
     if missing := [name for name in names or () if name not in tensors]:
-        raise TensorzipError(f"no tensor is named {_some(missing)}; the names are {_some(list(tensors))}")
+        raise TensorzipError(f"no tensor is named {some(missing)}; the names are {some(list(tensors))}")
     picked = {name: tensors[name] for name in names} if names else tensors
     if kind in ("npy", "png") and len(picked) != 1:
-        choice = f"; pick one with --tensor NAME from {_some(list(picked))}" if picked else ""
+        choice = f"; pick one with --tensor NAME from {some(list(picked))}" if picked else ""
         raise TensorzipError(f"a .{kind} file holds one tensor, not {len(picked):,}{choice}")
     return picked
 
@@ -253,8 +292,3 @@ def _watch(meter: Meter, tensor: Source) -> Source:
     if isinstance(tensor, LazyImage) and tensor.path:  # its size is not known until it is decoded
         return meter.watch(tensor, tensor.path.stat().st_size)
     return meter.watch(tensor, lazy.nbytes(tensor))
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return (", ".join(map(repr, names[:_NAMES_SHOWN])) or "none") + more

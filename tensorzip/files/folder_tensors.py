@@ -1,5 +1,6 @@
 """The tensors of a folder's files, under the same names whether the folder is packed or not."""
 
+import os
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -15,21 +16,16 @@ from tensorzip.common import memory
 from tensorzip.common.lazy import Source
 from tensorzip.errors import LimitError, TensorzipError
 from tensorzip.formats import detect
-from tensorzip.formats.model import Checkpoint, Located
+from tensorzip.formats.model import TENSOR_SUFFIXES, Checkpoint, Located
 from tensorzip.io import folders, views
 from tensorzip.io.identity import OpenFiles, identify
 from tensorzip.io.ranges import RandomReader
 from tensorzip.tensor import decoding
 
-_TENSOR_SUFFIXES = (".safetensors", ".npy", ".npz")  # Deflated or damaged, such a file has no spans.
-
-
-class NoTensorsError(TensorzipError):
-    """A folder in which no file holds tensors."""
-
 
 def has_tensors(path: str, located: Located) -> bool:
-    return bool(located.spans) or path.endswith(_TENSOR_SUFFIXES)
+    """Deflated or damaged, a file of tensors has no spans."""
+    return bool(located.spans or located.damage) or path.endswith(TENSOR_SUFFIXES)
 
 
 def names_in_folder(names: Mapping[str, Iterable[str]]) -> dict[tuple[str, str], str]:
@@ -48,14 +44,25 @@ def names_in_folder(names: Mapping[str, Iterable[str]]) -> dict[tuple[str, str],
     return found
 
 
+def files_in(folder: Path) -> dict[str, RandomReader]:
+    """Those that hold tensors, by their paths from the folder."""
+    return with_tensors({each.name: (each.path, each.status) for each in folders.walk(folder) if each.is_file})
+
+
+def with_tensors(files: Mapping[str, tuple[Path, os.stat_result]]) -> dict[str, RandomReader]:
+    readers = {name: views.PathReader(*file) for name, file in files.items()}
+    return {name: file for name, file in readers.items() if has_tensors(name, detect.locate(views.as_file(file)))}
+
+
 def of_plain(folder: Path, stack: ExitStack, max_bytes: int | None) -> Checkpoint:
-    listed = {each.name: each for each in folders.walk(folder) if each.is_file}
-    files = {path: views.PathReader(each.path, each.status) for path, each in listed.items()}
-    files = {path: file for path, file in files.items() if has_tensors(path, detect.locate(views.as_file(file)))}
-    if not files:
-        raise NoTensorsError("this folder has no safetensors, .npy, .npz or torch files with tensors in them")
+    if not (files := files_in(folder)):
+        raise TensorzipError("this folder has no safetensors, .npy, .npz or torch files with tensors in them")
+    return of_files(folder, files, stack, max_bytes)
+
+
+def of_files(folder: Path, files: Mapping[str, RandomReader], stack: ExitStack, max_bytes: int | None) -> Checkpoint:
     if isinstance(stack, OpenFiles):
-        stack.ids |= identify(listed[path].path for path in files)
+        stack.ids |= identify(folder / path for path in files)
     return _gather(files, stack, max_bytes, lambda path: None)
 
 

@@ -12,26 +12,30 @@ from tensorzip import arrays
 from tensorzip import backend as backends
 from tensorzip.archive import restore
 from tensorzip.archive.matching import Base
+from tensorzip.archive.packed_reader import PackedReader
 from tensorzip.archive.reader import Options, Reader
+from tensorzip.arrays import labels
 from tensorzip.backend import threads as pool
 from tensorzip.common import arguments, dtypes, limits, memory
 from tensorzip.common.lazy import LazyMapping, LazyTensor, Source
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError, about
 from tensorzip.files import links
 from tensorzip.formats import detect
+from tensorzip.formats.foreign import ForeignFormatError
 from tensorzip.formats.model import Checkpoint
-from tensorzip.io import streams
+from tensorzip.io import streams, views
 from tensorzip.io.ranges import RandomReader
 from tensorzip.io.streams import Url
 from tensorzip.tensor.chunked import Chunked, source_of
 
 MAX_NESTING = 4  # Of a packed file inside a packed file.
+_SOUND = "`tensorzip decompress` restores the archive's"
 
 
 def read_options(stack: ExitStack, framework: Any, base: Any, max_bytes: Any, backend: Any, threads: Any) -> Options:
     framework, threads = arguments.choice("framework", framework, arrays.FRAMEWORKS), pool.check(threads)
     max_bytes = None if max_bytes is None else arguments.integer("max_bytes", max_bytes, 0)
-    return Options(framework, open_base(base, stack, threads), max_bytes, backends.check(backend), threads)
+    return Options(framework, open_base(base, stack, threads, max_bytes), max_bytes, backends.check(backend), threads)
 
 
 def open_as_it_is(file: Any, stack: ExitStack, options: Options, path: Path | Url | None = None) -> Reader | Checkpoint:
@@ -51,24 +55,32 @@ def path_behind(file: Any) -> Path | Url | None:
 
 def open_ours(file: Any, stack: ExitStack, base: Any, threads: Any, max_bytes: Any = None) -> Reader:
     options = read_options(stack, "numpy", base, max_bytes, "auto", threads)
-    return Reader(RandomReader(stack.enter_context(streams.for_reading(file))), options)
+    opened = stack.enter_context(streams.for_reading(file))
+    try:
+        return Reader(RandomReader(opened), options)
+    except CorruptDataError:
+        if detect.is_ours(opened) or not (found := detect.describe(opened)):
+            raise
+    raise ForeignFormatError(f"this is not tensorzip data, but {found.description}")
 
 
-def open_with_bases(file: Any, stack: ExitStack, base: Any, threads: Any) -> Reader:
-    follow_bases(reader := open_ours(file, stack, base, threads), path_behind(file), stack)
+def open_with_bases(file: Any, stack: ExitStack, base: Any, threads: Any, max_bytes: Any = None) -> Reader:
+    follow_bases(reader := open_ours(file, stack, base, threads, max_bytes), path_behind(file), stack)
     return reader
 
 
 def follow_bases(reader: Reader, path: Path | Url | None, stack: ExitStack) -> None:
     """Give a delta that has no base the one that it remembers, and so on down the chain."""
     chain: list[tuple[Reader, Reader | Checkpoint, Path]] = []
-    options = replace(reader.options, framework="numpy", max_bytes=None)
+    options = replace(reader.options, framework="numpy")
     found: Reader | Checkpoint = reader
     while isinstance(found, Reader) and found.index.base is not None and found.base is None:
         limits.check(len(chain) + 1, links.MAX_LINKS, "bases in a chain, or in a circle")
         delta, path = found, links.find_base(found.index, _local(path))
         try:
             found = open_as_it_is(path, stack, options)
+        except LimitError as error:
+            raise about(f"the base {str(path)!r}", error) from error
         except TensorzipError as error:  # Its reason may quote the file, which a stranger's archive has named.
             raise links.MissingBaseError(f"the base {str(path)!r} is damaged, or is not a checkpoint") from error
         chain.append((delta, found, path))
@@ -91,6 +103,8 @@ def unpacked(
         if isinstance(found, Checkpoint):
             return found
         follow_bases(found, path, stack)
+        if found.index.folder is not None and not any(member.has_tensors for member in found.index.folder):
+            raise TensorzipError(f"{_SOUND} folder, but that has no safetensors, .npy, .npz or torch files")
         if found.index.names_all:
             return found
         if found.index.folder is not None:
@@ -100,6 +114,12 @@ def unpacked(
         if depth == MAX_NESTING:
             break
         parts = restore.open_parts(found)
+        if detect.format_of(unrestored := views.as_file(PackedReader(parts, options.threads))) is None:
+            known = detect.describe(unrestored)
+            raise ForeignFormatError(
+                f"{_SOUND} file, but tensorzip does not read that: "
+                f"it is {known.description if known else 'of an unknown format'}"
+            )
         memory.check_claim(sum(part.header.nbytes for part in parts), options.max_bytes)
         restored = stack.enter_context(streams.temporary())
         restore.restore(parts, restored, options.threads, None)
@@ -107,6 +127,8 @@ def unpacked(
             base, found = found.index.base, open_as_it_is(restored, stack, options, path)
         except CorruptDataError as error:
             raise CorruptDataError(f"the archive is sound, but not the file in it: {error}") from error
+        except ForeignFormatError as error:
+            raise ForeignFormatError(f"{_SOUND} file, but {error}") from error
         if isinstance(found, Checkpoint):
             found.base = base
     raise LimitError(f"archives are packed in archives more than {MAX_NESTING} deep")
@@ -139,12 +161,12 @@ def as_source(value: Any, name: str) -> tuple[Source, dict[str, Any]]:
     return array, kind.attributes
 
 
-def open_base(base: Any, stack: ExitStack, threads: int | None) -> Base | None:
+def open_base(base: Any, stack: ExitStack, threads: int | None, max_bytes: int | None = None) -> Base | None:
     """A `base=` argument: a mapping of tensors, a file in any format that we read, or a folder of them."""
     if base is None:
         return None
     if isinstance(base, Mapping):
-        tensors = LazyMapping(base, lambda name: as_source(base[name], name)[0])
+        tensors = LazyMapping(base, lambda name: as_source(labels.without(base[name]), name)[0])
         return Base(
             path.name if (path := path_behind(base)) else "a mapping of tensors",
             tensors,
@@ -155,7 +177,7 @@ def open_base(base: Any, stack: ExitStack, threads: int | None) -> Base | None:
         raise TypeError(f"base must be a path, a binary file object or a mapping of tensors, not {type(base).__name__}")
     label = path.name if (path := path_behind(base)) else "a file object"
     try:
-        found = open_as_it_is(base, stack, read_options(stack, "numpy", None, None, "auto", threads))
+        found = open_as_it_is(base, stack, read_options(stack, "numpy", None, max_bytes, "auto", threads))
         if isinstance(found, Reader):
             follow_bases(found, path, stack)
     except TensorzipError as error:

@@ -19,14 +19,14 @@ from tensorzip.io.streams import Url
 _LARGEST_PACKED_INDEX = 1 << 25
 
 
-def files_of(checkpoint: Any) -> list[Path | Url | BinaryIO | None]:
+def files_of(checkpoint: Any, max_bytes: int | None = None) -> list[Path | Url | BinaryIO | None]:
     if isinstance(checkpoint, Mapping):
         return []
     checkpoint = streams.path_of(checkpoint) or checkpoint
-    return [*_own_files(checkpoint), *_bases_of(checkpoint)]
+    return [*_own_files(checkpoint), *_bases_of(checkpoint, max_bytes)]
 
 
-def _bases_of(checkpoint: Any) -> list[Path | Url | BinaryIO | None]:
+def _bases_of(checkpoint: Any, max_bytes: int | None) -> list[Path | Url | BinaryIO | None]:
     """The files of the chain that a delta remembers, as far as they can be found."""
     found: list[Path | Url | BinaryIO | None] = []
     with suppress(OSError, TensorzipError):
@@ -34,17 +34,18 @@ def _bases_of(checkpoint: Any) -> list[Path | Url | BinaryIO | None]:
             if not isinstance(checkpoint, Path) or not checkpoint.is_file():
                 break
             with ExitStack() as stack:
-                checkpoint = links.find_base(_innermost(checkpoint, stack).index, checkpoint)
+                checkpoint = links.find_base(_innermost(checkpoint, stack, max_bytes).index, checkpoint)
             found += _own_files(checkpoint)
     return found
 
 
-def _innermost(path: Path, stack: ExitStack) -> Reader:
+def _innermost(path: Path, stack: ExitStack, max_bytes: int | None) -> Reader:
     """An archive, or the one that it packs: a delta may itself have been compressed."""
-    reader = inputs.open_ours(path, stack, None, 1)
+    reader = inputs.open_ours(path, stack, None, 1, max_bytes)
     for _ in range(inputs.MAX_NESTING):
         if reader.index.base is None and reader.index.file and not reader.index.tensors:
-            reader = inputs.open_ours(views.as_file(PackedReader(restore.open_parts(reader), 1)), stack, None, 1)
+            packed = views.as_file(PackedReader(restore.open_parts(reader), 1))
+            reader = inputs.open_ours(packed, stack, None, 1, max_bytes)
     return reader
 
 
@@ -54,21 +55,23 @@ def _own_files(checkpoint: Any) -> list[Path | Url | BinaryIO | None]:
     return [checkpoint, *_shards_of(checkpoint)]
 
 
-def base_for(source: Path | Url | BinaryIO, base: Any, note: Callable[[str], object]) -> Any:
+def base_for(
+    source: Path | Url | BinaryIO, base: Any, note: Callable[[str], object], max_bytes: int | None = None
+) -> Any:
     """`base`, unless the source is among its files, as when a glob takes it in: its archive would then need itself."""
-    if base is None or not _overlap(source, base):
+    if base is None or not _overlap(source, base, max_bytes):
         return base
     verb = "overlaps" if streams.is_folder(source) or streams.is_folder(base) else "is"
     note(f"{getattr(source, 'name', source)} {verb} the base, so it is stored whole")
     return None
 
 
-def _overlap(source: Path | Url | BinaryIO, base: Any) -> bool:
+def _overlap(source: Path | Url | BinaryIO, base: Any, max_bytes: int | None) -> bool:
     if isinstance(source, Path) and source.is_dir() and isinstance(path := streams.path_of(base), Path):
         # By their places, since two snapshots in a Hugging Face cache link to some of the same files.
         folder, path = source.resolve(), path.resolve() if path.is_dir() else path.parent.resolve() / path.name
         return path.is_relative_to(folder) or folder.is_relative_to(path)
-    needed = bases.files_behind(base) if isinstance(base, Mapping) else identify(files_of(base))
+    needed = bases.files_behind(base) if isinstance(base, Mapping) else identify(files_of(base, max_bytes))
     return bool(identify(_own_files(source) if isinstance(source, Path) else [source]) & needed)
 
 

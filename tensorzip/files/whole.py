@@ -1,17 +1,19 @@
 """Compressing a whole file or folder, and restoring it. The commands of the same names are these."""
 
 import os
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tensorzip.common import float_modes
+from tensorzip.archive import restore
+from tensorzip.common import arguments, float_modes
 from tensorzip.errors import TensorzipError
-from tensorzip.files import bases, inputs, pack, shards
+from tensorzip.files import bases, inputs, names, pack, remarks, shards
 from tensorzip.files.outputs import Outputs
-from tensorzip.io import folders
+from tensorzip.io import folders, streams, views
 from tensorzip.io.identity import OpenFiles, identify
+from tensorzip.io.ranges import RandomReader
 from tensorzip.io.streams import Url, is_url
 
 SUFFIX = ".tzip"
@@ -48,6 +50,7 @@ def decompress_file(
     *,
     base: Any = None,
     overwrite: bool = False,
+    max_bytes: int | None = None,
     threads: int | None = None,
 ) -> Path:
     """Restore the file or folder that `compress_file` was given. Returns its path.
@@ -56,11 +59,13 @@ def decompress_file(
         output: By default, `path` without its ".tzip".
         base: The checkpoint that a delta was made against.
         overwrite: Replace a file that exists, or write into a folder that is not empty. Its other files stay.
+        max_bytes: The most that may be restored in all. More is a `LimitError`, before anything is written.
     """
+    max_bytes = None if max_bytes is None else arguments.integer("max_bytes", max_bytes, 0)
     source = Path(_local(path))
     name = original_name(_local(path), "with output=") if output is None else _local(output)
-    outputs = Outputs([source, *shards.files_of(base)], force=overwrite)
-    decompress(source, name, outputs, base=base, threads=threads)
+    outputs = Outputs([source, *shards.files_of(base, max_bytes)], force=overwrite)
+    decompress(source, name, outputs, base=base, max_bytes=max_bytes, threads=threads)
     return Path(name)
 
 
@@ -82,19 +87,40 @@ def original_name(name: str, how: str) -> str:
     return name[: -len(SUFFIX)]
 
 
-def compress(source: Path | Url | BinaryIO, name: str, outputs: Outputs, *, base: Any, **settings: Any) -> None:
-    """`settings` are those of `pack`."""
+def compress(source: Path | Url | BinaryIO, name: str, outputs: Outputs, *, base: Any, **settings: Any) -> str | None:
+    """`settings` are those of `pack`. Returns why the archive is no smaller than the input, if it is not."""
     base_files = _protect_base(base, outputs)
-    if isinstance(source, Path) and source.is_dir():
-        listed = folders.walk(source, outputs.note)  # Before the output appears, which may be inside it.
-        outputs.protect(identify(each.path for each in listed))
-        with outputs.writing(name, like=_as_private_as(listed), also_from=base_files) as target:
-            pack.pack_folder(listed, target, base=shards.base_for(source, base, outputs.note), **settings)
-        return
+    label = str(source) if isinstance(source, Path | Url) else "standard input"
+    readers: dict[str, RandomReader]
     with ExitStack() as stack:
-        file = stack.enter_context(source.open("rb")) if isinstance(source, Path | Url) else source
-        target = stack.enter_context(outputs.writing(name, like=source, also_from=base_files))
-        pack.pack(file, target, base=shards.base_for(source, base, outputs.note), **settings)
+        if isinstance(source, Path) and source.is_dir():
+            listed = folders.walk(source, outputs.note)  # Before the output appears, which may be inside it.
+            outputs.protect(identify(each.path for each in listed))
+            target = stack.enter_context(_archive(outputs, name, like=_as_private_as(listed), also_from=base_files))
+            pack.pack_folder(listed, target, base=shards.base_for(source, base, outputs.note), **settings)
+            readers = {str(each.path): views.PathReader(each.path, each.status) for each in listed if each.is_file}
+        else:
+            file = stack.enter_context(source.open("rb")) if isinstance(source, Path | Url) else source
+            target = stack.enter_context(_archive(outputs, name, like=source, also_from=base_files))
+            file = stack.enter_context(streams.for_reading(file, from_start=False))
+            pack.pack(file, target, base=shards.base_for(source, base, outputs.note), **settings)
+            readers = {label: RandomReader(file)}
+        for path, reader in readers.items():
+            if damage := remarks.damage_of(path, reader):
+                outputs.note(f"{path} is stored as it is, but cannot be loaded: {damage}")
+        return remarks.on_size(label, list(readers.values()), target.size)
+
+
+@contextmanager
+def _archive(outputs: Outputs, name: str, **sources: Any) -> Iterator[Any]:
+    try:
+        names.check_for_archive(name)
+    except ValueError:
+        with suppress(FileExistsError):  # Overwriting would be no way out.
+            outputs.check(name)  # It may be an input, which is the worse mistake.
+        raise
+    with outputs.writing(name, **sources) as file:
+        yield remarks.Counted(file)
 
 
 def decompress(
@@ -104,11 +130,13 @@ def decompress(
     *,
     base: Any,
     threads: int | None,
+    max_bytes: int | None = None,
     progress: pack.Progress | None = None,
 ) -> None:
-    base_files = _protect_base(base, outputs)
+    base_files = _protect_base(base, outputs, max_bytes)
     with OpenFiles() as stack:
-        reader = inputs.open_with_bases(source, stack, base, threads)
+        reader = inputs.open_with_bases(source, stack, base, threads, max_bytes)
+        restore.check_total(reader)
         outputs.protect(stack.ids)
         if reader.index.folder is not None:
             name = name.removeprefix("file://")
@@ -119,10 +147,10 @@ def decompress(
             pack.restore_file(reader, target, None if target.isatty() else progress)
 
 
-def _protect_base(base: Any, outputs: Outputs) -> list[Any]:
+def _protect_base(base: Any, outputs: Outputs, max_bytes: int | None = None) -> list[Any]:
     if isinstance(base, Mapping):
         outputs.protect(bases.files_behind(base))
-    return shards.files_of(base)
+    return shards.files_of(base, max_bytes)
 
 
 def _as_private_as(listed: list[folders.Listed]) -> os.stat_result:

@@ -9,7 +9,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from command import run, succeed
+from command import fail, run, succeed
 from safetensors.numpy import save_file
 from support import assert_same, weights
 
@@ -132,18 +132,18 @@ def test_a_chain_of_training_states():
 
 def test_verify_names_the_link_that_is_missing():
     Path("run/1").unlink()
-    assert b"run/1', which is missing" in succeed("verify", "run/3")
+    assert "run/1', which is missing" in fail("verify", "run/3")
 
 
 def test_verify_without_the_base_tells_a_sound_fine_tune_from_a_damaged_one():
     old = weights((300, 400))
     tz.save("tuned", {"w": old + old[::-1] / 100}, base={"w": old})
     assert tz.info("tuned")["tensors"]["w"]["codec"] == "delta > floats"
-    assert succeed("verify", "tuned").startswith(b"tuned: ok, but not checked")
+    assert "its checksums are right, but it cannot be loaded" in fail("verify", "tuned")
     data = bytearray(Path("tuned").read_bytes())
     data[len(data) // 2] ^= 1
     Path("tuned").write_bytes(data)
-    assert run("verify", "tuned")[0] == 1
+    assert "damaged in 1 place" in run("verify", "tuned").errors[0]
 
 
 def test_an_open_delta_is_saved_over_itself_but_not_over_its_bases():

@@ -68,7 +68,9 @@ def write(kind):
 def test_any_file_comes_back_identical(kind, damage):
     data = DAMAGE[damage](write(kind))
     Path("in").write_bytes(data)
-    assert succeed("compress", "in") == b""
+    status, out, notes = run("compress", "in")
+    assert (status, out) == (0, b"")
+    assert all("cannot be loaded" in note and damage in ("cut", "extended", "bad header") for note in notes)
     Path("in").rename("kept")
     assert succeed("decompress", "in.tzip") == b""
     assert {sha256(Path(name).read_bytes()).digest() for name in ("in", "kept")} == {sha256(data).digest()}

@@ -98,6 +98,6 @@ def test_verify_says_when_it_lacks_the_base():
     tz.save("delta", TENSORS, base="a.tzip")
     assert succeed("verify", "delta") == b"delta: ok\n"
     Path("a.tzip").rename("moved")
-    assert b"ok, but not checked against its base: 'delta' is a delta of 'a.tzip'" in succeed("verify", "delta")
+    assert "cannot be loaded: 'delta' is a delta of 'a.tzip'" in fail("verify", "delta")
     Path("moved").rename("a.tzip")
     assert succeed("verify", "delta", "--base", "a.tzip") == b"delta: ok\n"

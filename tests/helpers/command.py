@@ -33,7 +33,7 @@ class Pipe(io.BytesIO):
     tell = seek
 
 
-def run(*arguments, stdin=b"", terminals=()):
+def run(*arguments, stdin=b"", terminals=(), with_sizes=False):
     """`stdin` arrives through a real pipe, and `terminals` names the streams that pass for one."""
     out, err = (io.TextIOWrapper((Terminal if name in terminals else Pipe)(), "utf-8") for name in ("stdout", "stderr"))
     with _piped(stdin) as pipe:
@@ -46,6 +46,7 @@ def run(*arguments, stdin=b"", terminals=()):
     err.flush()
     # Whether kernels get compiled depends on which tests ran before.
     errors = [line for line in err.buffer.getvalue().decode().split("\n") if line and "compiling kernels" not in line]
+    errors = [line for line in errors if with_sizes or "smaller than the input" not in line]  # Most inputs are tiny.
     return Result(status, out.buffer.getvalue(), errors)
 
 
