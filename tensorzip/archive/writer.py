@@ -6,7 +6,6 @@ import itertools
 import math
 import operator
 import sys
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -25,7 +24,7 @@ from tensorzip.common import grid, memory
 from tensorzip.common.grid import Region
 from tensorzip.common.lazy import Source
 from tensorzip.common.wire import Bytes
-from tensorzip.errors import TensorzipError
+from tensorzip.errors import TensorzipError, warn
 from tensorzip.io import streams
 from tensorzip.tensor import frame
 from tensorzip.tensor.encoding import Encoder
@@ -141,7 +140,7 @@ class Writer:
         self._roll_back_failed_attempt()
         self._warn_if_little_matched()
         if complaint := self.by_name.unused(self.index.tensors):  # Not an error, which would lose what was written.
-            warnings.warn(complaint, stacklevel=2)
+            warn(complaint)
         for record in self.index.frames:
             if any(record.digests):
                 self.index.base = self._base_label
@@ -161,7 +160,7 @@ class Writer:
                 total, matched = total + nbytes, matched + nbytes * (is_similar or any(frames[number].digests))
         if self.base and matched < _LITTLE * total:
             share = f"only {matched / total:.0%} of the data" if matched else "nothing"
-            warnings.warn(f"{share} matched the base {self.base.label!r}; the rest is stored whole", stacklevel=2)
+            warn(f"{share} matched the base {self.base.label!r}; the rest is stored whole")
 
     def _plan(self, item: Item) -> _Planned:
         source, options = item.source, self.by_name.for_encoder(item.name, item.source)

@@ -1,21 +1,20 @@
 """What other libraries' arrays have besides their values: indices, names, coordinates, attributes and units."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from tensorzip.errors import warn
 from tensorzip.io.text import some
 
 
 def warn_of(value: Any, name: str) -> None:
     """For a value of which only the array is taken."""
     if found := _labels(value):
-        warnings.warn(
+        warn(
             f"only the values of {name} are kept, not its {', nor its '.join(found)}; "
-            "store those separately, and pass np.asarray() of it to say that the values are all you want",
-            stacklevel=3,
+            "store those separately, and pass np.asarray() of it to say that the values are all you want"
         )
 
 

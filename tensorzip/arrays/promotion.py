@@ -1,13 +1,13 @@
 """Making one array of a list or a table. NumPy finds a common dtype, and does not say when a value changes in it."""
 
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorzip.common.dtypes import Array
+from tensorzip.errors import warn
 
 _PLAIN = frozenset({bool, int, float, complex, str, bytes})
 _MAX_DIMENSIONS = 64
@@ -20,7 +20,7 @@ def to_array(value: Any, convert: Callable[[Any], Any]) -> Array:
     if type(array) is not np.ndarray:
         if np.ma.is_masked(array):  # As a netCDF4 variable gives.
             message = "the array's mask is not kept; store np.ma.getmaskarray(x[...]) beside x[...].data"
-            warnings.warn(message, stacklevel=3)
+            warn(message)
         array = np.asarray(array)
     if not array.dtype.hasobject:  # The caller refuses those.
         _check(value, array)

@@ -3,13 +3,12 @@
 import functools
 import math
 import os
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from tensorzip.backend.gpu import Gpu, Place, driver
 from tensorzip.common import arguments
-from tensorzip.errors import BackendError, TensorzipError
+from tensorzip.errors import BackendError, TensorzipError, warn
 
 Result = TypeVar("Result")
 
@@ -119,4 +118,4 @@ def _one_line(error: Exception) -> str:
 def _report(topic: str, reason: str) -> None:
     if topic not in _reported:
         _reported.add(topic)
-        warnings.warn(f"tensorzip is using the CPU, because {reason}", RuntimeWarning, stacklevel=2)
+        warn(f"tensorzip is using the CPU, because {reason}", RuntimeWarning)

@@ -2,7 +2,7 @@
 
 import contextlib
 import weakref
-from collections.abc import Iterable, Mapping, MutableMapping
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -123,10 +123,17 @@ def _extent(tensor: Any) -> tuple[str, int, int] | None:
     """The kind of device, and the addresses that the tensor's elements lie between."""
     if hasattr(tensor, "data_ptr"):  # torch's
         device, start, shape, itemsize = tensor.device.type, tensor.data_ptr(), tensor.shape, tensor.element_size()
-        strides = [stride * itemsize for stride in tensor.stride()]
-    elif isinstance(tensor, np.ndarray) or hasattr(tensor, "__cuda_array_interface__"):
-        device = "cpu" if isinstance(tensor, np.ndarray) else "cuda"
-        interface = tensor.__array_interface__ if device == "cpu" else tensor.__cuda_array_interface__
+        strides: Sequence[int] = [stride * itemsize for stride in tensor.stride()]
+    elif isinstance(tensor, np.ndarray):
+        device, start, shape, itemsize, strides = (
+            "cpu",
+            tensor.ctypes.data,
+            tensor.shape,
+            tensor.itemsize,
+            tensor.strides,
+        )
+    elif hasattr(tensor, "__cuda_array_interface__"):
+        device, interface = "cuda", tensor.__cuda_array_interface__
         start, shape, itemsize = interface["data"][0], interface["shape"], int(interface["typestr"][2:].split("[")[0])
         strides = interface.get("strides") or [itemsize * int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
     else:

@@ -1,6 +1,5 @@
 """Mappings that hold more than their items show: xarray's datasets, HDF5's groups and our open archives."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from tensorzip.arrays import kinds, labels
 from tensorzip.common.lazy import LazyMapping
+from tensorzip.errors import warn
 from tensorzip.files.metadata import check_metadata
 from tensorzip.files.open_archive import OpenArchive
 from tensorzip.io.text import some
@@ -26,7 +26,7 @@ def in_full(tensors: Any, metadata: Any) -> tuple[Any, Any]:
     given = metadata if isinstance(metadata, Mapping) else {}
     if lost := [name for name in labels.attributes_of(tensors) if name not in given]:
         message = f"the group's attributes are left out: {some(lost)}; pass them as metadata="
-        warnings.warn(message, stacklevel=3)
+        warn(message)
     return tensors, metadata
 
 
@@ -56,7 +56,7 @@ def _of_dataset(dataset: Any, metadata: dict[str, Any]) -> tuple[Mapping[str, An
     if _KEY in metadata:
         lost.append(f"its attributes and names of dimensions, as the metadata has a key {_KEY!r} already")
     if lost:
-        warnings.warn(f"left out of the dataset, as an archive cannot hold them: {'; '.join(lost)}", stacklevel=4)
+        warn(f"left out of the dataset, as an archive cannot hold them: {'; '.join(lost)}")
     return LazyMapping(values, lambda name: np.asarray(values[name])), {_KEY: described} | metadata
 
 

@@ -1,7 +1,6 @@
 """The tensors of a folder's files, under the same names whether the folder is packed or not."""
 
 import os
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
@@ -14,7 +13,7 @@ from tensorzip.archive.packed_reader import PackedReader
 from tensorzip.archive.reader import Reader
 from tensorzip.common import memory
 from tensorzip.common.lazy import Source
-from tensorzip.errors import LimitError, TensorzipError
+from tensorzip.errors import LimitError, TensorzipError, warn
 from tensorzip.formats import detect
 from tensorzip.formats.model import TENSOR_SUFFIXES, Checkpoint, Located
 from tensorzip.io import folders, views
@@ -93,7 +92,7 @@ def _gather(
             raise
         except TensorzipError as error:
             check_archive(path)
-            warnings.warn(f"the tensors of {path!r} are left out: {error}", stacklevel=2)
+            warn(f"the tensors of {path!r} are left out: {error}")
             left_out.append(f"those of {path!r}")
         else:
             loaded += sum(tensor.nbytes for tensor in read[path].tensors.values() if isinstance(tensor, np.ndarray))

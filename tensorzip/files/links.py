@@ -2,13 +2,12 @@
 
 import os
 import stat
-import warnings
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
 from tensorzip.archive.index import Index
 from tensorzip.archive.matching import Base
-from tensorzip.errors import TensorzipError
+from tensorzip.errors import TensorzipError, warn
 from tensorzip.io.streams import Url
 
 MAX_LINKS = 200  # In a chain of bases. Each is an open file, of which macOS allows a process 256.
@@ -21,7 +20,7 @@ class MissingBaseError(TensorzipError):
 def for_writing(base: Base | None, delta: Path | Url | None) -> Base | None:
     """The base with its path from the delta; or None, if the chain would be too long to read."""
     if base and base.links > MAX_LINKS:
-        warnings.warn(f"the base ends a chain of {MAX_LINKS} deltas, so the tensors are stored whole", stacklevel=2)
+        warn(f"the base ends a chain of {MAX_LINKS} deltas, so the tensors are stored whole")
         return None
     return base and base._replace(relative_path=_relative_path(base.path, delta))
 

@@ -1,10 +1,10 @@
 """Tensors that report how much of them has been read, for a progress bar."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
+from tensorzip.common.cached import cached_property
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.lazy import LazyTensor, Source
 
@@ -27,11 +27,11 @@ class _Watched(LazyTensor):
         self._tensor, self._report, self._elements_read = tensor, report, 0
         self.attributes = getattr(tensor, "attributes", {})
 
-    @functools.cached_property
+    @cached_property
     def dtype(self) -> DType:  # type: ignore[override]
         return self._tensor.dtype
 
-    @functools.cached_property
+    @cached_property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
         return self._tensor.shape
 

@@ -2,14 +2,13 @@
 
 import os
 import threading
-import warnings
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any, Self
 
 from tensorzip.archive.writer import Item, Writer
 from tensorzip.common import float_modes
-from tensorzip.errors import TensorzipError
+from tensorzip.errors import TensorzipError, warn
 from tensorzip.files import bases, inputs
 from tensorzip.files.metadata import check_metadata
 
@@ -71,10 +70,9 @@ class NewArchive:
         item = Item(name, *inputs.as_source(tensor, name))
         if self._writer.base and self._base_in_memory.overlaps(name, tensor):
             self._writer.drop_base()
-            warnings.warn(
+            warn(
                 f"the base shares memory with {name!r}, so it changes with the tensors and they are stored whole; "
-                "pass a copy, or the file that it was saved to",
-                stacklevel=2,
+                "pass a copy, or the file that it was saved to"
             )
         return item
 
@@ -126,7 +124,5 @@ class NewArchive:
 
     def __del__(self) -> None:
         if self._is_open and os.getpid() == self._process:
-            warnings.warn(
-                "an archive was never closed, so it was not saved; use `with tensorzip.open(...)`", stacklevel=2
-            )
+            warn("an archive was never closed, so it was not saved; use `with tensorzip.open(...)`")
             self._abandon(ValueError())

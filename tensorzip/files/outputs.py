@@ -1,13 +1,12 @@
 """Outputs that are made from files: each appears only once it is whole, and none replaces a file by accident."""
 
 import os
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tensorzip.errors import TensorzipError
+from tensorzip.errors import TensorzipError, warn
 from tensorzip.io import folders
 from tensorzip.io.atomic import atomic_write, descriptor_behind
 from tensorzip.io.identity import FileId, Snapshot, identify, regular_file
@@ -32,7 +31,7 @@ class Outputs:
         self._inputs |= files
 
     def note(self, message: str) -> None:
-        warnings.warn(message, stacklevel=4)
+        warn(message)
 
     def is_stream(self, name: str) -> bool:
         return descriptor_behind(Path(name)) is not None

@@ -1,6 +1,5 @@
 """Saving tensors to an archive."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +12,7 @@ from tensorzip.archive.writer import Writer
 from tensorzip.backend import threads as pool
 from tensorzip.backend.gpu import Resident
 from tensorzip.common import arguments, float_modes
-from tensorzip.errors import TensorzipError
+from tensorzip.errors import TensorzipError, warn
 from tensorzip.files import bases, datasets, inputs, links, names
 from tensorzip.files.metadata import check_metadata
 from tensorzip.files.new_archive import NewArchive
@@ -82,7 +81,7 @@ def _module_versions(tensors: Any) -> dict[str, Any] | None:
     try:
         return check_metadata(versions) if isinstance(versions, Mapping) else None
     except TypeError as error:
-        warnings.warn(f"the state dict's _metadata is left out, since {error}", stacklevel=3)
+        warn(f"the state dict's _metadata is left out, since {error}")
         return None
 
 
@@ -125,7 +124,7 @@ def create(
         names.check_for_archive(file)
         is_a_copy = bases.is_in_memory(base) and replaced and streams.path_of(file)
         if opened_base and is_a_copy and bases.is_stored_in(opened_base.tensors, file):
-            warnings.warn("the base is what the file held until now, so the tensors are stored whole", stacklevel=3)
+            warn("the base is what the file held until now, so the tensors are stored whole")
             opened_base = None
         opened_base = links.for_writing(opened_base, inputs.path_behind(file))
         writer = Writer(

@@ -1,6 +1,5 @@
 """A state as a JSON tree plus tensors under flat names, and back. docs/archive-format.md defines the tree."""
 
-import warnings
 from argparse import Namespace
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable, Mapping
@@ -11,7 +10,7 @@ import numpy as np
 
 from tensorzip.arrays import kinds, torch_tensors
 from tensorzip.common import limits
-from tensorzip.errors import CorruptDataError, LimitError
+from tensorzip.errors import CorruptDataError, LimitError, warn
 from tensorzip.files import state_values
 from tensorzip.formats import nested
 from tensorzip.formats.model import UNNAMED
@@ -57,7 +56,7 @@ def unflatten(tree: Mapping[str, Any], tensors: dict[str, Any], framework: str |
             for name, tensor in added.items():
                 (state if isinstance(state, dict) else vars(state)).setdefault(name, tensor)
         else:
-            warnings.warn("the state is not a dict, so only `load` gives the tensors that were added", stacklevel=2)
+            warn("the state is not a dict, so only `load` gives the tensors that were added")
     return state
 
 

@@ -3,7 +3,6 @@
 import functools
 import io
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import IO, TYPE_CHECKING, BinaryIO, NamedTuple, NoReturn
@@ -14,7 +13,7 @@ from numpy.lib import format as npy
 from tensorzip.common import dtypes, lazy, limits, memory
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.lazy import LazyTensor, Source
-from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
+from tensorzip.errors import CorruptDataError, LimitError, TensorzipError, warn
 from tensorzip.formats import streaming, zips
 from tensorzip.formats.foreign import ForeignFormatError
 from tensorzip.formats.model import UNNAMED, Checkpoint, Located, Span, fits_an_array
@@ -89,7 +88,7 @@ def read_npz(archive: zips.Zip, max_bytes: int | None = None) -> Checkpoint:
     if others := [member.filename for member in archive.members if not member.orig_filename.endswith(_SUFFIX)]:
         if not members:
             raise ForeignFormatError(f"this is a zip file of {others[0]!r} and the like, not .npz or torch's")
-        warnings.warn(f"left out of the .npz file, as they are not arrays: {str(others)[1:-1]}", stacklevel=2)
+        warn(f"left out of the .npz file, as they are not arrays: {str(others)[1:-1]}")
 
     headers, total = {}, 0
     for name, member in members.items():  # All are counted before any is parsed, which is far slower.

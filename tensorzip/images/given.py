@@ -2,7 +2,6 @@
 
 import io
 import re
-import warnings
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageFile
 from PIL.ExifTags import Base as Tag
 
+from tensorzip.errors import warn
 from tensorzip.images import image_files, loading, netpbm
 
 _MP_ENTRIES = 0xB002
@@ -20,10 +20,9 @@ _STACK = re.compile(r'^images=|"truncated": true', re.MULTILINE)  # in the descr
 def load(image: Image.Image) -> None:
     """Decode the current frame. A loop over `ImageSequence` passes the whole file for each, so that is no error."""
     if _has_other_frames(image):
-        warnings.warn(
+        warn(
             f"this {image.format} image has several frames, and only frame {image.tell()} is taken; pass image.copy() "
-            "if that is meant, or for all of them [frame.copy() for frame in PIL.ImageSequence.Iterator(image)]",
-            stacklevel=2,
+            "if that is meant, or for all of them [frame.copy() for frame in PIL.ImageSequence.Iterator(image)]"
         )
     _check_whole(image)
     loading.load(image)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorzip.common.cached import cached_property
 from tensorzip.common.lazy import LazyTensor
 from tensorzip.errors import TensorzipError
 from tensorzip.images import image_files
@@ -51,17 +52,17 @@ class LazyImage(LazyTensor):
     def __init__(self, decode: Callable[[], Decoded], path: Path | None = None, *, keep_palette: bool) -> None:
         self.decode, self.path, self._keep_palette = decode, path, keep_palette
 
-    @functools.cached_property
+    @cached_property
     def facts(self) -> Facts:
         image, values = self.decode(), self[...]
         tone = {key: value for key, value in image.appearance.items() if key in TONE_KEYS}
         return Facts(values.dtype, values.shape, tone, tone != image.appearance, image.paletted is not None)
 
-    @functools.cached_property
+    @cached_property
     def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
         return self.facts.dtype
 
-    @functools.cached_property
+    @cached_property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
         return self.facts.shape
 

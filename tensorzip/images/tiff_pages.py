@@ -1,12 +1,11 @@
 """Which pages of a TIFF are its main image."""
 
 import math
-import warnings
 
 import tifffile
 from tifffile import TiffFile, TiffPage, TiffPageSeries
 
-from tensorzip.errors import TensorzipError
+from tensorzip.errors import TensorzipError, warn
 from tensorzip.images import tiff_damage
 
 _SLIDE_FORMATS = ("svs", "scn", "qpi", "ndpi", "bif", "philips")  # whose other series are labels and overviews
@@ -33,7 +32,7 @@ def main_image(file: TiffFile) -> list[TiffPageSeries]:
                 f"this TIFF holds images that do not make one array: {largest.dtype} {largest.shape} and {forms}; "
                 "read them one at a time with tifffile"
             )
-        warnings.warn(f"this TIFF's smaller pages were taken for thumbnails, and left out: {forms}", stacklevel=2)
+        warn(f"this TIFF's smaller pages were taken for thumbnails, and left out: {forms}")
     return main
 
 

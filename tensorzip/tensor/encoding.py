@@ -21,6 +21,7 @@ from tensorzip.common import arguments, dtypes, grid, memory
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.grid import Shape
 from tensorzip.common.wire import Bytes
+from tensorzip.errors import warn
 from tensorzip.tensor import checksum, frame, prediction
 from tensorzip.tensor import layout as layouts
 from tensorzip.tensor.frame import Chunk, Header
@@ -65,6 +66,8 @@ class Encoder:
         if bound and (self._codec is not None or filtered is not None):
             raise ValueError("an error bound has a coder of its own, so it cannot go with a codec or the Sub filter")
         self.bound = bound
+        if dtype.metadata:
+            warn(f"the dtype's metadata is not stored: {', '.join(map(repr, dtype.metadata))}")
         backends.check(backend)  # Only to check it: encoding has no CUDA kernels.
         self._threads = pool.check(threads)
         layout = None if layout is None else layouts.check(layout, shape)

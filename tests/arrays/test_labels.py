@@ -65,3 +65,9 @@ def test_a_netcdf_variable_names_its_mask_and_attributes(tmp_path):
         data.createVariable("v", "f4", ("x",), fill_value=-9)[0] = 1
         with pytest.warns(UserWarning, match="mask"), pytest.warns(UserWarning, match="_FillValue"):
             tz.save(io.BytesIO(), data.variables)
+
+
+def test_a_dtypes_metadata_is_named_at_the_callers_line():
+    with pytest.warns(UserWarning, match="metadata is not stored: 'enum'") as caught:
+        tz.compress(np.zeros(3, np.dtype("i1", metadata={"enum": {"land": 0}})))
+    assert caught[0].filename == __file__

@@ -3,12 +3,14 @@ import re
 
 import numpy as np
 import pytest
+from color_support import swapping_profile
 from PIL import Image
 from support import PACKAGE, assert_same, noise, take_apart
 
 import tensorzip as tz
 from tensorzip.codecs import fractal
 from tensorzip.common import wire
+from tensorzip.images import profiles
 
 PHOTO = Image.open(PACKAGE / "data" / "chelsea.png").convert("RGB")
 COLOUR, GREY = np.asarray(PHOTO), np.asarray(PHOTO.convert("L"))
@@ -131,3 +133,12 @@ def test_a_zoom_shrinks_back_to_the_plain_picture_but_has_more_in_it(data, scale
 def test_wrong_arguments_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_colour_profile_is_applied():
+    swapped = Image.new("RGB", (32, 32), (250, 0, 0))
+    swapped.info["icc_profile"] = swapping_profile()
+    expected = np.asarray(profiles.image_to_srgb(swapped, swapping_profile()))
+    assert (
+        psnr(tz.fractal.decode(tz.fractal.encode(swapped, bpp=2)), expected) > 35 > psnr(np.asarray(swapped), expected)
+    )

@@ -1,7 +1,6 @@
 """The layers of Caffe, TensorFlow and Torch, under the names and in the layouts that Paddle expects."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from tensorzip.common import float_modes
 from tensorzip.common.dtypes import Array
+from tensorzip.errors import warn
 from tensorzip.formats.caffe.layers import DEFAULT_EPS, Layer
 from tensorzip.formats.paddle.config import config_class
 from tensorzip.formats.paddle.parameters import Parameters
@@ -52,9 +52,7 @@ class _Builder:
     def carry_over(self, layer: str, what: str, arrays: Mapping[str, Array]) -> None:
         name = self.name(layer)
         self.add(name, (_Part(key, f"w{n}", array, array.shape) for n, (key, array) in enumerate(arrays.items())))
-        warnings.warn(
-            f"no rule converts {layer!r} ({what}), so it is kept unchanged as _{name}.w<number>", stacklevel=3
-        )
+        warn(f"no rule converts {layer!r} ({what}), so it is kept unchanged as _{name}.w<number>")
 
 
 @float_modes.standard
@@ -179,7 +177,7 @@ def _caffe_batch_norm(layer: Layer, blobs: Mapping[str, Array]) -> list[_Part]:
     if len(blobs) != 3 or np.size(layer.blobs[2]) != 1:
         raise ValueError(f"BatchNorm layer {layer.name!r} needs three blobs: a mean, a variance and one factor")
     if layer.eps != DEFAULT_EPS:
-        warnings.warn(f"{layer.name!r} has eps {layer.eps}, which a Paddle archive does not record", stacklevel=3)
+        warn(f"{layer.name!r} has eps {layer.eps}, which a Paddle archive does not record")
     mean, variance, factor = blobs
     means, variances = (as_float32(key, blobs[key]) for key in (mean, variance))
     scale = 1 / blobs[factor].item() if blobs[factor].item() else 0.0

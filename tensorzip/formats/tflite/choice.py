@@ -1,12 +1,11 @@
 """Choosing how each constant tensor is stored: by what saves most, or as a spec says."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
 from tensorzip.common.dtypes import Array
-from tensorzip.errors import CompressionError
+from tensorzip.errors import CompressionError, warn
 from tensorzip.formats.tflite import encoding, insertion, rules, spec
 from tensorzip.formats.tflite.encoding import Encoding
 from tensorzip.formats.tflite.graph import Tensor
@@ -76,7 +75,7 @@ def by_spec(
     for tensor in choices:
         if tensor.table.buffer in staying:
             choices[tensor] = "it shares its data with an uncompressed tensor" if tensor.uses else "nothing uses it"
-            warnings.warn(f"{tensor} is left alone: {choices[tensor]}", stacklevel=3)
+            warn(f"{tensor} is left alone: {choices[tensor]}")
     return choices
 
 

@@ -2,12 +2,12 @@
 
 import functools
 import numbers
-import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tensorzip.common import arguments, float_modes
+from tensorzip.errors import warn
 from tensorzip.formats.tflite import choice, container, graph, insertion, loss, rules
 from tensorzip.formats.tflite import spec as specs
 from tensorzip.formats.tflite.encoding import Encoding
@@ -74,12 +74,12 @@ def compress_model(
     if encodings := [each for each in choices.values() if isinstance(each, Encoding)]:
         arena, data = insertion.insert(parsed, encodings), container.serialize(parsed)
         if entries and len(data) > len(original):
-            warnings.warn(f"the spec makes the model larger, by {len(data) - len(original):,} bytes", stacklevel=2)
+            warn(f"the spec makes the model larger, by {len(data) - len(original):,} bytes")
         elif not entries and len(data) >= len(original):  # the first DECODE has costs that no tensor was charged
             data, arena = original, 0
             choices |= {each.tensor: choice.NO_GAIN for each in encodings}
     if readers := rules.early_readers(*(each for each in constants if isinstance(choices.get(each), Encoding))):
-        warnings.warn(f"do not run this model on the {readers} kernels: they read tensors too early", stacklevel=2)
+        warn(f"do not run this model on the {readers} kernels: they read tensors too early")
     return CompressedModel(data, [_report(each, choices.get(each, "not in the spec")) for each in constants], arena)
 
 

@@ -1,13 +1,12 @@
 """A model's constant tensors by name, decoded if they are compressed."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
 from tensorzip.common import memory
 from tensorzip.common.dtypes import Array
-from tensorzip.errors import CompressionError, CorruptDataError
+from tensorzip.errors import CompressionError, CorruptDataError, warn
 from tensorzip.formats import nested
 from tensorzip.formats.tflite import container, encoding, graph
 from tensorzip.formats.tflite.graph import Tensor
@@ -56,7 +55,7 @@ def _plain(tensor: Tensor) -> Array:
     if tensor.dtype is not None:
         return tensor.values()
     kind = "sparse" if tensor.table.sparsity else tensor.type
-    warnings.warn(f"{tensor} is {kind}, and is read as its stored bytes", stacklevel=2)
+    warn(f"{tensor} is {kind}, and is read as its stored bytes")
     return tensor.data.copy()
 
 

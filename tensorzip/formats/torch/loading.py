@@ -1,6 +1,5 @@
 """Reading a checkpoint's tensors, lazily where they lie in the file as they are."""
 
-import warnings
 from collections import defaultdict
 from typing import BinaryIO
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from tensorzip.common import memory
 from tensorzip.common.lazy import Source
-from tensorzip.errors import TensorzipError
+from tensorzip.errors import TensorzipError, warn
 from tensorzip.formats import zips
 from tensorzip.formats.model import Checkpoint, summary
 from tensorzip.formats.torch import contents, layouts
@@ -59,7 +58,7 @@ def _read(layout: Layout, max_bytes: int | None) -> Checkpoint:
         data = layout.storages[key].read()
         tensors |= {name: view.gather(data, layout.is_big_endian) for name, view in views.items()}
     if found.left_out:
-        warnings.warn(f"left out of the checkpoint: {summary(found.left_out)}", stacklevel=2)
+        warn(f"left out of the checkpoint: {summary(found.left_out)}")
     return Checkpoint(
         "torch",
         {name: tensors[name] for name in found.tensors},
