@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from tensorzip.backend.gpu import Gpu, Place, driver
-from tensorzip.common import arguments
+from tensorzip.common import arguments, machine
 from tensorzip.errors import BackendError, TensorzipError, warn
 
 Result = TypeVar("Result")
@@ -44,8 +44,8 @@ _reported: set[str] = set()
 def check(backend: Any) -> str:
     """A `backend=` argument, with "auto" replaced by TENSORZIP_BACKEND. "cuda" is refused if there is no GPU to use."""
     name = arguments.choice("backend", backend, BACKENDS)
-    if name == "auto" and (default := os.environ.get("TENSORZIP_BACKEND")):
-        name = arguments.choice("TENSORZIP_BACKEND", default, BACKENDS)
+    if name == "auto" and (default := machine.getenv(b"TENSORZIP_BACKEND")):
+        name = arguments.choice("TENSORZIP_BACKEND", os.fsdecode(default), BACKENDS)
     if name == "cuda" and (problem := driver.problem()):
         choice = "TENSORZIP_BACKEND=cuda" if backend == "auto" else "backend='cuda'"
         raise BackendError(f"{choice} cannot run here: {problem.reason}")

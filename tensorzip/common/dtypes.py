@@ -194,7 +194,7 @@ def exponent_bits(dtype: DType) -> int:
 
 def as_bytes(array: Array) -> Array:
     """A flat view of a C-contiguous array."""
-    return array.ravel().view(np.uint8)
+    return array.ravel().view(UNSIGNED[1])
 
 
 def as_words(array: Array) -> Array:

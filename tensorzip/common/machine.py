@@ -11,6 +11,11 @@ from pathlib import Path
 
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
+libc = ctypes.PyDLL("ucrtbase" if sys.platform == "win32" else None)  # For calls too short to release the GIL.
+# `os.environ` raises twice for a name that it lacks, which is a tenth of the time that a small tensor takes.
+getenv = libc.getenv
+getenv.restype = ctypes.c_char_p
+
 
 def cores() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

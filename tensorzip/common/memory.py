@@ -18,6 +18,7 @@ from tensorzip.common import arguments, dtypes, machine
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.errors import LimitError
 
+_BYTE = dtypes.UNSIGNED[1]
 _HUGE_PAGE = 2 << 20
 _WORTH_DROPPING_THE_GIL = 64 << 10
 _LARGEST_HEAP_BLOCK = 31 << 20
@@ -53,7 +54,7 @@ def buffer(nbytes: int) -> Array:
     malloc tends to hand blocks of this size back to the system, and the page faults then cost more than a codec.
     """
     if nbytes not in _KEPT_SIZES:
-        return np.empty(nbytes, np.uint8)
+        return np.empty(nbytes, _BYTE)
     if (pool := _local.pool()) is None:
         _local.pool = weakref.ref(pool := _Pool())
     free = pool.free[bits := (nbytes - 1).bit_length()]
@@ -61,7 +62,7 @@ def buffer(nbytes: int) -> Array:
         block = free.pop().block
     except IndexError:
         block = np.empty(1 << bits, np.uint8).data
-    leased = np.frombuffer(block, np.uint8, nbytes)
+    leased = np.frombuffer(block, _BYTE, nbytes)
     lease = _Lease(leased, free.append)
     lease.block = block
     pool.leases[id(block)] = lease

@@ -96,17 +96,18 @@ EncodeRegion: TypeAlias = Callable[[int, Region], Chunk]  # Takes a chunk's numb
 
 def read_header(data: Bytes) -> Header:
     """The header at the start of `data`."""
-    check_signature(data)
     try:
         size, offset = read_varint(data, SIGNATURE_BYTES)
     except IndexError:
-        raise wire.cut_short("the data", data) from None
+        size = offset = len(data)
     end = offset + size + checksum.SIZE
+    # Parsing costs more than decoding a small tensor, and the tensors of a model or a data set share a few shapes.
+    if size <= _SMALL_HEADER and end <= len(data):
+        return _parse_small_header(bytes(data[:end]), offset)
+    check_signature(data)
     if end > len(data):
         raise wire.cut_short("the data", data)
-    check_header_size(end)
-    # Parsing costs more than decoding a small tensor, and the tensors of a model or a data set share a few shapes.
-    return (_parse_small_header if size <= _SMALL_HEADER else _parse_header)(bytes(data[:end]), offset)
+    return _parse_header(bytes(data[: check_header_size(end)]), offset)
 
 
 def check_header_size(size: int) -> int:
@@ -132,6 +133,7 @@ def _not_a_frame(start: bytes) -> CorruptDataError:
 
 
 def _parse_header(packed: bytes, offset: int) -> Header:
+    check_signature(packed)
     if crc32(packed) != checksum.RESIDUE:
         raise CorruptDataError("the header is damaged: its checksum does not match")
     fields = Reader(packed[offset : -checksum.SIZE], "the header")
@@ -187,9 +189,12 @@ def pack_chunk(header: Header, number: int, chunk: Chunk) -> tuple[Bytes, Bytes,
     codec, encoded, ancillary, values_crc = chunk
     if values_crc is not None:
         codec, ancillary = CHECKED_CODEC, _CHECK.pack(codec, values_crc)
-    name = b"" if isinstance(codec, int) else wire.text(codec)
-    prefix = wire.varints(_NAMED_CODEC if name else int(codec), len(ancillary)) + name + ancillary
-    prefix = wire.varints(len(prefix) + len(encoded)) + prefix
+    if isinstance(codec, int) and not ancillary:
+        prefix = wire.varints(2 + len(encoded), codec, 0)
+    else:
+        name = b"" if isinstance(codec, int) else wire.text(codec)
+        prefix = wire.varints(_NAMED_CODEC if name else int(codec), len(ancillary)) + name + ancillary
+        prefix = wire.varints(len(prefix) + len(encoded)) + prefix
     # The starting value ties a chunk to its header and its place, so that one that has moved is noticed.
     crc = crc32(encoded, crc32(prefix, (header.checksum + number) & 0xFFFF_FFFF))
     return prefix, encoded, crc.to_bytes(checksum.SIZE, "little")
