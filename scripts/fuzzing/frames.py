@@ -119,6 +119,7 @@ def bounded() -> Iterator[Seed]:
     holed[1, 2:5] = np.nan
     for array in (holed, holed.astype("f2"), field((40, 50)), field(700)):
         yield from (_seed(tz.compress(array, quality, abs_error=0.01)) for quality in (1, 2))
+        yield _seed(tz.compress(array, pointwise_error=0.02))
 
 
 def tflite_micro() -> Iterator[Seed]:

@@ -101,6 +101,17 @@ def _checked() -> Cases:
     yield "codec-checked-decimal", _frame(np.round(make_weights(700, "f8"), 4), 2)
 
 
+def _within_extremes() -> Cases:
+    """Zeros, both signs, a plateau at the top and markers."""
+    waves = np.minimum(np.sin(np.add.outer(np.arange(3) / 9, np.hypot(*np.ogrid[:43, :40]) / 9)), 0.9)
+    waves[:, :4], waves[2, 8:10, 4:9], waves[0, 9, 0] = 0, -9999, np.nan
+    cases = [("float32", 1, "abs_error"), ("float64", 2, "abs_error"), ("bfloat16", 1, "abs_error")]
+    cases += [(dtype, 1, "pointwise_error") for dtype in ("float16", "bfloat16", "float32", "float64")]
+    for dtype, quality, kind in cases:
+        data = tz.compress(waves.astype(dtype), quality, **{kind: 0.004 if quality == 2 else 0.05})
+        yield f"codec-{kind.replace('_', '-')}-{dtype}", Case(data, {"tensor": tz.decompress(data)})
+
+
 def _qualities() -> Cases:
     for quality in range(3):
         yield f"quality-{quality}-bfloat16", _frame(make_weights((40, 51), "bfloat16"), quality)
@@ -236,6 +247,16 @@ def _pillow_images() -> Cases:
 
 def all_frames() -> dict[str, Case]:
     """By file name."""
-    codecs = _codecs, _microcontroller_codecs, _fractals, _bounded, _subnormals, _checked, _qualities, _exponents
+    codecs = (
+        _codecs,
+        _microcontroller_codecs,
+        _fractals,
+        _bounded,
+        _subnormals,
+        _checked,
+        _within_extremes,
+        _qualities,
+        _exponents,
+    )
     makers = *codecs, _steps, _runs, _headers, _dtypes, _pillow_images
     return {f"{name}.frame": case for make in makers for name, case in make()}

@@ -10,8 +10,7 @@ from tensorzip.common.lazy import Source
 
 CHECKS: dict[str, Callable[[Any], Any]] = {
     "chunks": grid.check_chunks,
-    "abs_error": partial(bounds.check, "abs_error"),
-    "rel_error": partial(bounds.check, "rel_error"),
+    **{kind: partial(bounds.check, kind) for kind in bounds.KINDS},
 }
 _NAMES_SHOWN = 5
 
@@ -22,11 +21,11 @@ class ByName:
         """Checks whatever can be checked without the tensors."""
         self._options = {key: _checked(key, value) for key, value in options.items() if value is not None}
         for name in [None, *(name for value in self._options.values() if isinstance(value, dict) for name in value)]:
-            bounds.check_one_kind(*map(self._of(name).get, ("abs_error", "rel_error")))
+            bounds.chosen(**{kind: self._of(name).get(kind) for kind in bounds.KINDS})
 
     def for_encoder(self, name: str | None, source: Source) -> dict[str, Any]:
         options = self._of(name)
-        bound = bounds.for_tensor(source, options.pop("abs_error", None), options.pop("rel_error", None))
+        bound = bounds.for_tensor(source, *(options.pop(kind, None) for kind in bounds.KINDS))
         return options | {"bound": bound}
 
     def _of(self, name: str | None) -> dict[str, Any]:

@@ -37,7 +37,8 @@ def info(
 
     For one tensor, "codecs" counts the chunks by how they were coded, such as "channels > colour > median > blocks",
     and "codec" is the commonest of those. For an archive or another format, "tensors" has such a dict for each name.
-    A tensor whose values were rounded within a bound is "lossy", and has that bound as "abs_error".
+    A tensor whose values were rounded within a bound is "lossy", and has that bound as "abs_error" or
+    "pointwise_error".
     The archive of a folder also has "files", with the size of each by its path.
     In a delta, the file has "base" and "base_path", and each tensor that matched has its match's name as "base".
     In a damaged archive, the file and each tensor concerned have a further key, "damage", that says what is wrong.
@@ -103,18 +104,20 @@ def _describe_frame(reader: Reader, number: int) -> dict[str, Any]:
         return unknown | {"dtype": "unknown", "damage": str(error)}
     header, codecs, damage = stored.header, Counter[str](), dict[str, str]()
     stored.expect(range(header.chunk_count))
-    prefix, bound = "" if header.sub_filter_axis is None else "sub > ", 0.0
+    prefix, bounds = "" if header.sub_filter_axis is None else "sub > ", dict[str, float]()
     for chunk in range(header.chunk_count):
         try:
             data = stored.read_chunk(chunk)
             codecs["delta > " * (stored.digest_of(chunk) is not None) + prefix + _describe_chunk(data)] += 1
-            bound = max(bound, bounded.bound_of(data.encoded_data)) if data.codec == bounded.NUMBER else bound
+            if data.codec == bounded.NUMBER:
+                kind, bound = bounded.bound_of(data.encoded_data)
+                bounds[kind] = max(bound, bounds.get(kind, 0))
         except CorruptDataError as error:
             codecs[_DAMAGED] += 1
             damage = damage or {"damage": str(error)}
     shapes = header.shape, header.chunk_shape
     described = _describe(header.stored_dtype, *shapes, header.nbytes, stored.compressed_nbytes, codecs) | damage
-    described |= {"lossy": True, "abs_error": bound} if bound else {}
+    described |= {"lossy": True, **bounds} if bounds else {}
     return described | ({} if (base := reader.index.frames[number].base) is None else {"base": base})
 
 

@@ -22,6 +22,10 @@ from tensorzip.io.ranges import RandomReader
 from tensorzip.tensor import decoding
 
 
+class NoTensorsError(TensorzipError):
+    """A folder in which no file holds tensors."""
+
+
 def has_tensors(path: str, located: Located) -> bool:
     """Deflated or damaged, a file of tensors has no spans."""
     return bool(located.spans or located.damage) or path.endswith(TENSOR_SUFFIXES)
@@ -55,7 +59,7 @@ def with_tensors(files: Mapping[str, tuple[Path, os.stat_result]]) -> dict[str, 
 
 def of_plain(folder: Path, stack: ExitStack, max_bytes: int | None) -> Checkpoint:
     if not (files := files_in(folder)):
-        raise TensorzipError("this folder has no safetensors, .npy, .npz or torch files with tensors in them")
+        raise NoTensorsError("this folder has no safetensors, .npy, .npz or torch files with tensors in them")
     return of_files(folder, files, stack, max_bytes)
 
 

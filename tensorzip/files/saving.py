@@ -34,6 +34,7 @@ def save(
     chunks: Sequence[int] | Mapping[str, Sequence[int] | None] | None = None,
     abs_error: float | Mapping[str, float | None] | None = None,
     rel_error: float | Mapping[str, float | None] | None = None,
+    pointwise_error: float | Mapping[str, float | None] | None = None,
 ) -> None:
     """Write a .tzip archive. Equal tensors are stored once. A path is replaced only when the new file is whole.
 
@@ -46,13 +47,14 @@ def save(
             stored, and loading then needs it.
         storage_options: For fsspec, if the file or the base is a URL.
         chunks: As for `compress`: one shape for every tensor, or a mapping with the shapes of some.
-        abs_error, rel_error: As for `compress`: one bound for every tensor of floats, or a mapping with those of some.
+        abs_error, rel_error, pointwise_error: As for `compress`: one bound for every tensor of floats, or a mapping
+            with those of some.
     """
     file, base = streams.with_options(file, base, storage_options)
     if isinstance(tensors, str | bytes) or hasattr(tensors, "shape") or not isinstance(tensors, Iterable):
         raise TypeError(f"tensors must be a mapping or (name, tensor) pairs, not {type(tensors).__name__}")
     tensors, metadata = datasets.in_full(tensors, metadata)
-    by_name = ByName(chunks=chunks, abs_error=abs_error, rel_error=rel_error)
+    by_name = ByName(chunks=chunks, abs_error=abs_error, rel_error=rel_error, pointwise_error=pointwise_error)
     if isinstance(tensors, Mapping) and (complaint := by_name.unused(tensors)):
         raise ValueError(complaint)
     if (needed := bases.files_needed_by(tensors)) and needed & identify([streams.path_of(file) or file]):

@@ -19,7 +19,7 @@ except ImportError as error:
     raise ImportError("the Zarr codec needs Zarr 3: pip install 'zarr>=3.1'") from error
 
 from tensorzip import arrays
-from tensorzip.codecs.bounded import bounds
+from tensorzip.codecs.bounded import bounds, floats
 from tensorzip.common import arguments, dtypes, float_modes
 from tensorzip.errors import CorruptDataError
 from tensorzip.tensor import compression, encoding, layout
@@ -101,7 +101,7 @@ class TensorzipCodec(ArrayBytesCodec):
         else:  # Zarr 3 stores no byte order with the dtype, and may hand over the caller's array as it came.
             values = values.astype(dtype, copy=False)
         fitting, bound = self.layout if len(self.layout or "") == values.ndim else None, None
-        if self.abs_error and not attributes and bounds.precision(dtype):
+        if self.abs_error and not attributes and floats.precision(dtype):
             bound = bounds.Bound(self.abs_error, is_rewritten=True, fill_value=float(chunk_spec.fill_value))
         encoder = encoding.Encoder(
             values.dtype, values.shape, self.quality, layout=fitting, attributes=attributes, bound=bound

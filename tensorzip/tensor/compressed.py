@@ -42,10 +42,11 @@ class CompressedTensor(Chunked):
         chunks: Sequence[int] | None = None,
         abs_error: float | None = None,
         rel_error: float | None = None,
+        pointwise_error: float | None = None,
     ) -> None:
         array, kind = arrays.to_numpy(tensor)
         options = quality, apply_sub_filter, axis, codec, layout, backend, threads
-        bound = bounds.for_tensor(array, abs_error, rel_error)
+        bound = bounds.for_tensor(array, abs_error, rel_error, pointwise_error)
         encoder = Encoder(
             array.dtype,
             array.shape,

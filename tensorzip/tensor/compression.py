@@ -28,6 +28,7 @@ def compress(
     chunks: Sequence[int] | None = None,
     abs_error: float | None = None,
     rel_error: float | None = None,
+    pointwise_error: float | None = None,
 ) -> bytes:
     """Compress an array: bit for bit, unless an error bound is given.
 
@@ -41,14 +42,15 @@ def compress(
         threads: By default, one for each core. The result does not depend on it.
         chunks: The shape of the parts that are decoded alone, with -1 for a whole axis. By default, about 1 MiB.
         abs_error: Let each float come back up to this far from its value. NaN, infinities and integers stay exact.
-        rel_error: The same, as a share of the range of the tensor's finite values.
+        rel_error: The same, as a share of the range of the tensor's finite values, markers such as -9999 aside.
+        pointwise_error: The same, as a share of each value's own magnitude.
 
     >>> decompress(compress(np.arange(5)))
     array([0, 1, 2, 3, 4])
     """
     array, kind = arrays.to_numpy(tensor)
     options = quality, apply_sub_filter, axis, codec, layout, backend, threads
-    bound = bounds.for_tensor(array, abs_error, rel_error)
+    bound = bounds.for_tensor(array, abs_error, rel_error, pointwise_error)
     encoder = Encoder(
         array.dtype, array.shape, *options, attributes=kind.attributes, chunks=chunks, bound=bound, values=array
     )

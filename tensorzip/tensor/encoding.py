@@ -15,7 +15,7 @@ from tensorzip.codecs.auto.codec import TransformsCompressor
 from tensorzip.codecs.auto.search import Search
 from tensorzip.codecs.auto.tree import Node
 from tensorzip.codecs.bounded import codec as bounded
-from tensorzip.codecs.bounded import doubt
+from tensorzip.codecs.bounded import lossless_check
 from tensorzip.codecs.bounded.bounds import Bound
 from tensorzip.common import arguments, dtypes, grid, memory
 from tensorzip.common.dtypes import Array, DType
@@ -113,14 +113,13 @@ class Encoder:
 
     def _encode_within(self, bound: Bound, values: Array) -> Chunk:
         """The smaller of the rounded values and the exact ones."""
-        is_plain = doubt.is_plain_field(values, bound.error, self._search.quality)
-        if is_plain and (lossy := bounded.encode(values, bound, self._search, is_plain_field=True)):
-            return Chunk(bounded.NUMBER, lossy.data, b"", checksum.of_values(lossy.restored))
-        lossy = bounded.encode(values, bound, self._search, is_plain_field=False)
-        exact = _as_chunk(self._search.encode(values), values)
-        if lossy and len(lossy.data) < len(exact.encoded_data):
-            return Chunk(bounded.NUMBER, lossy.data, b"", checksum.of_values(lossy.restored))
-        return exact
+        verdict = lossless_check.judge(values, bound, self._search.quality)
+        lossy = bounded.encode(values, bound, self._search, verdict.search_indices)
+        if lossy is None or verdict.try_lossless:
+            exact = _as_chunk(self._search.encode(values), values)
+            if lossy is None or len(exact.encoded_data) <= len(lossy.data) + frame.CHECK_BYTES:
+                return exact
+        return Chunk(bounded.NUMBER, lossy.data, b"", checksum.of_values(lossy.restored))
 
     def encode_delta(self, shared: Array, base: Array) -> tuple[Chunk, str | None]:
         """A delta, with the digest of the base's box, if that is smaller than the values by themselves."""

@@ -29,6 +29,7 @@ VERSION = 1
 MAX_HEADER_BYTES = 32 << 20
 _NAMED_CODEC, CHECKED_CODEC = 0, 13  # These two stand in front of the codec that does the work.
 _CHECK = struct.Struct("<BI")
+CHECK_BYTES = _CHECK.size
 _SIGNATURE = MAGIC + bytes([VERSION])
 SIGNATURE_BYTES = len(_SIGNATURE)
 _SMALL_HEADER = 64
@@ -189,7 +190,7 @@ def pack_chunk(header: Header, number: int, chunk: Chunk) -> tuple[Bytes, Bytes,
     codec, encoded, ancillary, values_crc = chunk
     if values_crc is not None:
         codec, ancillary = CHECKED_CODEC, _CHECK.pack(codec, values_crc)
-    if isinstance(codec, int) and not ancillary:
+    if isinstance(codec, int) and codec < 0x80 and not ancillary:
         prefix = wire.varints(2 + len(encoded), codec, 0)
     else:
         name = b"" if isinstance(codec, int) else wire.text(codec)

@@ -16,7 +16,7 @@ from samples import field
 from support import assert_same, noise, put_together, take_apart, weights
 
 import tensorzip as tz
-from tensorzip.codecs.bounded import doubt
+from tensorzip.codecs.bounded import bounds, lossless_check
 from tensorzip.common import dtypes
 
 FLOATS = [np.dtype(dtypes.resolve(dtypes.by_name(name))) for name in ("float16", "bfloat16", "float32", "float64")]
@@ -110,7 +110,8 @@ def test_never_larger_than_lossless_where_that_is_small(number, quality):
 @pytest.mark.parametrize("shape", [(300, 300), (12, 90, 90), (4, 5, 60, 60)])
 def test_a_plain_field_is_not_searched(shape):
     array = field(shape) + np.random.default_rng(0).normal(0, 0.01, shape).astype("f4")
-    assert doubt.is_plain_field(array, 1e-3 * np.ptp(array), 1)
+    for values in array, array.round(3), array[..., :30, :50].copy() if len(shape) > 2 else array:
+        assert lossless_check.judge(values, bounds.Bound(1e-3 * np.ptp(array)), 1) == (False, False)
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (1,), (700,), (1, 30, 1, 31), (7, 6, 5, 9), (300, 3), (20, 21, 3)])
@@ -216,7 +217,7 @@ def test_a_bound_goes_with_no_other_codec(options):
         tz.compress(field(99), abs_error=0.1, **options)
 
 
-@pytest.mark.parametrize("start", [(0.1, 0, 0), (0.1, np.nan, 0), (-1, 0.2, 0), (0.1, 0.2, 2)])
+@pytest.mark.parametrize("start", [(0.1, 0, 0), (0.1, np.nan, 0), (-1, 0.2, 0), (0.1, 0.2, 5)])
 def test_a_malformed_chunk(start):
     header, [chunk] = take_apart(tz.compress(field(999), abs_error=0.1))
     forged = chunk._replace(encoded_data=struct.pack("<ddB", *start) + bytes(chunk.encoded_data[17:]))

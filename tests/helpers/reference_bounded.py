@@ -7,7 +7,7 @@ import struct
 import numpy as np
 from reference_fractal import Bits
 
-FEATURES = "lattice", "wavelet", "across planes", "exceptions"
+FEATURES = "lattice", "wavelet", "across planes", "exceptions", "clipped", "snapped", "logarithms"
 LIFTS = 0.443506852043971, 0.882911075530934, -0.052980118572961, -1.586134342059924
 
 
@@ -15,12 +15,13 @@ def decode(source, shape, dtype, tree, seen):
     """`tree` takes a source, a count and a width, and gives words."""
     n, width = math.prod(shape), 8 if dtype.itemsize == 8 else 4
     _, step, method = struct.unpack("<ddB", source.take(17))
+    lowest, highest, third = struct.unpack("<ddd", source.take(24)) if method > 1 else (-math.inf, math.inf, 0)
     flags, exceptions, prediction = np.zeros(n, bool), [], 0.0
     if size := source.varint():
         flags = tree(type(source)(source.take(size)), n, 1) != 0
         exceptions = tree(type(source)(source.take(source.varint())), int(flags.sum()), dtype.itemsize)
     levels = [0]
-    if method:
+    if is_wavelet := method in (1, 3):
         *outer, height, columns = [1, 1, 1] + [size for size in shape if size != 1]
         planes = math.prod(outer), height, columns
         sixteenths, *levels = source.varints(4)
@@ -28,14 +29,32 @@ def decode(source, shape, dtype, tree, seen):
         indices = numbers(source, planes, False).ravel()
     else:
         indices = tree(source, n, width).view(f"<i{width}")
-    seen.update(("bounded", each) for each in itertools.compress(FEATURES, (not method, method, levels[0], size)))
+    used = not is_wavelet, is_wavelet, levels[0], size, method == 2, method == 3, method == 4
+    seen.update(("bounded", each) for each in itertools.compress(FEATURES, used))
     with np.errstate(all="ignore"):
-        values = (indices * step + prediction).astype(f"<f{width}")
-        if dtype.itemsize == 2:
-            values = values.astype("<f2") if dtype.kind == "f" else (values.view("<u4") >> 16).astype("<u2")
+        if method == 3:
+            values = corrected(indices, step, prediction, lowest, highest, third)
+        else:
+            values = powers(indices, step, third) if method == 4 else indices * step + prediction
+        values = np.where(values < lowest, lowest, np.where(values > highest, highest, values)).astype(f"<f{width}")
+        values = values.astype(dtype.newbyteorder("<") if dtype.byteorder == ">" else dtype)
     words = values.view(f"<u{dtype.itemsize}")
     words[flags] = exceptions
     return words
+
+
+def corrected(indices, step, prediction, lowest, highest, reach):
+    choices = [abs(prediction) < reach, ~(prediction >= lowest + reach), prediction > highest - reach]
+    start = np.select(choices, [0.0, lowest, highest], prediction)
+    values = start + indices * step
+    crossed = [(values < 0) & (start > 0), (values > 0) & (start < 0)]
+    return np.select(crossed, [np.minimum(values + step, 0.0), np.maximum(values - step, 0.0)], values)
+
+
+def powers(indices, step, origin):
+    octaves = np.clip((abs(indices.astype("f8")) + origin) * step, -1100, 1100)
+    root = octaves - np.floor(octaves) + 1
+    return np.where(indices, np.copysign(np.ldexp((root * root + 2) / 3, np.floor(octaves).astype(int)), indices), 0.0)
 
 
 def inverse(values, levels):

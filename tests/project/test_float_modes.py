@@ -64,6 +64,7 @@ SINGLES, PHOTO = TINY.astype("f4"), make_photo(64, 72)
 DECIMALS, SCALED = np.round(weights(9000, "f8"), 4), (np.arange(9000) ** 2 % 9973 * 37 * 2.0**-149).astype("f4")
 FIELD = (np.sin(np.hypot(*np.ogrid[:90, :80]) / 9) * 1e-39).astype("f4")
 SHADES, MIXED = PHOTO / np.float32(255), [SINGLES[0, :9], TINY[0, :9]]
+SINGLES_AS_DOUBLES = SINGLES[:9, :9].astype("f8")
 
 
 def saved(save, *arguments, **options):
@@ -97,7 +98,7 @@ CALLS = {
     "png": lambda: (tz.to_png(PHOTO),),
     "fractal": lambda: (data := tz.fractal.encode(PHOTO, bpp=2), tz.fractal.decode(data)),
     "block maps": lambda: (*(maps := tz.fractal.encode_blocks(PHOTO[..., 0])), tz.fractal.decode_blocks(*maps)),
-    "paddle": lambda: paddle.from_torch([TINY[:4, :5], TINY[0, :4]], ["fc"]).values(),
+    "paddle": lambda: paddle.from_torch([SINGLES_AS_DOUBLES[:4], SINGLES_AS_DOUBLES[0, :4]], ["fc"]).values(),
 }
 
 

@@ -30,8 +30,8 @@ def repeats_itself(words: Array, group: int = 1) -> bool:
 
 
 def has_repeats(words: Array) -> bool:
-    """Other than runs of one value."""
-    return Repeats.of(words).windows >= _ENOUGH_REPEATS
+    """Other than runs of one value, and their edges."""
+    return Repeats.of(words, skips_runs=True).windows >= _ENOUGH_REPEATS
 
 
 def repeats_rows(rows: Array) -> bool:

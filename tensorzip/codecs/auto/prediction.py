@@ -23,6 +23,7 @@ _FEW_BANDS, _MIN_BAND_SIDE = 32, 8
 # In bits a word, the savings at which taps get a try: for bytes and for wider words, at each quality.
 _WORTH_FITTING = ((math.inf, 0.6, -0.3), (math.inf, 0.0, -0.5))
 _SURE_OF_FITTING = 1.2
+_NEARLY_CONSTANT = 2.0  # Bits a word. Then a sample says little of prediction.
 _MUST_SAVE = (0.0, 0.035, 0.0)  # For each quality, the share by which taps must beat the plain predictors.
 _WORTH_REARRANGING, _BANDS_ARE_RELATED = 0.25, 2.0
 _WORTH_SLICING, _SURE_OF_SLICING = (0.25, -0.15, -0.15), (0.25, 0.5, 1.0)
@@ -51,12 +52,16 @@ class Prediction:
                 return
         yield from self._ways_as_laid_out(words, near, encode_slices)
 
-    def plainly(self, words: Array) -> Node | None:
-        """By neighbours alone, which takes a fraction of the time; or None if other ways would do much better."""
+    def by_neighbours(self, words: Array) -> Node:
+        """The one way that a sample favours, which takes a fraction of the time of trying them."""
         near, (height, width) = Neighbours.of(words, self.strides(words)), (1, 1, *words.shape)[-2:]
-        may_gain = near.best > 2 * _SURE_OF_FITTING  # Rounding alone leaves over a bit.
-        if near.saving <= 0 or (may_gain and self._fitted(words, height, width)[1] > _SURE_OF_FITTING):
-            return None
+        if near.saving <= 0 and near.unrelated > _NEARLY_CONSTANT:
+            return self.planes(words) if words.itemsize == 1 else values.bins(words, self.planes)
+        is_signal = height < _MIN_PICTURE_SIDE or width >= _SIGNAL_ASPECT * height
+        if is_signal and near.best > 2 * _SURE_OF_FITTING:  # Rounding alone leaves over a bit.
+            fitted, saving = self._fitted(words, height, width)
+            if fitted and saving > _SURE_OF_FITTING:
+                return fitted()
         return next(self._plain_ways(words, near, height, width))
 
     def is_mosaic(self, words: Array) -> bool:

@@ -27,7 +27,7 @@ _WEIGHTS_MUST_SAVE = (2.0, 0.5)  # For qualities 0 and 1, the bits a word for wh
 _USUAL_SAVING = 6  # Bits a word, of coding the exponents.
 _CLEAR_MARGIN, _MOST_SAMPLED_BITS = 2.5, 15  # A sample cannot tell higher entropies apart.
 _PLAIN_SAMPLES = 4096
-_MIN_FIELD_WIDTH = 32  # A shorter last axis may be of columns or bands.
+_MIN_FIELD_WIDTH = 16  # A shorter last axis may be of columns or bands.
 _MIN_MOSAIC_WORDS = 1 << 15  # Fewer words of noise would be slowed by the look.
 _MAX_PALETTE = 4096  # A chunk may hold several images, with a palette each.
 # For each quality, in bits a word: the saving at which prediction gets a try; the saving at which nothing else does;
@@ -118,15 +118,13 @@ class Search:
         is_measurable = _may_be_weights(array.dtype) and array.size >= _PLAIN_SAMPLES and bits < _MOST_SAMPLED_BITS
         return is_measurable and self._is_noise(array, bits)
 
-    def encode_field(self, integers: Array) -> Node | None:
-        """Signed samples of a field, with no time spent on other structure. None if they seem to have some."""
+    def encode_field(self, integers: Array, lowest: int, highest: int) -> Node | None:
+        """Signed samples of a field, with no time spent on other structure. None if it is a table or a picture."""
         field = integers.squeeze()
         if self.channel_axis == -1 or field.shape[-1] < _MIN_FIELD_WIDTH:
             return None
-        lowest, highest = int(field.min()), int(field.max())
         parameters, numbers = values.narrowed(_unsigned(field), lowest, 1, highest - lowest)
-        predicted = Prediction(self.quality, may_match=False).plainly(numbers)
-        return predicted and Node(Step.RANGE, parameters, predicted)
+        return Node(Step.RANGE, parameters, Prediction(self.quality, may_match=False).by_neighbours(numbers))
 
     def encode_flags(self, flags: Array) -> Node:
         return values.bits(flags.view(np.uint8), self._bitmap)

@@ -68,8 +68,8 @@ class Repeats(NamedTuple):
     flat_share: float
 
     @classmethod
-    def of(cls, words: Array, group: int = 1) -> "Repeats":
-        return cls(*cpu.statistics.repeats(dtypes.as_bytes(words), group * words.itemsize))
+    def of(cls, words: Array, group: int = 1, skips_runs: bool = False) -> "Repeats":
+        return cls(*cpu.statistics.repeats(dtypes.as_bytes(words), group * words.itemsize, skips_runs))
 
 
 def cost(words: Array, west: int, north: int, *, reach: int, back: int = 0, is_float: bool = False) -> float:

@@ -29,9 +29,11 @@ def narrow(words: Array, lowest: int, step: int, largest: int, encode: Encode) -
 
 def narrowed(words: Array, lowest: int, step: int, largest: int) -> tuple[bytes, Array]:
     lowest, width = _wrapped(lowest, words), width_for(largest)
-    numbers = (words - lowest) // step if step > 1 else words
-    numbers = numbers.astype(UNSIGNED[width], copy=False)
-    return wire.varints(width, lowest, step), numbers - _wrapped(lowest, numbers) if lowest and step == 1 else numbers
+    numbers = memory.array(words.shape, UNSIGNED[width])
+    numbers[...] = (words - lowest) // step if step > 1 else words
+    if lowest and step == 1:
+        numbers -= _wrapped(lowest, numbers)
+    return wire.varints(width, lowest, step), numbers
 
 
 def decode_narrow(parameters: Bytes, out: Array, fill: Fill) -> None:

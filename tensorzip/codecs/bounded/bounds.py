@@ -1,4 +1,4 @@
-"""What an error bound is, which tensors it applies to, and the lattice that keeps it."""
+"""What an error bound is, and the bound that a call's arguments set for a tensor."""
 
 import math
 import sys
@@ -6,38 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorzip.common import dtypes, grid
-from tensorzip.common.dtypes import Array, DType
+from tensorzip.codecs.bounded import floats, markers
+from tensorzip.common import grid, memory
 from tensorzip.common.lazy import Source
 
-_ELEMENTS_AT_ONCE = 1 << 18
-_STEP_BITS = 7  # So few that a multiple of the step is nearly always a float32, and rounding cannot break the bound.
+KINDS = ("abs_error", "rel_error", "pointwise_error")
+_ELEMENTS_AT_ONCE = 1 << 17
 
 
 class Bound(NamedTuple):
     error: float
-    is_rewritten: bool = False  # The values may be decoded and encoded again, which only a plain lattice can bear.
-    fill_value: float = math.nan  # Kept exactly.
-
-
-class Precision(NamedTuple):
-    bits: int  # Of the significand.
-    lowest_exponent: int  # Of the smallest subnormal number.
-    largest: float
-
-
-_PRECISIONS = {  # By the size and the bits of the exponent.
-    (2, 5): Precision(11, -24, 65504.0),
-    (2, 8): Precision(8, -133, math.ldexp(255, 120)),
-    (4, 8): Precision(24, -149, float(np.finfo(np.float32).max)),
-    (8, 11): Precision(53, -1074, float(np.finfo(np.float64).max)),
-}
-
-
-def precision(dtype: DType) -> Precision | None:
-    """None for the types that are always kept exactly."""
-    is_real = dtypes.word_size(dtype) == dtype.itemsize
-    return _PRECISIONS.get((dtype.itemsize, dtypes.exponent_bits(dtype))) if is_real else None
+    is_pointwise: bool = False  # Then `error` is a share of each value's own magnitude.
+    is_rewritten: bool = False  # The values may be decoded and encoded again, and errors must not add up.
+    fill_value: float = math.nan  # A marker, wherever it lies.
 
 
 def check(name: str, bound: Any) -> float:
@@ -48,58 +29,31 @@ def check(name: str, bound: Any) -> float:
     return float(bound)
 
 
-def check_one_kind(abs_error: Any, rel_error: Any) -> None:
-    if abs_error is not None and rel_error is not None:
-        raise ValueError("abs_error and rel_error cannot both be given, since it would be unclear which one holds")
+def chosen(**bounds: Any) -> tuple[str, float] | None:
+    """The kind and the size of the one bound that is not None."""
+    given = [kind for kind, bound in bounds.items() if bound is not None]
+    if len(given) > 1:
+        raise ValueError(f"{given[0]} and {given[1]} cannot both be given, since it would be unclear which one holds")
+    return (given[0], check(given[0], bounds[given[0]])) if given else None
 
 
-def for_tensor(source: Source, abs_error: Any, rel_error: Any) -> Bound | None:
-    check_one_kind(abs_error, rel_error)
-    if rel_error is None:
-        return None if abs_error is None else Bound(check("abs_error", abs_error))
-    share = check("rel_error", rel_error)
-    return Bound(_share_of_range(source, share) if precision(source.dtype) and all(source.shape) else 0.0)
+def for_tensor(
+    source: Source, abs_error: Any = None, rel_error: Any = None, pointwise_error: Any = None
+) -> Bound | None:
+    if abs_error is rel_error is pointwise_error is None:
+        return None
+    match chosen(abs_error=abs_error, rel_error=rel_error, pointwise_error=pointwise_error):
+        case "rel_error", share:
+            return Bound(
+                _share_of_range(source, share) if floats.precision(source.dtype) and all(source.shape) else 0.0
+            )
+        case kind, error:
+            return Bound(error, is_pointwise=kind == "pointwise_error")
+    return None
 
 
 def _share_of_range(source: Source, share: float) -> float:
-    lowest, highest = math.inf, -math.inf
-    for region in grid.regions(source.shape, grid.fit(source.shape, _ELEMENTS_AT_ONCE)):
-        values = widened(dtypes.little_endian(source[region]))
-        values = values if (is_finite := np.isfinite(values)).all() else values[is_finite]
-        lowest, highest = float(values.min(initial=lowest)), float(values.max(initial=highest))
-    if highest <= lowest:
-        return 0.0
+    regions = grid.regions(source.shape, grid.fit(source.shape, _ELEMENTS_AT_ONCE))
+    lowest, highest, _ = markers.extremes(floats.widened(memory.snapshot(source[region])) for region in regions)
     bound = share * (highest - lowest) if highest - lowest < math.inf else share * highest - share * lowest
-    return min(bound, _PRECISIONS[8, 11].largest)
-
-
-def lattice(bound: float, of: Precision) -> tuple[float, float]:
-    """The bound rounded down into the type, so that it holds for a difference taken in that type too; and the step.
-
-    The step depends on nothing else, so that values which have been rounded once are never moved again.
-    """
-    bound = _rounded_down(min(bound, of.largest / 4), of.bits, of.lowest_exponent)
-    # A multiple of a power of two is either a 16-bit float, or nearer to none than the value that it came from.
-    return bound, _rounded_down(2 * bound, _STEP_BITS if of.bits > 16 else 1, of.lowest_exponent)
-
-
-def _rounded_down(number: float, bits: int, lowest_exponent: int) -> float:
-    unit = math.ldexp(1, max(math.frexp(number)[1] - bits, lowest_exponent))
-    return math.floor(number / unit) * unit
-
-
-def widened(values: Array) -> Array:
-    """As float32 or float64."""
-    if values.itemsize > 2:
-        return values
-    if values.dtype.kind == "f":
-        return values.astype(np.float32)
-    return np.left_shift(values.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
-
-
-def narrow(values: Array, out: Array) -> None:
-    """From float32 to a 16-bit type that holds the values exactly."""
-    if out.dtype.kind == "f":
-        out[...] = values
-    else:
-        np.right_shift(values.view(np.uint32), 16, out=out.view(np.uint16), casting="unsafe")
+    return min(bound, sys.float_info.max)

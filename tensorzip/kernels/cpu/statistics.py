@@ -116,7 +116,7 @@ def values(data: Pointer, width: int) -> tuple[int, float, float, float]:
 
 
 @kernel
-def repeats(data: Pointer, width: int) -> tuple[int, float]:
+def repeats(data: Pointer, width: int, skips_runs: bool) -> tuple[int, float]:
     """How many of a sample of 16-byte windows equal an earlier one, and the share that are only one item over and over.
 
     By the birthday effect, 4 * sqrt(n) windows find about eight pairs if everything occurs twice, at any distance.
@@ -133,7 +133,7 @@ def repeats(data: Pointer, width: int) -> tuple[int, float]:
         window, shifted = cast(at, np.int64), cast(at + width, np.int64)
         variety = count_ones(window[0] ^ shifted[0]) + count_ones(window[1] ^ shifted[1])
         flat += variety == 0
-        if variety < _MIN_VARIETY:
+        if variety < _MIN_VARIETY or (skips_runs and _has_a_run(at, width)):
             continue
         mixed = (window[0] ^ shift_right(window[0], 29)) * GOLDEN + window[1]
         mixed = (mixed ^ shift_right(mixed, 32)) * GOLDEN
@@ -141,6 +141,14 @@ def repeats(data: Pointer, width: int) -> tuple[int, float]:
         repeated += seen[slot] == fingerprint
         seen[slot] = fingerprint
     return repeated, flat / max(places // step, 1)
+
+
+@inline
+def _has_a_run(window: Pointer, width: int) -> bool:
+    equal = 0
+    for i in range(_WINDOW // width):
+        equal += records.read(window, i, width) == records.read(window, i + 1, width)
+    return equal > 0
 
 
 @kernel
