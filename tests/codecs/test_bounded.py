@@ -110,7 +110,7 @@ def test_never_larger_than_lossless_where_that_is_small(number, quality):
 @pytest.mark.parametrize("shape", [(300, 300), (12, 90, 90), (4, 5, 60, 60)])
 def test_a_plain_field_is_not_searched(shape):
     array = field(shape) + np.random.default_rng(0).normal(0, 0.01, shape).astype("f4")
-    for values in array, array.round(3), array[..., :30, :50].copy() if len(shape) > 2 else array:
+    for values in array, array.round(3), array[..., :60].copy():
         assert lossless_check.judge(values, bounds.Bound(1e-3 * np.ptp(array)), 1) == (False, False)
 
 

@@ -17,7 +17,7 @@ from tensorzip.common.dtypes import Array
 from tensorzip.common.grid import Shape
 from tensorzip.kernels import cpu
 
-_ALWAYS_SEARCHED, _QUICKLY_SEARCHED = 4096, 32768  # Values.
+_ALWAYS_SEARCHED, _QUICKLY_SEARCHED = 4096, 16384  # Values.
 _SAMPLES, _CUBES = 2049, 64
 # A smooth field that was rounded to decimals is within a unit of many patterns, so a true one must be finer.
 _FINER_THAN_ROUNDING = 32
@@ -34,10 +34,9 @@ def judge(values: Array, bound: Bound, quality: int) -> Verdict:
         return Verdict(True, True)
     (ranked := floats.widened(values.take(_places(values.size, _SAMPLES)))).sort()
     close = (0, _MERGING * bound.error) if bound.is_pointwise else (_MERGING * bound.error, 0)
-    if not (unit := cpu.lossless_check.merged_gap(ranked, *close)):
-        return Verdict(values.size < _QUICKLY_SEARCHED, True)
-    has_a_pattern = _has_a_pattern(values, unit / _FINER_THAN_ROUNDING)
-    return Verdict(has_a_pattern, has_a_pattern)
+    unit = cpu.lossless_check.merged_gap(ranked, *close)
+    has_a_pattern = bool(unit) and _has_a_pattern(values, unit / _FINER_THAN_ROUNDING)
+    return Verdict(has_a_pattern or values.size < _QUICKLY_SEARCHED, has_a_pattern or not unit)
 
 
 def _has_a_pattern(values: Array, unit: float) -> bool:
