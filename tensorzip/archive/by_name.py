@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Mapping
 from functools import partial
 from typing import Any
 
+from tensorzip.archive import optimizers
 from tensorzip.codecs.bounded import bounds
 from tensorzip.common import float_modes, grid
 from tensorzip.common.lazy import Source
@@ -20,11 +21,15 @@ class ByName:
     def __init__(self, **options: Any) -> None:
         """Checks whatever can be checked without the tensors."""
         self._options = {key: _checked(key, value) for key, value in options.items() if value is not None}
+        self.has_single_bound = any(isinstance(self._options.get(kind), float) for kind in bounds.KINDS)
+        self.spared: Container[str] = ()  # An optimizer's tensors whose names do not say so.
         for name in [None, *(name for value in self._options.values() if isinstance(value, dict) for name in value)]:
             bounds.chosen(**{kind: self._of(name).get(kind) for kind in bounds.KINDS})
 
     def for_encoder(self, name: str | None, source: Source) -> dict[str, Any]:
         options = self._of(name)
+        if self.has_single_bound and name is not None and (name in self.spared or optimizers.is_named_so(name)):
+            options = {key: value for key, value in options.items() if key not in bounds.KINDS}
         bound = bounds.for_tensor(source, *(options.pop(kind, None) for kind in bounds.KINDS))
         return options | {"bound": bound}
 

@@ -13,7 +13,7 @@ from tensorzip.backend import threads as pool
 from tensorzip.backend.gpu import Resident
 from tensorzip.common import arguments, float_modes
 from tensorzip.errors import TensorzipError, warn
-from tensorzip.files import bases, datasets, inputs, links, names
+from tensorzip.files import bases, datasets, inputs, links, names, sparing
 from tensorzip.files.metadata import check_metadata
 from tensorzip.files.new_archive import NewArchive
 from tensorzip.io import streams
@@ -47,8 +47,8 @@ def save(
             stored, and loading then needs it.
         storage_options: For fsspec, if the file or the base is a URL.
         chunks: As for `compress`: one shape for every tensor, or a mapping with the shapes of some.
-        abs_error, rel_error, pointwise_error: As for `compress`: one bound for every tensor of floats, or a mapping
-            with those of some.
+        abs_error, rel_error, pointwise_error: As for `compress`: one bound for every tensor of floats but an
+            optimizer's, or a mapping with the bounds of any.
     """
     file, base = streams.with_options(file, base, storage_options)
     if isinstance(tensors, str | bytes) or hasattr(tensors, "shape") or not isinstance(tensors, Iterable):
@@ -60,7 +60,9 @@ def save(
     if (needed := bases.files_needed_by(tensors)) and needed & identify([streams.path_of(file) or file]):
         raise ValueError("file is a base or a shard of the archive that is being saved, which could not be read again")
     with create(file, quality, metadata, base, backend, threads, by_name, _module_versions(tensors)) as archive:
-        archive.set_state_tree(getattr(tensors, "__dict__", {}).get("state_tree"))  # A `FlatState` has one.
+        archive.set_state_tree(tree := getattr(tensors, "__dict__", {}).get("state_tree"))  # A `FlatState` has one.
+        if by_name.has_single_bound and isinstance(tensors, Mapping):
+            by_name.spared = sparing.spared(tensors, archive.metadata, tree)
         if isinstance(tensors, dict) and not any(map(_is_on_a_device, tensors.values())):
             archive.add_all(tensors)
             return

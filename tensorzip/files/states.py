@@ -15,7 +15,8 @@ def save_state(file: File, state: Any, **options: Any) -> None:
     Any other value is a TypeError that names its path, and the file is left as it was.
 
     Args:
-        options: As for `save`. `base` may also be an earlier state.
+        options: As for `save`. `base` may also be an earlier state. A single error bound leaves an optimizer's
+            tensors exact, while a mapping rounds whichever it names.
     """
     tensors = state_tree.flatten(state)
     tensors._metadata = getattr(state, "_metadata", None)  # For `load`, if the state is one module's.
