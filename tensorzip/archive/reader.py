@@ -11,6 +11,7 @@ import numpy as np
 from tensorzip import arrays
 from tensorzip.archive import index
 from tensorzip.archive.matching import Base
+from tensorzip.codecs.bounded import codec as bounded
 from tensorzip.common import dtypes, memory
 from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError, about
@@ -35,6 +36,8 @@ class Reader:
         self.subject = ""  # What to call the file in an error, if it is not the one that the caller named.
         self.index, self.layout = index.read(file)
         self.is_bare_frame = not self.layout.ends
+        # By frame and chunk, the bound of each rounded chunk that has been read. Asking ahead would read a file twice.
+        self.rounded: dict[int, dict[int, tuple[str, float]]] = {}
 
     def require_base(self) -> None:
         if self.index.base is not None and self.base is None:
@@ -107,7 +110,7 @@ class StoredFrame(Frame):
 
     def __init__(self, reader: Reader, number: int, subject: str) -> None:
         self._reader, self._record, self.subject = reader, reader.index.frames[number], subject
-        sizes = self._record.sizes
+        self._number, sizes = number, self._record.sizes
         self._bounds = list(itertools.accumulate(sizes, initial=reader.layout.offsets[number]))
         self.header = header = frame.read_header(reader.file.read(self._bounds[0], frame.check_header_size(sizes[0])))
         if len(header.packed) != sizes[0] or header.chunk_count != len(sizes) - 1:
@@ -152,4 +155,11 @@ class StoredFrame(Frame):
     def read_chunk(self, number: int) -> Chunk:
         stored = memory.buffer(self._record.sizes[number + 1])
         self._reader.file.read_into(self._bounds[number + 1], stored)
-        return frame.open_chunk(self.header, number, stored.data)
+        chunk = frame.open_chunk(self.header, number, stored.data)
+        if chunk.codec == bounded.NUMBER:
+            self._reader.rounded.setdefault(self._number, {})[number] = bounded.bound_of(chunk.encoded_data)
+        return chunk
+
+    def was_rounded(self, number: int) -> bool:
+        """Of a chunk that has been read."""
+        return number in self._reader.rounded.get(self._number, ())

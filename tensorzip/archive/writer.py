@@ -19,14 +19,15 @@ from tensorzip.archive.by_name import ByName
 from tensorzip.archive.duplicates import Duplicates
 from tensorzip.archive.index import Entry, FrameRecord, Index
 from tensorzip.archive.matching import Base, Matcher
+from tensorzip.archive.reader import StoredFrame
 from tensorzip.backend import threads as pool
-from tensorzip.common import grid, memory
+from tensorzip.common import dtypes, grid, memory
 from tensorzip.common.grid import Region
 from tensorzip.common.lazy import Source
 from tensorzip.common.wire import Bytes
 from tensorzip.errors import TensorzipError, warn
 from tensorzip.io import streams
-from tensorzip.tensor import frame
+from tensorzip.tensor import checksum, frame
 from tensorzip.tensor.encoding import Encoder
 from tensorzip.tensor.frame import Chunk, Header
 
@@ -206,11 +207,14 @@ class Writer:
             self._bytes_by_frame[len(frames)] = header.nbytes, bool(match and match.is_similar)
         record = FrameRecord([], match.name, [None] * header.chunk_count) if match else FrameRecord()
         frames.append(record)
+        stored = None if encoder.bound else _stored_alike(item.source, header)
 
         def encode(number: int, region: Region) -> Chunk:
             values = item.source[region]
             if digests is not None:
                 digests[number] = duplicates.digest(values := memory.snapshot(values))
+            if stored and stored.was_rounded(number):  # Stored exactly, it would grow and no longer say it is lossy.
+                return stored.read_chunk(number)._replace(values_crc=checksum.of_values(dtypes.little_endian(values)))
             box = match and grid.clip(grid.box(header.shape, header.chunk_shape, number), match.source.shape)
             if match is None or box is None or not all(grid.shape_of(box, match.source.shape)):
                 return encoder.encode(values)
@@ -274,6 +278,13 @@ class Writer:
         tasks = _tasks(record, header, lambda number, region: zeros(header.shape_of_chunk(number)))
         for task in itertools.islice(tasks, len(record.sizes), None):
             self._append(task())
+
+
+def _stored_alike(source: Source, header: Header) -> StoredFrame | None:
+    """The frame in another archive that a tensor is read from, if its chunks would fit under this header."""
+    if not isinstance(stored := getattr(source, "frame", None), StoredFrame):
+        return None
+    return stored if (stored.header.chunk_shape, stored.header.sub_filter_axis) == (header.chunk_shape, None) else None
 
 
 def _offset_in(file: BinaryIO) -> int | None:

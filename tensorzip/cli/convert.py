@@ -20,6 +20,7 @@ EXAMPLES = """\
   tensorzip convert model.safetensors.index.json model.tzip    all the shards
   tensorzip convert model.caffemodel params.tar.gz
   tensorzip convert fields.npz fields.tzip --rel-error 1e-3    floats, lossily
+  tensorzip convert rain.npy rain.tzip --pointwise-error 0.01  each within 1%
   tensorzip convert photos/ photos.tzip
   tensorzip convert masks/ labels.tzip --keep-palette
   tensorzip convert photos.tzip cat.png --tensor pets/cat.jpg

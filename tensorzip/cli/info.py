@@ -82,6 +82,8 @@ def _row(name: str, tensor: dict[str, Any]) -> tuple[str, ...]:
     codec = "DAMAGED" if "damage" in tensor else tensor["codec"]
     if "abs_error" in tensor:
         codec += f" (within {tensor['abs_error']:.6g})"
+    if "pointwise_error" in tensor:
+        codec += f" (within {tensor['pointwise_error']:.6g} of each value)"
     if tensor.get("base", name) != name:
         codec += f" (from {tensor['base']})"
     return name, tensor["dtype"], str(tensor["shape"]), codec, stored, _ratio(tensor)

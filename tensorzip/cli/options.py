@@ -36,11 +36,12 @@ def add_error_bounds(parser: argparse.ArgumentParser) -> None:
     add, bound = parser.add_mutually_exclusive_group().add_argument, number("above 0", lambda e: 0 < e < math.inf)
     add("--abs-error", type=bound, metavar="E", help="lossy: let each float come back up to E from its value")
     add("--rel-error", type=bound, metavar="E", help="the same, as a share of the range of each tensor")
+    add("--pointwise-error", type=bound, metavar="E", help="the same, as a share of each value's own magnitude")
 
 
 def error_bounds(arguments: argparse.Namespace) -> dict[str, float]:
     """As keywords of `compress`."""
-    return {key: bound for key in ("abs_error", "rel_error") if (bound := getattr(arguments, key))}
+    return {key: bound for key in ("abs_error", "rel_error", "pointwise_error") if (bound := getattr(arguments, key))}
 
 
 def add_base(parser: argparse.ArgumentParser, text: str = "the checkpoint that a delta was made against") -> None:

@@ -1,6 +1,6 @@
 """Finding the files to compare, and telling their formats by content."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tensorzip.common import dtypes
 from tensorzip.common.lazy import LazyMapping
-from tensorzip.files import loading
+from tensorzip.files import loading, sparing
 from tensorzip.formats import detect
 from tensorzip.images import image_folder
 from tensorzip.io.streams import Url
@@ -26,6 +26,7 @@ class Source:
 
     tensors: Mapping[str, NDArray[Any]]
     is_image: bool = False
+    spared: Collection[str] = ()  # an optimizer's tensors, which an error bound leaves exact
 
 
 @contextmanager
@@ -37,7 +38,8 @@ def open_source(path: Path | Url) -> Iterator[Source]:
             array = checkpoint.tensors[name][...]
             return array.view(dtypes.resolve(array.dtype))
 
-        yield Source(LazyMapping(checkpoint.tensors, read), is_image=checkpoint.format == "image")
+        spared = sparing.spared(checkpoint.tensors, checkpoint.metadata, checkpoint.state)
+        yield Source(LazyMapping(checkpoint.tensors, read), checkpoint.format == "image", spared)
 
 
 def find_files(folder: Path, on_error: Callable[[OSError], None], on_link: Callable[[Path], None]) -> Iterator[Path]:

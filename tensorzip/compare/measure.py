@@ -34,6 +34,7 @@ class Row:
     decompress_seconds: float
     squared_error: int | None = None  # summed over the 8-bit samples; None for a lossless method
     max_error: float | None = None  # for a method with an error bound
+    is_pointwise: bool = False  # then `max_error` is a share of a value's own magnitude
 
     @property
     def is_lossy(self) -> bool:
@@ -75,18 +76,22 @@ def measure(
     count = len(source.tensors)
     rows, dtypes = [], set()
     notes: list[str] = []
-    for tensor in source.tensors.values():
+    bounds = bounds or {}
+    if bounds and source.spared:
+        notes.append("the bounded rows leave an optimizer's tensors exact, as `convert` does")
+    for key, tensor in source.tensors.items():
         dtypes.add(str(tensor.dtype))
         description = f"{tensor.dtype} {tensor.shape}"
         if tensor.nbytes == 0:
             continue
         array = np.asarray(tensor, order="C")
-        methods = methods_for(array, is_image=source.is_image, threads=threads, bounds=bounds or {})
+        its_bounds = dict.fromkeys(bounds) if key in source.spared else bounds
+        methods = methods_for(array, is_image=source.is_image, threads=threads, bounds=its_bounds)
         if lossy:
             more, remarks = lossy_methods_for(array, is_image=source.is_image, threads=threads)
             methods += more
             notes += [remark for remark in remarks if remark not in notes]
-        rows += [_run(method, array, _PATIENCE / count) for method in methods]
+        rows += [_run(method, array, _PATIENCE / count, "pointwise_error" in bounds) for method in methods]
     if not rows:
         raise TensorzipError("the file holds no data to compress")
     if count > 1:
@@ -107,7 +112,7 @@ def total(reports: Sequence[Report]) -> Report:
     return Report("total", f"{len(reports):,} files", reports[0].threads, rows, notes)
 
 
-def _run(method: Method, array: NDArray[Any], patience: float) -> Row:
+def _run(method: Method, array: NDArray[Any], patience: float, is_pointwise: bool) -> Row:
     data, compress_seconds = _best_time(method.compress, method.warm_up, patience)
     result, decompress_seconds = _best_time(partial(method.decompress, data), method.warm_up, patience)
     is_alike = (result.dtype, result.shape) == (array.dtype, array.shape)
@@ -115,13 +120,17 @@ def _run(method: Method, array: NDArray[Any], patience: float) -> Row:
     if not is_alike or not (method.is_lossy or method.is_bounded or is_exact):
         raise CompressionError(f"{method.name} did not give back the data that it was given")
     error = int(np.square(result.astype(np.int32) - array).sum(dtype=np.int64)) if method.is_lossy else None
-    max_error = None if not method.is_bounded else 0.0 if is_exact else _max_error(array, result)
-    return Row(method.name, array.nbytes, len(data), compress_seconds, decompress_seconds, error, max_error)
+    max_error = None if not method.is_bounded else 0.0 if is_exact else _max_error(array, result, is_pointwise)
+    seconds = compress_seconds, decompress_seconds
+    return Row(method.name, array.nbytes, len(data), *seconds, error, max_error, is_pointwise and method.is_bounded)
 
 
-def _max_error(array: NDArray[Any], result: NDArray[Any]) -> float:
+def _max_error(array: NDArray[Any], result: NDArray[Any], is_pointwise: bool) -> float:
+    """Over the values that changed, which leaves out NaNs, infinities, markers and zeros."""
     differs = opaque(array) != opaque(result)
-    return float(np.abs(array[differs].astype(np.float64) - result[differs].astype(np.float64)).max())
+    before, after = array[differs].astype(np.float64), result[differs].astype(np.float64)
+    errors = np.abs(before - after)
+    return float(np.divide(errors, np.abs(before), out=errors, where=is_pointwise & (errors != 0)).max())
 
 
 def _best_time(job: Callable[[], T], warm_up: bool, patience: float) -> tuple[T, float]:
@@ -150,6 +159,7 @@ def _add_up(rows: Iterable[Row]) -> list[Row]:
             sum(row.decompress_seconds for row in parts),
             sum(row.squared_error or 0 for row in parts) if parts[0].squared_error is not None else None,
             max(row.max_error or 0.0 for row in parts) if parts[0].max_error is not None else None,
+            parts[0].is_pointwise,
         )
         for method, parts in by_method.items()
     ]

@@ -25,7 +25,8 @@ def as_text(report: Report) -> str:
     if any(row.squared_error is not None for row in report.rows):
         columns.append(["PSNR dB", *("exact" if row.psnr is None else f"{row.psnr:.2f}" for row in report.rows)])
     if any(row.max_error is not None for row in report.rows):
-        columns.append(["max error", *(_max_error(row) for row in report.rows)])
+        title = "max error / value" if any(row.is_pointwise for row in report.rows) else "max error"
+        columns.append([title, *(_max_error(row) for row in report.rows)])
     cells = [(*line, *more) for line, *more in zip(cells, *columns, strict=True)]
     lines = aligned(cells, "<".ljust(len(cells[0]), ">"))
     return "\n".join([heading(report), *lines, *(f"note: {note}" for note in report.notes)])
@@ -47,6 +48,7 @@ def as_json(report: Report) -> dict[str, Any]:
                 "lossy": row.is_lossy,
                 "psnr": row.psnr,
                 "max_error": row.max_error,
+                "pointwise": row.is_pointwise,
             }
             for row in report.rows
         ],

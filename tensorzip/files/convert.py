@@ -1,7 +1,8 @@
 """Moving tensors or pixels from one file format to another, a piece at a time."""
 
 import itertools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,10 +14,11 @@ from PIL import Image
 from tensorzip.archive import restore
 from tensorzip.archive.reader import Reader
 from tensorzip.arrays import pillow
+from tensorzip.codecs.bounded import codec as bounded
 from tensorzip.common import dtypes, lazy, limits, memory
 from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError
-from tensorzip.files import inputs, opening, pack, saving, shards
+from tensorzip.files import inputs, opening, pack, saving, shards, sparing
 from tensorzip.files.convert_folder import open_folder, tensor_files, tensors_only
 from tensorzip.files.metered import Meter
 from tensorzip.files.state_tree import FlatState
@@ -29,6 +31,7 @@ from tensorzip.io.streams import Url
 from tensorzip.io.text import some
 from tensorzip.png import encoding
 from tensorzip.tensor.chunked import FrameTensor
+from tensorzip.tensor.encoding import CHUNK_BYTES
 
 FORMATS = ("tzip", "safetensors", "npy", "npz", "png", "tar", "tar.gz")
 
@@ -104,7 +107,12 @@ def convert(
         notes += _beside_the_tensors(checkpoint, picked, kind, bool(names))
         if is_folder and kind not in ("tzip", "png"):
             metadata |= _tones(pictures)
-        options: dict[str, Any] = {"quality": quality, "base": base, "threads": threads, **(bounds or {})}
+        options: dict[str, Any] = {"quality": quality, "base": base, "threads": threads}
+        if bounds:
+            spared = sparing.spared(checkpoint.tensors, metadata, checkpoint.state)
+            options |= {key: {name: bound for name in picked if name not in spared} for key, bound in bounds.items()}
+            if exact := [name for name in picked if name in spared]:
+                notes.append(f"an optimizer's tensors were left exact, since rounding harms training: {some(exact)}")
         if kind == "tzip" and pictures:  # one at a time: `save` surveys a dict first, which would decode each twice
             with opening.open(target, "w", metadata=metadata, **options) as archive:
                 for name, tensor in tensors.items():
@@ -129,6 +137,9 @@ def convert(
             if lost := [key for key in metadata if key not in kept]:
                 notes.append(f".{kind} cannot hold this metadata, which was left out: {some(lost)}")
 
+        if isinstance(found, Reader):
+            rounded_again = {name for key in bounds or () for name in options[key]}
+            notes += _on_rounding(found, picked if kind != "tzip" else [n for n in picked if n in rounded_again], kind)
         if kind == "tzip" and (growth := _growth(source, target, checkpoint, pictures)):
             notes.append(growth)
 
@@ -160,6 +171,19 @@ def _beside_the_tensors(
         images = {name: getattr(tensor, "attributes", {}).get("image") for name, tensor in tensors.items()}
         if marked := [name for name, image in images.items() if image and image not in _PLAIN_PIXELS]:
             yield f"only the values were kept, not the palette, colour space or orientation, of {some(marked)}"
+
+
+def _on_rounding(reader: Reader, names: Iterable[str], kind: str) -> Iterator[str]:
+    """A note for each bound that these tensors were stored within. They must have been read."""
+    by_bound = defaultdict(list)
+    for name in names:
+        if chunks := reader.rounded.get(reader.index.tensors[name].frame):
+            key, bound = max(chunks.values())
+            by_bound[f"{bound:.6g}{' of each value' if key == 'pointwise_error' else ''}"].append(name)
+    outcome = "the new error adds to that, and only the new bound is recorded"
+    outcome = outcome if kind == "tzip" else f".{kind} cannot record that"
+    for within, rounded in by_bound.items():
+        yield f"the input holds {some(rounded)} rounded within {within}; {outcome}"
 
 
 def _growth(
@@ -220,8 +244,13 @@ def _pick(tensors: Mapping[str, Source], names: Sequence[str] | None, kind: str)
 
 def _chunks(tensors: Mapping[str, Source]) -> dict[str, Sequence[int]]:
     """Those that the tensors are cut into, which may have been chosen for the way that they are read."""
-    headers = {name: tensor.frame.header for name, tensor in tensors.items() if isinstance(tensor, FrameTensor)}
-    return {name: header.chunk_shape for name, header in headers.items() if header.chunk_count > 1}
+    frames = {name: tensor.frame for name, tensor in tensors.items() if isinstance(tensor, FrameTensor)}
+    return {
+        name: frame.header.chunk_shape
+        for name, frame in frames.items()
+        if frame.header.chunk_count > 1  # One large chunk is cut up, unless it is rounded and so must be copied.
+        or (frame.header.nbytes > CHUNK_BYTES and frame.read_chunk(0).codec == bounded.NUMBER)
+    }
 
 
 def _write_bare(

@@ -26,6 +26,7 @@ class _Watched(LazyTensor):
     def __init__(self, tensor: Source, report: Callable[[float], None]) -> None:
         self._tensor, self._report, self._elements_read = tensor, report, 0
         self.attributes = getattr(tensor, "attributes", {})
+        self.frame = getattr(tensor, "frame", None)  # A writer copies rounded chunks from it.
 
     @cached_property
     def dtype(self) -> DType:  # type: ignore[override]
