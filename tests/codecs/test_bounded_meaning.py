@@ -144,3 +144,9 @@ def test_two_kinds_of_bound_on_one_tensor(kinds):
         tz.compress(field(99), **dict.fromkeys(kinds, 0.1))
     with pytest.raises(ValueError, match="{} and {} cannot both".format(*kinds)):
         tz.save(io.BytesIO(), {"a": field(99)}, **{kinds[0]: 0.1, kinds[1]: {"a": 0.1}})
+
+
+def test_markers_that_lie_nearer_than_the_range_is_wide_stay_exact_too():
+    values = np.random.default_rng(0).uniform(0, 8848, (200, 200)).astype("f4")
+    values[:20], values[30] = -999, -1000
+    assert_meaning_kept(tz.decompress(tz.compress(values, abs_error=0.7)), values, values < 0, lambda _: 0.7)
