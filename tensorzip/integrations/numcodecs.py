@@ -24,18 +24,27 @@ class Tensorzip(Codec):  # type: ignore[misc]
 
     codec_id = "tensorzip"
     abs_error: float | None = None
+    pointwise_error: float | None = None
 
-    def __init__(self, quality: int = 1, layout: str | None = None, *, abs_error: float | None = None) -> None:
+    def __init__(
+        self,
+        quality: int = 1,
+        layout: str | None = None,
+        *,
+        abs_error: float | None = None,
+        pointwise_error: float | None = None,
+    ) -> None:
         self.quality, self.layout = arguments.integer("quality", quality, 0, 2), layouts.check_name(layout)
-        if abs_error is not None:  # The instance's attributes are its configuration.
-            self.abs_error = bounds.check("abs_error", abs_error)
+        if chosen := bounds.chosen(abs_error=abs_error, pointwise_error=pointwise_error):
+            setattr(self, *chosen)  # The instance's attributes are its configuration.
 
     @float_modes.standard
     def encode(self, buf: Any) -> bytes:
         array = ensure_ndarray(buf)
         in_memory_order = array.T if array.flags.f_contiguous and not array.flags.c_contiguous else array
         fits = self.layout is not None and len(self.layout) == array.ndim  # A filter before us may have flattened it.
-        bound = bounds.Bound(self.abs_error, is_rewritten=True) if self.abs_error else None
+        error = self.abs_error or self.pointwise_error
+        bound = bounds.Bound(error, self.pointwise_error is not None, is_rewritten=True) if error else None
         values, _ = arrays.to_numpy(in_memory_order)
         encoder = encoding.Encoder(
             values.dtype, values.shape, self.quality, layout=self.layout if fits else None, bound=bound

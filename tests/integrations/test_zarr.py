@@ -4,20 +4,16 @@ import pickle
 import numpy as np
 import pytest
 import zarr
-from samples import field
 from support import assert_same, noise, run_python, weights
+from zarr_support import create, numcodec, zarr_pipeline  # noqa: F401 (a fixture)
 
 import tensorzip as tz
 from tensorzip.integrations.zarr import TensorzipCodec
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*does not have a Zarr V3 specification")
-
-
-def create(path, array, chunks, **options):
-    options = {"serializer": TensorzipCodec(), "compressors": None, **options}
-    stored = zarr.create_array(path, shape=array.shape, dtype=array.dtype, chunks=chunks, **options)
-    stored[...] = array
-    return stored
+pytestmark = [
+    pytest.mark.usefixtures("zarr_pipeline"),
+    pytest.mark.filterwarnings("ignore:.*does not have a Zarr V3 specification", "ignore:Combining a `sharding"),
+]
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i8", "f2", "f4", "c16", "M8[ns]", "S5"])
@@ -116,10 +112,6 @@ class CastingCodec(TensorzipCodec):
         return chunk_spec.prototype.buffer.from_bytes(tz.compress(values))
 
 
-def numcodec(name, **configuration):
-    return {"name": f"numcodecs.{name}", "configuration": configuration}
-
-
 TRANSPOSE = {"name": "transpose", "configuration": {"order": (1, 0)}}
 
 
@@ -146,6 +138,42 @@ def test_filters_in_front(tmp_path, dtype, filters, shards, serializer):
     array = np.arange(-60, 57).reshape(9, 13).astype(dtype)
     create(tmp_path, array, (4, 6), filters=filters, shards=shards, serializer=serializer)[1, 2] = array[1, 2]
     assert_same(zarr.open_array(tmp_path)[...], array)
+    assert_same(pickle.loads(pickle.dumps(zarr.open_array(tmp_path)))[...], array)
+
+
+@pytest.mark.filterwarnings("ignore:Numcodecs codecs are not")
+@pytest.mark.parametrize("inner", [(10,), (40,)])
+@pytest.mark.parametrize(
+    ("dtype", "outer", "may_be_refused"),
+    [
+        ("i4", numcodec("delta", dtype="<i4"), False),
+        ("f4", numcodec("delta", dtype="<f4"), False),
+        ("f8", numcodec("astype", encode_dtype="<f4", decode_dtype="<f8"), False),
+        ("f4", numcodec("bitround", keepbits=23), False),
+        ("f4", numcodec("bitround", keepbits=20), True),
+        ("i4", numcodec("delta", dtype="<i4", astype="<i2"), True),
+        ("f8", numcodec("quantize", digits=2, dtype="<f8", astype="<f4"), True),
+    ],
+)
+def test_filters_in_front_of_a_shard(tmp_path, dtype, outer, may_be_refused, inner):
+    array = np.arange(-60, 57).astype(dtype)
+    shard = zarr.codecs.ShardingCodec(chunk_shape=inner, codecs=[TensorzipCodec()])
+    try:
+        create(tmp_path, array, (40,), filters=[outer], serializer=shard)[5] = array[5]
+    except ValueError as error:
+        assert may_be_refused and "put the filter inside the shard" in str(error)
+    else:
+        assert_same(zarr.open_array(tmp_path)[...], array)
+
+
+@pytest.mark.filterwarnings("ignore:Numcodecs codecs are not")
+def test_one_codec_serves_arrays_with_other_filters(tmp_path):
+    array, filters = np.arange(99, dtype="i4"), [numcodec("delta", dtype="<i4", astype="<i2")]
+    first = create(tmp_path / "a", array, (40,), filters=filters)
+    second = create(tmp_path / "b", array, (40,), serializer=first.serializer)
+    assert_same(first[...], array)
+    assert_same(second[...], array)
+    assert second.serializer == TensorzipCodec()
 
 
 @pytest.mark.filterwarnings("ignore:Numcodecs codecs are not")
@@ -154,36 +182,3 @@ def test_bits_that_a_cast_lost(tmp_path):
     assert_same(create(tmp_path / "new", array, (4, 4), filters=filters)[...], array)
     with pytest.raises(tz.CorruptDataError, match="lost some of their bits"):
         create(tmp_path / "old", array, (4, 4), filters=filters, serializer=CastingCodec())[...]
-
-
-@pytest.mark.parametrize("dtype", ["f2", "f4", ">f8"])
-@pytest.mark.parametrize("quality", [1, 2])
-def test_errors_do_not_add_up_over_partial_writes(tmp_path, dtype, quality):
-    array, codec = field((40, 50), dtype), TensorzipCodec(quality, abs_error=0.03)
-    stored = zarr.create_array(tmp_path, shape=array.shape, dtype=dtype, serializer=codec, fill_value=-99.9)
-    for row in range(39):
-        stored[row] = array[row]
-    found = zarr.open_array(tmp_path)[...]
-    assert 0.01 < np.abs(found[:39].astype("f8") - array[:39]).max() <= 0.03
-    assert np.all(found[39] == np.array(-99.9, dtype))
-
-
-def test_a_bound_is_in_the_configuration_only_if_set():
-    codec = TensorzipCodec(abs_error=np.float32(0.5))
-    assert json.dumps(codec.to_dict()["configuration"]) == '{"quality": 1, "abs_error": 0.5}'
-    assert TensorzipCodec.from_dict(codec.to_dict()) == codec
-    assert "abs_error" not in TensorzipCodec().to_dict()["configuration"]
-    with pytest.raises(ValueError, match="above zero"):
-        TensorzipCodec(abs_error=0)
-
-
-@pytest.mark.filterwarnings("ignore:Numcodecs codecs are not in the Zarr version 3")
-@pytest.mark.parametrize("shards", [None, (40, 50)])
-def test_a_bound_is_refused_behind_a_filter_that_changes_values(tmp_path, shards):
-    options = {"serializer": TensorzipCodec(abs_error=0.1), "shards": shards}
-    with pytest.raises(ValueError, match=r"behind the filter .*delta"):
-        create(tmp_path / "a", field((40, 50)), (20, 25), filters=[zarr.codecs.Delta(dtype="f4")], **options)
-    stored = create(
-        tmp_path / "b", field((40, 50)), (20, 25), filters=[zarr.codecs.TransposeCodec(order=(1, 0))], **options
-    )
-    assert 0 < np.abs(stored[...] - field((40, 50))).max() <= 0.1
