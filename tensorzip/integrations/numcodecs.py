@@ -7,6 +7,7 @@ import numpy as np
 try:
     from numcodecs.abc import Codec
     from numcodecs.compat import ensure_contiguous_ndarray, ensure_ndarray
+    from numcodecs.registry import register_codec
 except ImportError as error:
     raise ImportError("the numcodecs codec needs numcodecs: pip install numcodecs") from error
 
@@ -61,3 +62,6 @@ class Tensorzip(Codec):  # type: ignore[misc]
             raise ValueError(f"out has {room.nbytes:,} bytes, but the data has {header.nbytes:,}")
         compression.decompress(data, out=np.ndarray(header.shape, header.dtype, room))
         return out
+
+
+register_codec(Tensorzip)  # A copy that was not installed has no entry point.

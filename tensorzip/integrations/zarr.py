@@ -12,6 +12,7 @@ try:
     from zarr.abc.codec import ArrayBytesCodec
     from zarr.core.array_spec import ArraySpec
     from zarr.core.buffer import Buffer, NDBuffer
+    from zarr.registry import register_codec
 except ImportError as error:
     raise ImportError("the Zarr codec needs Zarr 3: pip install 'zarr>=3.1'") from error
 
@@ -180,3 +181,6 @@ def _check_reversible(values: dtypes.Array, wanted: dtypes.DType, step: int) -> 
             f"an earlier tensorzip stored this chunk's filtered {wanted} values as {values.dtype}, which lost some of "
             "their bits; write the array again from its source"
         )
+
+
+register_codec(_NAME, TensorzipCodec)  # A copy that was not installed has no entry point.
