@@ -36,7 +36,9 @@ def judge(values: Array, bound: Bound, quality: int) -> Verdict:
     close = (0, _MERGING * bound.error) if bound.is_pointwise else (_MERGING * bound.error, 0)
     unit = cpu.lossless_check.merged_gap(ranked, *close)
     has_a_pattern = bool(unit) and _has_a_pattern(values, unit / _FINER_THAN_ROUNDING)
-    return Verdict(has_a_pattern or values.size < _QUICKLY_SEARCHED, has_a_pattern or not unit)
+    # Logarithms are less like a plain field: a search takes up to a sixth off their size.
+    repays_a_search = values.size < _QUICKLY_SEARCHED or (bound.is_pointwise and quality > 0)
+    return Verdict(has_a_pattern or repays_a_search, has_a_pattern or not unit)
 
 
 def _has_a_pattern(values: Array, unit: float) -> bool:

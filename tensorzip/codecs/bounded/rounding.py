@@ -12,8 +12,9 @@ from tensorzip.common import dtypes, memory
 from tensorzip.common.dtypes import Array
 from tensorzip.kernels import cpu
 
-# Keeping a marker exact costs little, so a narrow gap is enough: a later writing may widen a chunk's range, too.
-_GAP = 1 / 32
+# Keeping a marker exact costs little, so a narrow gap is enough; and a narrower one where a later writing may widen
+# the chunk's range.
+_GAP, _GAP_IF_REWRITTEN = 1 / 10, 1 / 64
 
 
 class Rounded(NamedTuple):
@@ -27,7 +28,7 @@ class Rounded(NamedTuple):
 class Rounder:
     def __init__(self, values: Array, bound: Bound, of: floats.Precision) -> None:
         self._values, self._bound, self._wide = values, bound, floats.widened(values)
-        extremes = markers.extremes([self._wide], _GAP, bound.fill_value)
+        extremes = markers.extremes([self._wide], _GAP_IF_REWRITTEN if bound.is_rewritten else _GAP, bound.fill_value)
         self._lattice = None if extremes.is_few else Lattice.within(bound, of, extremes)
         self._allowed, self._largest = allowed_error(bound, of), of.largest
 
