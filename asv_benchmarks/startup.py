@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorzip.kernels import cpu
+from tensorzip.codecs.values import zigzag
 
 _ROUND_TRIP = """
 import numpy as np, tensorzip as tz
@@ -26,4 +26,4 @@ class KernelCall:
         self.words = np.zeros(4, np.uint8)
 
     def time_call(self) -> None:
-        cpu.signs.order(self.words)
+        zigzag.reorder(self.words)

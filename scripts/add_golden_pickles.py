@@ -17,12 +17,12 @@ from tensorzip.formats import paddle
 from tensorzip.formats.caffe.layers import Layer
 from tensorzip.formats.paddle.parameters import UnknownParameterError
 from tensorzip.formats.tflite.compression import CompressedModel, TensorReport
-from tensorzip.images.loading import CutImageError
 from tensorzip.integrations.lightning import CheckpointIO
 from tensorzip.integrations.numcodecs import Tensorzip
 from tensorzip.integrations.torch_distributed import StorageReader, StorageWriter
 from tensorzip.integrations.zarr import TensorzipCodec
 from tensorzip.io.streams import Url
+from tensorzip.pictures.reading.loading import CutImageError
 
 FOLDER = Path(__file__).resolve().parents[1] / "tests" / "golden_pickles"
 VALUES = np.arange(30, dtype=np.int8).reshape(5, 6) % 5

@@ -17,7 +17,9 @@ from typing import Any
 from unittest import mock
 
 import tensorzip as tz
-from tensorzip.codecs.auto import exceptions, fields, fixed_point, lz, prediction, scaled, search, slices
+from tensorzip.codecs.auto import lz, predictors, search
+from tensorzip.codecs.prediction import slices
+from tensorzip.codecs.values import exceptions, fields, fixed_point, scaled
 from tensorzip.common.dtypes import Array
 
 Setting = tuple[Any, str, Any]
@@ -26,9 +28,9 @@ OPEN_GATES: list[Setting] = [
     (search, "_WORTH_PREDICTING", _ALWAYS),
     (search, "_SURE_OF_PREDICTING", _NEVER),
     (search, "_WORTH_INDEXING", _ALWAYS),
-    (prediction, "_WORTH_FITTING", (_ALWAYS, _ALWAYS)),
-    (prediction, "_SURE_OF_FITTING", math.inf),
-    (prediction, "_MUST_SAVE", (0.0, 0.0, 0.0)),
+    (predictors, "_WORTH_FITTING", (_ALWAYS, _ALWAYS)),
+    (predictors, "_SURE_OF_FITTING", math.inf),
+    (predictors, "_MUST_SAVE", (0.0, 0.0, 0.0)),
     (lz, "_REACH", _NEVER),
     (lz, "_FARTHER_MATCHES", math.inf),
 ]
@@ -36,8 +38,8 @@ GUESSES: dict[str, Setting] = {
     "no slices": (slices, "saving", lambda *_: -math.inf),
     "slices": (slices, "saving", lambda *_: math.inf),
     "no table": (fields, "is_table", lambda *_: False),
-    "no mosaic": (prediction, "_is_mosaic", lambda *_: False),
-    "channels stay last": (prediction.Prediction, "_has_channels_last", lambda *_: False),
+    "no mosaic": (predictors, "_is_mosaic", lambda *_: False),
+    "channels stay last": (predictors.Prediction, "_has_channels_last", lambda *_: False),
     "no exceptions": (exceptions, "find", lambda *_: None),
     "no scaling": (scaled, "find", lambda *_: None),
     "no fixed point": (fixed_point, "encode", lambda *_: None),

@@ -2,9 +2,12 @@
 
 import lazy_loader
 
+from tensorzip import old_pickles
 from tensorzip.common.first_use import off_the_main_thread
 
 __version__ = "0.3.0.dev0"
+
+old_pickles.install()
 
 # Each name in __init__.pyi is imported on first use, so that a short command pays only for what it needs.
 _import, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

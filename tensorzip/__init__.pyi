@@ -1,7 +1,6 @@
 from . import codecs, fractal
-from .codecs.filters import inverse_sub_filter, sub_filter
+from .codecs.prediction.sub_filter import inverse_sub_filter, sub_filter
 from .codecs.tflm.weights import bin_weights, prune_weights
-from .color import Quantized, quantize, remap
 from .errors import BackendError, CompressionError, CorruptDataError, LimitError, TensorzipError
 from .files.description import info
 from .files.loading import load
@@ -9,7 +8,9 @@ from .files.opening import open
 from .files.saving import save
 from .files.states import load_state, save_state
 from .files.whole import compress_file, decompress_file
-from .png.encoding import to_png
+from .pictures.palettes.quantization import quantize, remap
+from .pictures.palettes.quantized import Quantized
+from .pictures.png.encoding import to_png
 from .tensor.compressed import CompressedTensor
 from .tensor.compression import compress, decompress
 

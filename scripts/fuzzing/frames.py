@@ -14,11 +14,10 @@ from support import noise, take_apart, weights
 import tensorzip as tz
 from fuzzing.cases import Seed
 from fuzzing.mutations import Part, to_bytes
-from tensorzip.codecs import HuffmanCompressor, LutCompressor, PruningCompressor
-from tensorzip.codecs.auto import decoding
+from tensorzip.codecs import HuffmanCompressor, LutCompressor, PruningCompressor, steps
 from tensorzip.common import dtypes, wire
 from tensorzip.tensor import frame
-from tensorzip.tensor.encoding import Encoder
+from tensorzip.tensor.encoding import Encoder, Options
 
 _HEADER_PARTS, _CHUNK_PARTS = 5, 3
 
@@ -67,7 +66,7 @@ def _seed(data: bytes) -> Seed:
 def _by_node(data: bytes) -> Seed:
     """A frame of one tree, with a part for each step and its parameters, so that these can change in length."""
     *lead, tree = split(data)
-    nodes = [part for step, parameters in decoding._read_nodes(tree) for part in ((step,), parameters)]
+    nodes = [part for step, parameters in steps._read_nodes(tree) for part in ((step,), parameters)]
     return Seed(lead + nodes, partial(_join_nodes, len(lead)))
 
 
@@ -78,7 +77,7 @@ def _join_nodes(first: int, parts: list[Any]) -> bytes:
 
 def _in_chunks(array: np.ndarray, chunk_shape: tuple[int, ...], sub_filter: bool = False) -> bytes:
     """A frame of several chunks, far smaller than `compress` would cut."""
-    encoder = Encoder(array.dtype, array.shape, apply_sub_filter=sub_filter)
+    encoder = Encoder(array, Options(sub_filter_axis=array.ndim - 1 if sub_filter else None))
     encoder.header = frame.Header(array.dtype, array.shape, chunk_shape, encoder.header.sub_filter_axis)
     return encoder.to_bytes(array)
 

@@ -25,7 +25,7 @@ from golden.inputs import (
     make_weights,
     seeded,
 )
-from tensorzip.codecs import delta
+from tensorzip.codecs.deltas import codec
 from tensorzip.common.dtypes import Array
 from tensorzip.files import pack
 
@@ -97,7 +97,7 @@ def _predicted_deltas() -> Cases:
         "renamed": (counts + 200).astype(">u4"),
         "same": counts[:50].copy(),
     }
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(delta, "_FEW_WORDS", 0):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(codec, "_FEW_WORDS", 0):
         paths = [Path(folder, f"predicted-{name}.tzip") for name in ("base", "delta")]
         tz.save(paths[0], base)
         tz.save(paths[1], tuned, base=paths[0])

@@ -19,8 +19,8 @@ from golden.inputs import (
     seeded,
     small_symbols,
 )
-from tensorzip.codecs.auto import codec as auto
-from tensorzip.codecs.auto import spatial
+from tensorzip.codecs import steps
+from tensorzip.codecs.entropy import blocks
 from tensorzip.common.dtypes import Array
 from tensorzip.tensor import frame
 
@@ -197,11 +197,11 @@ def _runs() -> Cases:
     yield "run-huffman", _frame((seeded().geometric(0.5, 25_001) ** 2 % 251).astype("u1"), 0, codec="planes")
     yield "run-rans", _frame(seeded().geometric(0.95, 66_003).astype("u1") * 9, 2, codec="planes")
     symbols = small_symbols()
-    data = auto.serialize(spatial.blocks(symbols, 1), symbols)
+    data, transforms = steps.serialize(blocks.encode(symbols, 1), symbols), 5
     header = frame.Header(symbols.dtype, symbols.shape, symbols.shape)
     yield (
         "run-tuples",
-        Case(frame.to_bytes(header, lambda *_: frame.Chunk(auto.NUMBER, data, b"")), {"tensor": symbols}),
+        Case(frame.to_bytes(header, lambda *_: frame.Chunk(transforms, data, b"")), {"tensor": symbols}),
     )
 
 

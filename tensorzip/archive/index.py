@@ -7,12 +7,13 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from tensorzip.archive import tree
 from tensorzip.common import limits, wire
-from tensorzip.common.first_use import import_submodule
+from tensorzip.common.first_use import off_the_main_thread
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.io.ranges import RandomReader
 from tensorzip.tensor import frame
@@ -73,7 +74,7 @@ class Layout(NamedTuple):
 @functools.cache
 def _compression() -> ModuleType:
     """Telling what a file is needs this module, and should not wait for the codecs to be imported."""
-    return import_submodule("tensorzip.tensor", "compression")
+    return off_the_main_thread(import_module, "tensorzip.tensor.compression")
 
 
 def pack(index: Index, offset: int) -> bytes:

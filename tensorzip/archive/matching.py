@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorzip.codecs.deltas import bases
 from tensorzip.common import dtypes, grid
 from tensorzip.common.cached import cached_property
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.grid import Shape
 from tensorzip.common.lazy import Source
-from tensorzip.tensor import prediction
 
 _SAMPLE_ELEMENTS = 256
 _MOST_CANDIDATES = 1024  # Of one shape, or of one tail.
@@ -118,7 +118,7 @@ class Matcher:
 
 def _fits(dtype: DType, shape: Shape, source: Source) -> bool:
     """One axis may have grown or shrunk, as a vocabulary does."""
-    if len(shape) != len(source.shape) or not all(shape) or not prediction.can_predict(dtype, source.dtype):
+    if len(shape) != len(source.shape) or not all(shape) or not bases.can_predict(dtype, source.dtype):
         return False
     return sum(old != new for old, new in zip(shape, source.shape, strict=True)) <= 1
 

@@ -12,13 +12,15 @@ from tensorzip import arrays
 from tensorzip.archive import index
 from tensorzip.archive.matching import Base
 from tensorzip.codecs.bounded import codec as bounded
+from tensorzip.codecs.deltas import bases
+from tensorzip.codecs.protocol import Chunk
 from tensorzip.common import dtypes, memory
 from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError, about
 from tensorzip.io.ranges import RandomReader
-from tensorzip.tensor import assembly, decoding, frame, prediction
+from tensorzip.tensor import assembly, decoding, frame
 from tensorzip.tensor.chunked import FrameTensor
-from tensorzip.tensor.frame import Chunk, Frame
+from tensorzip.tensor.frame import Frame
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ class StoredFrame(Frame):
             return None
         found, header = self._reader.base.tensors.get(name), self.header
         fits = found is not None and len(found.shape) == len(header.shape)
-        if found is None or not fits or not prediction.can_predict(found.dtype, header.stored_dtype):
+        if found is None or not fits or not bases.can_predict(found.dtype, header.stored_dtype):
             raise TensorzipError(
                 f"the base has no {name!r} that fits {self.subject or 'this tensor'}, "
                 f"so it is not {self.base_label!r}, which this archive is a delta of"
@@ -156,9 +158,9 @@ class StoredFrame(Frame):
         stored = memory.buffer(self._record.sizes[number + 1])
         self._reader.file.read_into(self._bounds[number + 1], stored)
         chunk = frame.open_chunk(self.header, number, stored.data)
-        if chunk.codec == bounded.NUMBER:
-            self._reader.rounded.setdefault(self._number, {})[number] = bounded.bound_of(chunk.encoded_data)
-        return chunk
+        if chunk.codec == bounded.NUMBER and (bound := bounded.BOUNDED.describe(chunk).bound):
+            self._reader.rounded.setdefault(self._number, {})[number] = bound
+        return chunk if (digest := self.digest_of(number)) is None else chunk._replace(base_digest=digest)
 
     def was_rounded(self, number: int) -> bool:
         """Of a chunk that has been read."""

@@ -21,15 +21,17 @@ from tensorzip.archive.index import Entry, FrameRecord, Index
 from tensorzip.archive.matching import Base, Matcher
 from tensorzip.archive.reader import StoredFrame
 from tensorzip.backend import threads as pool
+from tensorzip.codecs import checksum
+from tensorzip.codecs.protocol import Chunk
 from tensorzip.common import dtypes, grid, memory
 from tensorzip.common.grid import Region
 from tensorzip.common.lazy import Source
 from tensorzip.common.wire import Bytes
 from tensorzip.errors import TensorzipError, warn
 from tensorzip.io import streams
-from tensorzip.tensor import checksum, frame
-from tensorzip.tensor.encoding import Encoder
-from tensorzip.tensor.frame import Chunk, Header
+from tensorzip.tensor import frame
+from tensorzip.tensor.encoding import Encoder, Options, Purpose
+from tensorzip.tensor.frame import Header
 
 _WORTH_A_WRITE = 32 << 10
 _LITTLE = 0.2  # Of the data. The weights are a third of a training state with Adam.
@@ -84,7 +86,7 @@ class Writer:
         self._base_label, self._matcher = base and base.label, Matcher(base.tensors if base else {})
         self._bytes_by_frame: dict[int, tuple[int, bool]] = {}  # With a base: raw bytes, and whether they were similar.
         self._file, self._threads, self._progress = file, threads, progress
-        self._encoder = partial(Encoder, quality=quality, backend=backend, in_order=packs_file)
+        self._options = Options(quality, purpose=Purpose.STREAMING if packs_file else Purpose.SIZE)
         self._duplicates = Duplicates()
         self._origin = _offset_in(file)
         self._offset = 0  # Where the bytes that we have begun to write end.
@@ -166,9 +168,7 @@ class Writer:
     def _plan(self, item: Item) -> _Planned:
         source, options = item.source, self.by_name.for_encoder(item.name, item.source)
         try:
-            encoder = self._encoder(
-                source.dtype, tuple(source.shape), attributes=item.attributes, values=source, **options
-            )
+            encoder = Encoder(source, self._options._replace(**options), item.attributes)
         except ValueError as error:
             if type(error) is not ValueError:
                 raise
@@ -218,7 +218,8 @@ class Writer:
             box = match and grid.clip(grid.box(header.shape, header.chunk_shape, number), match.source.shape)
             if match is None or box is None or not all(grid.shape_of(box, match.source.shape)):
                 return encoder.encode(values)
-            chunk, record.digests[number] = encoder.encode_delta(values, match.source[box or ...])
+            chunk = encoder.encode(values, match.source[box or ...])
+            record.digests[number] = chunk.base_digest
             return chunk
 
         return _tasks(record, header, encode)

@@ -17,10 +17,10 @@ _LONGEST_EMPTY_SIDE = 1 << 20  # Even a row of no pixels costs Pillow a pointer.
 
 def from_image(image: Any) -> tuple[Array, dict[str, Any]]:
     """The pixels as `np.asarray` gives them (for a palette image, its indices), and the rest."""
-    from tensorzip.images import given
+    from tensorzip.pictures.reading import pillow_input
 
-    given.check_exact(image)
-    given.load(image)
+    pillow_input.check_exact(image)
+    pillow_input.load(image)
     pixels = np.asarray(image)
     if image.mode == "1":  # Pillow's true is 255, which is not a valid NumPy boolean.
         pixels = pixels.view(np.uint8) != 0

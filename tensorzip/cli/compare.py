@@ -12,8 +12,8 @@ from tensorzip.compare import table
 from tensorzip.compare.inputs import SAMPLE_PHOTO, find_files, open_source
 from tensorzip.compare.measure import Report, measure, total
 from tensorzip.errors import TensorzipError
-from tensorzip.images.image_folder import LINK_NOTE
 from tensorzip.io.streams import Url
+from tensorzip.pictures.reading.image_folder import LINK_NOTE
 
 DESCRIPTION = """\
 Measure tensorzip beside gzip, zlib, zstd and Blosc2, and for images PNG, QOI,

@@ -6,21 +6,23 @@ from collections.abc import Iterator
 from tensorzip import backend as backends
 from tensorzip.backend import threads
 from tensorzip.backend.gpu import driver
-from tensorzip.codecs import filters, fractal, weights_on_gpu
-from tensorzip.color import jobs as colour
-from tensorzip.fractal import blocks, search
+from tensorzip.codecs.fractal import decoder, search
+from tensorzip.codecs.fractal.block_maps import codec
+from tensorzip.codecs.prediction import sub_filter
+from tensorzip.codecs.weights import on_gpu
 from tensorzip.io.text import counted
 from tensorzip.kernels import warmup
 from tensorzip.kernels.runtime import store, targets
+from tensorzip.pictures.palettes import jobs as colour
 
 JOBS = (
-    filters.JOB,
-    weights_on_gpu.JOB,
-    blocks.AVERAGING_JOB,
-    blocks.DECODING_JOB,
-    blocks.SEARCH_JOB,
+    sub_filter.JOB,
+    on_gpu.JOB,
+    codec.AVERAGING_JOB,
+    codec.DECODING_JOB,
+    codec.SEARCH_JOB,
     search.JOB,
-    fractal.JOB,
+    decoder.JOB,
     colour.KMEANS,
     colour.NEUQUANT,
     colour.REMAPPING,

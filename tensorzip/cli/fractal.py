@@ -9,8 +9,8 @@ from tensorzip.cli.messages import UsageError
 from tensorzip.cli.outputs import Outputs
 from tensorzip.errors import TensorzipError
 from tensorzip.files import fractal_files
-from tensorzip.images import image_folder
 from tensorzip.io.streams import Url
+from tensorzip.pictures.reading import image_folder
 
 DESCRIPTION = """\
 Encode grey or RGB images with the fractal codec, or decode them to PNG. This is

@@ -12,13 +12,13 @@ from typing import BinaryIO
 from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import Failures, UsageError, say
 from tensorzip.cli.outputs import Outputs
-from tensorzip.color import DITHERS, METHODS
-from tensorzip.color.file_quantizer import FileQuantizer, Job, Result
 from tensorzip.errors import TensorzipError
-from tensorzip.images import animations
-from tensorzip.images.image_folder import LINK_NOTE, ImageFolder
 from tensorzip.io.streams import Url, size_of
 from tensorzip.io.text import counted, printable
+from tensorzip.pictures.palettes.file_quantizer import FileQuantizer, Job, Result
+from tensorzip.pictures.palettes.quantization import DITHERS, METHODS
+from tensorzip.pictures.reading import animations
+from tensorzip.pictures.reading.image_folder import LINK_NOTE, ImageFolder
 
 DESCRIPTION = """\
 Reduce each image to a palette of at most 256 colours, and print the size and

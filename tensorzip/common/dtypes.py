@@ -219,3 +219,15 @@ def little_endian(array: Array) -> Array:
     if not is_big_endian(array.dtype):
         return array
     return as_words(array).byteswap().view(array.dtype.newbyteorder()).reshape(array.shape)
+
+
+def width_for(largest: int) -> int:
+    return next(width for width in UNSIGNED if largest < 1 << (8 * width))
+
+
+def wrapped(number: int, words: Array) -> int:
+    return number & ((1 << (8 * words.itemsize)) - 1)
+
+
+def as_int64(number: int) -> int:
+    return (number + (1 << 63)) % (1 << 64) - (1 << 63)

@@ -6,10 +6,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from importlib import import_module
-from importlib.util import find_spec
 from queue import SimpleQueue
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -40,13 +38,6 @@ def off_the_main_thread(function: Callable[..., Result], *arguments: Any) -> Res
     if isinstance(found := outcome.get(), BaseException):
         raise found
     return found[0]
-
-
-def import_submodule(package: str, name: str) -> ModuleType:
-    """For a package's `__getattr__`."""
-    if name.startswith("__") or not find_spec(f"{package}.{name}"):
-        raise AttributeError(f"module {package!r} has no attribute {name!r}")
-    return off_the_main_thread(import_module, f"{package}.{name}")
 
 
 def _is_importing_for_us(frame: FrameType | None) -> bool:

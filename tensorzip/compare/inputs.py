@@ -12,8 +12,8 @@ from tensorzip.common import dtypes
 from tensorzip.common.lazy import LazyMapping
 from tensorzip.files import loading, sparing
 from tensorzip.formats import detect
-from tensorzip.images import image_folder
 from tensorzip.io.streams import Url
+from tensorzip.pictures.reading import image_folder
 
 SAMPLE_PHOTO = Path(__file__).parents[1] / "data" / "chelsea.png"
 

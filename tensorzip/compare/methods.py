@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 import tensorzip as tz
 from tensorzip.compare import peers
-from tensorzip.images import png
+from tensorzip.pictures.reading import png
 
 RAW = "raw"
 TENSORZIP = "tensorzip"

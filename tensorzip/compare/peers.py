@@ -12,7 +12,7 @@ import zstandard
 from numpy.typing import NDArray
 from PIL import Image, features
 
-from tensorzip.images import png
+from tensorzip.pictures.reading import png
 
 # A name, and the ways to bytes and back.
 Peer = tuple[str, Callable[[], Any], Callable[[bytes], NDArray[Any]]]

@@ -24,12 +24,12 @@ from tensorzip.files.metered import Meter
 from tensorzip.files.state_tree import FlatState
 from tensorzip.formats import detect, numpy, safetensors
 from tensorzip.formats.model import UNNAMED, Checkpoint, summary
-from tensorzip.images import appearance, image_files, png
-from tensorzip.images.image_folder import ImageFolder, LazyImage
 from tensorzip.io import streams
 from tensorzip.io.streams import Url
 from tensorzip.io.text import some
-from tensorzip.png import encoding
+from tensorzip.pictures.png import encoding
+from tensorzip.pictures.reading import appearance, image_files, png
+from tensorzip.pictures.reading.image_folder import ImageFolder, LazyImage
 from tensorzip.tensor.chunked import FrameTensor
 from tensorzip.tensor.encoding import CHUNK_BYTES
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError, about
 from tensorzip.files import folder_tensors
-from tensorzip.formats import detect, foreign, impostors
+from tensorzip.formats import detect, foreign, misnamed_files
 from tensorzip.formats.model import Checkpoint
-from tensorzip.images import image_files
-from tensorzip.images.decoded import Decoded
-from tensorzip.images.image_folder import LINK_NOTE, ImageFolder, LazyImage
 from tensorzip.io.ranges import RandomReader
 from tensorzip.io.text import some
+from tensorzip.pictures.reading import image_files
+from tensorzip.pictures.reading.decoded import Decoded
+from tensorzip.pictures.reading.image_folder import LINK_NOTE, ImageFolder, LazyImage
 
 _MODEL_FORMATS = ("safetensors", "torch", "tflite", "torch7", "caffe")
 # Many formats of weights have no signature, or one that they share with other data.
@@ -84,7 +84,7 @@ def _holds_weights(path: Path) -> bool:
         kind, head = detect.format_of(file), file.read(foreign.HEAD_BYTES)
     if kind in _MODEL_FORMATS or (kind == "zip" and b"/data.pkl" in head):
         return True
-    nature = found.nature if (found := foreign.identify(head)) and not impostors.describe(head) else None
+    nature = found.nature if (found := foreign.identify(head)) and not misnamed_files.describe(head) else None
     is_text = nature == "text" or path.suffix.lower() in (".md", ".txt", ".html")
     return nature == "weights" or (not is_text and nature != "media" and bool(_MODEL_NAME.search(path.name)))
 

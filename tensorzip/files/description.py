@@ -10,11 +10,7 @@ from typing import Any
 from tensorzip import arrays
 from tensorzip.archive.index import BARE_TENSOR
 from tensorzip.archive.reader import Reader
-from tensorzip.codecs import delta, registry
-from tensorzip.codecs.auto import decoding
-from tensorzip.codecs.auto.codec import TransformsCompressor
-from tensorzip.codecs.bounded import codec as bounded
-from tensorzip.codecs.fractal import FractalDecoder
+from tensorzip.codecs import registry
 from tensorzip.common import dtypes, float_modes, lazy
 from tensorzip.common.dtypes import DType
 from tensorzip.common.grid import Shape
@@ -24,7 +20,6 @@ from tensorzip.files import inputs
 from tensorzip.formats.model import Checkpoint
 from tensorzip.io import streams
 from tensorzip.tensor.compressed import CompressedTensor
-from tensorzip.tensor.frame import Chunk
 
 _DAMAGED = "damaged"
 
@@ -104,20 +99,20 @@ def _describe_frame(reader: Reader, number: int) -> dict[str, Any]:
         return unknown | {"dtype": "unknown", "damage": str(error)}
     header, codecs, damage = stored.header, Counter[str](), dict[str, str]()
     stored.expect(range(header.chunk_count))
-    prefix, bounds = "" if header.sub_filter_axis is None else "sub > ", dict[str, float]()
-    for chunk in range(header.chunk_count):
+    prefix, loss = "" if header.sub_filter_axis is None else "sub > ", dict[str, Any]()
+    for number_in_frame in range(header.chunk_count):
         try:
-            data = stored.read_chunk(chunk)
-            codecs["delta > " * (stored.digest_of(chunk) is not None) + prefix + _describe_chunk(data)] += 1
-            if data.codec == bounded.NUMBER:
-                kind, bound = bounded.bound_of(data.encoded_data)
-                bounds[kind] = max(bound, bounds.get(kind, 0))
+            codec = registry.for_chunk(chunk := stored.read_chunk(number_in_frame))
+            steps, bound = codec.describe(chunk)
+            codecs[prefix + steps] += 1
+            loss |= {"lossy": True} if codec.is_lossy else {}
+            loss |= {bound[0]: max(bound[1], loss.get(bound[0], 0))} if bound else {}
         except CorruptDataError as error:
             codecs[_DAMAGED] += 1
             damage = damage or {"damage": str(error)}
     shapes = header.shape, header.chunk_shape
     described = _describe(header.stored_dtype, *shapes, header.nbytes, stored.compressed_nbytes, codecs) | damage
-    described |= {"lossy": True, **bounds} if bounds else {}
+    described |= loss
     return described | ({} if (base := reader.index.frames[number].base) is None else {"base": base})
 
 
@@ -133,16 +128,5 @@ def _describe(
         "ratio": nbytes / compressed_nbytes if compressed_nbytes else 1.0,
         "codec": codecs.most_common(1)[0][0] if codecs else "none",
         "codecs": dict(codecs.most_common()),
-        "lossy": FractalDecoder.name in codecs,
+        "lossy": False,
     }
-
-
-def _describe_chunk(chunk: Chunk) -> str:
-    if isinstance(chunk.codec, str):
-        return chunk.codec
-    if chunk.codec == delta.NUMBER:
-        return delta.describe(chunk.encoded_data)
-    if chunk.codec == bounded.NUMBER:
-        return bounded.describe(chunk.encoded_data)
-    codec = registry.for_stored_id(chunk.codec)
-    return decoding.describe(chunk.encoded_data) if isinstance(codec, TransformsCompressor) else codec.name

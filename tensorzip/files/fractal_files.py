@@ -13,10 +13,10 @@ from tensorzip.common.dtypes import Array
 from tensorzip.errors import TensorzipError
 from tensorzip.files.description import info
 from tensorzip.formats import detect, numpy
-from tensorzip.images import display
-from tensorzip.images.samples import to_bytes
 from tensorzip.io.streams import Url
-from tensorzip.png import encoding as png
+from tensorzip.pictures.png import encoding as png
+from tensorzip.pictures.reading import display
+from tensorzip.pictures.reading.samples import to_bytes
 
 _ARRAYS = ("scales.npy", "offsets.npy", "indices.npy")
 _START = "start.npy"

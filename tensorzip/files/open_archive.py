@@ -11,6 +11,7 @@ from typing import Any, Self
 from tensorzip import arrays
 from tensorzip.archive import index
 from tensorzip.archive.reader import Reader
+from tensorzip.codecs import checksum
 from tensorzip.common import float_modes, lazy, memory
 from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError
@@ -18,7 +19,6 @@ from tensorzip.files import bases, inputs, placing
 from tensorzip.io import streams
 from tensorzip.io.identity import OpenFiles, identify
 from tensorzip.io.ranges import RandomReader
-from tensorzip.tensor import checksum
 from tensorzip.tensor.chunked import Chunked
 
 _SAMPLE_BYTES = 64 << 10

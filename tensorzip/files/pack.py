@@ -15,8 +15,9 @@ from tensorzip.backend import threads as pool
 from tensorzip.common import arguments, dtypes
 from tensorzip.errors import TensorzipError
 from tensorzip.files import folder_tensors, inputs, links
-from tensorzip.formats import detect, stretches
+from tensorzip.formats import detect
 from tensorzip.formats.model import Located, Span
+from tensorzip.formats.raw import scan
 from tensorzip.io import atomic, folders, streams, views
 from tensorzip.io.ranges import FileTensor, RandomReader
 from tensorzip.tensor.chunked import FrameTensor
@@ -102,10 +103,10 @@ def _with_stretches(reader: RandomReader, spans: list[Span]) -> Iterator[Span]:
     """The spans that a reader found, and whatever numbers lie between them."""
     position = 0
     for span in spans:
-        yield from stretches.find(reader, position, span.start)
+        yield from scan.find(reader, position, span.start)
         yield span
         position = span.stop
-    yield from stretches.find(reader, position, reader.size)
+    yield from scan.find(reader, position, reader.size)
 
 
 def unpack(

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any, BinaryIO
 
-from tensorzip.formats import detect, foreign, impostors
+from tensorzip.formats import detect, foreign, misnamed_files
 from tensorzip.formats.model import TENSOR_SUFFIXES
 from tensorzip.io import streams, views
 from tensorzip.io.ranges import RandomReader
@@ -34,7 +34,7 @@ def damage_of(name: str, reader: RandomReader) -> str | None:
     if located.damage or located.spans or located.is_complete or not name.lower().endswith(_CHECKPOINT_SUFFIXES):
         return located.damage
     head = reader.read(0, min(reader.size, foreign.HEAD_BYTES)) if reader.size else b""
-    if failure := impostors.describe(head):
+    if failure := misnamed_files.describe(head):
         return f"it is {failure}"
     if len(head) < _SIGNATURE_BYTES and detect.format_of(file) in (None, "zip"):
         return "it is cut short, or is no checkpoint" if head else "it is empty"

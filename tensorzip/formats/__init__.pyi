@@ -1,10 +1,10 @@
-from . import caffe, foreign, image, impostors, numpy, paddle, safetensors, sharded, tflite, torch, torch7, zips
+from . import caffe, foreign, image, misnamed_files, numpy, paddle, safetensors, sharded, tflite, torch, torch7, zips
 
 __all__ = [
     "caffe",
     "foreign",
     "image",
-    "impostors",
+    "misnamed_files",
     "numpy",
     "paddle",
     "safetensors",

@@ -112,7 +112,7 @@ def format_of(file: BinaryIO) -> str | None:
 
 def describe(file: BinaryIO) -> "Format | None":
     """What to call a seekable file in a message, whether or not we read it."""
-    from tensorzip.images import image_files
+    from tensorzip.pictures.reading import image_files
 
     head, name, known = _head(file, formats.foreign.HEAD_BYTES), format_of(file), formats.foreign.Format
     if name == "tzip":
@@ -126,7 +126,7 @@ def describe(file: BinaryIO) -> "Format | None":
         is_stored = head[8:10] == bytes(2)
         which = "a .npz file or a torch checkpoint" if formats.zips.starts_as_tensors(head) else "a zip file"
         return known(which, "data" if is_stored else "wrapper")
-    failure = formats.impostors.describe(head)
+    failure = formats.misnamed_files.describe(head)
     return known(failure, "text") if failure else formats.foreign.identify(head)
 
 
@@ -145,7 +145,7 @@ def _read(request: _Request, candidates: tuple[_Format, ...]) -> Checkpoint:
             return candidate.read(request)
     if candidates is _TENSOR_FORMATS and format_of(request.file) in _DESCRIPTIONS.keys() | {"tzip", "image"}:
         raise formats.foreign.ForeignFormatError("a shard must be a safetensors, .npy, .npz or torch file")
-    raise formats.impostors.refusal(_head(request.file, formats.foreign.HEAD_BYTES))
+    raise formats.misnamed_files.refusal(_head(request.file, formats.foreign.HEAD_BYTES))
 
 
 def locate(file: BinaryIO) -> Located:

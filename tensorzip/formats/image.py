@@ -6,13 +6,13 @@ from tensorzip.formats.model import UNNAMED, Checkpoint
 
 
 def matches(head: bytes) -> bool:
-    from tensorzip.images import image_files
+    from tensorzip.pictures.reading import image_files
 
     return image_files.matches(head)
 
 
 def read(file: BinaryIO, max_bytes: int | None) -> Checkpoint:
-    from tensorzip.images import image_files
+    from tensorzip.pictures.reading import image_files
 
     image = image_files.read(file, max_bytes)
     return Checkpoint("image", {UNNAMED: image.pixels}, image.appearance)

@@ -13,7 +13,7 @@ import numpy as np
 from tensorzip.common import limits, memory
 from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError
-from tensorzip.formats import impostors
+from tensorzip.formats import misnamed_files
 from tensorzip.formats.foreign import ForeignFormatError
 from tensorzip.formats.model import Checkpoint
 from tensorzip.io.streams import Url
@@ -23,7 +23,7 @@ _MAX_SHARDS = 1000  # They are all kept open, and a process may often open only 
 
 
 def matches(head: bytes) -> bool:
-    text = impostors.text_of(head)
+    text = misnamed_files.text_of(head)
     return text.startswith(b"{") and text[1:].lstrip().startswith((b'"', b"}"))
 
 
@@ -83,7 +83,7 @@ def _read_index(file: BinaryIO) -> tuple[dict[str, str], dict[str, Any]]:
         raise CorruptDataError(f"this is damaged JSON, not the index of a sharded model: {error}") from error
     if "weight_map" not in index:
         start = " ".join(data[:120].decode("utf-8-sig", "replace").split())
-        if failure := impostors.describe(data[:120]):
+        if failure := misnamed_files.describe(data[:120]):
             raise CorruptDataError(f"this is {failure}: {start!r}")
         raise ForeignFormatError(f"this is a JSON document, not tensors or the index of a sharded model: {start!r}")
     shard_of, metadata = index["weight_map"], index.get("metadata")

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import torch
 from torch.distributed.checkpoint import metadata as dcp
 
+from tensorzip.codecs import checksum
 from tensorzip.common import limits
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.files import state_tree
 from tensorzip.io import streams
-from tensorzip.tensor import checksum
 
 NAME = "metadata.json"
 VERSION = 1

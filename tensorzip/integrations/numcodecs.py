@@ -14,8 +14,9 @@ except ImportError as error:
 from tensorzip import arrays
 from tensorzip.codecs.bounded import bounds
 from tensorzip.common import arguments, dtypes, float_modes
-from tensorzip.tensor import compression, encoding, frame
+from tensorzip.tensor import compression, frame
 from tensorzip.tensor import layout as layouts
+from tensorzip.tensor.encoding import Encoder, Options, Purpose
 
 __all__ = ["Tensorzip"]
 
@@ -47,10 +48,8 @@ class Tensorzip(Codec):  # type: ignore[misc]
         error = self.abs_error or self.pointwise_error
         bound = bounds.Bound(error, self.pointwise_error is not None, is_rewritten=True) if error else None
         values, _ = arrays.to_numpy(in_memory_order)
-        encoder = encoding.Encoder(
-            values.dtype, values.shape, self.quality, layout=self.layout if fits else None, bound=bound
-        )
-        return encoder.to_bytes(values)
+        options = Options(self.quality, layout=self.layout if fits else None, bound=bound, purpose=Purpose.NESTING)
+        return Encoder(values, options).to_bytes(values)
 
     def decode(self, buf: Any, out: Any = None) -> Any:
         """A flat uint8 array; or `out`, which may be any contiguous buffer of the right size."""

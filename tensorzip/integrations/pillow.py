@@ -15,10 +15,10 @@ from tensorzip.arrays import pillow
 from tensorzip.common import float_modes
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import LimitError, TensorzipError
-from tensorzip.images import appearance, image_files
-from tensorzip.images.calibration import Calibration
 from tensorzip.io import views
 from tensorzip.io.ranges import RandomReader
+from tensorzip.pictures.reading import appearance, image_files
+from tensorzip.pictures.reading.calibration import Calibration
 from tensorzip.tensor import decoding, frame
 
 __all__ = ["register"]

@@ -21,8 +21,9 @@ from tensorzip.codecs.bounded import bounds, floats
 from tensorzip.common import arguments, dtypes, float_modes
 from tensorzip.errors import CorruptDataError
 from tensorzip.integrations import zarr_filters
-from tensorzip.tensor import compression, encoding, layout
+from tensorzip.tensor import compression, layout
 from tensorzip.tensor import frame as frames
+from tensorzip.tensor.encoding import Encoder, Options, Purpose
 
 __all__ = ["TensorzipCodec"]
 
@@ -113,9 +114,8 @@ class TensorzipCodec(ArrayBytesCodec):
         if (error := self.abs_error or self.pointwise_error) and not attributes and floats.precision(dtype):
             is_pointwise = self.pointwise_error is not None
             bound = bounds.Bound(error, is_pointwise, is_rewritten=True, fill_value=float(chunk_spec.fill_value))
-        encoder = encoding.Encoder(
-            values.dtype, values.shape, self.quality, layout=fitting, attributes=attributes, bound=bound
-        )
+        options = Options(self.quality, layout=fitting, bound=bound, purpose=Purpose.NESTING)
+        encoder = Encoder(values, options, attributes)
         return chunk_spec.prototype.buffer.from_bytes(encoder.to_bytes(values))
 
     @float_modes.standard

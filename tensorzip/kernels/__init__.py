@@ -1,6 +1,7 @@
-"""Numba kernels: loops over arrays that know nothing of files, frames or frameworks.
+"""The means to write kernels, which are loops over arrays that know nothing of files, frames or frameworks.
 
-`cpu/` is written in `language`. `compiler/` has Numba turn it into object code, which `runtime/` loads.
+A kernel is written in `language`, and marked by one of `decorators`. `compiler/` has Numba turn it into object code,
+which `runtime/` finds and loads. The kernels themselves lie with their subjects.
 """
 
 from collections.abc import Callable

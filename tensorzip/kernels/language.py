@@ -10,30 +10,12 @@ wrap in their own type. A plain number on either side stands for that number in 
 Nothing can be allocated. Wherever a `dtype` is asked for, a pointer may stand for the type of its elements.
 """
 
-from collections.abc import Callable
 from typing import Annotated, Any, TypeAlias
-
-from tensorzip.kernels.runtime.functions import Kernel, Routine
 
 Pointer: TypeAlias = Any
 Vector: TypeAlias = Any
 # A number that is known when compiling. An `inline` or `routine` function is compiled anew for each value.
 Constant = Annotated[int, "known when compiling"]
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """Called from Python, without the GIL, as its row in `signatures` says. Contiguous buffers arrive as pointers."""
-    return Kernel(function)
-
-
-def routine(function: Callable[..., Any]) -> Any:
-    """Called from compiled code."""
-    return Routine(function, is_inlined=False)
-
-
-def inline(function: Callable[..., Any]) -> Any:
-    """Called from compiled code, and always merged into its caller."""
-    return Routine(function, is_inlined=True)
 
 
 # Pointers

@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
 from tensorzip.backend import threads
 from tensorzip.errors import TensorzipError
-from tensorzip.kernels import cpu, signatures
-from tensorzip.kernels.runtime import store, targets
-from tensorzip.kernels.runtime.functions import Kernel
-from tensorzip.kernels.signatures import Overload
+from tensorzip.kernels.decorators import Kernel
+from tensorzip.kernels.runtime import sources, store, targets
+from tensorzip.kernels.runtime.overloads import Overload
 
 _MOST_PROCESSES = 8
 
@@ -28,8 +28,19 @@ class Outcome(NamedTuple):
 
 def overloads_for(target: targets.Target) -> list[Overload]:
     """All that can be compiled for processors of this kind."""
-    rows = [row for row in signatures.ROWS if target.architecture == "x86_64" or not row.features]
-    return [overload for row in rows for overload in row.overloads()]
+    return [
+        each
+        for kernel in _kernels()
+        for each in kernel.overloads
+        if target.architecture == "x86_64" or not each.features
+    ]
+
+
+def _kernels() -> Iterator[Kernel]:
+    for path in sources.modules_with(b"\n@kernel("):
+        module = import_module(".".join(path.relative_to(sources.PACKAGE.parent).with_suffix("").parts))
+        found = (each for each in vars(module).values() if isinstance(each, Kernel))
+        yield from (kernel for kernel in found if kernel.routine.py_func.__module__ == module.__name__)
 
 
 def runnable() -> list[Overload]:
@@ -58,8 +69,7 @@ def prebuild(folder: Path) -> None:
 
 
 def kernel_of(overload: Overload) -> Kernel:
-    module, name = overload.kernel.split(".")
-    kernel: Kernel = getattr(getattr(cpu, module), name)
+    kernel: Kernel = getattr(import_module(overload.module), overload.function)
     return kernel
 
 
@@ -70,7 +80,7 @@ def _compile(overload: Overload) -> None:
 def _prebuild(folder: Path, overload: Overload) -> None:
     from tensorzip.kernels.compiler import objects
 
-    code = objects.build(kernel_of(overload).routine, overload, store.prebuilt_target(overload))
+    code = objects.build(kernel_of(overload).numba_type, overload, store.prebuilt_target(overload))
     store.prebuilt(overload, folder).write(code)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tensorzip import arrays
 from tensorzip import backend as backends
 from tensorzip.backend.gpu import Gpu, Resident
-from tensorzip.codecs import weights_on_gpu
+from tensorzip.codecs.weights import on_gpu as weights_on_gpu
 from tensorzip.common import dtypes
 from tensorzip.common.dtypes import Array
 from tensorzip.tensor import decoding

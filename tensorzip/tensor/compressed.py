@@ -10,10 +10,9 @@ from tensorzip import backend as backends
 from tensorzip.backend import threads as pool
 from tensorzip.backend.gpu import Place
 from tensorzip.codecs import Compressor
-from tensorzip.codecs.bounded import bounds
 from tensorzip.common import float_modes
 from tensorzip.tensor.chunked import Chunked, FrameTensor
-from tensorzip.tensor.encoding import Encoder
+from tensorzip.tensor.encoding import Encoder, Options, Purpose
 from tensorzip.tensor.frame import MemoryFrame
 
 
@@ -45,17 +44,9 @@ class CompressedTensor(Chunked):
         pointwise_error: float | None = None,
     ) -> None:
         array, kind = arrays.to_numpy(tensor)
-        options = quality, apply_sub_filter, axis, codec, layout, backend, threads
-        bound = bounds.for_tensor(array, abs_error, rel_error, pointwise_error)
-        encoder = Encoder(
-            array.dtype,
-            array.shape,
-            *options,
-            attributes=kind.attributes,
-            images_alone=True,
-            chunks=chunks,
-            bound=bound,
-        )
+        errors = abs_error, rel_error, pointwise_error
+        given = quality, apply_sub_filter, axis, codec, layout, backend, threads, chunks, *errors
+        encoder = Encoder(array, Options.checked(array, given, Purpose.INDEXING), kind.attributes)
         place = kind.place and (kind.place.library, kind.place.number)  # Not its stream, which we may outlive.
         self.__setstate__((encoder.to_bytes(array), kind.framework, kind.device, place, backend, threads))
 

@@ -7,10 +7,9 @@ from typing import Any
 from tensorzip import arrays
 from tensorzip.backend import threads as pool
 from tensorzip.codecs import Compressor
-from tensorzip.codecs.bounded import bounds
 from tensorzip.common import float_modes, memory
 from tensorzip.tensor import assembly
-from tensorzip.tensor.encoding import Encoder
+from tensorzip.tensor.encoding import Encoder, Options, Purpose
 from tensorzip.tensor.frame import MemoryFrame
 
 
@@ -49,12 +48,9 @@ def compress(
     array([0, 1, 2, 3, 4])
     """
     array, kind = arrays.to_numpy(tensor)
-    options = quality, apply_sub_filter, axis, codec, layout, backend, threads
-    bound = bounds.for_tensor(array, abs_error, rel_error, pointwise_error)
-    encoder = Encoder(
-        array.dtype, array.shape, *options, attributes=kind.attributes, chunks=chunks, bound=bound, values=array
-    )
-    return encoder.to_bytes(array)
+    errors = abs_error, rel_error, pointwise_error
+    given = quality, apply_sub_filter, axis, codec, layout, backend, threads, chunks, *errors
+    return Encoder(array, Options.checked(array, given, Purpose.SIZE), kind.attributes).to_bytes(array)
 
 
 @float_modes.standard

@@ -7,16 +7,15 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from tensorzip.backend import threads as pool
-from tensorzip.codecs import CompressionResult, filters, registry
+from tensorzip.codecs import checksum, registry
+from tensorzip.codecs.deltas.bases import BaseBox
+from tensorzip.codecs.prediction import sub_filter
 from tensorzip.common import dtypes, grid, memory
 from tensorzip.common.dtypes import Array
 from tensorzip.common.grid import Box
 from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError, about
-from tensorzip.tensor import checksum, prediction
 from tensorzip.tensor.frame import Frame
-
-_NEVER_READ_THEIR_OUTPUT = (1, 4, 11)  # The codecs stored, planes and exponents, which weights get.
 
 
 class Task(NamedTuple):
@@ -78,17 +77,13 @@ def decode_chunk(frame: Frame, number: int, out: Array, base: Array | None = Non
     flags, swapped = out.flags, dtypes.is_big_endian(out.dtype)
     try:
         chunk = frame.read_chunk(number)
-        is_direct = flags.c_contiguous and flags.aligned and (not is_shared or chunk.codec in _NEVER_READ_THEIR_OUTPUT)
+        codec = (
+            registry.for_chunk(chunk) if digest is None else registry.for_chunk(chunk, BaseBox(base, frame.base_label))
+        )
+        is_direct = flags.c_contiguous and flags.aligned and (not is_shared or codec.may_write_shared_memory)
         target = out if is_direct else memory.array(out.shape, out.dtype)
         values = target.view(out.dtype.newbyteorder()) if swapped else target
-        codec = registry.for_stored_id(chunk.codec, bool(chunk.ancillary_data))
-        if digest is not None:
-            base = _checked(frame, base, digest, chunk.codec, values)
-            if chunk.codec == registry.DELTA and base is not values:
-                prediction.predict(base, values)
-        elif chunk.codec == registry.DELTA:
-            raise CorruptDataError("a chunk is a delta, but of no base")
-        codec.decompress(CompressionResult(chunk.encoded_data, chunk.ancillary_data), values)
+        codec.decode(chunk, values)
         if chunk.values_crc is not None and checksum.of_values(values) != chunk.values_crc:
             raise CorruptDataError(
                 f"chunk {number} is intact, but decodes to other values than were stored: floating-point arithmetic "
@@ -99,27 +94,11 @@ def decode_chunk(frame: Frame, number: int, out: Array, base: Array | None = Non
             raise
         raise about(frame.subject, error) from error
     if header.sub_filter_axis is not None:
-        filters.add_up(values, values, header.sub_filter_axis)
-    if base is not None and digest is not None and chunk.codec != registry.DELTA:  # Residuals, as in release 0.1.0.
-        words = dtypes.as_words(values)
-        words += dtypes.as_words(base)
+        sub_filter.add_up(values, values, header.sub_filter_axis)
     if swapped:
         dtypes.as_words(values).byteswap(inplace=True)
     if target is not out:
         dtypes.opaque(out)[...] = dtypes.opaque(target)
-
-
-def _checked(frame: Frame, base: Array | None, digest: str, codec: int | str, values: Array) -> Array:
-    """A little-endian copy of the base's box, so that what is used is what was checked. It may be made in `values`."""
-    if base is None:
-        raise TensorzipError(f"this is a delta of {frame.base_label!r}; pass that checkpoint as the base")
-    is_alike = base.shape == values.shape and dtypes.same(base.dtype, frame.header.stored_dtype)
-    is_the_prediction = is_alike and codec == registry.DELTA and not dtypes.is_big_endian(base.dtype)
-    own = values if is_the_prediction else memory.array(base.shape, base.dtype)
-    dtypes.opaque(own)[...] = dtypes.opaque(base)
-    if not (is_alike or codec == registry.DELTA) or not prediction.has_digest(own, digest):
-        raise TensorzipError(f"the base differs from {frame.base_label!r}, which this archive is a delta of")
-    return dtypes.little_endian(own)
 
 
 def _read_box(source: Frame | Source, box: Box, max_bytes: int | None) -> Array:

@@ -8,11 +8,14 @@ import struct
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tensorzip.backend import threads as pool
+from tensorzip.codecs import checksum
+from tensorzip.codecs.checksum import crc32
+from tensorzip.codecs.protocol import Chunk
 from tensorzip.common import dtypes, grid, limits, memory, wire
 from tensorzip.common.cached import cached_property
 from tensorzip.common.dtypes import DType
@@ -20,8 +23,6 @@ from tensorzip.common.grid import Region, Shape
 from tensorzip.common.lazy import Source
 from tensorzip.common.wire import Bytes, Reader, read_varint
 from tensorzip.errors import CorruptDataError, LimitError
-from tensorzip.tensor import checksum
-from tensorzip.tensor.checksum import crc32
 
 MAGIC = b"\x89TZF"
 ARCHIVE_MAGIC = b"\x89TZA"
@@ -29,7 +30,6 @@ VERSION = 1
 MAX_HEADER_BYTES = 32 << 20
 _NAMED_CODEC, CHECKED_CODEC = 0, 13  # These two stand in front of the codec that does the work.
 _CHECK = struct.Struct("<BI")
-CHECK_BYTES = _CHECK.size
 _SIGNATURE = MAGIC + bytes([VERSION])
 SIGNATURE_BYTES = len(_SIGNATURE)
 _SMALL_HEADER = 64
@@ -83,13 +83,6 @@ class Header:
         packed = _SIGNATURE + wire.varints(len(fields)) + fields
         check_header_size(len(packed) + checksum.SIZE)
         return packed + crc32(packed).to_bytes(checksum.SIZE, "little")
-
-
-class Chunk(NamedTuple):
-    codec: int | str
-    encoded_data: Bytes
-    ancillary_data: Bytes
-    values_crc: int | None = None  # Of what the codec must give, if it decodes through floating point.
 
 
 EncodeRegion: TypeAlias = Callable[[int, Region], Chunk]  # Takes a chunk's number and its index in the tensor.
@@ -187,7 +180,7 @@ def to_bytes(header: Header, encode: EncodeRegion, threads: int | None = 1) -> b
 
 def pack_chunk(header: Header, number: int, chunk: Chunk) -> tuple[Bytes, Bytes, Bytes]:
     """The chunk's bytes in three pieces, of which the large one is not copied."""
-    codec, encoded, ancillary, values_crc = chunk
+    codec, encoded, ancillary, values_crc, _ = chunk
     if values_crc is not None:
         codec, ancillary = CHECKED_CODEC, _CHECK.pack(codec, values_crc)
     if isinstance(codec, int) and codec < 0x80 and not ancillary:

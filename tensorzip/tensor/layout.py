@@ -3,7 +3,8 @@
 import math
 from typing import Any
 
-from tensorzip.codecs.auto import fields, slices
+from tensorzip.codecs.prediction import slices
+from tensorzip.codecs.values import fields
 from tensorzip.common import arguments, dtypes, grid
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.grid import Shape

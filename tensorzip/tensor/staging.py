@@ -13,12 +13,14 @@ import numpy as np
 
 from tensorzip.backend import threads as pool
 from tensorzip.backend.gpu import Gpu, Resident, stage
-from tensorzip.codecs.weights_on_gpu import WIDTHS, Batch, Staged
+from tensorzip.codecs import checksum
+from tensorzip.codecs.protocol import Chunk
+from tensorzip.codecs.weights.on_gpu import WIDTHS, Batch, Staged
 from tensorzip.common import dtypes, grid
 from tensorzip.common.dtypes import Array
 from tensorzip.common.wire import read_varint
-from tensorzip.tensor import checksum, decoding
-from tensorzip.tensor.frame import Chunk, Frame, Header, MemoryFrame, open_chunk
+from tensorzip.tensor import decoding
+from tensorzip.tensor.frame import Frame, Header, MemoryFrame, open_chunk
 
 _MOST_DECODED = 256 << 20  # In a batch, which bounds the work space.
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image, ImageFile, ImageSequence, PngImagePlugin
 
 import tensorzip as tz
-from tensorzip.images import png
+from tensorzip.pictures.reading import png
 
 RGB = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
 CALLS = {

@@ -12,7 +12,6 @@ import tensorzip as tz
 from tensorzip import backend
 from tensorzip.backend.gpu import driver
 from tensorzip.cli import main
-from tensorzip.kernels import cuda
 
 JOB = backend.Job("k-means", lambda gpu: True)
 CALLS = [
@@ -116,7 +115,3 @@ def test_a_wrong_variable_is_named(monkeypatch):
     monkeypatch.setenv("TENSORZIP_BACKEND", "gpu")
     with pytest.raises(ValueError, match="TENSORZIP_BACKEND"):
         tz.compress([1])
-
-
-def test_a_missing_twin_is_a_missing_attribute():
-    assert not hasattr(cuda, "no_such_kernel")

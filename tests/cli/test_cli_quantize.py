@@ -12,9 +12,9 @@ from PIL import ExifTags, Image, ImageCms, ImageDraw, ImageOps, ImageSequence
 
 import tensorzip as tz
 from tensorzip.cli import progress
-from tensorzip.color import file_quantizer
-from tensorzip.images import display, png
-from tensorzip.images.calibration import Calibration
+from tensorzip.pictures.palettes import file_quantizer
+from tensorzip.pictures.reading import display, png
+from tensorzip.pictures.reading.calibration import Calibration
 
 PHOTO = Image.open(Path(tz.__file__).parent / "data" / "chelsea.png").convert("RGB").resize((60, 40))
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()

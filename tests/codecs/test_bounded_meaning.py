@@ -12,7 +12,7 @@ from support import assert_same, noise
 
 import tensorzip as tz
 from tensorzip.codecs.bounded.bounds import Bound
-from tensorzip.tensor.encoding import Encoder
+from tensorzip.tensor.encoding import Encoder, Options
 
 DTYPES = "float16", "bfloat16", "float32", "float64"
 SHAPES = (70, 90), (5, 40, 50), (6000,), (23, 31)
@@ -78,7 +78,7 @@ def test_errors_do_not_add_up_when_a_chunk_is_written_again_and_again(is_pointwi
     for seed in range(28):
         truth, is_marker, rng = generated(seed)
         bound = Bound(10 ** rng.uniform(-2.5, -0.5), is_pointwise, is_rewritten=True)
-        stored, encoder = truth.copy(), Encoder(truth.dtype, truth.shape, 2 * (seed % 2), bound=bound)
+        stored, encoder = truth.copy(), Encoder(truth, Options(2 * (seed % 2), bound=bound))
         for _ in range(6):
             places = (rng.random(truth.shape) < 0.1) & ~is_marker
             stored[places] = truth[places] = (truth[places].astype("f8") * rng.uniform(0.7, 1.6)).astype(truth.dtype)
@@ -92,7 +92,7 @@ def test_a_fill_value_is_a_marker_wherever_it_lies(fill_value):
     values = abs(field((60, 70))) + np.float32(1e-3)
     values[:9] = fill_value
     bound = Bound(0.125, is_rewritten=True, fill_value=fill_value)
-    found = tz.decompress(Encoder(values.dtype, values.shape, bound=bound).to_bytes(values))
+    found = tz.decompress(Encoder(values, Options(bound=bound)).to_bytes(values))
     assert_meaning_kept(found, values, values == fill_value, lambda _: 0.125)
     assert np.array_equal(found == fill_value, values == fill_value)
 

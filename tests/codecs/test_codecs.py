@@ -9,7 +9,7 @@ from support import assert_round_trip, assert_same, noise, take_apart, weights
 from zlib_ng import zlib_ng
 
 import tensorzip as tz
-from tensorzip.codecs import CompressionResult, Compressor, registry
+from tensorzip.codecs import CompressionResult, Compressor, plug_ins
 
 
 @pytest.mark.parametrize(("quality", "level"), [(0, 1), (1, 6), (2, 9)])
@@ -59,7 +59,7 @@ class Reversing:
 
 @pytest.fixture(autouse=True)
 def no_plug_ins(monkeypatch):
-    monkeypatch.setattr(registry, "_plug_ins", {})
+    monkeypatch.setattr(plug_ins, "registered", {})
 
 
 @pytest.mark.parametrize("whole", [False, True])
@@ -74,7 +74,7 @@ def test_what_a_plug_in_is_given(whole):
 
 def test_a_plug_in_is_found_by_name():
     data = tz.compress(weights(9), 1, True, codec=Reversing())
-    registry._plug_ins.clear()
+    plug_ins.registered.clear()
     with pytest.raises(tz.CorruptDataError, match=r"test-reversing.*register"):
         tz.decompress(data)
     assert tz.codecs.register(Reversing) is Reversing

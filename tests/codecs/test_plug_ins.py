@@ -9,7 +9,7 @@ import pytest
 from support import assert_round_trip, assert_same
 
 import tensorzip as tz
-from tensorzip.codecs import registry
+from tensorzip.codecs import plug_ins
 
 PAGE = (Path(__file__).parents[2] / "docs" / "plug-ins.md").read_text(encoding="utf-8")
 EXAMPLES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
@@ -37,8 +37,10 @@ ARRAY = np.arange(9, dtype="i8")
 
 @pytest.fixture(autouse=True)
 def no_plug_ins(monkeypatch):
-    monkeypatch.setattr(registry, "_plug_ins", {})
-    monkeypatch.setattr(registry, "_declared", {})
+    monkeypatch.setattr(plug_ins, "registered", {})
+    plug_ins._declared_if_sound.cache_clear()
+    yield
+    plug_ins._declared_if_sound.cache_clear()
 
 
 @pytest.fixture
@@ -61,9 +63,9 @@ def test_the_examples_run():
 
 def test_an_entry_point_serves_to_write_and_to_read(installed):
     data = tz.compress(ARRAY, codec="negated")
-    registry._plug_ins.clear()
+    plug_ins.registered.clear()
     assert_same(tz.decompress(data), ARRAY)
-    registry._plug_ins.clear()
+    plug_ins.registered.clear()
     (installed / "entry_points.txt").unlink()
     with pytest.raises(tz.CorruptDataError, match="'negated'; install it"):
         tz.decompress(data)
@@ -103,22 +105,21 @@ def test_a_namesake_may_write_only_what_the_first_reads():
     assert_same(tz.decompress(first), ARRAY)
 
 
-def test_a_replacement_never_misreads_earlier_data():
+def test_a_name_is_taken_from_another_codec_only_on_request():
     first = tz.compress(ARRAY, codec=tz.codecs.register(Scramble(1)))
-    second = tz.compress(ARRAY, codec=tz.codecs.register(Scramble(2)))
-    assert_same(tz.decompress(second), ARRAY)
-    with pytest.raises(tz.CorruptDataError, match="earlier codec named 'scramble'"):
-        tz.decompress(first)
     tz.codecs.register(Scramble(1))
+    with pytest.raises(ValueError, match="already named 'scramble'.*replace=True"):
+        tz.codecs.register(Scramble(2))
     assert_same(tz.decompress(first), ARRAY)
+    assert_round_trip(ARRAY, codec=tz.codecs.register(Scramble(2), replace=True))
 
 
 def test_namesakes_of_an_entry_point(installed):
     for codec in (Scramble(1, "negated"), "negated"):
         with pytest.raises(ValueError, match="another codec is named 'negated', a Negated"):
             tz.compress(ARRAY, codec=codec)
-        tz.codecs.register(Scramble(1, "negated"))
-    registry._plug_ins.clear()
+        tz.codecs.register(Scramble(1, "negated"), replace=True)
+    plug_ins.registered.clear()
     (installed / "entry_points.txt").write_text(ENTRY_POINTS + "negated = other:Codec")
     with pytest.raises(tz.TensorzipError, match="share the name 'negated'"):
         tz.compress(ARRAY, codec="negated")

@@ -7,11 +7,11 @@ import pytest
 import reference_decoder
 from PIL import Image
 from samples import drawing, frame_of, photo, screenshot
-from support import assert_round_trip, assert_same, noise
+from support import STEPS, assert_round_trip, assert_same, noise
 
 import tensorzip as tz
-from tensorzip.codecs.auto import screen
-from tensorzip.codecs.auto.tree import Node, Step
+from tensorzip.codecs.images import screen
+from tensorzip.codecs.tree import Node
 from tensorzip.common import wire
 
 
@@ -62,7 +62,7 @@ def test_it_gives_up_at_the_size_allowed():
 @pytest.mark.parametrize(("channels", "width"), [(0, 8), (5, 8), (1, 0), (1, 2), (1, 7), (1, 160), (4, 2**62 + 4)])
 def test_a_shape_that_does_not_fit(channels, width):
     with pytest.raises(tz.CorruptDataError, match="screen"):
-        tz.decompress(frame_of(np.zeros(320, "u1"), Node(Step.SCREEN, wire.varints(channels, width) + bytes(9))))
+        tz.decompress(frame_of(np.zeros(320, "u1"), Node(STEPS["screen"], wire.varints(channels, width) + bytes(9))))
 
 
 def test_a_stream_of_the_wrong_length():
@@ -70,4 +70,4 @@ def test_a_stream_of_the_wrong_length():
     whole = leaf(pixels).parameters
     for parameters in (whole[:2], whole[: len(whole) // 2], whole + bytes(8)):
         with pytest.raises(tz.CorruptDataError, match="screen"):
-            tz.decompress(frame_of(pixels, Node(Step.SCREEN, parameters)))
+            tz.decompress(frame_of(pixels, Node(STEPS["screen"], parameters)))

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import reference_decoder
 from samples import frame_of, photo
-from support import noise
+from support import STEPS, noise
 
 import tensorzip as tz
-from tensorzip.codecs.auto import wavefront
-from tensorzip.codecs.auto.tree import Node, Step
+from tensorzip.codecs.images import wavefront
+from tensorzip.codecs.tree import Node
 from tensorzip.errors import CorruptDataError
 
 
@@ -53,7 +53,7 @@ def test_parameters_that_are_cut_short_or_go_on_are_refused():
     whole = bytes(wavefront.encode(images).parameters)
     for parameters in [whole + b"\0", *(whole[:size] for size in range(len(whole)))]:
         with pytest.raises(CorruptDataError, match="wavefront"):
-            tz.decompress(frame_of(images, Node(Step.WAVEFRONT, parameters)))
+            tz.decompress(frame_of(images, Node(STEPS["wavefront"], parameters)))
 
 
 @pytest.mark.parametrize(("field", "number"), [(0, 0), (0, 2), (1, 3), (3, 0), (3, 9), (5, 0), (5, 41), (6, 1)])
@@ -62,4 +62,4 @@ def test_a_field_out_of_range_is_refused(field, number):
     parameters = bytearray(wavefront.encode(images).parameters)
     parameters[field] = number
     with pytest.raises(CorruptDataError, match="wavefront"):
-        tz.decompress(frame_of(images, Node(Step.WAVEFRONT, parameters)))
+        tz.decompress(frame_of(images, Node(STEPS["wavefront"], parameters)))

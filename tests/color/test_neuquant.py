@@ -6,7 +6,7 @@ from PIL import Image
 from support import PACKAGE, assert_same
 
 import tensorzip as tz
-from tensorzip.kernels import cpu
+from tensorzip.pictures.palettes.training import neuquant
 
 PHOTO = np.asarray(Image.open(PACKAGE / "data" / "chelsea.png"))
 
@@ -44,7 +44,7 @@ def plain_neuquant(pixels, count, sample_factor):
 def test_the_kernel_equals_the_reference(size, count, axes, sample_factor):
     rgba = np.column_stack([PHOTO.reshape(-1, 3)[::2][:size], np.arange(size) % 255 + 1]).astype("u1")
     neurons = np.empty((4, count), "i4")
-    cpu.neuquant.train(rgba.view("u4").ravel(), count, axes, sample_factor, neurons)
+    neuquant.train(rgba.view("u4").ravel(), count, axes, sample_factor, neurons)
     assert neurons[:axes].T.tolist() == plain_neuquant(rgba[:, :axes].tolist(), count, sample_factor)
 
 

@@ -9,7 +9,7 @@ from PIL import ExifTags, Image, ImageOps
 from support import assert_same, noise
 
 import tensorzip as tz
-from tensorzip.images import png
+from tensorzip.pictures.reading import png
 
 IMAGE = few_colours(40)
 GREY = IMAGE[..., 0]

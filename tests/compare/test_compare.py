@@ -18,7 +18,7 @@ from tensorzip.compare.inputs import Source, find_files, open_source
 from tensorzip.compare.measure import Report, Row, measure, total
 from tensorzip.compare.methods import Method
 from tensorzip.errors import CompressionError, TensorzipError
-from tensorzip.images import png
+from tensorzip.pictures.reading import png
 
 PIXELS = np.random.default_rng(0).integers(0, 3, (20, 30, 3), np.uint8).cumsum(axis=1, dtype=np.uint8)
 

@@ -15,7 +15,7 @@ from support import assert_same, noise, weights
 
 import tensorzip as tz
 from tensorzip.files import convert
-from tensorzip.images import image_files
+from tensorzip.pictures.reading import image_files
 
 TENSORS = {"../a b/é": weights((30, 40)), "=step\n": np.array(7), "none": noise((0, 3))}
 

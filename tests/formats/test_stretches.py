@@ -10,7 +10,7 @@ from support import weights
 
 import tensorzip as tz
 from tensorzip.files import pack
-from tensorzip.formats import stretches
+from tensorzip.formats.raw import scan
 from tensorzip.io.ranges import RandomReader
 
 COUNT = 150_000
@@ -60,7 +60,7 @@ def test_a_pickle_of_several_dtypes():
 def test_other_bytes_are_left_alone():
     text = " ".join(map(str, np.random.default_rng(0).integers(0, 999, 60_000))).encode()
     for data in text, zlib.compress(text), bytes(COUNT), np.random.default_rng(0).bytes(COUNT), b"short":
-        assert list(stretches.find(RandomReader(io.BytesIO(data)), 0, len(data))) == []
+        assert list(scan.find(RandomReader(io.BytesIO(data)), 0, len(data))) == []
 
 
 def test_any_mixture_comes_back():

@@ -8,9 +8,9 @@ from PIL import Image
 from support import PACKAGE, assert_same, noise, take_apart
 
 import tensorzip as tz
-from tensorzip.codecs import fractal
+from tensorzip.codecs.fractal import decoder
 from tensorzip.common import wire
-from tensorzip.images import profiles
+from tensorzip.pictures.reading import profiles
 
 PHOTO = Image.open(PACKAGE / "data" / "chelsea.png").convert("RGB")
 COLOUR, GREY = np.asarray(PHOTO), np.asarray(PHOTO.convert("L"))
@@ -99,7 +99,7 @@ def test_layouts_and_threads_change_nothing():
 
 def test_any_start_reaches_the_same_picture(data):
     reader = wire.Reader(take_apart(data)[1][0].encoded_data, "the chunk", offset=45)  # After the flags and filter.
-    plane = fractal.read_plane(reader, fractal.plane_shapes(*GREY.shape, 1)[0])
+    plane = decoder.read_plane(reader, decoder.plane_shapes(*GREY.shape, 1)[0])
     settled = plane.iterate(passes=30)
     for start in (np.zeros_like(settled), noise(settled.shape).astype("i2") * 16):
         assert np.abs(plane.iterate(start=start, passes=1) - settled).max() > 160

@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 
 import tensorzip as tz
+from tensorzip.codecs.fractal.block_maps.maps import MAX_SCALE
 from tensorzip.compare.inputs import SAMPLE_PHOTO
 from tensorzip.fractal import block_average, decode_blocks, encode_blocks
-from tensorzip.fractal.block_maps import MAX_SCALE
 
 PHOTO = np.asarray(Image.open(SAMPLE_PHOTO).convert("L"))[60:156, 120:256]
 NAMES = ("scales", "offsets", "indices")

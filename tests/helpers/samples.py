@@ -7,27 +7,23 @@ from pathlib import Path
 import numpy as np
 from golden.inputs import small_symbols
 from PIL import Image
-from support import PACKAGE, assert_round_trip, noise, put_together, weights
+from support import PACKAGE, STEPS, assert_round_trip, noise, put_together, weights
 
 import tensorzip as tz
-from tensorzip.codecs import planes
-from tensorzip.codecs.auto import (
-    exceptions,
-    fields,
-    fixed_point,
-    lz,
-    scaled,
-    screen,
-    slices,
-    spatial,
-    taps,
-    values,
-    wavefront,
-)
+from tensorzip.codecs.auto import lz
 from tensorzip.codecs.auto.search import Search
-from tensorzip.codecs.auto.statistics import Strides
-from tensorzip.codecs.auto.tree import Node, Step
-from tensorzip.tensor.frame import Chunk, Header
+from tensorzip.codecs.entropy import bins
+from tensorzip.codecs.entropy import blocks as blocks_step
+from tensorzip.codecs.images import channels as channels_step
+from tensorzip.codecs.images import screen, wavefront
+from tensorzip.codecs.prediction import difference, slices, taps
+from tensorzip.codecs.prediction import median as median_step
+from tensorzip.codecs.protocol import Chunk
+from tensorzip.codecs.sampling import Strides
+from tensorzip.codecs.tree import Node
+from tensorzip.codecs.values import dictionary, exceptions, fields, fixed_point, ranges, scaled, sparse, zigzag
+from tensorzip.codecs.weights import planes
+from tensorzip.tensor.frame import Header
 
 _GOLDEN = Path(__file__).parents[1] / "golden"
 
@@ -179,26 +175,26 @@ def frame_of(array, tree):
 
 
 def _stored(words):
-    return Node(Step.STORED, words.tobytes())
+    return Node(STEPS["stored"], words.tobytes())
 
 
 def _planes(words, quality=2):
-    return Node(Step.PLANES, planes.encode(words, quality))
+    return Node(STEPS["planes"], planes.encode(words, quality))
 
 
 def _dictionary(words, group):
-    entries, indices = values.find_dictionary(words, group, 1000)
-    return values.dictionary(words, group, entries, indices, entries)(_stored, _planes)
+    entries, indices = dictionary.find(words, group, 1000)
+    return dictionary.encoder(words, group, entries, indices, entries)(_stored, _planes)
 
 
 def every_step():
     """Pairs of a flat array and its frame. The trees are spelt out, so that no tuning of the search drops a step."""
     rng = np.random.default_rng(0)
-    quick_blocks, blocks = (functools.partial(spatial.blocks, quality=quality) for quality in (1, 2))
+    quick_blocks, blocks = (functools.partial(blocks_step.encode, quality=quality) for quality in (1, 2))
 
     def picture(pixels):
-        median = functools.partial(spatial.median, encode=blocks if pixels.itemsize == 1 else _planes)
-        return spatial.channels(pixels, lambda planes: spatial.colour(planes[None], median))
+        median = functools.partial(median_step.encode, encode_child=blocks if pixels.itemsize == 1 else _planes)
+        return channels_step.encode(pixels, lambda planes: channels_step.encode_colour(planes[None], median))
 
     def as_planes(images):
         return np.ascontiguousarray(images.transpose(0, 3, 1, 2))
@@ -214,13 +210,13 @@ def every_step():
         (noise(40) % 3, lz.leaf),
         (screenshot(30, 60), lambda words: screen.leaf(words, 3, 60, 9999)),
         (screenshot(30, 40, 1), lambda words: screen.leaf(words, 1, 40, 9999)),
-        (noise(777) % 2, lambda words: values.bits(words, _stored)),
+        (noise(777) % 2, lambda words: sparse.encode_bits(words, _stored)),
         (drawing(24, 30), lambda words: _dictionary(words, 3)),
         (rng.choice(noise(300, "u8"), 2000), lambda words: _dictionary(words, 1)),
-        (noise(501, "u4") % 200 * 7 - 50, lambda words: values.narrow(words, -50, 7, 199, _planes)),
-        (noise(90, "u2") // 3 * 3, lambda words: values.narrow(words, 0, 3, 21845, _stored)),
-        (np.where(noise(1001) < 30, noise(1001, "u4"), 5), lambda words: values.sparse(words, 5, _planes, _planes)),
-        (weights(3000).view("u4"), lambda words: values.order(words, lambda signed: _planes(signed.view("f4")))),
+        (noise(501, "u4") % 200 * 7 - 50, lambda words: ranges.encode(words, -50, 7, 199, _planes)),
+        (noise(90, "u2") // 3 * 3, lambda words: ranges.encode(words, 0, 3, 21845, _stored)),
+        (np.where(noise(1001) < 30, noise(1001, "u4"), 5), lambda words: sparse.encode(words, 5, _planes, _planes)),
+        (weights(3000).view("u4"), lambda words: zigzag.encode_order(words, lambda signed: _planes(signed.view("f4")))),
         (weights(8500, "bfloat16"), lambda floats: Search(1).encode(floats)),
         (weights(2100), lambda floats: Search(0).encode(floats)),
         (weights(2100, "f2").astype("f4"), lambda floats: Search(1).encode(floats)),
@@ -253,10 +249,10 @@ def every_step():
     for width in (2, 4, 8):
         words = structured(rng, "magnitudes", (303,), f"u{width}")
         cases += [
-            (words, lambda words: values.bins(words, _planes)),
+            (words, lambda words: bins.encode(words, _planes)),
             (words, lambda words: exceptions.encode(words, np.array([0, 1, 7, 302]), _stored, _stored)),
-            (words, lambda words: spatial.difference(words, 7, lambda rest: values.zigzag(rest, -3, _stored))),
-            (words, lambda words: spatial.median(words.reshape(1, 101, 3), _stored)),
+            (words, lambda words: difference.encode(words, 7, lambda rest: zigzag.encode(rest, -3, _stored))),
+            (words, lambda words: median_step.encode(words.reshape(1, 101, 3), _stored)),
         ]
     frames = [(array.ravel(), frame_of(array, encode(array))) for array, encode in cases]
     no_longer_written = [(_GOLDEN / f"step-linear-{dtype}.frame").read_bytes() for dtype in ("uint8", "uint16")]

@@ -10,9 +10,11 @@ import ml_dtypes  # noqa: F401 (it teaches NumPy names such as "bfloat16")
 import numpy as np
 
 import tensorzip as tz
+from tensorzip.codecs import steps
 from tensorzip.tensor.frame import MemoryFrame, pack_chunk
 
 CODECS = ("auto", "stored", "zlib", "zstd", "planes", "transforms")
+STEPS = {step.name: step for step in steps.STEPS}
 PACKAGE = Path(tz.__file__).parent
 
 

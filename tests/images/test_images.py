@@ -12,8 +12,8 @@ from numpy.testing import assert_array_equal
 from PIL import Image, ImageFile, PngImagePlugin
 
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
-from tensorzip.images import animations, image_files, png
-from tensorzip.png import encoding
+from tensorzip.pictures.png import encoding
+from tensorzip.pictures.reading import animations, image_files, png
 
 
 @pytest.fixture(params=[False, True], ids=["strict", "lenient"])

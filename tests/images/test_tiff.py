@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import tensorzip as tz
-from tensorzip.images import display
+from tensorzip.pictures.reading import display
 
 RGB = np.random.default_rng(0).integers(0, 256, (12, 20, 3), np.uint8)
 RGBA = np.dstack([RGB // 2, RGB[..., 0] // 2 + 128])

@@ -17,7 +17,7 @@ from PIL import Image, ImageDraw
 from support import PACKAGE
 
 import tensorzip as tz
-from tensorzip.images.png import split
+from tensorzip.pictures.reading.png import split
 
 PHOTO = np.array(Image.open(PACKAGE / "data" / "chelsea.png"))
 QUALITIES = (0, 1, 2)

@@ -12,7 +12,7 @@ import pytest
 import sample_files
 from support import run_python
 
-from tensorzip.codecs import registry
+from tensorzip.codecs import plug_ins
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -37,7 +37,7 @@ ELSEWHERE = {
 @pytest.fixture
 def folder(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(registry, "_plug_ins", {})
+    monkeypatch.setattr(plug_ins, "registered", {})
 
     def holding_the_inputs_of(example):
         for pattern, module in (r"torch|\.pt\b", "torch"), (r"\.tflite", "ai_edge_litert"):

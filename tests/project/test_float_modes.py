@@ -14,10 +14,10 @@ from support import assert_same, put_together, take_apart, weights
 
 import tensorzip as tz
 from tensorzip.backend import threads as pool
+from tensorzip.codecs.deltas import bases
 from tensorzip.common import float_modes
 from tensorzip.formats import paddle
 from tensorzip.integrations.numcodecs import Tensorzip
-from tensorzip.tensor import prediction
 
 LIBC = ctypes.CDLL(None)
 UPWARD, TOWARD_ZERO = (0x800, 0xC00) if platform.machine() == "x86_64" else (0x40_0000, 0xC0_0000)
@@ -170,8 +170,6 @@ def test_other_chunks_pay_for_no_check():
 
 def test_arithmetic_that_differs_for_an_unknown_cause_is_an_error(monkeypatch):
     data = saved(tz.save, {"a": SINGLES}, base={"a": TINY})
-    monkeypatch.setattr(
-        prediction, "_converted", lambda base, dtype: np.where(abs(base) < 1e-38, 0, base).astype(dtype)
-    )
+    monkeypatch.setattr(bases, "_converted", lambda base, dtype: np.where(abs(base) < 1e-38, 0, base).astype(dtype))
     with pytest.raises(tz.CorruptDataError, match="floating-point arithmetic differs"):
         tz.load(io.BytesIO(data), base={"a": TINY})

@@ -16,8 +16,8 @@ from golden.frames import Xor
 
 import tensorzip as tz
 from tensorzip.archive import index
-from tensorzip.codecs import registry
-from tensorzip.codecs.auto.tree import Step
+from tensorzip.codecs import plug_ins, registry
+from tensorzip.codecs.tree import Step
 from tensorzip.files import pack
 from tensorzip.io.ranges import RandomReader
 from tensorzip.tensor.frame import CHECKED_CODEC
@@ -30,7 +30,7 @@ FORMAT_PAGE = Path(__file__).parents[2] / "docs" / "format.md"
 
 @pytest.fixture(autouse=True)
 def plug_in(monkeypatch):
-    monkeypatch.setattr(registry, "_plug_ins", {Xor.name: Xor()})
+    monkeypatch.setattr(plug_ins, "registered", {Xor.name: Xor()})
 
 
 def contents(name):

@@ -27,7 +27,7 @@ from tensorzip.common import limits, wire
 from tensorzip.files.verifying import verify
 from tensorzip.formats import numpy as numpy_format
 from tensorzip.formats import paddle, safetensors
-from tensorzip.png import encoding as png
+from tensorzip.pictures.png import encoding as png
 from tensorzip.tensor import frame
 
 MIB = 1 << 20

@@ -11,8 +11,8 @@ import tensorzip as tz
 from tensorzip import backend
 from tensorzip.backend.gpu import Gpu, Place, driver
 from tensorzip.cli import main
-from tensorzip.codecs import filters
-from tensorzip.kernels.cuda import sub_filter as twin
+from tensorzip.codecs.prediction import sub_filter
+from tensorzip.codecs.prediction.cuda import difference as twin
 
 ARRAY = noise((3, 5))
 EXPECTED = sub_filter_oracle(ARRAY, 1)
@@ -59,13 +59,13 @@ def test_auto_never_picks_the_simulator(launches, monkeypatch):
 def test_the_choice(gpu, launches, monkeypatch, variable, argument, is_on_gpu, threshold, expected):
     monkeypatch.setenv("TENSORZIP_BACKEND", variable)
     monkeypatch.setitem(backend.THRESHOLDS, "Sub filter", (threshold, "bytes"))
-    monkeypatch.setattr(filters, "JOB", filters.JOB._replace(agrees=lambda gpu: True))
+    monkeypatch.setattr(sub_filter, "JOB", sub_filter.JOB._replace(agrees=lambda gpu: True))
     assert runs_on_the_gpu(launches, cuda.to_device(ARRAY) if is_on_gpu else ARRAY, backend=argument) == expected
 
 
 def test_a_kernel_is_checked_once_and_before_it_is_used(gpu, launches, monkeypatch):
     checks, before = [], len(launches)
-    monkeypatch.setattr(filters, "JOB", filters.JOB._replace(agrees=lambda gpu: not checks.append(len(launches))))
+    monkeypatch.setattr(sub_filter, "JOB", sub_filter.JOB._replace(agrees=lambda gpu: not checks.append(len(launches))))
     assert runs_on_the_gpu(launches, cuda.to_device(ARRAY))
     assert checks == [before]
 

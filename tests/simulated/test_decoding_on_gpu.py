@@ -8,8 +8,8 @@ from support import assert_same, noise, put_together, take_apart, weights
 
 import tensorzip as tz
 from tensorzip.backend.gpu import Gpu, Place, stage
-from tensorzip.codecs import weights_on_gpu
-from tensorzip.kernels import cpu
+from tensorzip.codecs.entropy import runs
+from tensorzip.codecs.weights import on_gpu as weights_on_gpu
 from tensorzip.kernels import cuda as kernels
 from tensorzip.tensor import decoding, encoding
 
@@ -49,7 +49,7 @@ def test_more_streams_than_a_block_has_threads(monkeypatch):
     monkeypatch.setattr(kernels.huffman, "_MAX_THREADS", 4)
     tensor = np.random.default_rng(0).geometric(0.5, 2003).astype("u1")
     data = tz.compress(tensor, codec="planes")
-    assert modes(data) == {cpu.entropy.HUFFMAN}
+    assert modes(data) == {runs.HUFFMAN}
     assert_same(on_gpu(data, tensor), tensor)
 
 

@@ -8,9 +8,10 @@ from numba import cuda
 
 import tensorzip as tz
 from tensorzip.backend.gpu import Gpu, Place, Resident
-from tensorzip.codecs.fractal import Plane
-from tensorzip.fractal import block_average, block_maps, decode_blocks, encode_blocks, search
-from tensorzip.kernels import cpu
+from tensorzip.codecs.fractal import search, syntax
+from tensorzip.codecs.fractal.block_maps import maps as block_maps
+from tensorzip.codecs.fractal.decoder import Plane
+from tensorzip.fractal import block_average, decode_blocks, encode_blocks
 from tensorzip.kernels import cuda as twins
 
 
@@ -96,7 +97,7 @@ def test_domains_that_fill_several_tiles(monkeypatch):
 
 @pytest.mark.parametrize(("level", "shape"), [(1, (8, 44)), (2, (20, 28)), (3, (40, 36)), (4, (64, 84))])
 def test_each_level_finds_the_cpus_maps(level, shape):
-    plane = photo(*shape).astype(np.int16) << cpu.fractal_syntax.FRACTION_BITS
+    plane = photo(*shape).astype(np.int16) << syntax.FRACTION_BITS
     plane[:8, :12] = 1000  # Flat ranges and domains.
     half, gpu = plane[::2, ::2].copy(), Gpu(Place())
     least_energies = np.array([1, 1, 1, 1, 1e4, 1e5], np.float32)
@@ -111,7 +112,7 @@ def test_each_level_finds_the_cpus_maps(level, shape):
 @pytest.mark.parametrize("zoom", [1, 2, 4])
 def test_every_turn_and_zoom_gives_the_cpus_plane(zoom, monkeypatch):
     monkeypatch.setattr(twins.fractal_render, "_TEAMS", 6)  # Several blocks, the last with idle teams.
-    pack, random = cpu.fractal_syntax.pack.py_func, np.random.default_rng(zoom)
+    pack, random = syntax.pack.py_func, np.random.default_rng(zoom)
     leaves = [(x, y, 0, random.integers(4081), 0) for x in (16, 18) for y in range(0, 8, 2)]
     for turn, (y, x) in enumerate(4 * np.argwhere(np.ones((2, 4)))):
         leaves.append(

@@ -11,14 +11,15 @@ from PIL import Image
 
 import tensorzip as tz
 from tensorzip.backend.gpu import Resident
-from tensorzip.color import gpu_engine, histogram, kmeans
+from tensorzip.pictures.palettes.cuda import engine
+from tensorzip.pictures.palettes.training import histogram, kmeans
 
 both_methods = pytest.mark.parametrize("method", ["kmeans", "neuquant"])
 
 
 @pytest.fixture(autouse=True)
 def little_effort(monkeypatch):
-    monkeypatch.setattr(gpu_engine.Effort, "for_colors", lambda colors: gpu_engine.Effort(2 * colors, 1, 2))
+    monkeypatch.setattr(engine.Effort, "for_colors", lambda colors: engine.Effort(2 * colors, 1, 2))
 
 
 def on_both(call, image, *arguments, **options):
@@ -59,7 +60,7 @@ def test_faint_pixels_go_clear_as_on_the_cpu():
 
 
 def test_a_grid_of_cells_misses_no_nearest_entry(monkeypatch):
-    monkeypatch.setattr("tensorzip.kernels.cuda.nearest._PIXELS_A_CELL", 1)
+    monkeypatch.setattr("tensorzip.pictures.palettes.cuda.nearest._PIXELS_A_CELL", 1)
     assert_same_result(*on_both(tz.remap, coarse_noise((9, 11, 3)), coarse_noise((20, 3), 1)))
 
 
@@ -95,7 +96,7 @@ def test_few_colours_come_out_exact_in_a_list_of_any_shapes(method):
 
 
 def test_a_short_palette_of_a_batch_repeats_its_last_entry_in_groups_of_any_size(monkeypatch):
-    monkeypatch.setattr(gpu_engine, "_WORK_SPACE", 3 * gpu_engine._BYTES_A_PALETTE)
+    monkeypatch.setattr(engine, "_WORK_SPACE", 3 * engine._BYTES_A_PALETTE)
     batch = np.stack([few_colours(2, 4, (5, 5)), few_colours(3, 4, (5, 5)), np.zeros((5, 5, 4), "u1")])
     assert_same_result(*on_both(tz.quantize, batch, 3))
 
@@ -129,7 +130,10 @@ def test_many_colours_are_sampled_for_a_shared_palette(monkeypatch):
 
 
 def test_the_network_equals_the_cpus(monkeypatch):
-    for module in ("tensorzip.kernels.cuda.kmeans.use_every_centre", "tensorzip.kernels.cpu.kmeans.use_every_centre"):
+    for module in (
+        "tensorzip.pictures.palettes.cuda.lloyd.use_every_centre",
+        "tensorzip.pictures.palettes.training.lloyd.use_every_centre",
+    ):
         monkeypatch.setattr(module, lambda *arguments: None)
     image = with_alpha(photo(5, 5), [255, 250, 99, 255, 30])
     assert_same_result(*on_both(tz.quantize, image, 17, method="neuquant", pinned=[(1, 2, 3)]))

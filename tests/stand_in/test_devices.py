@@ -17,7 +17,7 @@ import tensorzip as tz
 from tensorzip import backend as backends
 from tensorzip.arrays.torch_tensors import to_torch
 from tensorzip.backend.gpu import stage
-from tensorzip.codecs.weights_on_gpu import JOB, Batch
+from tensorzip.codecs.weights.on_gpu import JOB, Batch
 from tensorzip.tensor import decoding, staging
 
 MODEL = {f"layer{n}": weights((70 + n, 130), dtype, seed=n) for n, dtype in enumerate(["bfloat16", "f4", "f2"] * 3)}

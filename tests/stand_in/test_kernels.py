@@ -14,7 +14,8 @@ from numba.cuda.cudadrv import driver as api
 from support import PACKAGE, assert_same, noise
 
 import tensorzip as tz
-from tensorzip.kernels.cuda import cache, sub_filter, support
+from tensorzip.codecs.prediction.cuda import difference
+from tensorzip.kernels.cuda import cache, support
 from tensorzip.kernels.runtime import store
 
 
@@ -73,7 +74,7 @@ def test_compiled_kernels_are_kept_until_they_are_damaged_or_stale(tmp_path, mon
     monkeypatch.setattr(store, "cache_folders", lambda: [tmp_path])
 
     def compiles():
-        kernel, out = support.kernel(sub_filter._scan_columns.py_func), cuda.device_array(3, "u1")
+        kernel, out = support.kernel(difference._scan_columns.py_func), cuda.device_array(3, "u1")
         kernel[128, 32](cuda.to_device(np.ones(3, "u1")), out, 3, 1)
         assert out.copy_to_host().tolist() == [1, 2, 3]
         return bool(kernel.stats.cache_misses)

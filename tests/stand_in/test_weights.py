@@ -5,7 +5,8 @@ from support import assert_same, put_together, take_apart, weights
 
 import tensorzip as tz
 from tensorzip.backend.gpu import Place, stage
-from tensorzip.kernels import cpu
+from tensorzip.codecs.entropy import rans, runs
+from tensorzip.codecs.weights import planes
 from tensorzip.tensor import decoding
 
 KINDS = {name: rest for name, *rest in kinds(20_011)}
@@ -36,9 +37,9 @@ def test_chunks_of_full_size_need_nothing_of_the_host(dtype, quality, thread_ord
 
 
 def test_several_rans_blocks(thread_order, monkeypatch):
-    tensor = np.random.default_rng(0).geometric(0.93, 2 * cpu.rans.BLOCK_SYMBOLS + 13).astype("u1") * 37
+    tensor = np.random.default_rng(0).geometric(0.93, 2 * rans.BLOCK_SYMBOLS + 13).astype("u1") * 37
     data = tz.compress(tensor, 2, codec="planes")
-    assert take_apart(data)[1][0].encoded_data[cpu.planes.MODES_AT] == cpu.entropy.RANS
+    assert take_apart(data)[1][0].encoded_data[planes.MODES_AT] == runs.RANS
     monkeypatch.setattr(decoding, "decode_chunk", None)
     assert_same(on_gpu(data, tensor), tensor)
 

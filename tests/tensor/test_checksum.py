@@ -5,7 +5,7 @@ import pytest
 from support import noise, run_python, weights
 
 import tensorzip as tz
-from tensorzip.tensor import checksum
+from tensorzip.codecs import checksum
 
 
 @pytest.mark.parametrize("size", [0, 1, 255, 131_071, 131_072, 131_073, 131_327, 1_000_003])

@@ -8,14 +8,16 @@ import pytest
 import reference_decoder
 import zstandard
 from samples import DTYPES, STRUCTURES, drawing, every_step, photo, structured
-from support import CODECS, assert_round_trip, assert_same, noise, put_together, take_apart, weights
+from support import CODECS, STEPS, assert_round_trip, assert_same, noise, put_together, take_apart, weights
 
 import tensorzip as tz
-from tensorzip.codecs.auto import codec, decoding
-from tensorzip.codecs.auto.tree import Node, Step
+from tensorzip.codecs import steps
+from tensorzip.codecs.auto import codec
+from tensorzip.codecs.protocol import Chunk
+from tensorzip.codecs.tree import Node, Step
 from tensorzip.common import dtypes, wire
 from tensorzip.tensor import encoding
-from tensorzip.tensor.frame import Chunk, Header
+from tensorzip.tensor.frame import Header
 
 
 def test_every_codec_step_and_mode(monkeypatch):
@@ -41,11 +43,11 @@ def test_what_the_automatic_choice_writes(quality):
 
 
 def node(step, *numbers):
-    return wire.varints(step, len(wire.varints(*numbers)), *numbers)
+    return wire.varints(step.number, len(wire.varints(*numbers)), *numbers)
 
 
 def stored(*symbols):
-    return wire.varints(Step.STORED, len(symbols)) + bytes(symbols)
+    return wire.varints(STEPS["stored"].number, len(symbols)) + bytes(symbols)
 
 
 def forged(tree, size=4):
@@ -55,31 +57,31 @@ def forged(tree, size=4):
 FOUR = stored(0, 1, 2, 3)
 MALFORMED = {
     "no nodes": b"",
-    "a child too few": node(Step.ORDER),
+    "a child too few": node(STEPS["order"]),
     "a child too many": FOUR + FOUR,
-    "a parameter too many": node(Step.FOLD, 0, 0) + FOUR,
-    "a parameter where there are none": node(Step.ORDER, 0) + FOUR,
-    "bytes after a zstd frame": b"".join(Node(Step.ZSTD, zstandard.compress(bytes(4)) + b"more").pieces()),
-    "a parameter too few": node(Step.RANGE, 1, 0) + FOUR,
-    "a range that widens": node(Step.RANGE, 2, 0, 1) + stored(*range(8)),
-    "an index past the table": node(Step.DICTIONARY, 1, 3) + stored(7, 8, 9) + FOUR,
-    "a bit past the end": node(Step.SPARSE, 0) + stored(0x10) + stored(1),
-    "no stride": node(Step.DIFFERENCE, 0) + FOUR,
-    "a stride past the end": node(Step.DIFFERENCE, 5) + FOUR,
-    "unequal channels": node(Step.CHANNELS, 3) + FOUR,
-    "colour in two channels": node(Step.COLOUR, 2, 2) + FOUR,
-    "an area that wraps": node(Step.MEDIAN, 2**63 + 1, 4) + FOUR,
-    "a plane that is mostly margin": node(Step.MEDIAN, 1, 4) + FOUR,
-    "no fields": node(Step.FIELDS, 0),
-    "a row that does not divide": node(Step.FIELDS, 1, 1, 3) + FOUR,
-    "a field of no words": node(Step.FIELDS, 2, 1, 1, 1, 0) + FOUR + stored(),
-    "taps with no weights": node(Step.TAPS, 256, 2, 0) + FOUR,
-    "a far tap that is near": node(Step.TAPS, 256, 2, 1, 3, *[0] * 8) + FOUR,
-    "a slice that is all": node(Step.SLICES, 4) + FOUR + stored(),
-    "a lattice of bytes": node(Step.SCALED, 4, *[0] * 16) + FOUR + FOUR,
-    "fixed-point bytes": node(Step.FIXED, 1, *[0] * 16) + FOUR,
-    "bins of bytes": node(Step.BINS, *[0] * 10) + FOUR,
-    "decimal bytes": node(Step.DECIMAL, 1) + FOUR + FOUR,
+    "a parameter too many": node(STEPS["zigzag"], 0, 0) + FOUR,
+    "a parameter where there are none": node(STEPS["order"], 0) + FOUR,
+    "bytes after a zstd frame": b"".join(Node(STEPS["zstd"], zstandard.compress(bytes(4)) + b"more").pieces()),
+    "a parameter too few": node(STEPS["range"], 1, 0) + FOUR,
+    "a range that widens": node(STEPS["range"], 2, 0, 1) + stored(*range(8)),
+    "an index past the table": node(STEPS["dictionary"], 1, 3) + stored(7, 8, 9) + FOUR,
+    "a bit past the end": node(STEPS["sparse"], 0) + stored(0x10) + stored(1),
+    "no stride": node(STEPS["difference"], 0) + FOUR,
+    "a stride past the end": node(STEPS["difference"], 5) + FOUR,
+    "unequal channels": node(STEPS["channels"], 3) + FOUR,
+    "colour in two channels": node(STEPS["colour"], 2, 2) + FOUR,
+    "an area that wraps": node(STEPS["median"], 2**63 + 1, 4) + FOUR,
+    "a plane that is mostly margin": node(STEPS["median"], 1, 4) + FOUR,
+    "no fields": node(STEPS["fields"], 0),
+    "a row that does not divide": node(STEPS["fields"], 1, 1, 3) + FOUR,
+    "a field of no words": node(STEPS["fields"], 2, 1, 1, 1, 0) + FOUR + stored(),
+    "taps with no weights": node(STEPS["taps"], 256, 2, 0) + FOUR,
+    "a far tap that is near": node(STEPS["taps"], 256, 2, 1, 3, *[0] * 8) + FOUR,
+    "a slice that is all": node(STEPS["slices"], 4) + FOUR + stored(),
+    "a lattice of bytes": node(STEPS["scaled"], 4, *[0] * 16) + FOUR + FOUR,
+    "fixed-point bytes": node(STEPS["fixed"], 1, *[0] * 16) + FOUR,
+    "bins of bytes": node(STEPS["bins"], *[0] * 10) + FOUR,
+    "decimal bytes": node(STEPS["decimal"], 1) + FOUR + FOUR,
 }
 
 
@@ -106,15 +108,15 @@ def test_a_tree_too_deep_to_read_is_never_written(codec):
 
 def test_the_writer_and_the_reader_agree_on_the_limits(monkeypatch):
     array = np.zeros(64, "u4")
-    leaf = Node(Step.STORED, array.tobytes())
+    leaf = Node(STEPS["stored"], array.tobytes())
 
     def chain(depth):
-        return Node(Step.ORDER, b"", chain(depth - 1)) if depth > 1 else leaf
+        return Node(STEPS["order"], b"", chain(depth - 1)) if depth > 1 else leaf
 
     def bush(nodes):
         if nodes <= 2:
             return chain(nodes)
-        return Node(Step.DECIMAL, b"\0", bush((nodes - 1) // 2), bush(nodes // 2))
+        return Node(STEPS["decimal"], b"\0", bush((nodes - 1) // 2), bush(nodes // 2))
 
     def check(tree, is_allowed):
         def framed(data):
@@ -128,9 +130,9 @@ def test_the_writer_and_the_reader_agree_on_the_limits(monkeypatch):
                 tz.decompress(framed(b"".join(tree.pieces())))
 
     for extra in (0, 1):
-        check(chain(decoding.MAX_DEPTH + extra), not extra)
-        check(bush(decoding.MAX_NODES + extra), not extra)
-    monkeypatch.setattr(decoding, "MAX_CHUNK_BYTES", array.nbytes - 1)
+        check(chain(steps.MAX_DEPTH + extra), not extra)
+        check(bush(steps.MAX_NODES + extra), not extra)
+    monkeypatch.setattr(steps, "MAX_CHUNK_BYTES", array.nbytes - 1)
     check(chain(1), True)
     check(chain(2), False)
 

@@ -5,9 +5,10 @@ import pytest
 from support import CODECS, assert_round_trip, assert_same, noise, put_together, take_apart, weights
 
 import tensorzip as tz
+from tensorzip.codecs.protocol import Chunk
 from tensorzip.common import wire
 from tensorzip.tensor import encoding
-from tensorzip.tensor.frame import MAGIC, Chunk, Header
+from tensorzip.tensor.frame import MAGIC, Header
 
 
 @pytest.fixture(params=CODECS)

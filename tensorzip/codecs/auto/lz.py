@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from functools import partial
 
-from tensorzip.codecs import zstd
-from tensorzip.codecs.auto import screen, values
-from tensorzip.codecs.auto.statistics import Repeats, Values
-from tensorzip.codecs.auto.tree import FLOAT_LEAVES, Encode, Node, Step
+from tensorzip.codecs import general
+from tensorzip.codecs.images import screen
+from tensorzip.codecs.sampling import Repeats, Values
+from tensorzip.codecs.tree import Encode, Node
+from tensorzip.codecs.values import dictionary
+from tensorzip.codecs.weights import exponents, planes
 from tensorzip.common import dtypes
 from tensorzip.common.dtypes import Array
 
+FLOAT_LEAVES = (planes.PLANES.step, exponents.EXPONENTS.step)  # What floats get if they have no structure.
 _ENOUGH_REPEATS = 3
 _PARTLY_FLAT, _MOSTLY_FLAT = 0.25, 0.4
 _ROW_SAMPLES, _ROW_BYTES = 256, 256
@@ -21,7 +24,7 @@ _BLANK, _SURELY_DRAWN, _TOO_DETAILED = 1 / 2048, 1 / 16, 1 / 6
 
 
 def leaf(words: Array, quality: int = 0) -> Node:
-    return Node(Step.ZSTD, zstd.encode(words, quality))
+    return general.ZSTD.node(words, quality)
 
 
 def repeats_itself(words: Array, group: int = 1) -> bool:
@@ -61,7 +64,7 @@ def drawing(words: Array, channel_axis: int | None, quality: int) -> Node | None
     return min(quick, screen.encode(words, channel_axis, quick.size) or quick)
 
 
-def challenge(words: Array, channel_axis: int | None, quality: int, rival: Node, encode_palette: Encode) -> Node:
+def try_lz(words: Array, channel_axis: int | None, quality: int, rival: Node, encode_palette: Encode) -> Node:
     """The smallest of the rival, zstd, and either the screen coder or zstd on indices into a palette of pixels."""
     group = words.shape[-1] if channel_axis == -1 else 1
     route: Callable[[Encode], Node] = partial(_directly, words)
@@ -72,9 +75,9 @@ def challenge(words: Array, channel_axis: int | None, quality: int, rival: Node,
         if channel_axis:  # Without channels these may be any bytes at all, which zstd can still do better.
             return rival
     if quality and 1 < group <= 8 // words.itemsize and Values.of(words, group).new_share < 0.25:
-        found = values.find_dictionary(words, group, min(values.MAX_DICTIONARY, words.size // group // 8 + 1))
+        found = dictionary.find(words, group, min(dictionary.MAX_ENTRIES, words.size // group // 8 + 1))
         if found:
-            indexed = partial(values.dictionary(words, group, *found, found[0]), encode_palette)
+            indexed = partial(dictionary.encoder(words, group, *found, found[0]), encode_palette)
             if (node := indexed(leaf)) < quick:
                 route, quick = indexed, node
     if quick.size < _reach(words, quality, rival) * rival.size and _may_catch_up(words, quality, quick, rival):

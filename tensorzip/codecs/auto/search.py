@@ -1,20 +1,26 @@
 """The automatic choice. Samples say which transforms are worth a try; of those tried, the smallest result wins."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensorzip.codecs import exponents, planes
-from tensorzip.codecs.auto import exceptions, fields, fixed_point, lz, scaled, spatial, statistics, values
-from tensorzip.codecs.auto.prediction import Prediction
-from tensorzip.codecs.auto.statistics import Neighbours, Strides, Values
-from tensorzip.codecs.auto.tree import FLOAT_LEAVES, Node, Step, bits_a_word
+from tensorzip.codecs import checksum, general, sampling, steps
+from tensorzip.codecs.auto import lz
+from tensorzip.codecs.auto.predictors import Prediction
+from tensorzip.codecs.entropy import bins
+from tensorzip.codecs.images import channels
+from tensorzip.codecs.prediction import slices
+from tensorzip.codecs.protocol import Chunk, Codec, Description, Settings, flat
+from tensorzip.codecs.sampling import Neighbours, Strides, Values
+from tensorzip.codecs.tree import Node, bits_a_word
+from tensorzip.codecs.values import dictionary, exceptions, fields, fixed_point, ranges, scaled, sparse, zigzag
+from tensorzip.codecs.weights import planes, shortcut
 from tensorzip.common import dtypes
-from tensorzip.common.dtypes import UNSIGNED, Array, DType
-from tensorzip.kernels import cpu
+from tensorzip.common.dtypes import UNSIGNED, Array
 
+_TREE = 5  # The number of the codec.
+_ALSO_CODECS = (*lz.FLOAT_LEAVES, general.ZSTD.step, general.STORED.step)
 _TINY = 24  # Bytes. Nothing shrinks these.
 _SMALL = 64  # Words. Too few to sample.
 _WORTH_SEARCHING = (4096, 2048, 0)  # For each quality, bytes of coded floats. A model's many biases are left alone.
@@ -23,9 +29,6 @@ _WORTH_A_BITMAP = 0.04  # The share of the commonest value.
 _MOSTLY_MASKED = 0.6  # With so much filled in, the values that are left may do better by themselves.
 _WORTH_SORTING = 6000  # Bytes.
 _MAX_CHANNELS = 8  # Of a recording.
-_WEIGHTS_MUST_SAVE = (2.0, 0.5)  # For qualities 0 and 1, the bits a word for which weights are searched.
-_USUAL_SAVING = 6  # Bits a word, of coding the exponents.
-_CLEAR_MARGIN, _MOST_SAMPLED_BITS = 2.5, 15  # A sample cannot tell higher entropies apart.
 _PLAIN_SAMPLES = 4096
 _MIN_FIELD_WIDTH = 16  # A shorter last axis may be of columns or bands.
 _MIN_MOSAIC_WORDS = 1 << 15  # Fewer words of noise would be slowed by the look.
@@ -35,11 +38,6 @@ _MAX_PALETTE = 4096  # A chunk may hold several images, with a palette each.
 _WORTH_PREDICTING = (0.0, 0.0, -0.3)
 _SURE_OF_PREDICTING = (0.3, 1.0, 1.5)
 _WORTH_INDEXING = (3.5, 2.0, 1.5)
-
-
-@functools.lru_cache(maxsize=64)
-def _may_be_weights(dtype: DType) -> bool:
-    return dtypes.exponent_bits(dtype) in (5, 8) and dtypes.word_size(dtype) == dtype.itemsize
 
 
 def _unsigned(array: Array) -> Array:
@@ -65,21 +63,11 @@ class Search:
 
     def encode(self, array: Array) -> Node:
         """Any dtype."""
-        as_weights, is_best = self.try_as_weights(array)
+        as_weights, is_best = shortcut.attempt(array, Settings(self.quality, self.channel_axis, self.may_predict))
         return as_weights if as_weights and is_best else self.find_structure(array, as_weights)
 
-    def try_as_weights(self, array: Array) -> tuple[Node | None, bool]:
-        """Floats coded one by one, and whether they have nothing more to find.
-
-        This alone may be given memory that is changing, so that weights need not be copied first.
-        """
-        coded = self._weights(array)
-        if coded is None or coded.size >= array.nbytes:
-            return coded, False
-        return coded, self._is_noise(array, bits_a_word(coded, array) - _WEIGHTS_MUST_SAVE[self.quality])
-
     def find_structure(self, array: Array, as_weights: Node | None) -> Node:
-        stored = Node(Step.STORED, dtypes.as_bytes(array))
+        stored = general.STORED.node(array)
         if array.nbytes <= _TINY:
             return stored
         width, is_float = dtypes.word_size(array.dtype), dtypes.exponent_bits(array.dtype) > 0
@@ -104,30 +92,24 @@ class Search:
             best = self._integers(array.view(f"i{width}") if array.dtype.kind in "imM" else words)
         if self.may_predict and self.channel_axis and (node := self._palette(words)):
             best = min(best, node)
-        if self.quality < 2 and (best.leads_to(Step.SLICES) or (is_float and best.step == Step.DICTIONARY)):
+        if self.quality < 2 and (best.leads_to(slices.SLICES) or (is_float and best.step == dictionary.DICTIONARY)):
             # Their parts have been searched for matches.
             return min(stored, best)
-        if self.quality == 0 and best.step == Step.ORDER:  # Matches seldom beat prediction, and take as long again.
+        if self.quality == 0 and best.step == zigzag.ORDER:  # Matches seldom beat prediction, and take as long again.
             return min(stored, best)
         # The floats of a model never have phrases, and must not pay for the look.
-        return min(stored, self._or_lz(words, best, may_have_phrases=not is_float or best.step not in FLOAT_LEAVES))
-
-    def needs_more_than(self, array: Array, size: int) -> bool:
-        """Whether floats are plainly too noisy to fit in this many bytes, which takes less time than to try."""
-        bits = 8 * size / array.size + _CLEAR_MARGIN
-        is_measurable = _may_be_weights(array.dtype) and array.size >= _PLAIN_SAMPLES and bits < _MOST_SAMPLED_BITS
-        return is_measurable and self._is_noise(array, bits)
+        return min(stored, self._or_lz(words, best, may_have_phrases=not is_float or best.step not in lz.FLOAT_LEAVES))
 
     def encode_field(self, integers: Array, lowest: int, highest: int) -> Node | None:
         """Signed samples of a field, with no time spent on other structure. None if it is a table or a picture."""
         field = integers.squeeze()
         if self.channel_axis == -1 or field.shape[-1] < _MIN_FIELD_WIDTH:
             return None
-        parameters, numbers = values.narrowed(_unsigned(field), lowest, 1, highest - lowest)
-        return Node(Step.RANGE, parameters, Prediction(self.quality, may_match=False).by_neighbours(numbers))
+        parameters, numbers = ranges.reduced(_unsigned(field), lowest, 1, highest - lowest)
+        return Node(ranges.RANGE, parameters, Prediction(self.quality, may_match=False).by_neighbours(numbers))
 
     def encode_flags(self, flags: Array) -> Node:
-        return values.bits(flags.view(np.uint8), self._bitmap)
+        return sparse.encode_bits(flags.view(np.uint8), self._bitmap)
 
     def _record(self, array: Array, found: tuple[fields.Field, ...]) -> Node:
         search = Search(self.quality)
@@ -141,37 +123,20 @@ class Search:
     def _strides(self, words: Array) -> Strides:
         return Strides.of(words.shape, self.channel_axis == -1)
 
-    def _weights(self, array: Array) -> Node | None:
-        """Floats coded one by one, if they may be weights."""
-        if self.quality == 2 or not self.may_predict or array.size < _SMALL or not _may_be_weights(array.dtype):
-            return None
-        if array.size < cpu.exponents.MIN_WORDS or dtypes.exponent_bits(array.dtype) < 8:
-            return self._planes(array)
-        if (coded := exponents.encode(_unsigned(array), self.quality)) is not None:
-            return Node(Step.EXPONENTS, coded)
-        # An optimizer's variances have exponents too widely spread for that codec, and as little else to find.
-        is_noise = self._is_noise(array, 8.0 * array.itemsize - _USUAL_SAVING)
-        return self._planes(array) if is_noise and not fields.is_table(array, self.quality) else None
-
-    def _is_noise(self, array: Array, bits: float) -> bool:
-        """Whether floats have nothing to find that would bring a word below this many bits."""
-        exponent_bits = dtypes.exponent_bits(array.dtype)
-        return bool(cpu.noise.is_noise(_unsigned(array), exponent_bits, bits, *self._strides(array)))
-
     def _floats(self, array: Array, as_weights: Node | None = None) -> Node:
         plain = as_weights or (self._planes(array) if array.size <= 4 * _PLAIN_SAMPLES or array.itemsize < 4 else None)
         if plain and (array.size < _SMALL or (self.may_index and plain.size < _WORTH_SEARCHING[self.quality])):
             return plain
         # The plain coder looks at words one by one, so a sample tells what it would take.
-        picked = array if plain else statistics.sample(array, _PLAIN_SAMPLES).copy()
+        picked = array if plain else sampling.sample(array, _PLAIN_SAMPLES).copy()
         plain_bits = bits_a_word(plain or self._planes(picked), picked)
-        best = min(self._ways_for_floats(array, plain_bits), default=None)
+        best = min(self._candidates_for_floats(array, plain_bits), default=None)
         if best and bits_a_word(best, array) < plain_bits - (0 if plain else 0.5):
             return best
         plain = plain or self._planes(array)
         return min(plain, best or plain)
 
-    def _ways_for_floats(self, array: Array, bits: float) -> Iterator[Node]:
+    def _candidates_for_floats(self, array: Array, bits: float) -> Iterator[Node]:
         """`bits` is what a word takes with no search."""
         words = _unsigned(array)
         if self.may_index:
@@ -215,7 +180,7 @@ class Search:
         fixed = fixed_point.encode(array, self._strides(array), encode) if fits else None
         if fixed and self.quality < 2:
             return fixed
-        ordered = values.order(_unsigned(array), encode)
+        ordered = zigzag.encode_order(_unsigned(array), encode)
         return min(ordered, fixed or ordered)
 
     def _exceptions(self, array: Array, lowest: float, highest: float) -> Node | None:
@@ -232,36 +197,36 @@ class Search:
             return self._planes(words)
         if self.may_except and words.itemsize > 1 and (node := self._exceptions(array, lowest, highest)):
             return node
-        step = statistics.common_step(words, lowest % (1 << (8 * words.itemsize)))
+        step = sampling.common_step(words, lowest % (1 << (8 * words.itemsize)))
         largest = (highest - lowest) // step
-        if values.width_for(largest) < words.itemsize:
-            return values.narrow(words, lowest, step, largest, self._naturals_or_lz)
+        if dtypes.width_for(largest) < words.itemsize:
+            return ranges.encode(words, lowest, step, largest, self._unsigned_or_lz)
         if step > 1 or not 0 <= lowest <= _MAX_OFFSET * largest:
-            return values.narrow(words, lowest, step, largest, self._naturals)
-        return self._naturals(words)
+            return ranges.encode(words, lowest, step, largest, self._unsigned)
+        return self._unsigned(words)
 
-    def _naturals(self, words: Array) -> Node:
+    def _unsigned(self, words: Array) -> Node:
         """Unsigned integers that start near zero."""
-        return min(self._ways_for_naturals(words)) if words.size >= _SMALL else self._planes(words)
+        return min(self._candidates_for_unsigned(words)) if words.size >= _SMALL else self._planes(words)
 
-    def _naturals_or_lz(self, words: Array) -> Node:
-        return self._or_lz(words, self._naturals(words))
+    def _unsigned_or_lz(self, words: Array) -> Node:
+        return self._or_lz(words, self._unsigned(words))
 
-    def _ways_for_naturals(self, words: Array) -> Iterator[Node]:
+    def _candidates_for_unsigned(self, words: Array) -> Iterator[Node]:
         found, near = Values.of(words), Neighbours.of(words, self._strides(words))
         is_binary = found.new_share <= 2 / _SMALL and words.max() <= 1
         if is_binary:
-            yield values.bits(words, self._bitmap)
+            yield sparse.encode_bits(words, self._bitmap)
         elif self.may_index and (node := self._indexed(words, found, near)):
             yield node
         # A sample of nearly one value says little, and such data is quick to code.
         is_promising = near.saving > _WORTH_PREDICTING[self.quality] or found.common_share > 0.95
         # The nearest words of a mosaic are of other colours, so they may predict nothing.
         if is_promising or (words.size >= _MIN_MOSAIC_WORDS and self._prediction.is_mosaic(words)):
-            yield from self._prediction.ways(words, near, self._slices if self.may_slice else None)
+            yield from self._prediction.candidates(words, near, self._slices if self.may_slice else None)
             if near.saving > _SURE_OF_PREDICTING[self.quality]:
                 return
-        yield self._planes(words) if words.itemsize == 1 else values.bins(words, self._planes)
+        yield self._planes(words) if words.itemsize == 1 else bins.encode(words, self._planes)
         if self.quality == 2:
             yield self._prediction.magnitudes(words)
 
@@ -277,7 +242,7 @@ class Search:
             has_gaps = found.entropy + _WORTH_INDEXING[self.quality] < near.unrelated
         else:  # Gaps between bytes matter only to prediction, and drawings are left to their palettes.
             is_photograph = near.saving > 0 and found.common_share < 0.3
-            has_gaps = self.quality > 0 and is_photograph and statistics.skips_levels(words)
+            has_gaps = self.quality > 0 and is_photograph and sampling.skips_levels(words)
         return self._dictionary(words) if has_gaps else None
 
     def _scaled(self, array: Array, found: Values) -> Node | None:
@@ -291,29 +256,29 @@ class Search:
 
     def encode_residuals(self, residuals: Array) -> Node:
         """Wrapping differences from a prediction, which are nearly all zero or nearly all small."""
-        words, flat = _unsigned(residuals).ravel(), self._without_channels()
+        words, plain = _unsigned(residuals).ravel(), self._without_channels()
         if np.count_nonzero(words) < words.size // 4:
-            return values.sparse(words, 0, self._bitmap, flat._small_residuals) or self._planes(words)
-        return flat._small_residuals(words)
+            return sparse.encode(words, 0, self._bitmap, plain._small_residuals) or self._planes(words)
+        return plain._small_residuals(words)
 
     def _small_residuals(self, words: Array) -> Node:
-        return values.zigzag(words, 0, self._prediction.magnitudes)
+        return zigzag.encode(words, 0, self._prediction.magnitudes)
 
     def _dictionary(self, array: Array) -> Node | None:
         words = _unsigned(array)
-        found = values.find_dictionary(words, 1, min(values.MAX_DICTIONARY, words.size // 2))
+        found = dictionary.find(words, 1, min(dictionary.MAX_ENTRIES, words.size // 2))
         if found is None:
             return None
         keys = found[0].astype(words.dtype)
         if dtypes.exponent_bits(array.dtype):
-            cpu.signs.order(keys)
+            zigzag.reorder(keys)
             keys = keys.view(f"i{keys.itemsize}")
         elif int(keys.max()) < 1.25 * len(keys):
             return None  # The values are as close together as indices would be.
-        encode = values.dictionary(words, 1, *found, keys)
+        encode = dictionary.encoder(words, 1, *found, keys)
         # The ranks of floats are uneven, so taps seldom repay their time.
         search = replace(self, may_index=False, may_fit=self.quality == 2 or not dtypes.exponent_bits(array.dtype))
-        return encode(lambda table: self._table(table.view(array.dtype)), search._naturals_or_lz)
+        return encode(lambda table: self._table(table.view(array.dtype)), search._unsigned_or_lz)
 
     def _palette(self, words: Array) -> Node | None:
         """A photograph of few colours, such as a quantized one. Drawings are left to `lz` and its palette."""
@@ -322,18 +287,18 @@ class Search:
         if self.channel_axis == -3:
             count, height, width = words.shape[-3:]
             planes = words.reshape(-1, height * width)
-            if len(planes) > count or not statistics.has_few_colours(
+            if len(planes) > count or not sampling.has_few_colours(
                 planes[:, :: (planes.shape[1] // 2048) | 1].T.copy()
             ):
                 return None
             search = replace(self, channel_axis=-1)
-            return spatial.channels(planes, lambda pixels: search.encode(pixels.reshape(height, width, count)))
+            return channels.encode(planes, lambda pixels: search.encode(pixels.reshape(height, width, count)))
         count = words.shape[-1]
-        if not statistics.has_few_colours(words) or not (found := values.find_dictionary(words, count, _MAX_PALETTE)):
+        if not sampling.has_few_colours(words) or not (found := dictionary.find(words, count, _MAX_PALETTE)):
             return None
         brightness = found[0].view(np.uint8).reshape(-1, 8)[:, :count] @ np.array([3, 6, 1, 1][:count])
-        encode = values.dictionary(words, count, *found, brightness)
-        return encode(self._table, Search(self.quality, may_index=False)._naturals_or_lz)
+        encode = dictionary.encoder(words, count, *found, brightness)
+        return encode(self._table, Search(self.quality, may_index=False)._unsigned_or_lz)
 
     def _table(self, table: Array) -> Node:
         return Search(self.quality, may_index=False, may_except=False).encode(table)
@@ -341,17 +306,43 @@ class Search:
     def _sparse(self, array: Array, common: int) -> Node | None:
         search = replace(self, channel_axis=None, may_index=self.may_nest, may_nest=False, may_except=False)
         encode = search._floats if dtypes.exponent_bits(array.dtype) else search._integers
-        return values.sparse(_unsigned(array), common, self._bitmap, lambda rest: encode(rest.view(array.dtype)))
+        return sparse.encode(_unsigned(array), common, self._bitmap, lambda rest: encode(rest.view(array.dtype)))
 
     def _bitmap(self, packed: Array) -> Node:
-        return min(Node(Step.STORED, packed), self._without_channels()._or_lz(packed, self._planes(packed)))
+        return min(general.STORED.node(packed), self._without_channels()._or_lz(packed, self._planes(packed)))
 
     def _planes(self, array: Array) -> Node:
-        return Node(Step.PLANES, planes.encode(array, self.quality))
+        return planes.PLANES.node(array, self.quality)
 
     def _or_lz(self, words: Array, best: Node, may_have_phrases: bool = True) -> Node:
         group = words.shape[-1] if self.channel_axis == -1 else 1
         may_have_phrases = may_have_phrases and self.channel_axis is None
         if lz.repeats_itself(words, group) or (may_have_phrases and lz.has_phrases(words, best)):
-            return lz.challenge(words, self.channel_axis, self.quality, best, self._table)
+            return lz.try_lz(words, self.channel_axis, self.quality, best, self._table)
         return best
+
+
+def as_chunk(tree: Node, values: Array) -> Chunk:
+    """A lone leaf that is also a codec goes under that codec."""
+    return Chunk(tree.step.number, flat(tree.parameters)) if tree.step in _ALSO_CODECS else _as_tree(tree, values)
+
+
+def _as_tree(tree: Node, values: Array) -> Chunk:
+    values_crc = checksum.of_values(values) if tree.uses_floats else None
+    return Chunk(_TREE, steps.serialize(tree, values), values_crc=values_crc)
+
+
+class _Transforms(Codec):
+    name = "transforms"
+
+    def encode(self, values: Array, settings: Settings) -> Chunk:
+        return _as_tree(Search(*settings).encode(values), values)
+
+    def decode(self, chunk: Chunk, out: Array) -> None:
+        steps.decode(chunk.encoded_data, dtypes.as_words(out))
+
+    def describe(self, chunk: Chunk) -> Description:
+        return Description(steps.describe(chunk.encoded_data))
+
+
+TRANSFORMS = _Transforms()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorzip.codecs.bounded import floats
+from tensorzip.codecs.bounded import floats, quantizers
 from tensorzip.codecs.bounded.bounds import Bound
 from tensorzip.codecs.bounded.floats import Precision
 from tensorzip.codecs.bounded.markers import Extremes
@@ -15,7 +15,6 @@ from tensorzip.common import memory
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.wire import Reader
 from tensorzip.errors import CorruptDataError
-from tensorzip.kernels import cpu
 
 _START, _LIMITS = struct.Struct("<ddB"), struct.Struct("<ddd")
 _STEP_BITS = 7  # So few that a multiple of the step is nearly always a float32, and rounding cannot break the bound.
@@ -72,29 +71,29 @@ class Lattice(NamedTuple):
         """A logarithmic lattice counts from the smallest magnitude, so that indices stay small where signs change."""
         if self.method != Method.LOGARITHMIC:
             return self
-        return self._replace(origin=cpu.rounding.find_origin(wide, self.step, max(-self.lowest, self.highest)))
+        return self._replace(origin=quantizers.find_origin(wide, self.step, max(-self.lowest, self.highest)))
 
     def quantize(self, wide: Array, predicted: Array | None = None) -> tuple[Array, tuple[int, int]]:
         """The nearest point to each float32 or float64; and but for the wavelet, the least and greatest of those."""
         indices, limits = memory.array(wide.shape, index_type(wide.dtype)), (self.lowest, self.highest)
         if self.method == Method.LOGARITHMIC:
-            return indices, cpu.rounding.quantize_logarithms(wide, self.step, self.origin, *limits, indices)
+            return indices, quantizers.quantize_logarithms(wide, self.step, self.origin, *limits, indices)
         if self.method == Method.WAVELET:
-            cpu.rounding.quantize_corrections(wide, predicted, self.step, self.origin, *limits, indices)
+            quantizers.quantize_corrections(wide, predicted, self.step, self.origin, *limits, indices)
             return indices, (0, 0)
-        return indices, cpu.rounding.quantize(wide, self.step, *limits, indices)
+        return indices, quantizers.quantize(wide, self.step, *limits, indices)
 
     def restore(self, indices: Array, out: Array, predicted: Array | None = None) -> Array:
         wide = out if out.itemsize > 2 else memory.array(out.shape, np.dtype(np.float32))
         limits = self.lowest, self.highest
         if self.method == Method.LOGARITHMIC:
-            cpu.rounding.restore_logarithms(indices, self.step, self.origin, *limits, wide)
+            quantizers.restore_logarithms(indices, self.step, self.origin, *limits, wide)
         elif self.method == Method.WAVELET:
-            cpu.rounding.restore_corrections(indices, predicted, self.step, self.origin, *limits, wide)
+            quantizers.restore_corrections(indices, predicted, self.step, self.origin, *limits, wide)
         elif self.method == Method.UNCLIPPED_WAVELET and predicted is not None:
             wide[...] = indices * self.step + predicted.reshape(indices.shape)
         else:
-            cpu.rounding.restore(indices, self.step, *limits, wide)
+            quantizers.restore(indices, self.step, *limits, wide)
         if wide is not out:
             floats.narrow(wide, out)
         return out

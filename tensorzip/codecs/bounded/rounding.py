@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorzip.codecs.bounded import floats, markers
+from tensorzip.codecs.bounded import floats, markers, quantizers
 from tensorzip.codecs.bounded.bounds import Bound
 from tensorzip.codecs.bounded.lattice import Lattice, Method, allowed_error
 from tensorzip.common import dtypes, memory
 from tensorzip.common.dtypes import Array
-from tensorzip.kernels import cpu
 
 # Keeping a marker exact costs little, so a narrow gap is enough; and a narrower one where a later writing may widen
 # the chunk's range.
@@ -43,7 +42,7 @@ class Rounder:
         if rounded.is_exact is not None:
             if rounded.is_exact.all():
                 return None
-            cpu.rounding.hold_over_misses(indices, rounded.is_exact)
+            quantizers.hold_over_misses(indices, rounded.is_exact)
         return rounded
 
     def around(self, predicted: Array, lattice: Lattice) -> Rounded:
@@ -81,4 +80,4 @@ class Rounder:
         error, share = (0, allowed) if lattice.method == Method.LOGARITHMIC else (allowed, 0)
         terms = np.array([lattice.lowest, lattice.highest, fill_value, error, share], restored.dtype)
         is_missed = memory.array(restored.shape, np.dtype(bool))
-        return is_missed, cpu.rounding.find_misses(self._wide, restored, terms, is_missed)
+        return is_missed, quantizers.find_misses(self._wide, restored, terms, is_missed)

@@ -2,6 +2,8 @@
 
 The code is canonical, with the leaves of each depth to the left of its branches. So the branches below any one are a
 range at every depth, and the tree is known from its leaves by depth alone.
+
+Huffman codes (Huffman, 1952) of any length, and TensorFlow Lite Micro's linked tables that decode them.
 """
 
 from typing import Any
@@ -10,9 +12,11 @@ import numpy as np
 
 from tensorzip.codecs.protocol import CompressionResult
 from tensorzip.codecs.tflm import runtime
+from tensorzip.codecs.values import dictionary
 from tensorzip.common import dtypes, float_modes
 from tensorzip.common.dtypes import Array
-from tensorzip.kernels import cpu
+from tensorzip.kernels.decorators import kernel
+from tensorzip.kernels.language import Pointer, itemsize
 
 METHOD = runtime.Method("huffman", 1, ("int8", "int16"))
 _MAX_WIDTH = 15  # A leaf cannot consume more.
@@ -30,7 +34,7 @@ class HuffmanCompressor:
     def compress(self, array: Array) -> CompressionResult:
         symbols = dtypes.as_words(METHOD.checked(array))
         counts = np.zeros(1 << (8 * symbols.itemsize), np.int64)
-        cpu.dictionary.count(symbols, counts)
+        dictionary.count(symbols, counts)
         leaves = _leaves_by_depth(counts)
 
         codes, lengths, first = np.zeros_like(counts), np.zeros_like(counts), 0
@@ -58,7 +62,7 @@ def decode(encoded: Any, ancillary: Any, out: Array, axis: int | None = None, ze
     if len(body) % entry_bytes or entry_bytes < 2 * out.itemsize:
         raise METHOD.damage(f"{len(body):,} bytes of {8 * entry_bytes}-bit entries cannot decode {out.dtype}")
     entries = body.copy().view(dtypes.UNSIGNED[entry_bytes])  # The copy is aligned.
-    if not cpu.tflm_huffman.decode(stream, entries, (parameters[0] >> 4) + 1, dtypes.as_words(out)):
+    if not _decode(stream, entries, (parameters[0] >> 4) + 1, dtypes.as_words(out)):
         raise METHOD.damage("a code leads outside the tables or past the end of the stream")
 
 
@@ -68,7 +72,7 @@ def _leaves_by_depth(counts: Array) -> list[Array]:
     used = used[np.argsort(counts[used], kind="stable")]
     weights, depths = np.zeros((2, 2 * len(used) - 1), np.int64)
     weights[: len(used)] = counts[used]
-    cpu.tflm_huffman.find_depths(weights, depths)
+    find_depths(weights, depths)
     return [np.sort(used[depths[: len(used)] == depth]) for depth in range(depths.max() + 1)]
 
 
@@ -110,3 +114,42 @@ def _tables(leaves: list[Array], entry_bits: int) -> tuple[list[int], list[int]]
             entries.append(((next_width - 1) << count_shift) | (end - len(entries)))
             end += 1 << next_width
     return entries, [width for _, _, width in tables]
+
+
+@kernel(weights="i64", depths="i64")
+def find_depths(weights: Pointer, depths: Pointer) -> None:
+    """The depth of every node of a Huffman tree. The leaves come first, lightest first; the rest of both is zero."""
+    leaves = (len(weights) + 1) // 2
+    leaf, branch = 0, leaves
+    for parent in range(leaves, len(weights)):
+        for _ in range(2):
+            if leaf < leaves and (branch == parent or weights[leaf] <= weights[branch]):
+                child, leaf = leaf, leaf + 1
+            else:
+                child, branch = branch, branch + 1
+            weights[parent] += weights[child]
+            depths[child] = parent  # Until the pass below.
+    for node in range(len(weights) - 2, -1, -1):
+        depths[node] = depths[depths[node]] + 1
+
+
+@kernel(stream="u8", entries="u16 u32 u32", out="u8 u8 u16")
+def _decode(stream: Pointer, entries: Pointer, root_width: int, out: Pointer) -> bool:
+    """Return whether all went well. Each link consumes a bit or more, so even a cycle of them ends with the stream."""
+    count_shift, bit_offset = 8 * itemsize(entries) - 5, 0
+    for i in range(len(out)):
+        at, width = 0, root_width
+        while True:
+            at += runtime.peek(stream, bit_offset, width)
+            if at >= len(entries):
+                return False
+            is_leaf, count = entries[at] >> (count_shift + 4), (entries[at] >> count_shift) & 15
+            value = entries[at] & ((1 << count_shift) - 1)
+            bit_offset += count if is_leaf else width
+            if bit_offset > 8 * len(stream) or (is_leaf and count > width):
+                return False
+            if is_leaf:
+                out[i] = value
+                break
+            at, width = at + value, count + 1
+    return True

@@ -1,4 +1,9 @@
-"""TensorFlow Lite Micro's look-up tables: each element is an index into the distinct values of its channel."""
+"""TensorFlow Lite Micro's look-up tables: each element is an index into the distinct values of its channel.
+
+Look-up table (LUT) compression, as TensorFlow Lite Micro defines it.
+
+Elements as indices into a table for each channel. Element `i` is in channel `i // run % channels`.
+"""
 
 from typing import Any
 
@@ -6,14 +11,19 @@ import numpy as np
 
 from tensorzip.codecs.protocol import CompressionResult
 from tensorzip.codecs.tflm import runtime
+from tensorzip.codecs.words import slot_of
 from tensorzip.common import arguments, float_modes
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import CompressionError, CorruptDataError
-from tensorzip.kernels import cpu
+from tensorzip.kernels.decorators import inline, kernel
+from tensorzip.kernels.language import Pointer, cast, fill, stack
 
 METHOD = runtime.Method("lut", 0)
 MAX_BITS = 7
 _NO_AXIS = 15
+_SLOT_BITS = 11  # Sparse enough that a probe seldom misses, which the processor could not predict.
+_SLOTS = 1 << _SLOT_BITS
+_INFINITY = 0x7F80_0000
 
 
 class LutCompressor:
@@ -45,7 +55,7 @@ class LutCompressor:
         values, most_bits = runtime.signed(array), self._bits or MAX_BITS
         tables = np.zeros((count, min(1 << most_bits, array.size // count)), values.dtype)
         indices = np.empty(array.size, np.uint8)
-        stride = cpu.tflm_lut.tabulate(values, array.dtype.kind == "f", count, run, tables, indices)
+        stride = tabulate(values, array.dtype.kind == "f", count, run, tables, indices)
         if stride < 0:
             where = "the tensor" if self._axis is None else f"channel {~stride}"
             distinct = len(np.unique(values.reshape(-1, count, run)[:, ~stride]))
@@ -73,5 +83,62 @@ def decode(encoded: Any, ancillary: Any, out: Array, axis: int | None = None, ze
         raise METHOD.damage(f"it has {bits}-bit indices into tables of {stride} values")
     METHOD.expect("indices", stream, (out.size * bits + 7) // 8)
     METHOD.expect("tables", tables, count * stride * out.itemsize)
-    if not cpu.tflm_lut.look_up(stream, bits, tables, stride, count, run, runtime.signed(out)):
+    if not look_up(stream, bits, tables, stride, count, run, runtime.signed(out)):
         raise METHOD.damage("an index is past the end of its table")
+
+
+@kernel(values="i8 i16 i32 i64", tables="i8 i16 i32 i64", indices="u8")
+def tabulate(values: Pointer, is_float: bool, channels: int, run: int, tables: Pointer, indices: Pointer) -> int:
+    """List each channel's distinct values, ascending, in its row of `tables`, which has at most 128 columns.
+
+    Return the length of the longest list, or `~channel` for a channel that does not fit.
+    """
+    slots, seen, ranks = stack(_SLOTS, np.int8), stack(128, np.int64), stack(128, np.uint8)
+    room, size, step = len(tables) // channels, len(values) // channels, channels if run == 1 else 1
+    longest = 0
+    for channel in range(channels):
+        fill(slots, 0xFF)
+        count, first = 0, channel * run
+        for i in range(first, first + size * step, step):
+            slot = slot_of(values[i], _SLOT_BITS)
+            while slots[slot] >= 0 and seen[slots[slot]] != values[i]:
+                slot = (slot + 1) & (_SLOTS - 1)
+            if slots[slot] < 0:
+                if count == room:
+                    return ~channel
+                slots[slot], seen[count] = count, values[i]
+                count += 1
+            indices[i] = slots[slot]
+        for number in range(count):
+            rank = 0
+            for other in range(count):
+                rank += _order(seen[other], is_float) < _order(seen[number], is_float)
+            ranks[number], tables[channel * room + rank] = rank, seen[number]
+        for i in range(first, first + size * step, step):
+            indices[i] = ranks[indices[i]]
+        longest = max(longest, count)
+    return longest
+
+
+@inline
+def _order(value: int, is_float: bool) -> int:
+    """A key that sorts the bits of a float32 as NumPy sorts floats, NaN last, yet tells every pattern apart."""
+    if not is_float or value >= 0:
+        return value
+    magnitude = value & 0x7FFF_FFFF
+    return value & 0xFFFF_FFFF if magnitude > _INFINITY else ~magnitude
+
+
+@kernel(stream="u8", tables="u8", out="i8 i16 i32 i64")
+def look_up(stream: Pointer, bits: int, tables: Pointer, stride: int, channels: int, run: int, out: Pointer) -> bool:
+    """`tables` is the bytes of `channels * stride` values. Return whether every index was below `stride`."""
+    values, channel, left = cast(tables, out), 0, run
+    for i in range(len(out)):
+        index = runtime.peek(stream, i * bits, bits)
+        if index >= stride:
+            return False
+        out[i] = values[channel * stride + index]
+        left -= 1
+        if not left:
+            channel, left = channel + 1 if channel + 1 < channels else 0, run
+    return True

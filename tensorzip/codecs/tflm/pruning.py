@@ -1,4 +1,9 @@
-"""TensorFlow Lite Micro's pruning: a bit for each element, and the values that differ from the zero point."""
+"""TensorFlow Lite Micro's pruning: a bit for each element, and the values that differ from the zero point.
+
+Pruning compression, a sparse bitmap format, as TensorFlow Lite Micro defines it.
+
+Elements as a bitmap and those that are not their zero point, which is `points[i // run % len(points)]`.
+"""
 
 from typing import Any
 
@@ -9,7 +14,8 @@ from tensorzip.codecs.tflm import runtime
 from tensorzip.common import arguments, float_modes
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import CompressionError, CorruptDataError, TensorzipError
-from tensorzip.kernels import cpu
+from tensorzip.kernels.decorators import inline, kernel
+from tensorzip.kernels.language import Pointer, cast, pick
 
 METHOD = runtime.Method("pruning", 2)
 
@@ -41,7 +47,7 @@ class PruningCompressor:
         points, run = _for_channels(array, self._axis, self._points, CompressionError)
         values = runtime.signed(array)
         bitmap, kept = np.zeros((array.size + 7) // 8, np.uint8), np.empty_like(values)
-        count = cpu.tflm_pruning.split(values, points, run, bitmap, kept)
+        count = split(values, points, run, bitmap, kept)
         trailer = b""
         if points.any():
             axis = -1 if self._axis is None or len(points) == 1 else self._axis % array.ndim
@@ -60,7 +66,7 @@ def decode(encoded: Any, ancillary: Any, out: Array, axis: int | None = None, ze
     """Fill `out` as the runtime does: the channels and zero points are the caller's."""
     bitmap, kept, _ = _read(encoded, ancillary, out)
     points, run = _for_channels(out, axis, _as_points(zero_points), CorruptDataError)
-    cpu.tflm_pruning.merge(bitmap, kept, points, run, runtime.signed(out))
+    merge(bitmap, kept, points, run, runtime.signed(out))
 
 
 def _read(encoded: Any, ancillary: Any, out: Array) -> tuple[Array, Array, Array]:
@@ -90,3 +96,35 @@ def _for_channels(array: Array, axis: int | None, points: Array, error: type[Ten
     if points.min() < -128 or points.max() > 127:
         raise error(f"zero points must be from -128 to 127, not from {points.min()} to {points.max()}")
     return (points[:1].astype(np.int8), array.size) if (points == points[0]).all() else (points.astype(np.int8), run)
+
+
+@kernel(values="i8 i16 i32 i64", points="i8", bitmap="u8", kept="i8 i16 i32 i64")
+def split(values: Pointer, points: Pointer, run: int, bitmap: Pointer, kept: Pointer) -> int:
+    """Return how many were kept. `kept` must have room for all."""
+    count, channel, left, recent = 0, 0, run, 0
+    for i in range(len(values)):
+        is_kept = values[i] != points[channel]
+        kept[count], recent = values[i], (recent << 1) | is_kept
+        bitmap[i >> 3] = recent << (~i & 7)
+        count += is_kept
+        channel, left = _advance(channel, left, len(points), run)
+    return count
+
+
+@kernel(bitmap="u8", kept="u8", points="i8", out="i8 i16 i32 i64")
+def merge(bitmap: Pointer, kept: Pointer, points: Pointer, run: int, out: Pointer) -> None:
+    """`kept` is the bytes of one value for each set bit."""
+    values, count, channel, left = cast(kept, out), 0, 0, run
+    for i in range(len(out)):
+        is_kept = (bitmap[i >> 3] >> (~i & 7)) & 1
+        out[i] = pick(is_kept != 0, values[count] if count < len(values) else 0, points[channel])
+        count += is_kept
+        channel, left = _advance(channel, left, len(points), run)
+
+
+@inline
+def _advance(channel: int, left: int, channels: int, run: int) -> tuple[int, int]:
+    """The next element's channel, and what is left of that channel's run."""
+    if left > 1:
+        return channel, left - 1
+    return channel + 1 if channel + 1 < channels else 0, run

@@ -1,4 +1,7 @@
-"""What the three codecs of TensorFlow Lite Micro's DECODE operator share: the header, the dtypes and the channels."""
+"""What the three codecs of TensorFlow Lite Micro's DECODE operator share: the header, the dtypes and the channels.
+
+Bit packing for TensorFlow Lite Micro's DECODE operator, whose streams start at the top bit of each byte.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,7 +12,8 @@ from tensorzip import arrays
 from tensorzip.common import dtypes, memory
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import CompressionError, CorruptDataError, TensorzipError
-from tensorzip.kernels import cpu
+from tensorzip.kernels.decorators import inline, kernel
+from tensorzip.kernels.language import Pointer, cast, shift_left, shift_right, swap_bytes
 
 HEADER_BYTES = 16
 _VERSION = 1
@@ -77,5 +81,28 @@ def signed(array: Array) -> Array:
 def write_codes(symbols: Array, codes: Array, lengths: Array, nbytes: int) -> bytes:
     """The code of each symbol, and then zeros up to `nbytes`."""
     out = np.zeros(nbytes + _SLACK, np.uint8)
-    cpu.tflm_bits.write_codes(symbols, codes, lengths, out)
+    pack_codes(symbols, codes, lengths, out)
     return out[:nbytes].tobytes()
+
+
+@kernel(symbols="u8 u16", codes="i64", lengths="i64", out="u8")
+def pack_codes(symbols: Pointer, codes: Pointer, lengths: Pointer, out: Pointer) -> None:
+    """Codes have at most 56 bits, and `out` has 8 bytes to spare."""
+    pending = count = at = 0
+    for i in range(len(symbols)):
+        length = lengths[symbols[i]]
+        pending, count = shift_left(pending, length) | codes[symbols[i]], count + length
+        cast(out + at, np.int64)[0] = swap_bytes(shift_left(pending, -count))
+        at, count = at + (count >> 3), count & 7
+
+
+@inline
+def peek(stream: Pointer, bit_offset: int, width: int) -> int:
+    """The 1 to 56 bits from a bit offset. Past the end they are zeros."""
+    at, word = bit_offset >> 3, 0
+    if at + 8 <= len(stream):
+        word = swap_bytes(cast(stream + at, np.int64)[0])
+    else:
+        for byte in range(len(stream) - at):
+            word |= stream[at + byte] << (56 - 8 * byte)
+    return shift_right(word << (bit_offset & 7), -width)

@@ -8,9 +8,9 @@ import numpy as np
 from tensorzip import arrays
 from tensorzip import backend as backends
 from tensorzip.backend import threads as pool
+from tensorzip.codecs.tflm import kmeans_1d
 from tensorzip.common import arguments, dtypes, float_modes, memory
 from tensorzip.common.dtypes import Array
-from tensorzip.kernels import cpu
 
 _VALUES_PER_TASK = 1 << 16
 
@@ -102,12 +102,12 @@ def _bin_rows(rows: Array, count: int) -> Array:
     ordered = ordered.astype(np.float64, copy=False)
     exponents = 0 if is_whole else np.frexp(np.abs(ordered[:, [0, -1]]).max(1, keepdims=True))[1]
     np.ldexp(ordered, -exponents, out=ordered)
-    levels, starts = np.empty((len(rows), count)), np.empty(count * cpu.levels.MAX_CUTS, np.int16)
-    cpu.levels.choose(ordered, count, is_whole, np.empty(2 * size + 2), starts, levels)
+    levels, starts = np.empty((len(rows), count)), np.empty(count * kmeans_1d.MAX_CUTS, np.int16)
+    kmeans_1d.choose(ordered, count, is_whole, np.empty(2 * size + 2), starts, levels)
     if is_whole and rows.itemsize == 8:  # As a float, the largest integer rounds up and out of range.
         levels = levels.clip(None, np.nextafter(float(np.iinfo(values.dtype).max), 0))
     levels = np.ldexp(levels, exponents).astype(rows.dtype).astype(values.dtype)
 
     indices = np.empty(rows.shape, np.uint8)
-    cpu.levels.assign(values.astype(np.float64, copy=False), size, levels.astype(np.float64), count, indices)
+    kmeans_1d.assign(values.astype(np.float64, copy=False), size, levels.astype(np.float64), count, indices)
     return np.where(is_binned, values, np.take_along_axis(levels, indices, 1))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorzip.errors import CompressionError, CorruptDataError
-from tensorzip.formats import impostors
+from tensorzip.formats import misnamed_files
 from tensorzip.formats.tflite import IDENTIFIER, matches, schema
 
 _VERSION = 3
@@ -24,7 +24,7 @@ def ints(vector: Any) -> list[int]:
 def parse(data: bytes, *, to_rewrite: bool = False) -> Any:
     """The model, with every index in range and every buffer's data in it. To be rewritten it must lose nothing."""
     if not matches(data):
-        refusal = str(impostors.refusal(data[:512]))
+        refusal = str(misnamed_files.refusal(data[:512]))
         cause = f"it starts with {data[:16]!r}" if refusal.startswith("unknown format") else refusal
         raise CorruptDataError(f"not a TensorFlow Lite model: {cause}")
     unpack, source = schema.classes().ModelT.InitFromPackedBuf, schema.Source(data)

@@ -10,7 +10,7 @@ import numpy as np
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import CorruptDataError
 from tensorzip.formats import nested
-from tensorzip.formats.torch import unfolding, views
+from tensorzip.formats.torch import rebuild, views
 from tensorzip.formats.torch.layouts import Layout
 
 
@@ -46,7 +46,7 @@ class Contents:
 
 def of(layout: Layout, max_bytes: int | None) -> Contents:
     size = layout.file_size if max_bytes is None else min(layout.file_size, layout.pickle.size + max_bytes)
-    tree, found = unfolding.unfold(layout.pickle.root, size), Contents()
+    tree, found = rebuild.unfold(layout.pickle.root, size), Contents()
     for name, value in nested.distinct(list(nested.leaves(tree))):
         if isinstance(value, views.View):
             if value.key not in layout.storages or value.stop > layout.storages[value.key].size:
@@ -56,7 +56,7 @@ def of(layout: Layout, max_bytes: int | None) -> Contents:
             found.tensors[name] = value
         elif nested.is_json(value):
             found.metadata[name] = json.loads(json.dumps(value))
-        elif isinstance(value, unfolding.Other):
+        elif isinstance(value, rebuild.Other):
             found.leave_out(f"{name!r} is {value.what}", value.is_tensor)
         else:
             found.leave_out(f"{name!r} is {value if isinstance(value, float) else 'bytes'}", False)
@@ -78,7 +78,7 @@ def of(layout: Layout, max_bytes: int | None) -> Contents:
 
 def _module_versions(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
     """The `_metadata` of each state dict, after the keys that lead to it."""
-    if isinstance(value, unfolding.StateDict) and value.module_versions is not None:
+    if isinstance(value, rebuild.StateDict) and value.module_versions is not None:
         yield path, value.module_versions
     if isinstance(value, dict | list | tuple):
         for key, child in value.items() if isinstance(value, dict) else enumerate(value):

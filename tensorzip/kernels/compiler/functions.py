@@ -7,7 +7,7 @@ five deep, most of the time would go on code that is never used. Here a function
 import functools
 import gc
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,7 +17,6 @@ from numba.core.registry import CPUDispatcher, cpu_target
 
 from tensorzip.kernels import language
 from tensorzip.kernels.compiler import bits, pointer, shuffles, vector
-from tensorzip.kernels.runtime.functions import Routine
 
 _OPTIONS = {
     "nopython": True,
@@ -67,18 +66,18 @@ class _Dispatcher(CPUDispatcher):  # type: ignore[misc]
         return super().get_call_template(args, kws)
 
 
-def type_of(routine: Routine) -> Any:
-    options = {**_OPTIONS, "forceinline": routine.is_inlined}
-    _dispatchers.append(dispatcher := _Dispatcher(routine.py_func, targetoptions=options, pipeline_class=_Pipeline))
+def type_of(function: Callable[..., Any], is_inlined: bool) -> Any:
+    options = {**_OPTIONS, "forceinline": is_inlined}
+    _dispatchers.append(dispatcher := _Dispatcher(function, targetoptions=options, pipeline_class=_Pipeline))
     return types.Dispatcher(dispatcher)
 
 
-def lower(routine: Routine, parameters: Sequence[str]) -> tuple[Any, Any]:
-    """Numba's result, and an LLVM module of the routine and of all that it calls."""
+def lower(function_type: Any, parameters: Sequence[str]) -> tuple[Any, Any]:
+    """Numba's result, and an LLVM module of the function that `type_of` gave and of all that it calls."""
     signature = tuple(_SCALARS.get(name) or _pointer_to(name[:-1]) for name in parameters)
     with _compiling():
         _declare_the_language()
-        dispatcher = routine._numba_type_.dispatcher
+        dispatcher = function_type.dispatcher
         dispatcher.compile(signature)
         compiled = dispatcher.overloads[signature]
         return compiled, compiled.library._get_module_for_linking().clone()

@@ -5,18 +5,17 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from tensorzip.kernels.compiler import functions, instructions, wrapper
-from tensorzip.kernels.runtime.functions import Routine
+from tensorzip.kernels.runtime.overloads import Overload
 from tensorzip.kernels.runtime.targets import Target
-from tensorzip.kernels.signatures import Overload
 
 
-def build(routine: Routine, overload: Overload, target: Target) -> bytes:
-    return bytes(target.machine().emit_object(optimised(routine, overload, target)))
+def build(function_type: Any, overload: Overload, target: Target) -> bytes:
+    return bytes(target.machine().emit_object(optimised(function_type, overload, target)))
 
 
-def optimised(routine: Routine, overload: Overload, target: Target) -> Any:
+def optimised(function_type: Any, overload: Overload, target: Target) -> Any:
     """The LLVM module. `target.machine().emit_assembly` shows what becomes of it."""
-    compiled, module = functions.lower(routine, overload.parameters)
+    compiled, module = functions.lower(function_type, overload.parameters)
     for part in wrapper.build(overload, compiled), instructions.define(target):
         module.link_in(llvm.parse_assembly(str(part)))
     machine = target.machine()

@@ -10,8 +10,8 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from tensorzip.kernels import signatures
-from tensorzip.kernels.signatures import Overload
+from tensorzip.kernels.runtime import overloads
+from tensorzip.kernels.runtime.overloads import Overload
 
 _INT, _INT64, _VOID, _OBJECT = ir.IntType(32), ir.IntType(64), ir.VoidType(), cgutils.voidptr_t
 _NULL = _OBJECT(None)
@@ -74,7 +74,7 @@ class _Wrapper:
         start, nbytes, itemsize = (
             builder.load(cgutils.gep_inbounds(builder, buffer, 0, field)) for field in (_BUF, _LEN, _ITEMSIZE)
         )
-        self._pass_on_unless(itemsize, signatures.itemsize(parameter))
+        self._pass_on_unless(itemsize, overloads.itemsize(parameter))
         return cgutils.make_anonymous_struct(builder, [start, start, builder.gep(start, [nbytes])])
 
     def _box(self, result: Any, kind: Any) -> Any:

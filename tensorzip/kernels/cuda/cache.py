@@ -27,7 +27,7 @@ class Cache(NullCache):  # type: ignore[misc]
 
     def __init__(self, function: Any) -> None:
         self._function = function
-        self._name = f"cuda.{function.__module__.rpartition('.')[2]}.{function.__name__}"
+        self._name = f"{function.__module__.removeprefix('tensorzip.')}.{function.__name__}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         stored = next(filter(None, (self._slot(signature, folder).read() for folder in store.cache_folders())), None)
@@ -52,7 +52,4 @@ class Cache(NullCache):  # type: ignore[misc]
 @functools.cache
 def _digest() -> bytes:
     """The CPU's modules count too, since they lend constants and helpers."""
-    kernels = Path(__file__).parents[1]
-    return sources.checksum(
-        *(path.read_bytes() for path in sorted([*kernels.glob("cuda/*.py"), *kernels.glob("cpu/*.py")]))
-    )
+    return sources.checksum(*(path.read_bytes() for path in sources.modules_with(b"from tensorzip.kernels.")))

@@ -3,14 +3,17 @@
 import functools
 import re
 import struct
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from zlib_ng import zlib_ng
 
 CHECKSUM_BYTES = 12
+PACKAGE = Path(__file__).parents[2]
 
-_KERNELS = Path(__file__).parents[1]
-_IMPORT = re.compile(rb"^from tensorzip\.kernels\.cpu(?:\.(\w+) import| import (\([^)]*\)|.*))", re.MULTILINE)
+_IMPORT = re.compile(rb"\nfrom (tensorzip[\w.]*) import (\([^)]*\)|.*)")
+_sources: dict[str, bytes] = {}  # Of the modules that have compiled functions.
 
 
 def checksum(*parts: bytes) -> bytes:
@@ -19,16 +22,31 @@ def checksum(*parts: bytes) -> bytes:
     return struct.pack("<III", len(data), zlib_ng.crc32(data), zlib_ng.adler32(data))
 
 
+def note(module: str) -> None:
+    """Read a module as it is imported, so that an edit that comes later is not taken for the code in memory."""
+    if module not in _sources:
+        _sources[module] = Path(str(sys.modules[module].__file__)).read_bytes()
+
+
 @functools.cache
 def digest(module: str) -> bytes:
-    """Of a module in `cpu/`, of those that it imports, and of the compiler. It is taken as the module is imported."""
-    source = (_KERNELS / "cpu" / f"{module}.py").read_bytes()
-    imported = [name for one, many in _IMPORT.findall(source) for name in (one or many).strip(b"()").split(b",")]
-    digests = [digest(name.split()[0].decode()) for name in imported if name.strip()]
-    return checksum(_compiler_digest(), *digests, source)
+    """Of a module, of those with compiled functions that it imports, and of the compiler."""
+    source = _sources[module]
+    return checksum(_compiler_digest(), *(digest(name) for name in _imports(source) if name in _sources), source)
+
+
+def _imports(source: bytes) -> Iterator[str]:
+    """The name after `from`, and each name that could be a module in it."""
+    for parent, names in _IMPORT.findall(source):
+        yield parent.decode()
+        yield from (f"{parent.decode()}.{name.decode()}" for name in re.findall(rb"\w+", names))
 
 
 @functools.cache
 def _compiler_digest() -> bytes:
-    paths = [_KERNELS / "language.py", *sorted((_KERNELS / "compiler").glob("*.py"))]
+    paths = [PACKAGE / "kernels/language.py", *sorted(PACKAGE.glob("kernels/compiler/*.py"))]
     return checksum(*(path.read_bytes() for path in paths))
+
+
+def modules_with(text: bytes) -> list[Path]:
+    return [path for path in sorted(PACKAGE.rglob("*.py")) if text in path.read_bytes()]

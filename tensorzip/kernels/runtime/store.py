@@ -13,8 +13,8 @@ from typing import NamedTuple
 import llvmlite
 
 from tensorzip.kernels.runtime import sources, targets
+from tensorzip.kernels.runtime.overloads import Overload
 from tensorzip.kernels.runtime.targets import Target
-from tensorzip.kernels.signatures import Overload
 
 PREBUILT = Path(__file__).parents[1] / "prebuilt"
 FAILURE = PREBUILT / "failure.txt"  # Why the build left no objects.

@@ -1,0 +1,1 @@
+"""The CUDA twins of the fractal kernels."""

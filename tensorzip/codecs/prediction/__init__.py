@@ -1,0 +1,1 @@
+"""Steps that predict each word from its neighbours."""

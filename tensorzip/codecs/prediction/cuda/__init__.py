@@ -1,0 +1,1 @@
+"""The CUDA twins of the kernels one folder up."""

@@ -1,0 +1,70 @@
+"""Slices that are like the one before, as the frames of a video are."""
+
+from functools import partial
+
+import numpy as np
+
+from tensorzip.codecs.prediction import difference, tap_fitting
+from tensorzip.codecs.sampling import Strides
+from tensorzip.codecs.tree import Encode, Fill, Node, Step, read_numbers, require
+from tensorzip.common import dtypes, memory, wire
+from tensorzip.common.dtypes import Array
+from tensorzip.common.wire import Bytes
+
+_ROWS = 24
+_WORTH_SPANNING = 0.03  # Of the bits that a slice takes alone. Reading one slice then decodes several.
+_NEARLY_STILL = 0.5  # Below this share, the first slice of each chunk is much of its size.
+_SPAN, LONG_SPAN = 16, 64
+
+
+def saving(words: Array, strides: Strides) -> float:
+    """The bits a word that subtracting the slice before saves, along the first axis."""
+    alone, subtracted = _costs(words, strides.west, strides.north, False)
+    # Changes that are only noise are best left as they are.
+    back = words.size // len(words)
+    return alone - min(
+        subtracted, tap_fitting.prediction_cost(words, back, 0, reach=strides.west + strides.north + back)
+    )
+
+
+def _costs(words: Array, west: int, north: int, is_float: bool) -> tuple[float, float]:
+    back = words.size // len(words)
+    cost = partial(tap_fitting.prediction_cost, words, west, north, reach=west + north + back, is_float=is_float)
+    return cost(), cost(back=back)
+
+
+def span(array: Array, rows_axis: int) -> int:
+    """How many slices along the first axis should share a chunk, from some rows of two of them."""
+    index = [slice(None)] * array.ndim
+    index[0] = slice((len(array) - 1) // 2, (len(array) + 3) // 2)
+    index[rows_axis] = slice(None, None, -(-array.shape[rows_axis] // _ROWS))
+    rows = memory.snapshot(array[tuple(index)])
+    west = rows.shape[-1] if rows_axis == array.ndim - 3 else 1
+    alone, subtracted = _costs(rows, west, 0, dtypes.exponent_bits(array.dtype) > 0)
+    if subtracted < _NEARLY_STILL * alone:
+        return LONG_SPAN
+    return _SPAN if subtracted < (1 - _WORTH_SPANNING) * alone else 1
+
+
+def encode(words: Array, encode_part: Encode) -> Node:
+    """The first slice, and each other's change. Half the range is added, so that changes are far from wrapping."""
+    changes = memory.array(words[1:].shape, words.dtype)
+    np.subtract(words[1:], words[:-1], out=changes)
+    changes += _half(words)
+    return Node(SLICES, wire.varints(words[0].size), encode_part(words[:1]), encode_part(changes))
+
+
+def _half(words: Array) -> int:
+    return 1 << (8 * words.itemsize - 1)
+
+
+def decode(parameters: Bytes, out: Array, fill: Fill) -> None:
+    [size] = read_numbers(parameters, 1)
+    require(0 < size < out.size)
+    fill(out[:size])
+    fill(changes := out[size:])
+    changes += _half(out)
+    difference.inverse(out, out, out.size, size)
+
+
+SLICES = Step(34, "slices", decode, children=2)

@@ -1,0 +1,1 @@
+"""What earlier releases wrote, and this one only reads."""

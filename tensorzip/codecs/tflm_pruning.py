@@ -1,5 +1,0 @@
-"""Where pickles of release 0.1.0 look for this class."""
-
-from tensorzip.codecs.tflm.pruning import PruningCompressor
-
-__all__ = ["PruningCompressor"]

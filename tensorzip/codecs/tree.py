@@ -1,0 +1,114 @@
+"""An encoded array is a tree. Each node is a step, its parameters, and the encoded arrays that the step made.
+
+A step's module has a function that takes an array and an `Encode` for what comes of it, and returns a `Node`; its
+inverse, which takes that node's parameters, the array to fill and a `Fill`; and the `Step` that `steps` lists.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from tensorzip.codecs.protocol import Chunk, Codec, Settings, flat
+from tensorzip.common import wire
+from tensorzip.common.dtypes import Array
+from tensorzip.common.wire import Bytes
+
+Encode: TypeAlias = Callable[[Array], "Node"]
+Fill: TypeAlias = Callable[[Array], None]  # Fills an array from the node's next child.
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    number: int  # It is part of the stored format.
+    name: str
+    inverse: Callable[[Bytes, Array, Fill], None]
+    children: int | Callable[[Bytes], int] = 0  # How many, or how to tell that from the parameters.
+    uses_floats: bool = False  # Whether the inverse does floating-point arithmetic.
+
+
+class Leaf(Codec):
+    """A coder that is both a codec and a step with no children, under one number."""
+
+    def __init__(
+        self,
+        number: int,
+        name: str,
+        encode: Callable[[Array, int], Any],
+        decode: Callable[[Bytes, Array], None],
+        *,
+        only_writes: bool = False,
+    ) -> None:
+        """`encode` takes the values and the quality. With `only_writes`, `decode` never reads what it fills."""
+        self.number, self.name, self._encode, self._decode = number, name, encode, decode
+        self.step = Step(number, name, lambda parameters, out, fill: decode(parameters, out))
+        self.may_write_shared_memory = only_writes
+
+    def node(self, values: Array, quality: int = 0) -> "Node":
+        return Node(self.step, self._encode(values, quality))
+
+    def encode(self, values: Array, settings: Settings) -> Chunk:
+        return Chunk(self.number, flat(self._encode(values, settings.quality)))
+
+    def decode(self, chunk: Chunk, out: Array) -> None:
+        self._decode(chunk.encoded_data, out)
+
+
+class Node:
+    __slots__ = ("children", "parameters", "size", "step")
+
+    def __init__(self, step: Step, parameters: Any, *children: "Node") -> None:
+        self.step, self.parameters, self.children = step, parameters, children
+        self.size: int = 3 + len(parameters)  # About; for comparing.
+        for child in children:
+            self.size += child.size
+
+    def __lt__(self, other: "Node") -> bool:
+        return self.size < other.size
+
+    @property
+    def uses_floats(self) -> bool:
+        return self.step.uses_floats or any(child.uses_floats for child in self.children)
+
+    @property
+    def depth(self) -> int:
+        return 1 + max((child.depth for child in self.children), default=0)
+
+    def leads_to(self, step: Step) -> bool:
+        """Whether that is this node's step, or its first child's, and so on."""
+        return self.step == step or (bool(self.children) and self.children[0].leads_to(step))
+
+    def pieces(self) -> list[Any]:
+        own = [wire.varints(self.step.number, len(self.parameters)), self.parameters]
+        return own + [piece for child in self.children for piece in child.pieces()]
+
+
+def bits_a_word(node: Node, words: Array) -> float:
+    return 8 * node.size / words.size
+
+
+class MalformedError(Exception):
+    """An inverse refuses its parameters. Whoever called it names the step."""
+
+
+def require(condition: Any) -> None:
+    if not condition:
+        raise MalformedError
+
+
+def read_numbers(parameters: Bytes, count: int) -> list[int]:
+    """Parameters that are this many varints and nothing more."""
+    numbers, rest = read_header(parameters, count)
+    require(not rest)
+    return numbers
+
+
+def read_header(parameters: Bytes, count: int) -> tuple[list[int], Bytes]:
+    """The varints that the parameters start with, and what follows them."""
+    numbers, offset = [], 0
+    try:
+        for _ in range(count):
+            number, offset = wire.read_varint(parameters, offset)
+            numbers.append(number)
+    except IndexError:
+        raise MalformedError from None
+    return numbers, parameters[offset:]

@@ -1,0 +1,1 @@
+"""Steps that use which values occur, wherever they stand."""

@@ -1,0 +1,87 @@
+"""Bitmap coding of sparse data, or null suppression, a common technique with no single source.
+
+Words become a bitmap of those that are not the common value, and the list of those.
+"""
+
+import numpy as np
+
+from tensorzip.codecs.tree import Encode, Fill, Node, Step, read_numbers, require
+from tensorzip.common import memory, wire
+from tensorzip.common.dtypes import Array, as_int64, wrapped
+from tensorzip.common.wire import Bytes
+from tensorzip.kernels.decorators import WORDS, kernel
+from tensorzip.kernels.language import Pointer, load, splat, store, trailing_zeros
+
+
+def _in_64_bit_words(bitmap: Array) -> Array:
+    padded = np.zeros(-(-len(bitmap) // 8), np.uint64)
+    padded.view(np.uint8)[: len(bitmap)] = bitmap
+    return padded
+
+
+def encode(words: Array, common: int, encode_bitmap: Encode, encode_rest: Encode) -> Node | None:
+    """A bitmap of the words that are not the common one, and those words; or None if there are none."""
+    common = wrapped(common, words)
+    bitmap = np.packbits(words != common, bitorder="little")
+    groups = _in_64_bit_words(bitmap)
+    rest = np.empty(np.bitwise_count(groups).sum(), words.dtype)
+    if not len(rest):
+        return None
+    gather(words, groups.view(np.int64), rest)
+    return Node(SPARSE, wire.varints(common), encode_bitmap(bitmap), encode_rest(rest))
+
+
+def decode(parameters: Bytes, out: Array, fill: Fill) -> None:
+    [common] = read_numbers(parameters, 1)
+    fill(bitmap := np.empty(-(-out.size // 8), np.uint8))
+    groups = _in_64_bit_words(bitmap)
+    rest = memory.array((int(np.bitwise_count(groups).sum()),), out.dtype)
+    require(len(rest) and int(bitmap[-1]) >> (out.size % 8 or 8) == 0)
+    fill(rest)
+    scatter(rest, groups.view(np.int64), as_int64(common), out)
+
+
+def encode_bits(words: Array, encode_child: Encode) -> Node:
+    """Zeros and ones, eight to a byte."""
+    return Node(BITS, b"", encode_child(np.packbits(words, bitorder="little")))
+
+
+def decode_bits(parameters: Bytes, out: Array, fill: Fill) -> None:
+    require(not parameters)
+    fill(packed := np.empty(-(-out.size // 8), np.uint8))
+    out.ravel()[:] = np.unpackbits(packed, count=out.size, bitorder="little")
+
+
+SPARSE = Step(20, "sparse", decode, children=2)
+BITS = Step(21, "bits", decode_bits, children=1)
+
+
+@kernel(words=WORDS, bitmap="i64", values=WORDS)
+def gather(words: Pointer, bitmap: Pointer, values: Pointer) -> None:
+    """The bitmap is in 64-bit words."""
+    count = 0
+    for group in range(len(bitmap)):
+        bits = bitmap[group]
+        while bits:
+            values[count] = words[64 * group + trailing_zeros(bits)]
+            bits, count = bits & (bits - 1), count + 1
+
+
+@kernel(values=WORDS, bitmap="i64", words=WORDS)
+def scatter(values: Pointer, bitmap: Pointer, common: int, words: Pointer) -> None:
+    """The bitmap must have a bit for each value, and none past the last word."""
+    count = 0
+    for group in range(len(bitmap)):
+        bits, target = bitmap[group], words + 64 * group
+        if bits == -1:
+            store(target, load(values + count, 64))
+            count += 64
+            continue
+        if len(target) >= 64:
+            store(target, splat(common, words, 64))
+        else:
+            for i in range(len(target)):
+                target[i] = common
+        while bits:
+            target[trailing_zeros(bits)] = values[count]
+            bits, count = bits & (bits - 1), count + 1

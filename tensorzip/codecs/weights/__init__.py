@@ -1,0 +1,1 @@
+"""The fast coders for model weights, and the shortcut that sends floats to them with no search."""

@@ -1,0 +1,125 @@
+"""Floats that are independent draws, as weights are, need no search. The quick test for that is our own."""
+
+import functools
+
+import numpy as np
+
+from tensorzip.codecs import sampling
+from tensorzip.codecs.protocol import Settings
+from tensorzip.codecs.sampling import Strides
+from tensorzip.codecs.tree import Node, bits_a_word
+from tensorzip.codecs.values import fields
+from tensorzip.codecs.weights import exponents, planes
+from tensorzip.codecs.words import GOLDEN, scattered
+from tensorzip.common import dtypes
+from tensorzip.common.dtypes import UNSIGNED, Array, DType
+from tensorzip.kernels.decorators import inline, kernel, routine
+from tensorzip.kernels.language import Pointer, cast, fill, itemsize, shift_right, stack
+
+_PAIRS = 192
+_SLOT_BITS = 12
+_SLOTS = 1 << _SLOT_BITS
+_LONGEST_RUN = 512
+_SPARSE = 0.04  # The share of one value at which a bitmap may pay.
+_MIN_WORDS = 64  # Fewer are too few to sample.
+_MUST_SAVE = (2.0, 0.5)  # For qualities 0 and 1, the bits a word for which weights are searched.
+_USUAL_SAVING = 6  # Bits a word, of coding the exponents.
+_CLEAR_MARGIN, _MOST_SAMPLED_BITS = 2.5, 15  # A sample cannot tell higher entropies apart.
+_MEASURABLE_WORDS = 4096
+
+
+def attempt(array: Array, settings: Settings) -> tuple[Node | None, bool]:
+    """Floats coded one by one, if they may be weights; and whether they have nothing more to find.
+
+    It reads each word that it stores once, so `array` may be changing, and weights need not be copied first.
+    """
+    if settings.quality == 2 or not settings.may_predict or array.size < _MIN_WORDS or not _may_be_weights(array.dtype):
+        return None, False
+    coded = _encode(array, settings)
+    if coded is None or coded.size >= array.nbytes:
+        return coded, False
+    return coded, _is_noise(array, bits_a_word(coded, array) - _MUST_SAVE[settings.quality], settings)
+
+
+def needs_more_than(array: Array, size: int, settings: Settings) -> bool:
+    """Whether floats are plainly too noisy to fit in this many bytes, which takes less time than to try."""
+    bits = 8 * size / array.size + _CLEAR_MARGIN
+    is_measurable = _may_be_weights(array.dtype) and array.size >= _MEASURABLE_WORDS and bits < _MOST_SAMPLED_BITS
+    return is_measurable and _is_noise(array, bits, settings)
+
+
+@functools.lru_cache(maxsize=64)
+def _may_be_weights(dtype: DType) -> bool:
+    return dtypes.exponent_bits(dtype) in (5, 8) and dtypes.word_size(dtype) == dtype.itemsize
+
+
+def _encode(array: Array, settings: Settings) -> Node | None:
+    if array.size < exponents.MIN_WORDS or dtypes.exponent_bits(array.dtype) < 8:
+        return planes.PLANES.node(array, settings.quality)
+    if (coded := exponents.encode(dtypes.as_words(array), settings.quality)) is not None:
+        return Node(exponents.EXPONENTS.step, coded)
+    # An optimizer's variances have exponents too widely spread for that codec, and as little else to find.
+    is_noise = _is_noise(array, 8.0 * array.itemsize - _USUAL_SAVING, settings)
+    return (
+        planes.PLANES.node(array, settings.quality)
+        if is_noise and not fields.is_table(array, settings.quality)
+        else None
+    )
+
+
+def _is_noise(array: Array, bits: float, settings: Settings) -> bool:
+    strides = Strides.of(array.shape, settings.channel_axis == -1)
+    return _looks_like_noise(array.view(UNSIGNED[array.itemsize]), dtypes.exponent_bits(array.dtype), bits, *strides)
+
+
+@kernel(words="u16 u32")
+def _looks_like_noise(
+    words: Pointer, exponent_bits: int, bits_a_word: float, west: int, north: int, other: int
+) -> bool:
+    """`bits_a_word` is what a predictor must get below. The last three arguments are the neighbours' strides, or 0.
+
+    No address depends on the words' values, so they may change meanwhile.
+    """
+    below = 8 * itemsize(words) - exponent_bits - 2
+    if _are_related(words, west, below) or _are_related(words, north, below) or _are_related(words, other, below):
+        near = sampling.neighbours(cast(words, np.uint8), itemsize(words), True, west, north, other)
+        if min(near[1], near[2], near[3], near[4], near[5]) < bits_a_word:
+            return False
+    if _repeats(words):
+        return False
+    if itemsize(words) == 4 and sampling.decimal_places(cast(words, np.float32), 9) >= 0:
+        return False
+    _, common_share, _, entropy = sampling.values(cast(words, np.uint8), itemsize(words))
+    return common_share < _SPARSE and entropy + 1.5 >= bits_a_word
+
+
+@routine
+def _are_related(words: Pointer, stride: int, below: int) -> bool:
+    """Whether neighbours often have the same sign, exponent and top bit of mantissa. In weights, one pair in 16 has."""
+    step, alike = (len(words) - stride) // _PAIRS, 0
+    for pair in range(_PAIRS if stride and step else 0):
+        i = scattered(pair, step)
+        alike += (words[i] ^ words[i + stride]) >> below == 0
+    return 6 * alike > _PAIRS
+
+
+@routine
+def _repeats(words: Pointer) -> bool:
+    """Whether either of two runs of words occurs again. Any copy spans one of the evenly spaced probes."""
+    run, seen = min(_LONGEST_RUN, len(words) // 16), stack(_SLOTS, np.uint32)
+    first, second, found = len(words) // 4 // run * run + 1, 5 * len(words) // 8 // run * run + 1, 0
+    fill(seen, 0)
+    for i in range(run - 1):
+        for digest in _digest(words + (first + i)), _digest(words + (second + i)):
+            seen[shift_right(digest, -_SLOT_BITS)] = digest >> 20
+    for i in range(0, len(words) - 8, run):
+        digest = _digest(words + i)
+        found += seen[shift_right(digest, -_SLOT_BITS)] == (digest >> 20) & 0xFFFF_FFFF
+        seen[shift_right(digest, -_SLOT_BITS)] = digest >> 20
+    return found > 0
+
+
+@inline
+def _digest(words: Pointer) -> int:
+    window = cast(words, np.int64)
+    return (window[0] ^ shift_right(window[1], 7)) * GOLDEN

@@ -1,0 +1,1 @@
+"""Finding numbers in files that no reader explains."""

@@ -1,0 +1,1 @@
+"""Reducing images to a palette."""

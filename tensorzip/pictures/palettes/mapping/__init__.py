@@ -1,0 +1,1 @@
+"""Giving each pixel an entry of the palette, with or without dithering."""

@@ -1,0 +1,1 @@
+"""Palette images and animations as PNG and GIF files."""

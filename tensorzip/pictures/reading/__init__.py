@@ -1,0 +1,1 @@
+"""Image files, their orientation and their colour profiles."""

@@ -1,0 +1,101 @@
+"""A caller's Pillow image, which may stand for more than Pillow gives of it."""
+
+import io
+import re
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageFile
+from PIL.ExifTags import Base as Tag
+
+from tensorzip.errors import warn
+from tensorzip.pictures.reading import image_files, loading, netpbm
+
+_MP_ENTRIES = 0xB002
+_SIGNED = 2  # TIFF's SampleFormat
+_STACK = re.compile(r'^images=|"truncated": true', re.MULTILINE)  # in the descriptions of ImageJ and tifffile
+
+
+def load(image: Image.Image) -> None:
+    """Decode the current frame. A loop over `ImageSequence` passes the whole file for each, so that is no error."""
+    if _has_other_frames(image):
+        warn(
+            f"this {image.format} image has several frames, and only frame {image.tell()} is taken; pass image.copy() "
+            "if that is meant, or for all of them [frame.copy() for frame in PIL.ImageSequence.Iterator(image)]"
+        )
+    _check_whole(image)
+    loading.load(image)
+
+
+def check_exact(image: Any) -> None:
+    """Refuse an image that is still in its file, if Pillow would change its samples as it decoded them."""
+    if getattr(image, "tile", None) and image.fp is not None and _would_change(image):
+        raise ValueError(
+            f"Pillow would cut or change the samples of this {image.format} to fit its mode {image.mode}; read the "
+            "file with tensorzip.load, which keeps every bit and band, or pass image.copy() for what Pillow gives"
+        )
+
+
+def _check_whole(image: Any) -> None:
+    """Two decoders read the file for themselves, so `loading.load` does not see them reach its end."""
+    if not getattr(image, "tile", None) or image.fp is None:
+        return
+    decoder = image.tile[0][0]
+    try:
+        if decoder == "ppm_plain":
+            netpbm.decode(_contents(image), None)
+        elif decoder == "jpeg2k" and ImageFile.LOAD_TRUNCATED_IMAGES:  # otherwise Pillow raises
+            import imagecodecs  # slow to import
+
+            imagecodecs.jpeg2k_decode(_contents(image))
+    except (ValueError, RuntimeError) as error:
+        raise loading.CutImageError(f"damaged {image.format} image: {error}") from error
+
+
+def _contents(image: Any) -> bytes:
+    position, _, data = image.fp.tell(), image.fp.seek(0), image.fp.read()
+    image.fp.seek(position)
+    return bytes(data)
+
+
+def _has_other_frames(image: Any) -> bool:
+    if image.format == "MPO":  # a camera's JPEG, whose other frames are mostly previews
+        entries = getattr(image, "mpinfo", {}).get(_MP_ENTRIES, ())  # a pickle keeps none
+        return any(entry["Attribute"]["MPType"].startswith("Multi-Frame") for entry in entries)
+    if image.format == "PSD":  # its frames are the layers that make it up
+        return False
+    if image.format == "GIF":  # it looks for a second frame by seeking, which undoes any drawing on the first
+        twin = object.__new__(type(image))
+        vars(twin).update(vars(image), info=dict(image.info))
+        image = twin
+    with suppress(ValueError):  # its file is closed, so there is no more to be had
+        return bool(getattr(image, "is_animated", False))
+    return False
+
+
+def _would_change(image: Any) -> bool:
+    bands = len(image.getbands())
+    if image.format == "PPM":
+        return bands > 1 and netpbm.maxval_of(image) > 255
+    if image.format == "TIFF":
+        return _would_change_tiff(image, bands)
+    return not image.mode.startswith(("I", "F")) and any(map(_has_16_bits, image.tile))
+
+
+def _has_16_bits(tile: Any) -> bool:
+    raw_mode = tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args
+    return tile.codec_name == "SGI16" or str(raw_mode).endswith((";16B", ";16L"))
+
+
+def _would_change_tiff(image: Any, bands: int) -> bool:
+    tags = image.tag_v2
+    bits, is_signed = max(tags.get(Tag.BitsPerSample, (1,))), _SIGNED in tags.get(Tag.SampleFormat, ())
+    if tags.get(Tag.SamplesPerPixel, 1) > bands or (bands > 1 and bits > 8):
+        return True
+    if image.is_animated or not (is_signed or bits == 32 or _STACK.search(str(tags.get(Tag.ImageDescription)))):
+        return False
+    # Only the values tell whether signs or bytes are mistaken, or whether a stack lies behind the one page.
+    found = image_files.read(io.BytesIO(data := _contents(image)))
+    with Image.open(io.BytesIO(data), formats=["TIFF"]) as twin:
+        return not np.array_equal(np.asarray(found.paletted or found.pixels), np.asarray(twin), equal_nan=True)
