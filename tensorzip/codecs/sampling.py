@@ -1,8 +1,6 @@
-"""Cheap facts about an array, from samples.
+"""What a few hundred samples say about an array, for choosing a step. The estimators are our own.
 
-Sample statistics for choosing a transform. The estimators are our own.
-
-What a few hundred samples say about an array. It must cost next to nothing, for on weights it finds nothing.
+It must cost next to nothing, for on weights it finds nothing.
 """
 
 import functools

@@ -1,8 +1,6 @@
-"""Unaligned loads and multiplicative hashing (Knuth, 1973).
+"""Words inside kernels: unaligned loads, zigzag, multiplicative hashing (Knuth, 1973) and varints (unsigned LEB128).
 
-Items of 1 to 8 bytes, with the width known only at run time: one compiled loop serves every dtype and pixel.
-
-Varints inside kernels: unsigned LEB128, as in DWARF and Protocol Buffers.
+An item has 1 to 8 bytes. Its width is known only at run time, so one compiled loop serves every dtype and pixel.
 """
 
 import numpy as np

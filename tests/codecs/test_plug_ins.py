@@ -108,7 +108,7 @@ def test_a_namesake_may_write_only_what_the_first_reads():
 def test_a_name_is_taken_from_another_codec_only_on_request():
     first = tz.compress(ARRAY, codec=tz.codecs.register(Scramble(1)))
     tz.codecs.register(Scramble(1))
-    with pytest.raises(ValueError, match="already named 'scramble'.*replace=True"):
+    with pytest.raises(ValueError, match=r"already named 'scramble'.*replace=True"):
         tz.codecs.register(Scramble(2))
     assert_same(tz.decompress(first), ARRAY)
     assert_round_trip(ARRAY, codec=tz.codecs.register(Scramble(2), replace=True))

@@ -231,11 +231,11 @@ def every_step():
         cases += [(words, lambda words: slices.encode(words, _stored))]
         for shape in (3, 11, 19), (3, 1, 209):
             stencil = taps.stencil(*shape, True)._replace(span=256)
-            cases += [(words, functools.partial(taps.predict, taps=stencil, batches=1, encode=_stored))]
+            cases += [(words, functools.partial(taps.predict, taps=stencil, batches=1, encode_child=_stored))]
     for dtype in "u1", "u2":  # Long enough for spans to be decoded in lanes, with and without far taps.
         tones = (np.sin(np.arange(2700) / [[3], [2.9]]) + 1) * 0.4 * np.iinfo(dtype).max + noise((2, 2700)) % 3
         stencil = taps.stencil(2, 1, 2700, False)._replace(span=256)
-        cases += [(tones.astype(dtype), functools.partial(taps.predict, taps=stencil, batches=1, encode=_stored))]
+        cases += [(tones.astype(dtype), functools.partial(taps.predict, taps=stencil, batches=1, encode_child=_stored))]
     for dtype in "f4", "f8":
         lines = scaled.Lattice(60, np.array([0.3, 0.01, -7, 2**-9]))
         cases += [

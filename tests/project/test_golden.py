@@ -16,8 +16,7 @@ from golden.frames import Xor
 
 import tensorzip as tz
 from tensorzip.archive import index
-from tensorzip.codecs import plug_ins, registry
-from tensorzip.codecs.tree import Step
+from tensorzip.codecs import plug_ins, registry, steps
 from tensorzip.files import pack
 from tensorzip.io.ranges import RandomReader
 from tensorzip.tensor.frame import CHECKED_CODEC
@@ -95,7 +94,7 @@ def test_a_folder(name, tmp_path):
 def test_every_part_of_the_format_has_a_file():
     wanted = {
         "codec": [0, CHECKED_CODEC, *registry.BUILT_IN],
-        "step": Step,
+        "step": [step.number for step in steps.STEPS],
         "delta": range(3),
         "bounded": reference_bounded.FEATURES,
         "exponents": reference_exponents.FEATURES,

@@ -46,7 +46,7 @@ def test_indexing_matches_numpy_and_decodes_only_what_it_needs(index):
     for array, options in [(ARRAY, {}), (ARRAY.astype(">f8"), {"apply_sub_filter": True, "axis": 0})]:
         assert_same(tz.CompressedTensor(array, codec="stored", **options)[index], array[index])
 
-    codec = tz.codecs.register(Counting())
+    codec = tz.codecs.register(Counting(), replace=True)
     stored = tz.CompressedTensor(ARRAY, codec=codec)
     every = [bytes(chunk.encoded_data) for chunk in take_apart(bytes(stored))[1]]
     wanted = stored[index]
@@ -72,7 +72,7 @@ def test_indexing_fields_scalars_and_empty_tensors():
 
 @pytest.mark.usefixtures("small_chunks")
 def test_iterating_decodes_each_chunk_once():
-    array, codec = ARRAY.reshape(-1, 13), tz.codecs.register(Counting())
+    array, codec = ARRAY.reshape(-1, 13), tz.codecs.register(Counting(), replace=True)
     assert_same(np.array(list(tz.CompressedTensor(array, codec=codec))), array)
     assert sum(map(len, codec.decoded)) == array.nbytes
 

@@ -12,9 +12,8 @@ from support import CODECS, STEPS, assert_round_trip, assert_same, noise, put_to
 
 import tensorzip as tz
 from tensorzip.codecs import steps
-from tensorzip.codecs.auto import codec
 from tensorzip.codecs.protocol import Chunk
-from tensorzip.codecs.tree import Node, Step
+from tensorzip.codecs.tree import Node
 from tensorzip.common import dtypes, wire
 from tensorzip.tensor import encoding
 from tensorzip.tensor.frame import Header
@@ -27,7 +26,7 @@ def test_every_codec_step_and_mode(monkeypatch):
     for array, data in [*cases, *every_step()]:
         assert_same(reference_decoder.decode(data, seen), array)
         assert_same(tz.decompress(data), array)
-    wanted = {"codec": range(1, len(CODECS)), "step": Step, "mode": range(5)}
+    wanted = {"codec": range(1, len(CODECS)), "step": [step.number for step in steps.STEPS], "mode": range(5)}
     assert seen >= {(kind, number) for kind, numbers in wanted.items() for number in numbers}
 
 
@@ -94,7 +93,7 @@ def test_a_malformed_tree(name):
 @pytest.mark.parametrize("read", [tz.decompress, tz.info])
 def test_an_unknown_step_is_refused_by_name(read):
     with pytest.raises(tz.CorruptDataError, match="transform number 99"):
-        read(forged(node(99)))
+        read(forged(wire.varints(99, 0)))
 
 
 @pytest.mark.parametrize("codec", ["auto", "transforms"])
@@ -122,7 +121,7 @@ def test_the_writer_and_the_reader_agree_on_the_limits(monkeypatch):
         def framed(data):
             return put_together(Header(array.dtype, (64,), (64,)), [Chunk(5, data, b"")])
 
-        data = codec.serialize(tree, array)
+        data = steps.serialize(tree, array)
         assert (data == b"".join(tree.pieces())) == is_allowed
         assert_same(tz.decompress(framed(data)), array)
         if not is_allowed:

@@ -1,8 +1,7 @@
-"""When a chunk needs no search. Trying everything, lossless coding too, takes five times as long as the lattice.
+"""Whether exact floats could take less room than rounded ones, judged from small samples. The tests are our own.
 
-Lossless coding can win only if rounding merges few values, or spoils an exact pattern, or if the values repeat.
-
-Signs, in small samples, that exact floats could take less room than rounded ones. The tests are our own.
+Trying everything takes five times as long as the lattice alone. Lossless coding can win only if rounding merges few
+values, or spoils an exact pattern, or if the values repeat.
 """
 
 import functools
@@ -114,7 +113,7 @@ def has_a_pattern(cubes: Pointer, size: int, weights: Pointer, unit: float, prec
                 lowest, highest = min(lowest, cubes[cube + i]), max(highest, cubes[cube + i])
             if highest > lowest and abs(difference) < math.inf:  # Flat places and gaps are cheap either way.
                 # The smallest gap lies near zero, where floats are finer than in most places.
-                spacing = np.int64(np.float64(max(-lowest, highest)).view(np.int64) >> 52 << 52).view(np.float64)
+                spacing = np.int64((np.float64(max(-lowest, highest)).view(np.int64) >> 52) << 52).view(np.float64)
                 bits += math.log2(1 + 2 * abs(difference) / max(unit, spacing * precision))
                 counted += 1
                 if bits > _ONLY_ROUNDING * (len(cubes) // size):

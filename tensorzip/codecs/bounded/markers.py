@@ -1,6 +1,6 @@
 """Telling a field's extremes from its markers, such as -9999 or 9.97e36, which lie far outside all its other values.
 
-The few lowest and highest distinct values of an array, in one pass. The method is our own.
+One pass finds the few lowest and highest distinct values. The method is our own.
 """
 
 import math

@@ -1,8 +1,7 @@
 """A prediction of a smooth field from its quantized wavelet coefficients, as in SPERR (Li et al., 2023).
 
-Context modelling of wavelet coefficients, in the manner of ECECOW (Wu, 1997). The contexts are our own.
-
-Signed integers, in planes, go through the adaptive binary coder. The context is how large the neighbours are.
+The coefficients go through the adaptive binary coder, with the size of their neighbours as the context, in the manner
+of ECECOW (Wu, 1997). The contexts are our own.
 """
 
 import math

@@ -1,9 +1,8 @@
-"""Binning, as in Pcodec (Loncaric, 2025). The search by pruning a trie is our own.
+"""Choosing up to 256 bins for a set of words, as in Pcodec (Loncaric, 2025). The search is our own.
 
-Choosing up to 256 bins for a set of words. A bin is a range of 2**bits values that starts at a multiple of that.
-
-Words are first counted by key: their top nine bits from the highest set one. Keys are the leaves of a binary trie,
-and the bins are the cut through that trie that costs the fewest bits.
+A bin is a range of 2**bits values that starts at a multiple of that. Words are first counted by key: their top nine
+bits from the highest set one. Keys are the leaves of a binary trie, and the bins are the cut through that trie that
+costs the fewest bits.
 """
 
 import math

@@ -1,10 +1,9 @@
-"""A deblocking filter with Wiener (least-squares) weights, like the adaptive loop filter of H.266.
+"""Smoothing the seams between ranges with Wiener weights that the encoder fits, like the adaptive loop filter of H.266.
 
-The taps are our own. Smoothing the seams between ranges, with weights that the encoder fits to the picture.
-
-Each pixel near a seam gains a weighted sum of four things: the step across the seam, clipped tightly and loosely,
-and the slope on either side. The weights depend on its distance from the seam and on the smaller range's level.
-Seams are taken four pixels at a time, along which they never change; upright ones are level in the plane transposed.
+The taps are our own. Each pixel near a seam gains a weighted sum of four things: the step across the seam, clipped
+tightly and loosely, and the slope on either side. The weights depend on its distance from the seam and on the smaller
+range's level. Seams are taken four pixels at a time, along which they never change; upright ones are level in the
+plane transposed.
 """
 
 import numpy as np

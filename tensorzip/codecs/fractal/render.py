@@ -1,4 +1,4 @@
-"""Fractal decoding (Jacquin, 1992): iterating a plane's maps, at any zoom. See `fractal_syntax`."""
+"""Fractal decoding (Jacquin, 1992): iterating a plane's maps, at any zoom. See `syntax`."""
 
 import numpy as np
 

@@ -1,6 +1,4 @@
-"""The coder for screenshots and drawings.
-
-Screen content: each pixel as a copy of an earlier one that its surroundings point to, or else as residuals.
+"""Screenshots and drawings: each pixel as a copy of an earlier one that its surroundings point to, or as residuals.
 
 No distance is stored. As in LZP (Bloom, 1996) a hash of the neighbours finds one, and it is handed on to the right and
 downward for as long as it holds, so a letter that was seen before costs little more than its first pixels. Flat areas

@@ -1,9 +1,7 @@
-"""TensorFlow Lite Micro's Huffman coding: one prefix code for the tensor, stored as the tables that decode it.
+"""TensorFlow Lite Micro's Huffman coding (Huffman, 1952): one prefix code, stored as the linked tables that decode it.
 
 The code is canonical, with the leaves of each depth to the left of its branches. So the branches below any one are a
 range at every depth, and the tree is known from its leaves by depth alone.
-
-Huffman codes (Huffman, 1952) of any length, and TensorFlow Lite Micro's linked tables that decode them.
 """
 
 from typing import Any

@@ -1,8 +1,6 @@
-"""TensorFlow Lite Micro's look-up tables: each element is an index into the distinct values of its channel.
+"""TensorFlow Lite Micro's look-up tables (LUT): each element is an index into the distinct values of its channel.
 
-Look-up table (LUT) compression, as TensorFlow Lite Micro defines it.
-
-Elements as indices into a table for each channel. Element `i` is in channel `i // run % channels`.
+Element `i` is in channel `i // run % channels`.
 """
 
 from typing import Any

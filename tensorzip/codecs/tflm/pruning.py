@@ -1,8 +1,6 @@
 """TensorFlow Lite Micro's pruning: a bit for each element, and the values that differ from the zero point.
 
-Pruning compression, a sparse bitmap format, as TensorFlow Lite Micro defines it.
-
-Elements as a bitmap and those that are not their zero point, which is `points[i // run % len(points)]`.
+The zero point of element `i` is `points[i // run % len(points)]`.
 """
 
 from typing import Any

@@ -1,6 +1,6 @@
 """What the three codecs of TensorFlow Lite Micro's DECODE operator share: the header, the dtypes and the channels.
 
-Bit packing for TensorFlow Lite Micro's DECODE operator, whose streams start at the top bit of each byte.
+Their bit streams start at the top bit of each byte.
 """
 
 from collections.abc import Sequence

@@ -1,6 +1,6 @@
 """Values that stand for no data, kept apart so that the rest keep their range, their lattice and their neighbours.
 
-Run-length coding of exceptions, as patched frame of reference keeps them apart (Zukowski and others, 2006).
+They are run-length coded, like the exceptions of patched frame of reference (Zukowski and others, 2006).
 """
 
 import numpy as np

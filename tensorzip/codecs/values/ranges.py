@@ -1,7 +1,4 @@
-"""Frame-of-reference decoding (Goldstein, Ramakrishnan and Shaft, 1998), with a scale.
-
-Narrow numbers go back into wide words, in one pass where NumPy would take three.
-"""
+"""Wide words as narrow numbers, by frame of reference (Goldstein, Ramakrishnan and Shaft, 1998) with a scale."""
 
 from tensorzip.codecs.tree import Encode, Fill, Node, Step, read_numbers, require
 from tensorzip.common import memory, wire

@@ -1,6 +1,4 @@
-"""Floats that were integers once: rounded to decimal places, or scaled and shifted.
-
-Floats that stand for integers: as in ALP (Afroozeh, Kuffó and Boncz, 2023), Pcodec's multipliers and GRIB's packing.
+"""Floats that were integers once, as in ALP (Afroozeh, Kuffó and Boncz, 2023), Pcodec's multipliers and GRIB's packing.
 
 A float is offset + k·scale, or k / scale for decimals, rounded at each operation; an error is added to its bits.
 """

@@ -1,9 +1,8 @@
 """The fastest coder for bfloat16 and float32 weights. It declines other data, so it cannot be asked for by name.
 
-bfloat16 and float32 weights, with the exponents in `exponent_code` and the other bits as they are.
-
-That split is ZipNN's (Hershcovitch and others, 2024). The layout is our own: blocks that fit the first-level cache,
-whose bits are so placed that a vector of 32 bytes reaches them with one shift.
+The exponents are in `exponent_code` and the other bits stay as they are, which is ZipNN's split (Hershcovitch and
+others, 2024). The layout is our own: blocks that fit the first-level cache, whose bits are so placed that a vector of
+32 bytes reaches them with one shift.
 """
 
 import numpy as np

@@ -1,8 +1,6 @@
 """The fast coder for numbers: byte planes, each entropy-coded where that pays.
 
-Byte-plane coding, like Blosc's shuffle and ZipNN's byte grouping (Hershcovitch and others, 2024).
-
-The planes codec cuts words into byte planes, and gives each plane to the entropy coder.
+It is like Blosc's shuffle and ZipNN's byte grouping (Hershcovitch and others, 2024).
 """
 
 import functools

@@ -1,8 +1,6 @@
-"""The three-array codec's work on the CPU.
+"""Fractal block coding (Jacquin, 1992) on the CPU, in the format of prtyspt/fractal-compression-opencl.
 
-Fractal block coding (Jacquin, 1992), in the format of prtyspt/fractal-compression-opencl.
-
-The three-array fractal codec: each 4x4 block is a scaled and offset block of the image at half size.
+Each 4x4 block is a scaled and offset block of the image at half size.
 """
 
 from collections.abc import Callable

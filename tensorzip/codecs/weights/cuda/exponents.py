@@ -1,4 +1,4 @@
-"""Decoding the exponents codec; see `cpu.exponents` for the method's source.
+"""Decoding the exponents codec; see `weights.exponents` for the method's source.
 
 A block of threads takes each block of words. Prefix sums of the late classes and of the unary numbers' ones pair the
 two up, so that no thread waits for another's symbols.

@@ -1,4 +1,4 @@
-"""Byte-plane decoding; see `cpu.planes` for the method's source.
+"""Byte-plane decoding; see `weights.planes` for the method's source.
 
 Any number of chunks take four launches: describing them, Huffman, rANS, and merging the planes into words.
 """

@@ -1,6 +1,4 @@
-"""A palette by NeuQuant.
-
-NeuQuant: a one-dimensional self-organising map of colours, in integers.
+"""A palette by NeuQuant, a one-dimensional self-organising map of colours, in integers.
 
 Anthony Dekker, "Kohonen neural networks for optimal colour quantization", Network 5 (1994). Each sample pulls its
 nearest neuron towards it, and less strongly that neuron's neighbours in the line. A bias in favour of neurons that
