@@ -1,1 +1,1 @@
-"""The .tzip file: frames, then an index that names them. docs/archive-format.md has the bytes."""
+"""The .tzip file: frames, then an index that names them. docs/format/archive.md has the bytes."""

@@ -1,4 +1,4 @@
-"""A state as a JSON tree plus tensors under flat names, and back. docs/archive-format.md defines the tree."""
+"""A state as a JSON tree plus tensors under flat names, and back. docs/format/archive.md defines the tree."""
 
 from argparse import Namespace
 from collections import Counter, OrderedDict, defaultdict

@@ -1,4 +1,4 @@
-"""The `metadata.json` of a distributed checkpoint: where each piece is. docs/archive-format.md defines it."""
+"""The `metadata.json` of a distributed checkpoint: where each piece is. docs/format/archive.md defines it."""
 
 import json
 import re

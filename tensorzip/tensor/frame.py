@@ -1,4 +1,4 @@
-"""The bytes around one tensor's chunks, as docs/format.md describes them. Codecs are only numbers or names here."""
+"""The bytes around one tensor's chunks, as in docs/format/frame.md. Codecs are only numbers or names here."""
 
 import functools
 import json

@@ -1,4 +1,4 @@
-"""A slow decoder of archives that follows docs/archive-format.md and shares no code with tensorzip."""
+"""A slow decoder of archives that follows docs/format/archive.md and shares no code with tensorzip."""
 
 import functools
 import hashlib

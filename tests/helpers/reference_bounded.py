@@ -1,4 +1,4 @@
-"""A slow decoder of the bounded codec that follows docs/bounded-format.md."""
+"""A slow decoder of the bounded codec that follows docs/format/bounded.md."""
 
 import itertools
 import math

@@ -1,4 +1,4 @@
-"""A slow decoder of whole frames that follows docs/format.md and shares no code with tensorzip."""
+"""A slow decoder of whole frames that follows docs/format/ and shares no code with tensorzip."""
 
 import functools
 import itertools

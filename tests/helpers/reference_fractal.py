@@ -1,4 +1,4 @@
-"""A slow decoder of the fractal codec that follows docs/fractal-format.md and shares no code with tensorzip."""
+"""A slow decoder of the fractal codec that follows docs/format/fractal.md and shares no code with tensorzip."""
 
 import collections
 import itertools

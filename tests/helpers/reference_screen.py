@@ -1,4 +1,4 @@
-"""A slow decoder of the screen step that follows docs/screen-format.md and shares no code with tensorzip."""
+"""A slow decoder of the screen step that follows docs/format/screen.md and shares no code with tensorzip."""
 
 import collections
 import itertools

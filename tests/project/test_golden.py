@@ -24,7 +24,7 @@ from tensorzip.tensor.frame import CHECKED_CODEC
 GOLDEN = read_manifest()
 FRAMES = [name for name in GOLDEN if name.endswith(".frame")]
 ARCHIVES = [name for name in GOLDEN if name not in FRAMES]
-FORMAT_PAGE = Path(__file__).parents[2] / "docs" / "format.md"
+FORMAT_PAGE = Path(__file__).parents[2] / "docs" / "format" / "steps.md"
 
 
 @pytest.fixture(autouse=True)

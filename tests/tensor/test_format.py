@@ -1,4 +1,4 @@
-"""docs/format.md is enough to write a decoder, and ours refuses what breaks its rules."""
+"""docs/format/ is enough to write a decoder, and ours refuses what breaks its rules."""
 
 import io
 import json

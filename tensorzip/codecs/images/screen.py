@@ -2,7 +2,7 @@
 
 No distance is stored. As in LZP (Bloom, 1996) a hash of the neighbours finds one, and it is handed on to the right and
 downward for as long as it holds, so a letter that was seen before costs little more than its first pixels. Flat areas
-go in runs, as in JPEG-LS. One syntax both writes and reads; docs/screen-format.md has it in words.
+go in runs, as in JPEG-LS. One syntax both writes and reads; docs/format/screen.md has it in words.
 """
 
 import math
