@@ -45,11 +45,11 @@ def _blosc2(array: np.ndarray) -> Pair:
     import blosc2
 
     options = {"typesize": array.itemsize, "codec": blosc2.Codec.ZSTD, "clevel": 1, "nthreads": 1}
-    return partial(blosc2.compress2, array.view(np.uint8), **options), partial(blosc2.decompress2, nthreads=1)
+    return partial(blosc2.compress2, array.ravel().view(np.uint8), **options), partial(blosc2.decompress2, nthreads=1)
 
 
 def _pcodec(array: np.ndarray) -> Pair:
-    _skip_unless(array.ndim == 2)
+    _skip_unless("float" in array.dtype.name)
     from pcodec import ChunkConfig, standalone
 
     flat = array.ravel().view(f"f{array.itemsize}")  # it has no bfloat16, and does best with the bits as float16
@@ -57,7 +57,7 @@ def _pcodec(array: np.ndarray) -> Pair:
 
 
 def _zipnn(array: np.ndarray) -> Pair:
-    _skip_unless(array.ndim == 2)
+    _skip_unless("float" in array.dtype.name)
     from zipnn import ZipNN
 
     peer = ZipNN(input_format="byte", bytearray_dtype=array.dtype.name, threads=1)
@@ -66,7 +66,7 @@ def _zipnn(array: np.ndarray) -> Pair:
 
 def _openzl(array: np.ndarray) -> Pair:
     """It must be told what the data is: floats, whose exponents go to Huffman while the rest is stored."""
-    _skip_unless(array.ndim == 2 and array.dtype.name in ("bfloat16", "float32"))
+    _skip_unless(array.dtype.name in ("bfloat16", "float32"))
     import openzl.ext as zl
 
     compressor, context = zl.Compressor(), zl.CCtx()

@@ -1,11 +1,12 @@
 """Packing files that have no reader: finding the numbers in them, and not being slowed where there are none."""
 
-import io
+import tempfile
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 
-from tensorzip.files import pack
+import tensorzip as tz
 
 from .samples import weights
 
@@ -21,14 +22,18 @@ class UnknownFile:
         values = weights(ml_dtypes.bfloat16, 4 << 20)
         if kind == "noise":
             values = np.random.default_rng(0).integers(0, 256, 4 << 20, np.uint8)
-        self.data = b"".join(b"a header." + part.tobytes() for part in np.split(values, 4))
+        self.folder = tempfile.TemporaryDirectory()
+        self.path = Path(self.folder.name, "unknown")
+        self.path.write_bytes(b"".join(b"a header." + part.tobytes() for part in np.split(values, 4)))
         self.time_pack(kind)  # loads the kernels
 
+    def teardown(self, _: str) -> None:
+        self.folder.cleanup()
+
     def time_pack(self, _: str) -> None:
-        pack.pack(io.BytesIO(self.data), io.BytesIO(), threads=1)
+        self.archive = tz.compress_file(self.path, overwrite=True, threads=1)
 
     def track_size(self, _: str) -> int:
-        pack.pack(io.BytesIO(self.data), archive := io.BytesIO())
-        return len(archive.getvalue())
+        return self.archive.stat().st_size
 
     track_size.unit = "bytes"

@@ -2,16 +2,19 @@
 
     python scripts/measure_files.py model.safetensors
 
-It needs the `safetensors` package, the `zstd` command, Linux, and 12 GB free in the temporary folder.
+It needs Linux, the `safetensors` package, and room in the temporary folder for three times --gigabytes.
+The `zstd` command is timed too if it is installed.
 """
 
 import argparse
 import io
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import ml_dtypes  # noqa: F401 (lets safetensors return bfloat16)
@@ -19,9 +22,9 @@ import numpy as np
 from safetensors.numpy import load_file
 
 import tensorzip as tz
-from tensorzip.formats import safetensors
 
 COMMAND = [sys.executable, "-m", "tensorzip"]
+ROW_LENGTH = 1 << 16
 PEAK_MEMORY = """
 import sys
 from tensorzip.cli import main
@@ -30,7 +33,7 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
 """
 
 
-def race(*jobs: Callable[[], object], rounds: int = 7) -> list[float]:
+def race(*jobs: Callable[[], object], rounds: int) -> list[float]:
     """The best seconds of each job, taken in turns."""
     best = [np.inf] * len(jobs)
     for _ in range(rounds):
@@ -46,23 +49,31 @@ def bytes_piped(*command: object) -> int:
         return int(subprocess.check_output(["wc", "-c"], stdin=process.stdout))
 
 
-def speed(model: Path, folder: Path) -> None:
+def speed(model: Path, folder: Path, rounds: int) -> None:
     tz.save(archive := folder / "model.tzip", tz.load(model))
-    ours, theirs = race(lambda: tz.load(archive, threads=2), lambda: load_file(model))
+    ours, theirs = race(lambda: tz.load(archive, threads=2), lambda: load_file(model), rounds=rounds)
     print(f"load: {ours:.3f} s, safetensors {theirs:.3f} s, ratio {ours / theirs:.2f}")
-    commands = (*COMMAND, "compress", "-T2", "-c", model), ("zstd", "-3", "-T2", "-c", model)
-    sizes = [bytes_piped(*command) for command in commands]
-    ours, theirs = race(lambda: bytes_piped(*commands[0]), lambda: bytes_piped(*commands[1]))
-    print(f"to a pipe: {sizes[0]:,} bytes in {ours:.2f} s, zstd -3 -T2 {sizes[1]:,} bytes in {theirs:.2f} s")
+    commands = {"tensorzip": partial(bytes_piped, *COMMAND, "compress", "-T2", "-c", model)}
+    if shutil.which("zstd"):
+        commands["zstd -3"] = partial(bytes_piped, "zstd", "-3", "-T2", "-c", model)
+    for (name, command), seconds in zip(commands.items(), race(*commands.values(), rounds=rounds), strict=True):
+        print(f"{name} to a pipe: {command():,} bytes in {seconds:.2f} s")
 
 
-def peak_memory(folder: Path) -> None:
-    rng, big = np.random.default_rng(0), folder / "big.safetensors"
-    block = rng.normal(0, 0.02, (1 << 13) + (1 << 16)).astype("f4")
+def write_large_model(path: Path, gigabytes: float) -> None:
+    """25 tensors, of which the first is a quarter of the file."""
+    height = max(1, round(gigabytes * 1e9 / (32 * 4 * ROW_LENGTH)))
+    block = np.random.default_rng(0).normal(0, 0.02, 8 * height + 25 + ROW_LENGTH).astype("f4")
     # Overlapping windows take no memory, and start at different places so that no two tensors are equal.
-    rows = np.lib.stride_tricks.sliding_window_view(block, 1 << 16)
-    with big.open("wb") as file:
-        safetensors.write(file, {str(i): rows[i : i + (4096 if i == 0 else 512)] for i in range(25)}, {})
+    rows = np.lib.stride_tricks.sliding_window_view(block, ROW_LENGTH)
+    tensors = {str(i): rows[i : i + (8 * height if i == 0 else height)] for i in range(25)}
+    tz.save(archive := path.with_suffix(".tzip"), tensors, quality=0)
+    subprocess.run([*COMMAND, "convert", archive, path], check=True, stdout=subprocess.DEVNULL)
+    archive.unlink()
+
+
+def peak_memory(folder: Path, gigabytes: float) -> None:
+    write_large_model(big := folder / "big.safetensors", gigabytes)
     for arguments in (("compress", big), ("decompress", f"{big}.tzip", "-o", folder / "back")):
         start = time.perf_counter()
         peak = int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, *map(str, arguments)]))
@@ -71,8 +82,8 @@ def peak_memory(folder: Path) -> None:
     subprocess.run(["cmp", big, folder / "back"], check=True)
 
 
-def growth() -> None:
-    for count in (10_000, 100_000):
+def growth(tensors: int) -> None:
+    for count in (tensors, 10 * tensors):
         rows, file = np.random.default_rng(0).normal(size=(count, 64)).astype("f4"), io.BytesIO()
         start = time.perf_counter()
         tz.save(file, {f"layer.{i}.bias": row for i, row in enumerate(rows)})
@@ -88,12 +99,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", type=Path)
     parser.add_argument("--only", choices=("speed", "memory", "growth"))
+    parser.add_argument("--rounds", type=int, default=7, help="for speed (default: %(default)s)")
+    parser.add_argument("--gigabytes", type=float, default=4.3, help="for memory (default: %(default)s)")
+    parser.add_argument("--tensors", type=int, default=10_000, help="for growth (default: %(default)s)")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         parts = {
-            "speed": lambda: speed(arguments.model.resolve(), Path(folder)),
-            "memory": lambda: peak_memory(Path(folder)),
-            "growth": growth,
+            "speed": lambda: speed(arguments.model.resolve(), Path(folder), arguments.rounds),
+            "memory": lambda: peak_memory(Path(folder), arguments.gigabytes),
+            "growth": lambda: growth(arguments.tensors),
         }
         for name, measure in parts.items():
             if arguments.only in (None, name):

@@ -1,8 +1,9 @@
 """Measure each main call's time and extra memory, on one thread, at a usual size and at ten times that."""
 
+import argparse
 import functools
 import io
-import sys
+import math
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -19,28 +20,29 @@ Call = Callable[..., Any]
 
 
 @functools.lru_cache(maxsize=2)
-def weights(millions: int) -> np.ndarray:
-    return np.random.default_rng(0).standard_normal((1000 * millions, 1000), np.float32)
+def weights(millions: float) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((round(1000 * millions), 1000), np.float32)
 
 
 @functools.lru_cache(maxsize=2)
-def photo(rows: int, columns: int = 2048) -> np.ndarray:
+def photo(height: float, columns: int = 2048) -> np.ndarray:
     """Tiles of one photograph, with noise so that none repeats."""
-    tile = np.asarray(Image.open(files("tensorzip") / "data" / "chelsea.png"))
+    rows, tile = round(height), np.asarray(Image.open(files("tensorzip") / "data" / "chelsea.png"))
     tiles = np.pad(tile, [(0, rows), (0, columns), (0, 0)], "symmetric")[:rows, :columns]
     return tiles ^ np.random.default_rng(0).integers(2, size=tiles.shape, dtype="u1")
 
 
-def grey(rows: int) -> np.ndarray:
-    return photo(rows, 512)[..., 1].copy()
+def grey(rows: float) -> np.ndarray:
+    """In whole blocks of 8 x 8."""
+    return photo(8 * math.ceil(rows / 8), 512)[..., 1].copy()
 
 
-def thumbnails(count: int) -> np.ndarray:
-    return photo(32 * count, 32).reshape(count, 32, 32, 3)
+def thumbnails(count: float) -> np.ndarray:
+    return photo(32 * round(count), 32).reshape(-1, 32, 32, 3)
 
 
-def model(count: int, scale: float = 1) -> dict[str, np.ndarray]:
-    return {f"layers.{number}.weight": row for number, row in enumerate(scale * weights(count // 1000))}
+def model(count: float, scale: float = 1) -> dict[str, np.ndarray]:
+    return {f"layers.{number}.weight": row for number, row in enumerate(scale * weights(count / 1000))}
 
 
 def saved(tensors: dict[str, np.ndarray], **options: Any) -> bytes:
@@ -57,8 +59,8 @@ def each_image(stored: tz.CompressedTensor, threads: int) -> None:
         stored[number]
 
 
-# Each takes 1 or 10, and gives the call.
-CASES: dict[str, Callable[[int], Call]] = {
+# Each takes a multiple of its usual size, and gives the call.
+CASES: dict[str, Callable[[float], Call]] = {
     "compress, 100 MB of weights": lambda n: partial(tz.compress, weights(25 * n)),
     "decompress the weights": lambda n: partial(tz.decompress, tz.compress(weights(25 * n))),
     "sub_filter them": lambda n: partial(tz.sub_filter, weights(25 * n)),
@@ -98,11 +100,16 @@ def measure(call: Call, rounds: int) -> tuple[float, float]:
     return min(times), peak / 1e6
 
 
-def main(words: list[str]) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="measure only the calls whose names hold one of these")
+    parser.add_argument("--scale", type=float, default=1, help="multiply every size by this")
+    arguments = parser.parse_args()
+    words, scale = arguments.words, arguments.scale
     print("| call, at its usual size | seconds | at ten times | MB | at ten times |\n| --- | --- | --- | --- | --- |")
     for name, make in CASES.items():
         if not words or any(word in name for word in words):
-            (seconds, memory), (longer, more) = measure(make(1), 3), measure(make(10), 2)
+            (seconds, memory), (longer, more) = measure(make(scale), 3), measure(make(10 * scale), 2)
             print(
                 f"| {name} | {seconds:.2g} | {longer / seconds:.1f}x | {memory:.3g} | {more / memory:.1f}x |",
                 flush=True,
@@ -110,4 +117,4 @@ def main(words: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

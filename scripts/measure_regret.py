@@ -38,9 +38,10 @@ GUESSES: dict[str, Setting] = {
     "no slices": (slices, "saving", lambda *_: -math.inf),
     "slices": (slices, "saving", lambda *_: math.inf),
     "no table": (fields, "is_table", lambda *_: False),
-    "no mosaic": (predictors, "_is_mosaic", lambda *_: False),
+    "no mosaic": (predictors.Prediction, "is_mosaic", lambda *_: False),
     "channels stay last": (predictors.Prediction, "_has_channels_last", lambda *_: False),
     "no exceptions": (exceptions, "find", lambda *_: None),
+    "no decimals": (scaled, "find_decimal", lambda *_: None),
     "no scaling": (scaled, "find", lambda *_: None),
     "no fixed point": (fixed_point, "encode", lambda *_: None),
 }

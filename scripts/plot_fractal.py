@@ -1,4 +1,4 @@
-"""Draw the fractal codec beside JPEG and WebP, measure its zoom and its best quality, and time it.
+"""Draw the fractal codec beside JPEG and WebP, and measure its zoom and its best quality.
 
 python scripts/plot_fractal.py FOLDER_OF_PNG OUTPUT_FOLDER
 """
@@ -6,7 +6,6 @@ python scripts/plot_fractal.py FOLDER_OF_PNG OUTPUT_FOLDER
 import argparse
 import io
 import itertools
-import time
 from importlib.resources import files
 from pathlib import Path
 
@@ -86,16 +85,6 @@ def draw_zoom(path: Path) -> None:
     sheet.save(path, optimize=True)
 
 
-def time_growth(photos: list[np.ndarray]) -> None:
-    wide = [photo if photo.shape[1] > photo.shape[0] else photo.T for photo in photos]
-    for rows, columns in ((2, 2), (6, 5)):
-        mosaic = np.block([[wide[(row * columns + i) % len(wide)] for i in range(columns)] for row in range(rows)])
-        for threads in (1, 2):
-            start = time.perf_counter()
-            tz.fractal.encode(mosaic, threads=threads)
-            print(f"{mosaic.size / 1e6:.1f} megapixels, threads={threads}: {time.perf_counter() - start:.1f} s")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
@@ -106,7 +95,6 @@ def main() -> None:
     draw_zoom(arguments.output / "fractal-zoom.png")
     measure_zoom(photos)
     measure_ceiling(photos)
-    time_growth(photos)
 
 
 if __name__ == "__main__":
