@@ -66,7 +66,7 @@ def _seed(data: bytes) -> Seed:
 def _by_node(data: bytes) -> Seed:
     """A frame of one tree, with a part for each step and its parameters, so that these can change in length."""
     *lead, tree = split(data)
-    nodes = [part for step, parameters in steps._read_nodes(tree) for part in ((step,), parameters)]
+    nodes = [part for step, parameters in steps._read_nodes(tree) for part in ((step.number,), parameters)]
     return Seed(lead + nodes, partial(_join_nodes, len(lead)))
 
 
