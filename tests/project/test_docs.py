@@ -15,12 +15,13 @@ from support import run_python
 from tensorzip.codecs import plug_ins
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def examples(language):
+    """By path, since pages in different folders share names."""
     return {
-        f"{page.stem}-{number}": text
+        f"{page.relative_to(ROOT).as_posix()}-{number}": text
         for page in PAGES
         for number, text in enumerate(re.findall(f"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
     }
@@ -104,7 +105,7 @@ def test_the_links_lead_somewhere():
     for page in PAGES:
         for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
             found = page.parent / target if target else page
-            assert found.exists(), f"{page.name} links to {target}"
+            assert found.exists(), f"{page.relative_to(ROOT)} links to {target}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", found.read_text("utf-8"), re.MULTILINE)
                 assert anchor in {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings}, anchor
