@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from tensorzip.archive import index
 from tensorzip.archive.reader import Reader
 from tensorzip.archive.writer import Writer
-from tensorzip.io import atomic, streams
+from tensorzip.io import atomic, file_objects
 
 
 class Addition(Writer):
@@ -23,7 +23,7 @@ class Addition(Writer):
             self._base_label, self.index.base_path = old.base, old.base_path
         self.index = replace(old, frames=list(old.frames), tensors=dict(old.tensors), base_path=self.index.base_path)
         self._origin, self._offset = 0, self._layout.ends[-1]
-        self._old_status = os.fstat(file.fileno()) if streams.is_plain_file(file) else None
+        self._old_status = os.fstat(file.fileno()) if file_objects.is_plain_file(file) else None
         self.is_complete = False
 
     def begin(self) -> None:
@@ -58,7 +58,7 @@ class Addition(Writer):
 
     def _mark(self, version: int) -> None:
         self._file.seek(len(index.MAGIC))
-        streams.write_all(self._file, bytes([version]))
+        file_objects.write_all(self._file, bytes([version]))
         self._sync()
         self._file.seek(0, os.SEEK_END)
 

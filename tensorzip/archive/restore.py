@@ -13,7 +13,7 @@ from tensorzip.archive.tree import Member
 from tensorzip.common import dtypes, grid, memory
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import TensorzipError
-from tensorzip.io.streams import write_all
+from tensorzip.io.file_objects import write_all
 from tensorzip.tensor import decoding
 from tensorzip.tensor.decoding import Task
 from tensorzip.tensor.frame import Frame

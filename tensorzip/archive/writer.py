@@ -28,7 +28,7 @@ from tensorzip.common.grid import Region
 from tensorzip.common.lazy import Source
 from tensorzip.common.wire import Bytes
 from tensorzip.errors import TensorzipError, warn
-from tensorzip.io import streams
+from tensorzip.io import file_objects, streams
 from tensorzip.tensor import frame
 from tensorzip.tensor.encoding import Encoder, Options, Purpose
 from tensorzip.tensor.frame import Header
@@ -239,7 +239,7 @@ class Writer:
     def _write(self, pieces: Sequence[Bytes]) -> int:
         self._offset += (size := sum(map(len, pieces)))
         for piece in [b"".join(pieces)] if size < _WORTH_A_WRITE else pieces:
-            streams.write_all(self._file, piece)
+            file_objects.write_all(self._file, piece)
         return size
 
     def _roll_back_failed_attempt(self) -> None:

@@ -17,7 +17,7 @@ from tensorzip.files import bases, inputs, links, names, saving, state_tree
 from tensorzip.files.metadata import check_metadata
 from tensorzip.files.new_archive import NewArchive
 from tensorzip.formats import detect
-from tensorzip.io import locks, streams
+from tensorzip.io import file_objects, locks, streams
 from tensorzip.io.identity import OpenFiles, identify, regular_file
 from tensorzip.io.ranges import RandomReader
 from tensorzip.tensor import decoding
@@ -66,7 +66,7 @@ def _local_path(file: Any) -> Path | None:
 
 @contextmanager
 def _alone(file: BinaryIO) -> Iterator[BinaryIO]:
-    process, descriptor = os.getpid(), file.fileno() if streams.is_plain_file(file) else None
+    process, descriptor = os.getpid(), file.fileno() if file_objects.is_plain_file(file) else None
     if descriptor is not None and not locks.acquire(descriptor):
         raise saving.second_writer(file.name)
     try:

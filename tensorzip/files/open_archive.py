@@ -16,7 +16,7 @@ from tensorzip.common import float_modes, lazy, memory
 from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError
 from tensorzip.files import bases, inputs, placing
-from tensorzip.io import streams
+from tensorzip.io import file_objects, streams
 from tensorzip.io.identity import OpenFiles, identify
 from tensorzip.io.ranges import RandomReader
 from tensorzip.tensor.chunked import Chunked
@@ -144,7 +144,7 @@ def _reopen(file: Any, options: dict[str, Any], fingerprint: tuple[int, ...]) ->
 
 def _by_path(file: Any) -> Any:
     """A file's full path, where another process could open that to the same effect."""
-    path = inputs.path_behind(file) if streams.is_plain_file(file) else streams.path_of(file)
+    path = inputs.path_behind(file) if file_objects.is_plain_file(file) else streams.path_of(file)
     return path.absolute() if path else file
 
 
@@ -168,7 +168,7 @@ def _fingerprint(file: Any, end: int | None) -> tuple[int, ...]:
     sample = b"".join(
         signature[start:] + reader.read(start, size)[len(signature[start:]) :] for start in (0, end - size)
     )
-    modified = os.fstat(file.fileno()).st_mtime_ns if streams.is_plain_file(file) else 0
+    modified = os.fstat(file.fileno()).st_mtime_ns if file_objects.is_plain_file(file) else 0
     if isinstance(getattr(file, "name", None), streams.Url):
         modified = checksum.crc32(file.version.encode())
     return end, modified, checksum.crc32(sample)

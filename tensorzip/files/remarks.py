@@ -5,7 +5,7 @@ from typing import Any, BinaryIO
 
 from tensorzip.formats import detect, foreign, misnamed_files
 from tensorzip.formats.model import TENSOR_SUFFIXES
-from tensorzip.io import streams, views
+from tensorzip.io import file_objects, streams, views
 from tensorzip.io.ranges import RandomReader
 
 _CHECKPOINT_SUFFIXES = (*TENSOR_SUFFIXES, ".pt", ".pth")
@@ -21,7 +21,7 @@ class Counted:
         self._file, self.name, self.size = file, getattr(file, "name", None), 0
 
     def write(self, data: Any) -> None:
-        streams.write_all(self._file, data)
+        file_objects.write_all(self._file, data)
         self.size += memoryview(data).nbytes
 
     def flush(self) -> None:

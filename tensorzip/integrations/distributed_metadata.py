@@ -12,7 +12,7 @@ from tensorzip.codecs import checksum
 from tensorzip.common import limits
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.files import state_tree
-from tensorzip.io import streams
+from tensorzip.io import file_objects, streams
 
 NAME = "metadata.json"
 VERSION = 1
@@ -35,7 +35,7 @@ def write(folder: Path, metadata: Any) -> None:
         raise TypeError(f"the planner's data must be plain values, but {next(iter(flat))!r} is a tensor")
     fields = {"version": VERSION, "crc32": _checksum(flat.state_tree), "tree": flat.state_tree}
     with streams.for_writing(folder / NAME) as file:
-        streams.write_all(file, json.dumps(fields).encode())
+        file_objects.write_all(file, json.dumps(fields).encode())
 
 
 def read(folder: Path) -> Any:

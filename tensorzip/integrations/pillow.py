@@ -15,8 +15,7 @@ from tensorzip.arrays import pillow
 from tensorzip.common import float_modes
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import LimitError, TensorzipError
-from tensorzip.io import views
-from tensorzip.io.ranges import RandomReader
+from tensorzip.io.ranges import RandomReader, View
 from tensorzip.pictures.reading import appearance, image_files
 from tensorzip.pictures.reading.calibration import Calibration
 from tensorzip.tensor import decoding, frame
@@ -60,7 +59,7 @@ def _raising(kind: type[OSError]) -> Iterator[None]:
         raise kind(f"cannot read this tensorzip file as an image: {error}") from error
 
 
-class _PackedFile(views.View):
+class _PackedFile(View):
     """The image file in an archive. Pillow closes it in place of the archive's."""
 
     def __init__(self, reader: PackedReader, archive: IO[bytes]) -> None:

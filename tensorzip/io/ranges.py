@@ -14,7 +14,7 @@ from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.grid import Region, Shape
 from tensorzip.common.lazy import LazyTensor
 from tensorzip.errors import CorruptDataError
-from tensorzip.io import streams
+from tensorzip.io.file_objects import OffsetFile, is_plain_file
 
 _LARGEST_READ = 1 << 30  # macOS refuses 2 GiB in one call.
 
@@ -22,18 +22,21 @@ _LARGEST_READ = 1 << 30  # macOS refuses 2 GiB in one call.
 class RandomReader:
     """A seekable file, read by offset. It is never mapped, so a file that shrinks gives an error and not a crash."""
 
-    _is_remote = False
+    _source: OffsetFile | None = None  # The file, if it is one of ours.
 
     def __init__(self, file: BinaryIO) -> None:
         self._file: Any = file
         self._lock = threading.RLock()
         self._reads = 0
         self.size = file.seek(0, io.SEEK_END)
-        self._reads_directly = streams.is_plain_file(file) and hasattr(os, "preadv")
-        self._is_remote = isinstance(getattr(file, "name", None), streams.Url) and hasattr(file, "read_at")
+        self._reads_directly = is_plain_file(file) and hasattr(os, "preadv")
+        self._source = self._file if isinstance(self._file, OffsetFile) else None
 
     def is_over(self, file: Any) -> bool:
         return self._file is file
+
+    def behind_any_view(self) -> "RandomReader":
+        return self._source.reader if isinstance(self._source, View) else self
 
     def measure_again(self) -> None:
         """For a file that is being written."""
@@ -42,12 +45,12 @@ class RandomReader:
 
     def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
         """These (start, stop) are about to be read, so neighbours can share a request. A local file ignores them."""
-        if self._is_remote:
-            self._file.expect(ranges)
+        if self._source:
+            self._source.expect(ranges)
 
     def expect_all(self) -> None:
-        if self._is_remote:
-            self._file.expect_all()
+        if self._source:
+            self._source.expect_all()
 
     def read(self, offset: int, size: int) -> bytes:
         self._check(offset, size)
@@ -69,13 +72,10 @@ class RandomReader:
             raise CorruptDataError(f"the file is cut short or damaged: it ends after {self.size:,} bytes")
 
     def _read_some(self, offset: int, view: memoryview) -> int:
-        if inner := getattr(self._file, "random_reader", None):  # See views.py.
-            inner.read_into(offset, view)
-            return len(view)
+        if self._source:
+            return self._source.read_at(offset, view)
         if self._reads_directly:  # No shared position, so threads and forked workers do not disturb each other.
             return os.preadv(self._file.fileno(), [view], offset)
-        if self._is_remote:
-            return int(self._file.read_at(offset, view))
         with self._lock:
             while True:
                 self._reads += 1
@@ -88,6 +88,17 @@ class RandomReader:
         return len(data)
 
 
+class View(OffsetFile):
+    """A reader as a file object."""
+
+    def __init__(self, reader: RandomReader) -> None:
+        self.reader, self.size = reader, reader.size
+
+    def read_at(self, offset: int, view: memoryview) -> int:
+        self.reader.read_into(offset, view)
+        return len(view)
+
+
 class FileTensor(LazyTensor):
     """A tensor that lies uncompressed in a file, in C order, and is read a region at a time."""
 
@@ -96,7 +107,7 @@ class FileTensor(LazyTensor):
 
     def origin(self) -> tuple[RandomReader, int]:
         """The reader that has its bytes, behind any view, and their offset."""
-        return getattr(getattr(self._reader, "_file", None), "random_reader", self._reader), self._offset
+        return self._reader.behind_any_view(), self._offset
 
     def __getitem__(self, region: Region) -> Array:
         cuts = () if region is ... else region

@@ -12,8 +12,9 @@ from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
 from tensorzip.errors import TensorzipError
+from tensorzip.io.address import Address
 from tensorzip.io.atomic import NamedFile
-from tensorzip.io.streams import Url, write_all
+from tensorzip.io.file_objects import write_all
 
 try:
     import fsspec
@@ -33,7 +34,7 @@ _ERRNO_OF_KIND: dict[type, int] = {
 
 
 @contextmanager
-def _blaming(url: Url) -> Iterator[None]:
+def _blaming(url: Address) -> Iterator[None]:
     """Each store's client has exceptions of its own. They become OSErrors that name the URL."""
     try:
         yield
@@ -45,7 +46,7 @@ def _blaming(url: Url) -> Iterator[None]:
         raise OSError(errno.EIO, f"the transfer failed: {type(error).__name__}: {error}", str(url)) from error
 
 
-def _resolve(url: Url) -> tuple[Any, str]:
+def _resolve(url: Address) -> tuple[Any, str]:
     try:
         if url.is_http:  # fsspec would take the "::" of an IPv6 address for a chain.
             return fsspec.url_to_fs(f"{url.protocol}://", **url.options)[0], url.text
@@ -55,7 +56,7 @@ def _resolve(url: Url) -> tuple[Any, str]:
     return filesystem, path
 
 
-def canonical(url: Url) -> Path | str:
+def canonical(url: Address) -> Path | str:
     """One spelling for all the URLs of an object: without caches, protocol aliases or spare slashes."""
     if url.is_http:
         return str(url)
@@ -71,7 +72,7 @@ def canonical(url: Url) -> Path | str:
 class StoredObject:
     """One version of an object. Its `size` and `version` are known after the first fetch."""
 
-    def __init__(self, url: Url) -> None:
+    def __init__(self, url: Address) -> None:
         self.url, self.size, self.version = url, 0, ""
         self._process, self._resolved = os.getpid(), _resolve(url)
 
@@ -150,7 +151,7 @@ class StoredObject:
         self.size, self.version = size, version
 
 
-def exists(url: Url) -> bool:
+def exists(url: Address) -> bool:
     filesystem, path = _resolve(url)
     with _blaming(url):
         filesystem.invalidate_cache(path)
@@ -158,7 +159,7 @@ def exists(url: Url) -> bool:
 
 
 @contextmanager
-def uploading(url: Url) -> Iterator[BinaryIO]:
+def uploading(url: Address) -> Iterator[BinaryIO]:
     """Yield a local file, which takes the place of the object once the block has ended well."""
     if url.is_http:
         raise io.UnsupportedOperation(f"cannot write {str(url)!r}: HTTP is only read; use the store's own URL")

@@ -8,21 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, TypeAlias, cast
 
+from tensorzip.io.address import Address
 from tensorzip.io.atomic import atomic_write
 
 
-class Url:
-    """A URL with its storage options, and as much of a path's behaviour as finding a file's neighbours takes."""
-
-    def __init__(self, text: str, options: Mapping[str, Any] | None = None, is_read_whole: bool = True) -> None:
-        self.text, self.options, self.is_read_whole = text, dict(options or {}), is_read_whole
-        self.protocol = text.partition("://")[0]
-        self.is_http = self.protocol in ("http", "https")
-        # What follows the path is a query, or the rest of a chain such as zip://inner::s3://outer.
-        end = re.compile("[?#]|$" if self.protocol.endswith(("http", "https")) else "::|$")
-        split = next(end.finditer(text, len(self.protocol))).start()
-        self._path, self._rest = text[:split], text[split:]
-        self.name = self._path.rpartition("/")[2]
+class Url(Address):
+    """An address with as much of a path's behaviour as opening a file and finding its neighbours takes."""
 
     def with_name(self, name: str) -> "Url":
         from urllib.parse import quote
@@ -39,11 +30,6 @@ class Url:
 
     def absolute(self) -> "Url":
         return self
-
-    def __str__(self) -> str:
-        """Without a query or a password, which are often secrets."""
-        shown = self._path + self._rest if self._rest.startswith("::") else self._path
-        return re.sub(r"(://[^/:@]*):[^/@]*@", r"\1@", shown)
 
 
 File: TypeAlias = str | os.PathLike[str] | BinaryIO | Url
@@ -123,11 +109,6 @@ def can_seek(file: Any) -> bool:
         return False
 
 
-def is_plain_file(file: Any) -> bool:
-    """Other kinds of file have descriptors and names too, such as a gzip file's, but with other bytes behind them."""
-    return type(file.raw if type(file) in (io.BufferedReader, io.BufferedRandom) else file) is io.FileIO
-
-
 def _find_end(file: BinaryIO) -> int:
     try:
         return file.seek(0, io.SEEK_END)
@@ -165,13 +146,3 @@ def for_writing(file: Any) -> Iterator[BinaryIO]:
 
 def flush(file: Any) -> None:
     getattr(file, "flush", lambda: None)()
-
-
-def write_all(file: BinaryIO, data: Any) -> None:
-    """An unbuffered file may take only part of what it is given."""
-    view = memoryview(data)
-    while len(view):
-        written = file.write(view)
-        if written is None and isinstance(file, io.RawIOBase):
-            raise BlockingIOError("the file is non-blocking, and is not ready for writing")
-        view = view[len(view) if written is None else written :]

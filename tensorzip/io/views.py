@@ -1,12 +1,11 @@
 """Files that hold no descriptor, since a folder may have more of them than a process can keep open."""
 
-import io
 import os
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import BinaryIO, cast
 
 from tensorzip.errors import TensorzipError
-from tensorzip.io.ranges import RandomReader
+from tensorzip.io.ranges import RandomReader, View
 
 
 class PathReader(RandomReader):
@@ -29,37 +28,6 @@ class PathReader(RandomReader):
 
 def _version(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-class View(io.RawIOBase):
-    def __init__(self, reader: RandomReader) -> None:
-        self.random_reader, self._position = reader, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = offset + (0, self._position, self.random_reader.size)[whence]
-        if position < 0:
-            raise OSError("a seek before the start of the file")
-        self._position = position
-        return position
-
-    def read(self, size: int | None = -1) -> bytes:
-        left = max(self.random_reader.size - self._position, 0)
-        size = left if size is None or size < 0 else min(size, left)
-        data = self.random_reader.read(self._position, size) if size else b""
-        self._position += size
-        return data
-
-    def readinto(self, buffer: Any) -> int:
-        view = memoryview(buffer).cast("B")
-        data = self.read(len(view))
-        view[: len(data)] = data
-        return len(data)
 
 
 def as_file(reader: RandomReader) -> BinaryIO:

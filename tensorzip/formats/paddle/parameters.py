@@ -11,7 +11,7 @@ from tensorzip.common.dtypes import Array
 from tensorzip.errors import CorruptDataError
 from tensorzip.formats.paddle import config as configs
 from tensorzip.formats.paddle import tar, values
-from tensorzip.io import streams
+from tensorzip.io import file_objects, streams
 from tensorzip.io.streams import File
 
 
@@ -48,7 +48,7 @@ class Parameters(Mapping[str, Array]):
     @float_modes.standard
     def serialize(self, name: str, f: BinaryIO) -> None:
         """Write one parameter's header and values."""
-        streams.write_all(f, values.to_bytes(self[name]))
+        file_objects.write_all(f, values.to_bytes(self[name]))
 
     def deserialize(self, name: str, f: BinaryIO) -> None:
         """Set one parameter from what `serialize`, or Paddle's trainer, wrote."""
