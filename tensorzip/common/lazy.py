@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Generic, TypeAlias, TypeVar
 
+from tensorzip.common import dtypes, grid
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.grid import Region, Shape
 
 Value = TypeVar("Value")
+_PIECE_BYTES = 32 << 20
 
 
 class LazyTensor(ABC):
@@ -48,3 +50,15 @@ class LazyMapping(Mapping[str, Value], Generic[Value]):
 
     def __len__(self) -> int:
         return len(self._keys)
+
+
+def pieces(source: Source) -> Iterator[Array]:
+    """Contiguous arrays whose bytes, one after another, are the tensor's in C order."""
+    if not nbytes(source):
+        return
+    shape = tuple(source.shape)
+    piece = grid.fit(shape, max(1, _PIECE_BYTES // source.dtype.itemsize))
+    # Only a box with nothing but ones before its last cut axis is a run of the whole.
+    cut = max((axis for axis in range(len(shape)) if piece[axis] < shape[axis]), default=0)
+    for region in grid.regions(shape, (1,) * cut + piece[cut:]):
+        yield dtypes.contiguous(source[region])

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorzip.common import dtypes
+from tensorzip.common import dtypes, lazy
 from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError
 from tensorzip.files import inputs
-from tensorzip.formats import streaming
 from tensorzip.io.identity import FileId, OpenFiles, identify
 from tensorzip.tensor.chunked import Chunked
 
@@ -81,7 +80,7 @@ def is_stored_in(base: Mapping[str, Source], file: Any) -> bool:
 def _are_equal(first: Source, second: Source) -> bool:
     if tuple(first.shape) != tuple(second.shape) or not dtypes.same(first.dtype, second.dtype):
         return False
-    pairs = zip(streaming.pieces(first), streaming.pieces(second), strict=True)
+    pairs = zip(lazy.pieces(first), lazy.pieces(second), strict=True)
     return all(np.array_equal(dtypes.as_bytes(one), dtypes.as_bytes(other)) for one, other in pairs)
 
 

@@ -12,7 +12,7 @@ from tensorzip.arrays import kinds, torch_tensors
 from tensorzip.common import limits
 from tensorzip.errors import CorruptDataError, LimitError, warn
 from tensorzip.files import state_values
-from tensorzip.formats import nested
+from tensorzip.formats.containers import nested
 from tensorzip.formats.model import UNNAMED
 from tensorzip.tensor.chunked import Chunked
 

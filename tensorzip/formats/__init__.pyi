@@ -1,16 +1,29 @@
-from . import caffe, foreign, image, misnamed_files, numpy, paddle, safetensors, sharded, tflite, torch, torch7, zips
+from . import (
+    caffe,
+    containers,
+    foreign,
+    misnamed_files,
+    numpy,
+    paddle,
+    safetensors,
+    sharded,
+    signatures,
+    tflite,
+    torch,
+    torch7,
+)
 
 __all__ = [
     "caffe",
+    "containers",
     "foreign",
-    "image",
     "misnamed_files",
     "numpy",
     "paddle",
     "safetensors",
     "sharded",
+    "signatures",
     "tflite",
     "torch",
     "torch7",
-    "zips",
 ]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 from tensorzip import formats
 from tensorzip.archive import index
 from tensorzip.errors import CorruptDataError, TensorzipError
-from tensorzip.formats.model import Checkpoint, Located, Span
+from tensorzip.formats.model import UNNAMED, Checkpoint, Located, Span
 from tensorzip.io.streams import Url
 from tensorzip.tensor import frame
 
@@ -45,14 +45,14 @@ class _Format(NamedTuple):
 
 
 def _read_zip(request: _Request) -> Checkpoint:
-    archive = formats.zips.Zip(request.file)
+    archive = formats.containers.zips.Zip(request.file)
     return (formats.torch.read_zip if formats.torch.is_in(archive) else formats.numpy.read_npz)(
         archive, request.max_bytes
     )
 
 
 def _locate_zip(file: BinaryIO) -> Located:
-    archive = formats.zips.Zip(file)
+    archive = formats.containers.zips.Zip(file)
     return (formats.torch.locate_zip if formats.torch.is_in(archive) else formats.numpy.locate_npz)(archive)
 
 
@@ -61,6 +61,31 @@ def _read_sharded(request: _Request) -> Checkpoint:
         return _read(request._replace(file=file), _TENSOR_FORMATS)
 
     return formats.sharded.read(request.file, request.path, request.stack, request.max_bytes, read_shard)
+
+
+def _read_paddle(request: _Request) -> Checkpoint:
+    from tensorzip.formats.paddle import checkpoints
+
+    return checkpoints.read(request.file, request.max_bytes)
+
+
+def _read_tflite(request: _Request) -> Checkpoint:
+    from tensorzip.formats.tflite import loading
+
+    return Checkpoint("tflite", loading.load(request.file.read(), request.max_bytes))
+
+
+def _is_image(head: bytes) -> bool:
+    from tensorzip.pictures.reading import image_files
+
+    return image_files.matches(head)
+
+
+def _read_image(request: _Request) -> Checkpoint:
+    from tensorzip.pictures.reading import image_files
+
+    image = image_files.read(request.file, request.max_bytes)
+    return Checkpoint("image", {UNNAMED: image.pixels}, image.appearance)
 
 
 # Each module is imported when it is first asked. The first match wins:
@@ -78,7 +103,7 @@ _TENSOR_FORMATS = (
         lambda r: formats.numpy.read_npy(r.file, r.max_bytes),
         lambda file: formats.numpy.locate_npy(file),
     ),
-    _Format("zip", lambda head: formats.zips.matches(head), _read_zip, _locate_zip),
+    _Format("zip", lambda head: formats.containers.zips.matches(head), _read_zip, _locate_zip),
     _Format(
         "torch",
         lambda head: head.startswith(_PICKLE) and formats.torch.matches_legacy(head),
@@ -88,12 +113,12 @@ _TENSOR_FORMATS = (
 )
 _FORMATS = (
     *_TENSOR_FORMATS,
-    _Format("paddle", lambda head: formats.paddle.matches(head), lambda r: formats.paddle.read(r.file, r.max_bytes)),
-    _Format("tflite", lambda head: formats.tflite.matches(head), lambda r: formats.tflite.read(r.file, r.max_bytes)),
+    _Format("paddle", lambda head: formats.signatures.is_tar(head), _read_paddle),
+    _Format("tflite", lambda head: formats.signatures.is_tflite(head), _read_tflite),
     _Format("torch7", lambda head: formats.torch7.matches(head), lambda r: formats.torch7.read(r.file, r.max_bytes)),
     _Format("caffe", lambda head: formats.caffe.matches(head), lambda r: formats.caffe.read(r.file, r.max_bytes)),
     _Format("sharded", lambda head: formats.sharded.matches(head), _read_sharded),
-    _Format("image", lambda head: formats.image.matches(head), lambda r: formats.image.read(r.file, r.max_bytes)),
+    _Format("image", _is_image, _read_image),
 )
 
 
@@ -124,7 +149,7 @@ def describe(file: BinaryIO) -> "Format | None":
         return known(f"a {kind} image", "data" if kind in _PLAIN_IMAGES else "media")
     if name == "zip":
         is_stored = head[8:10] == bytes(2)
-        which = "a .npz file or a torch checkpoint" if formats.zips.starts_as_tensors(head) else "a zip file"
+        which = "a .npz file or a torch checkpoint" if formats.containers.zips.starts_as_tensors(head) else "a zip file"
         return known(which, "data" if is_stored else "wrapper")
     failure = formats.misnamed_files.describe(head)
     return known(failure, "text") if failure else formats.foreign.identify(head)
@@ -156,7 +181,7 @@ def locate(file: BinaryIO) -> Located:
     try:
         found = find(file) if find else Located()
     except CorruptDataError as error:
-        is_another_zip = find is _locate_zip and not formats.zips.starts_as_tensors(head)
+        is_another_zip = find is _locate_zip and not formats.containers.zips.starts_as_tensors(head)
         return Located(damage=None if is_another_zip else str(error))
     except TensorzipError:
         return Located()

@@ -8,7 +8,7 @@ from tensorzip.formats import foreign
 
 _READABLE = ".tzip, safetensors, .npy, .npz, .tflite, a torch, Torch7, Caffe or Paddle checkpoint, or an image"
 _FAILED_DOWNLOAD = "not tensors; a download probably failed"
-_IMPOSTORS = {
+_DESCRIPTIONS = {
     rb"version https://(git-lfs|hawser)": "a Git LFS pointer, not the file that it stands for; run `git lfs pull`",
     rb"(?i)(<\?xml.*?|<!--.*?)?<(!doctype\s+html|html|head|body|title|h1)\b": f"an HTML page, {_FAILED_DOWNLOAD}",
     rb"(?i)(<\?xml[^>]*>\s*)?<error\b": f"an XML document, {_FAILED_DOWNLOAD}",
@@ -23,7 +23,7 @@ def text_of(head: bytes) -> bytes:
 
 def describe(head: bytes) -> str | None:
     """What a failed download left, if a file that starts with these bytes is that."""
-    return next((text for pattern, text in _IMPOSTORS.items() if re.match(pattern, text_of(head), re.DOTALL)), None)
+    return next((text for pattern, text in _DESCRIPTIONS.items() if re.match(pattern, text_of(head), re.DOTALL)), None)
 
 
 def refusal(head: bytes) -> TensorzipError:

@@ -1,6 +1,7 @@
 """What every format is read into."""
 
 import math
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -70,3 +71,8 @@ def fits_an_array(shape: Sequence[int], itemsize: int) -> bool:
     """
     check_dimensions(len(shape))
     return math.prod(filter(None, shape)) * max(itemsize, 1) <= sys.maxsize
+
+
+def is_unicode(name: str) -> bool:
+    """Whether UTF-8 can spell a name; one made from an undecodable file name holds surrogates."""
+    return not re.search(r"[\ud800-\udfff]", name)

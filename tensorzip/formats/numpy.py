@@ -14,7 +14,8 @@ from tensorzip.common import dtypes, lazy, limits, memory
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.lazy import LazyTensor, Source
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError, warn
-from tensorzip.formats import streaming, zips
+from tensorzip.formats import model
+from tensorzip.formats.containers import zips
 from tensorzip.formats.foreign import ForeignFormatError
 from tensorzip.formats.model import UNNAMED, Checkpoint, Located, Span, fits_an_array
 from tensorzip.io.ranges import FileTensor, RandomReader
@@ -229,7 +230,7 @@ def write_npz(file: BinaryIO, tensors: Mapping[str, Source]) -> None:
     import zipfile  # slow to import
 
     for name in tensors:
-        if "\0" in name or not streaming.is_unicode(name) or len(name.encode()) > _MAX_NAME_BYTES:
+        if "\0" in name or not model.is_unicode(name) or len(name.encode()) > _MAX_NAME_BYTES:
             raise TensorzipError(f".npz cannot hold a tensor named {name[:200]!r}; rename it, or use .tzip")
     headers = {name: _header_for(name, source) for name, source in tensors.items()}
     with zipfile.ZipFile(file, "w") as archive:
@@ -243,7 +244,7 @@ def write_npz(file: BinaryIO, tensors: Mapping[str, Source]) -> None:
 
 def _write_array(file: IO[bytes], header: bytes, source: Source) -> None:
     file.write(header)
-    for piece in streaming.pieces(source):
+    for piece in lazy.pieces(source):
         file.write(dtypes.as_bytes(piece).data)
 
 

@@ -16,7 +16,7 @@ from tensorzip.common.dtypes import DType
 from tensorzip.common.grid import check_dimensions
 from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
-from tensorzip.formats import streaming
+from tensorzip.formats import model
 from tensorzip.formats.model import Checkpoint, Located, Span, fits_an_array
 from tensorzip.io.ranges import FileTensor, RandomReader
 
@@ -113,12 +113,12 @@ def write(file: BinaryIO, tensors: Mapping[str, Source], metadata: Mapping[str, 
     limits.check(len(text), _MAX_HEADER_BYTES, "bytes in the safetensors header")
     file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
     for name in order:
-        for piece in streaming.pieces(tensors[name]):
+        for piece in lazy.pieces(tensors[name]):
             file.write(dtypes.as_bytes(dtypes.little_endian(piece)).data)
 
 
 def _describe(name: str, source: Source) -> dict[str, Any]:
-    if name == _METADATA or not streaming.is_unicode(name):
+    if name == _METADATA or not model.is_unicode(name):
         raise TensorzipError(f"safetensors cannot hold a tensor named {name!r}; rename it, or use .tzip")
     if packing := dtypes.packing(source.dtype):
         element, block = packing

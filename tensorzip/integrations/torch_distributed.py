@@ -13,7 +13,7 @@ from torch.distributed.checkpoint.planner import LoadItemType, WriteItemType
 
 import tensorzip as tz
 from tensorzip.common import arguments
-from tensorzip.formats import nested
+from tensorzip.formats.containers import nested
 from tensorzip.integrations import distributed_metadata
 from tensorzip.integrations.distributed_metadata import Location
 

@@ -8,7 +8,8 @@ from support import assert_same, run_python
 
 import tensorzip as tz
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
-from tensorzip.formats import caffe, protos
+from tensorzip.formats import caffe
+from tensorzip.formats.containers import protos
 
 W = floats(2, 3)
 MODEL = field(1, b"net") + layer("in", "Input") + layer("a/b", "InnerProduct", W, floats(2))

@@ -11,9 +11,9 @@ from safetensors.numpy import load, save
 from support import assert_same, noise
 
 import tensorzip as tz
-from tensorzip.common import dtypes
+from tensorzip.common import dtypes, lazy
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
-from tensorzip.formats import safetensors, streaming
+from tensorzip.formats import safetensors
 
 
 def file_of(header, data=b""):
@@ -141,7 +141,7 @@ def test_writes_in_order_and_aligned():
 
 @pytest.mark.parametrize("piece_bytes", [1, 8, 20, 50, 100, 200, 1000])
 def test_writes_any_layout_a_piece_at_a_time(piece_bytes, monkeypatch):
-    monkeypatch.setattr(streaming, "_PIECE_BYTES", piece_bytes)
+    monkeypatch.setattr(lazy, "_PIECE_BYTES", piece_bytes)
     array = np.arange(210, dtype=">u2").reshape(5, 7, 6).T[::-1]
     assert_same(load(written({"a": array}))["a"], array.astype("<u2"))
 

@@ -11,8 +11,8 @@ from tensorzip.common import limits, memory
 from tensorzip.common.dtypes import Array
 from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError
-from tensorzip.formats import protos
 from tensorzip.formats.caffe import fields, schema
+from tensorzip.formats.containers import protos
 from tensorzip.formats.model import Checkpoint, fits_an_array
 
 METADATA_KEY = "caffe_layers"

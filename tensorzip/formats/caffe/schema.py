@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from tensorzip.formats import protos
+from tensorzip.formats.containers import protos
 
 # The V1 types that have weights. The others are known by number.
 V1_TYPES = {4: "Convolution", 14: "InnerProduct", 39: "Deconvolution"}

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from tensorzip.errors import CorruptDataError
-from tensorzip.formats import protos
+from tensorzip.formats.containers import protos
 from tensorzip.formats.model import fits_an_array
 
 _MESSAGES = {

@@ -11,8 +11,9 @@ from typing import Any, BinaryIO, NamedTuple
 from tensorzip.common import limits, memory
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import CorruptDataError, TensorzipError
-from tensorzip.formats import foreign, streaming
-from tensorzip.formats.paddle import GZIP_MAGIC, config, values
+from tensorzip.formats import foreign, model
+from tensorzip.formats.paddle import config, values
+from tensorzip.formats.signatures import GZIP_MAGIC
 
 _SUFFIX = ".protobuf"
 _MAX_PIECE_BYTES = 1 << 16  # of a config, or of a member's long name or extended header
@@ -179,5 +180,5 @@ def _framing_of(name: str, parameter: Parameter) -> int:
 def check_name(name: str) -> None:
     """Refuse what would not be read back, or would land outside the folder of whoever unpacks the tar."""
     is_odd_path = not {"", ".", ".."}.isdisjoint(name.split("/"))
-    if is_odd_path or name.endswith(_SUFFIX) or "\0" in name or not streaming.is_unicode(name):
+    if is_odd_path or name.endswith(_SUFFIX) or "\0" in name or not model.is_unicode(name):
         raise TensorzipError(f"a Paddle archive cannot hold a parameter named {name[:200]!r}")

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from tensorzip.errors import CompressionError, CorruptDataError
-from tensorzip.formats import misnamed_files
-from tensorzip.formats.tflite import IDENTIFIER, matches, schema
+from tensorzip.formats import misnamed_files, signatures
+from tensorzip.formats.tflite import schema
 
 _VERSION = 3
 _OLD_COMPRESSION, _MEMORY_PLAN = b"COMPRESSION_METADATA", b"OfflineMemoryAllocation"
@@ -23,7 +23,7 @@ def ints(vector: Any) -> list[int]:
 
 def parse(data: bytes, *, to_rewrite: bool = False) -> Any:
     """The model, with every index in range and every buffer's data in it. To be rewritten it must lose nothing."""
-    if not matches(data):
+    if not signatures.is_tflite(data):
         refusal = str(misnamed_files.refusal(data[:512]))
         cause = f"it starts with {data[:16]!r}" if refusal.startswith("unknown format") else refusal
         raise CorruptDataError(f"not a TensorFlow Lite model: {cause}")
@@ -89,7 +89,7 @@ def serialize(model: Any) -> bytes:
 
     _merge_buffers(model)
     builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), IDENTIFIER)
+    builder.Finish(model.Pack(builder), signatures.TFLITE_IDENTIFIER)
     return bytes(builder.Output())
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from tensorzip.common import memory
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import CompressionError, CorruptDataError, warn
-from tensorzip.formats import nested
+from tensorzip.formats.containers import nested
 from tensorzip.formats.tflite import container, encoding, graph
 from tensorzip.formats.tflite.graph import Tensor
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import CorruptDataError
-from tensorzip.formats import nested
+from tensorzip.formats.containers import nested
 from tensorzip.formats.torch import rebuild, views
 from tensorzip.formats.torch.layouts import Layout
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from tensorzip.common import limits
 from tensorzip.errors import CorruptDataError
-from tensorzip.formats import zips
+from tensorzip.formats.containers import zips
 from tensorzip.formats.torch import pickles, views
 from tensorzip.io.ranges import RandomReader
 

@@ -8,7 +8,7 @@ import numpy as np
 from tensorzip.common import memory
 from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError, warn
-from tensorzip.formats import zips
+from tensorzip.formats.containers import zips
 from tensorzip.formats.model import Checkpoint, summary
 from tensorzip.formats.torch import contents, layouts
 from tensorzip.formats.torch.layouts import Layout

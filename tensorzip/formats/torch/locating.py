@@ -8,7 +8,7 @@ from typing import BinaryIO
 from tensorzip.common import dtypes
 from tensorzip.common.dtypes import DType
 from tensorzip.errors import TensorzipError
-from tensorzip.formats import zips
+from tensorzip.formats.containers import zips
 from tensorzip.formats.model import Located, Span
 from tensorzip.formats.torch import contents, layouts, views
 from tensorzip.formats.torch.layouts import Layout

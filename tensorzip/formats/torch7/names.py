@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorzip.common import limits
 from tensorzip.errors import LimitError
-from tensorzip.formats import nested
+from tensorzip.formats.containers import nested
 from tensorzip.formats.model import UNNAMED
 from tensorzip.formats.torch7.objects import Table, Tensor, plain
 from tensorzip.formats.torch7.scanners import Storage

@@ -1,0 +1,3 @@
+from . import nested, protos, zips
+
+__all__ = ["nested", "protos", "zips"]
