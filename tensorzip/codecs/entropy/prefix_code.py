@@ -1,11 +1,12 @@
 """Canonical prefix codes (Schwartz and Kallick, 1964), length-limited by package-merge (Larmore and Hirschberg, 1990).
 
-Choosing the lengths for bytes, storing them, and the codes that follow from them.
+Choosing the lengths for bytes, storing them, and the codes that follow from them. PNG and TFLite Micro have codes of
+their own, whose lengths come from Huffman's tree.
 """
 
 import numpy as np
 
-from tensorzip.kernels.decorators import routine
+from tensorzip.kernels.decorators import inline, routine
 from tensorzip.kernels.language import Pointer, bit_length, fill, pick, stack
 
 MAX_LENGTH = 11  # The decoder's table then takes half of a 32 KiB first-level cache.
@@ -48,6 +49,28 @@ def choose_lengths(counts: Pointer, lengths: Pointer) -> None:
         for rank in range(symbols):
             lengths[ranked[rank]] += 1
         taken = 2 * (taken - symbols)
+
+
+@inline
+def build_tree(leaves: Pointer, used: int, depths: Pointer, leaf_parents: Pointer, node_parents: Pointer) -> None:
+    """Huffman's method with two queues (van Leeuwen, 1976). A leaf's code has `depths[leaf_parents[leaf]] + 1` bits.
+
+    `leaves` starts with `used` weights, at least two, lightest first. Every array needs room for `used + 1` elements.
+    """
+    nodes = depths  # It holds their weights at first.
+    leaves[used] = _NEVER
+    leaf = node = 0
+    for parent in range(used - 1):
+        nodes[parent], weight = _NEVER, 0
+        for _ in range(2):
+            is_leaf = leaves[leaf] <= nodes[node]
+            weight += pick(is_leaf, leaves[leaf], nodes[node])
+            leaf_parents[leaf] = node_parents[node] = parent
+            leaf, node = leaf + is_leaf, node + 1 - is_leaf
+        nodes[parent] = weight
+    depths[used - 2] = 0
+    for node in range(used - 3, -1, -1):
+        depths[node] = depths[node_parents[node]] + 1
 
 
 @routine

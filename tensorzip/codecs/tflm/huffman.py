@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorzip.codecs.entropy import prefix_code
 from tensorzip.codecs.protocol import CompressionResult
 from tensorzip.codecs.tflm import runtime
 from tensorzip.codecs.values import dictionary
@@ -68,10 +69,12 @@ def _leaves_by_depth(counts: Array) -> list[Array]:
     """The symbols whose codes have 0, 1, 2... bits."""
     used = np.flatnonzero(counts)
     used = used[np.argsort(counts[used], kind="stable")]
-    weights, depths = np.zeros((2, 2 * len(used) - 1), np.int64)
-    weights[: len(used)] = counts[used]
-    find_depths(weights, depths)
-    return [np.sort(used[depths[: len(used)] == depth]) for depth in range(depths.max() + 1)]
+    if len(used) == 1:
+        return [used]
+    depths, leaf_parents, node_parents = np.zeros((3, len(used) + 1), np.int64)
+    _build_tree(np.append(counts[used], 0), len(used), depths, leaf_parents, node_parents)
+    lengths = depths[leaf_parents[:-1]] + 1
+    return [np.sort(used[lengths == length]) for length in range(lengths.max() + 1)]
 
 
 def _best_widths(leaves: list[Array]) -> dict[int, Array]:
@@ -114,21 +117,9 @@ def _tables(leaves: list[Array], entry_bits: int) -> tuple[list[int], list[int]]
     return entries, [width for _, _, width in tables]
 
 
-@kernel(weights="i64", depths="i64")
-def find_depths(weights: Pointer, depths: Pointer) -> None:
-    """The depth of every node of a Huffman tree. The leaves come first, lightest first; the rest of both is zero."""
-    leaves = (len(weights) + 1) // 2
-    leaf, branch = 0, leaves
-    for parent in range(leaves, len(weights)):
-        for _ in range(2):
-            if leaf < leaves and (branch == parent or weights[leaf] <= weights[branch]):
-                child, leaf = leaf, leaf + 1
-            else:
-                child, branch = branch, branch + 1
-            weights[parent] += weights[child]
-            depths[child] = parent  # Until the pass below.
-    for node in range(len(weights) - 2, -1, -1):
-        depths[node] = depths[depths[node]] + 1
+@kernel(leaves="i64", depths="i64", leaf_parents="i64", node_parents="i64")
+def _build_tree(leaves: Pointer, used: int, depths: Pointer, leaf_parents: Pointer, node_parents: Pointer) -> None:
+    prefix_code.build_tree(leaves, used, depths, leaf_parents, node_parents)
 
 
 @kernel(stream="u8", entries="u16 u32 u32", out="u8 u8 u16")

@@ -6,6 +6,7 @@ never branch. A writer is two integers: the bits written so far, and those of th
 
 import numpy as np
 
+from tensorzip.codecs.entropy import prefix_code
 from tensorzip.kernels.decorators import inline, routine
 from tensorzip.kernels.language import (
     Pointer,
@@ -15,7 +16,6 @@ from tensorzip.kernels.language import (
     fill,
     load,
     mask_to_bits,
-    pick,
     shift_left,
     shift_right,
     stack,
@@ -33,7 +33,6 @@ _REPEAT, _FEW_ZEROS, _MANY_ZEROS = 16, 17, 18
 _HEADER_ORDER = np.array([16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15], np.uint8)
 _PLAIN_LENGTHS = np.array([max(value.bit_length() - 1, 0) for value in range(256)], np.uint8)
 _REVERSED = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], np.uint8)
-_NEVER = 1 << 40
 
 
 @routine
@@ -233,26 +232,14 @@ def _sort(keys: Pointer, ranked: Pointer) -> None:
 
 @routine
 def _set_lengths(ranked: Pointer, floor: int, lengths: Pointer) -> int:
-    """Huffman's method with two queues (van Leeuwen, 1976). Returns the longest length."""
+    """Huffman's lengths, with no count taken for less than `floor`. Returns the longest."""
     used = len(ranked)
-    leaves, nodes = stack(PLAIN_BITS, np.int64), stack(PLAIN_BITS, np.int64)
+    leaves, depths = stack(PLAIN_BITS, np.int64), stack(PLAIN_BITS, np.int64)
     leaf_parents, node_parents = stack(PLAIN_BITS, np.int32), stack(PLAIN_BITS, np.int32)
     for rank in range(used):
         leaves[rank] = max(ranked[rank] >> 9, floor)
-    leaves[used] = _NEVER
-    leaf = node = 0
-    for parent in range(used - 1):
-        nodes[parent], weight = _NEVER, 0
-        for _ in range(2):
-            is_leaf = leaves[leaf] <= nodes[node]
-            weight += pick(is_leaf, leaves[leaf], nodes[node])
-            leaf_parents[leaf] = node_parents[node] = parent
-            leaf, node = leaf + is_leaf, node + 1 - is_leaf
-        nodes[parent] = weight
-    depths = nodes
-    depths[used - 2] = longest = 0
-    for node in range(used - 3, -1, -1):
-        depths[node] = depths[node_parents[node]] + 1
+    prefix_code.build_tree(leaves, used, depths, leaf_parents, node_parents)
+    longest = 0
     for rank in range(used):
         length = lengths[ranked[rank] & 511] = depths[leaf_parents[rank]] + 1
         longest = max(longest, length)
