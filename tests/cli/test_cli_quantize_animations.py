@@ -8,7 +8,7 @@ from color_support import few_colours, photo
 from command import fail, succeed
 from PIL import Image, ImageSequence
 
-from tensorzip.pictures.reading import png
+from tensorzip.pictures.png.chunks import join, split
 
 FRAMES = [Image.fromarray(np.roll(few_colours(30), step, axis=1)) for step in range(3)]
 DURATIONS = [40, 250, 70]
@@ -120,6 +120,6 @@ def test_a_cut_animation_is_refused(source):
 
 def test_a_png_that_lacks_a_frame_is_refused():
     write("in.png")
-    chunks = png.split(Path("in.png").read_bytes())
-    Path("in.png").write_bytes(png.join([*chunks[:-3], chunks[-1]]))
+    chunks = split(Path("in.png").read_bytes())
+    Path("in.png").write_bytes(join([*chunks[:-3], chunks[-1]]))
     assert "2 of its 3 frames" in fail("quantize", "in.png")

@@ -18,7 +18,8 @@ from tensorzip.errors import TensorzipError
 from tensorzip.io.streams import Url, size_of
 from tensorzip.pictures.palettes import quantization
 from tensorzip.pictures.palettes.quantized import Quantized
-from tensorzip.pictures.reading import display, png
+from tensorzip.pictures.png.pillow import with_appearance
+from tensorzip.pictures.reading import display
 from tensorzip.pictures.reading.samples import to_bytes
 
 Value = TypeVar("Value")
@@ -111,7 +112,7 @@ class FileQuantizer:
         result.save(encoded, format="gif" if job.is_gif else "png", duration=durations, plays=plays)
         data = encoded.getvalue()
         if not job.is_gif:
-            data = png.with_appearance(data, first.frames[0].profile, 1, first.frames[0].calibration)
+            data = with_appearance(data, first.frames[0].profile, 1, first.frames[0].calibration)
         source_bytes = sum(size_of(each.source) for each in films)  # before the output may replace one
         file.write(data)
         error = sum(map(_mean_square_error, originals, result)) / len(frames)

@@ -1,58 +1,29 @@
-"""A whole PNG file around a raster's stream."""
+"""The chunks that a PNG file is made of: a length, a kind, the contents and a checksum."""
 
-import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from zlib_ng import zlib_ng
 
-from tensorzip.common import memory
-from tensorzip.pictures.png import stream
+Chunk = tuple[bytes, bytes]  # Its kind and its contents.
 
-_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by channels
-_INDEXED = 3
-_LARGEST_NUMBER = 2**31 - 1
-_LONGEST_CHUNK = 1 << 30
-_DRAWING_RATIO = 8
-_LARGEST_FIRST_GUESS = 16 << 20
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
 
 
-def encode(raster: stream.Raster, ancillary: Sequence[tuple[bytes, bytes]], quality: int, threads: int | None) -> bytes:
-    """`ancillary` has the chunks that go between the header and the pixels, a palette among them."""
-    data = _encode(raster, ancillary, quality, threads)
-    # In drawings, masks and text, whole pixels repeat, and filtering may hide that.
-    is_drawing = raster.depth == 1 or len(data) < raster.pixels.nbytes // _DRAWING_RATIO
-    if quality == 2 and raster.is_filtered and is_drawing:
-        return min(data, _encode(raster._replace(is_filtered=False), ancillary, quality, threads), key=len)
-    return data
+def framed(kind: bytes, pieces: Sequence[bytes | memoryview]) -> list[bytes | memoryview]:
+    """The bytes of one chunk. Its contents stay in pieces, so that they are not copied."""
+    crc = zlib_ng.crc32(kind)
+    for piece in pieces:
+        crc = zlib_ng.crc32(piece, crc)
+    return [sum(map(len, pieces)).to_bytes(4, "big") + kind, *pieces, crc.to_bytes(4, "big")]
 
 
-def _encode(
-    raster: stream.Raster, ancillary: Sequence[tuple[bytes, bytes]], quality: int, threads: int | None
-) -> bytes:
-    height, width, channels = raster.pixels.shape
-    if max(height, width) > _LARGEST_NUMBER:
-        raise ValueError(f"a PNG is at most {_LARGEST_NUMBER:,} pixels on a side, not {max(height, width):,}")
-    colour_type = _INDEXED if raster.is_indexed else _COLOUR_TYPES[channels]
-    file = memory.BytesBuilder(min(height * raster.row_bytes + 1024, _LARGEST_FIRST_GUESS))
+def join(chunks: Iterable[Chunk]) -> bytes:
+    """A whole file."""
+    return b"".join([SIGNATURE, *(piece for kind, contents in chunks for piece in framed(kind, [contents]))])
 
-    def add_chunk(kind: bytes, pieces: Sequence[bytes | memoryview]) -> None:
-        crc = zlib_ng.crc32(kind)
-        for piece in pieces:
-            crc = zlib_ng.crc32(piece, crc)
-        file.write([sum(map(len, pieces)).to_bytes(4, "big") + kind, *pieces, crc.to_bytes(4, "big")])
 
-    def add_pixels(pieces: list[bytes | memoryview]) -> None:
-        front, middle, back = pieces
-        while len(middle) > _LONGEST_CHUNK:  # A strip has at least one row, however long.
-            add_chunk(b"IDAT", [front, middle[:_LONGEST_CHUNK]])
-            front, middle = b"", middle[_LONGEST_CHUNK:]
-        add_chunk(b"IDAT", [front, middle, back])
+def split(data: bytes) -> list[Chunk]:
+    """Every chunk of a file up to IEND, with its checksum checked."""
+    import png  # `to_png` has no need of it.
 
-    file.write([_SIGNATURE])
-    add_chunk(b"IHDR", [struct.pack(">IIBB3x", width, height, raster.depth, colour_type)])
-    for kind, data in ancillary:
-        add_chunk(kind, [data])
-    stream.write(raster, quality, threads, add_pixels)
-    add_chunk(b"IEND", [])
-    return file.finish()
+    return list(png.Reader(bytes=data).chunks())

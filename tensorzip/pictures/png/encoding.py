@@ -11,7 +11,7 @@ from tensorzip.backend import threads as pool
 from tensorzip.common import arguments, float_modes
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import TensorzipError
-from tensorzip.pictures.png import chunks
+from tensorzip.pictures.png import file as png_file
 from tensorzip.pictures.png.stream import Raster
 from tensorzip.tensor import layout as layouts
 
@@ -45,7 +45,7 @@ def encode(
     """`looks` is as `images.appearance` describes it, and replaces a Pillow image's own."""
     is_pillow = is_instance(image, "PIL.Image", "Image")
     if not is_pillow and not looks:
-        return chunks.encode(_raster(arrays.to_numpy(image, "image")[0], layout), [], quality, threads)
+        return png_file.encode(_raster(arrays.to_numpy(image, "image")[0], layout), [], quality, threads)
 
     from tensorzip.pictures.png import pillow
     from tensorzip.pictures.reading import appearance  # These import Pillow.
@@ -62,7 +62,7 @@ def encode(
     elif is_pillow:
         colours = pillow.clear_colour(image, raster.depth)
     ancillary = pillow.appearance_chunks(appearance.of_image(image) if looks is None else looks, raster)
-    return chunks.encode(raster, ancillary + colours, quality, threads)
+    return png_file.encode(raster, ancillary + colours, quality, threads)
 
 
 def write(file: BinaryIO, image: Any, metadata: Mapping[str, Any], threads: int | None = None) -> None:

@@ -1,17 +1,19 @@
 """What a Pillow image says beside its samples, as PNG's chunks."""
 
 import struct
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from PIL import Image, PngImagePlugin
+from PIL import ExifTags, Image, PngImagePlugin
 
 from tensorzip.common import limits
 from tensorzip.common.dtypes import Array
+from tensorzip.pictures.png.chunks import Chunk, join, split
 from tensorzip.pictures.png.stream import Raster
-from tensorzip.pictures.reading import appearance, png, profiles
-from tensorzip.pictures.reading.calibration import Calibration
+from tensorzip.pictures.reading import appearance, profiles
+from tensorzip.pictures.reading.calibration import UNCALIBRATED, Calibration
 
 _MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16L", "I;16B", "I;16N")
 
@@ -24,17 +26,35 @@ def check_mode(image: Image.Image) -> None:
         raise ValueError(f"PNG cannot hold mode {image.mode}; pass image.convert({wanted!r})")
 
 
-def appearance_chunks(looks: Mapping[str, Any], raster: Raster) -> list[png.Chunk]:
+def appearance_chunks(looks: Mapping[str, Any], raster: Raster) -> list[Chunk]:
     """PNG forbids a profile of other colours than its own, such as the RGB one that `convert("L")` leaves behind."""
     profile = appearance.profile(looks)
     is_grey = raster.pixels.shape[2] < 3 and not raster.is_indexed
     if profiles.mode_of(profile) not in (None, "L" if is_grey else "RGB"):
         profile = b""
     limits.check(len(profile), PngImagePlugin.MAX_TEXT_CHUNK, "bytes in the PNG's colour profile")
-    return png.appearance_chunks(profile, appearance.orientation(looks), Calibration.from_metadata(looks))
+    return _chunks_for(profile, appearance.orientation(looks), Calibration.from_metadata(looks))
 
 
-def paletted(image: Image.Image, indices: Array) -> tuple[Raster, list[png.Chunk]]:
+def _chunks_for(profile: bytes, orientation: int, calibration: Calibration) -> list[Chunk]:
+    """With a colour profile unless that is empty, and an EXIF orientation unless that is 1."""
+    chunks = calibration.to_chunks()
+    if profile:
+        chunks.append((b"iCCP", b"ICC profile\0\0" + zlib.compress(profile)))
+    if orientation != 1:
+        exif = Image.Exif()
+        exif[ExifTags.Base.Orientation] = orientation
+        chunks.append((b"eXIf", exif.tobytes().removeprefix(b"Exif\0\0")))
+    return chunks
+
+
+def with_appearance(data: bytes, profile: bytes, orientation: int, calibration: Calibration = UNCALIBRATED) -> bytes:
+    """The same PNG, with the chunks that say how to show it."""
+    header, *rest = split(data)
+    return join([header, *_chunks_for(profile, orientation, calibration), *rest])
+
+
+def paletted(image: Image.Image, indices: Array) -> tuple[Raster, list[Chunk]]:
     """With as few bits as the palette needs. An index past its end is black, as Pillow shows it."""
     entries = np.array(image.getpalette("RGBA") or (), np.uint8).reshape(-1, 4)
     rgba = np.full((max(len(entries), int(indices.max()) + 1), 4), (0, 0, 0, 255), np.uint8)
@@ -53,7 +73,7 @@ def paletted(image: Image.Image, indices: Array) -> tuple[Raster, list[png.Chunk
     return Raster(indices[..., None], depth, is_indexed=True, is_filtered=False), chunks
 
 
-def clear_colour(image: Image.Image, depth: int) -> list[png.Chunk]:
+def clear_colour(image: Image.Image, depth: int) -> list[Chunk]:
     """The one colour that is transparent, if an image without alpha has one."""
     clear = image.info.get("transparency")
     if clear is None or "A" in image.mode:

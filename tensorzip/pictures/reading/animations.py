@@ -12,6 +12,7 @@ from PIL import Image, ImageSequence
 from tensorzip.common import memory
 from tensorzip.errors import TensorzipError
 from tensorzip.io import streams
+from tensorzip.pictures.png.chunks import Chunk, join, split
 from tensorzip.pictures.reading import appearance, gif, image_files, loading, png, samples
 from tensorzip.pictures.reading.decoded import Decoded, check_size
 
@@ -63,12 +64,12 @@ def _by_pillow(data: bytes, kind: str) -> Animation | None:
 
 def _of_png(data: bytes) -> Animation | None:
     """Pillow blends partial alpha wrongly, and erases a palette's frames to entry 0, so they are composed here."""
-    if b"acTL" not in data or b"acTL" not in dict(chunks := png.split(data)):
+    if b"acTL" not in data or b"acTL" not in dict(chunks := split(data)):
         return None
     count, plays = struct.unpack(">II", dict(chunks)[b"acTL"])
     header, shared = dict(chunks)[b"IHDR"], [chunk for chunk in chunks if chunk[0] not in _FRAME_CHUNKS]
     check_size(*(size := struct.unpack_from(">II", header)))
-    parts: list[tuple[bytes, list[png.Chunk]]] = []
+    parts: list[tuple[bytes, list[Chunk]]] = []
     for kind, contents in chunks:
         if kind == b"fcTL":
             parts.append((contents, []))
@@ -84,7 +85,7 @@ def _of_png(data: bytes) -> Animation | None:
         width, height, left, top, numerator, denominator, disposal, blends = struct.unpack(">4xIIIIHHBB", control)
         if left + width > canvas.width or top + height > canvas.height:
             raise ValueError("a frame lies outside the picture")
-        part = png.read(png.join([(b"IHDR", control[4:12] + header[8:]), *shared, *pixel_chunks, (b"IEND", b"")]), None)
+        part = png.read(join([(b"IHDR", control[4:12] + header[8:]), *shared, *pixel_chunks, (b"IEND", b"")]), None)
         box = left, top, left + width, top + height
         before, drawn = canvas.crop(box), Image.fromarray(samples.to_bytes(part.pixels, "frame")).convert("RGBA")
         canvas.paste(Image.alpha_composite(before, drawn) if blends else drawn, box)

@@ -1,23 +1,20 @@
-"""Reading PNG files, and their chunks. Pillow drops the low byte of 16-bit colour, so libpng reads that."""
+"""Reading PNG files. Pillow drops the low byte of 16-bit colour, so libpng reads that."""
 
 import io
 import struct
 import zlib
-from collections.abc import Iterable
 from contextlib import suppress
 
 import numpy as np
 import png as pypng
-from PIL import ExifTags, Image, PngImagePlugin
+from PIL import Image, PngImagePlugin
 
 from tensorzip.common import memory
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import LimitError
+from tensorzip.pictures.png.chunks import Chunk, join, split
 from tensorzip.pictures.reading import appearance, loading
-from tensorzip.pictures.reading.calibration import UNCALIBRATED, Calibration
 from tensorzip.pictures.reading.decoded import Decoded, check_size, too_many_frames
-
-Chunk = tuple[bytes, bytes]
 
 _BIT_DEPTH_AT, _COLOUR_TYPE_AT, _INTERLACE_AT = 24, 25, 28  # in IHDR, which always comes first
 _PASSES = 7  # of interlacing; each may give a row one more filter byte
@@ -26,16 +23,6 @@ _SAMPLE_CHUNKS = (b"IHDR", b"IDAT", b"IEND")
 # Pillow sees no others: it would inflate text that nobody reads, and refuse the image if that is long.
 _PICTURE_CHUNKS = (*_SAMPLE_CHUNKS, b"PLTE", b"tRNS", b"iCCP", b"gAMA", b"cHRM", b"sRGB")
 _XMP_KEYWORD, _EXIF_KEYWORD = b"XML:com.adobe.xmp", b"Raw profile type exif"  # The second is ImageMagick's.
-
-
-def split(data: bytes) -> list[Chunk]:
-    """Every chunk up to IEND, with its checksum checked."""
-    return list(pypng.Reader(bytes=data).chunks())
-
-
-def join(chunks: Iterable[Chunk]) -> bytes:
-    pypng.write_chunks(file := io.BytesIO(), chunks)
-    return file.getvalue()
 
 
 def read(data: bytes, max_bytes: int | None) -> Decoded:
@@ -130,24 +117,6 @@ def encode(pixels: Array) -> bytes:
         return bytes(imagecodecs.png_encode(np.ascontiguousarray(pixels)))
     Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
     return file.getvalue()
-
-
-def appearance_chunks(profile: bytes, orientation: int, calibration: Calibration) -> list[Chunk]:
-    """With a colour profile unless that is empty, and an EXIF orientation unless that is 1."""
-    chunks = calibration.to_chunks()
-    if profile:
-        chunks.append((b"iCCP", b"ICC profile\0\0" + zlib.compress(profile)))
-    if orientation != 1:
-        exif = Image.Exif()
-        exif[ExifTags.Base.Orientation] = orientation
-        chunks.append((b"eXIf", exif.tobytes().removeprefix(b"Exif\0\0")))
-    return chunks
-
-
-def with_appearance(data: bytes, profile: bytes, orientation: int, calibration: Calibration = UNCALIBRATED) -> bytes:
-    """The same PNG, with its `appearance_chunks`."""
-    header, *rest = split(data)
-    return join([header, *appearance_chunks(profile, orientation, calibration), *rest])
 
 
 def decode(data: bytes) -> Array:

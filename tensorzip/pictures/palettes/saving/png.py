@@ -9,8 +9,8 @@ import numpy as np
 
 from tensorzip.pictures.palettes.saving.frames import Frame, Timing, bounds, on_one_canvas, on_one_palette
 from tensorzip.pictures.png import encoding
+from tensorzip.pictures.png.chunks import Chunk, join, split
 from tensorzip.pictures.reading.decoded import check_size
-from tensorzip.pictures.reading.png import join, split
 
 
 def encode(frames: list[Frame], timing: Timing) -> bytes:
@@ -34,7 +34,7 @@ def _still(frame: Frame) -> bytes:
 
 def _animation(frames: list[Frame], timing: Timing) -> bytes:
     serials = (struct.pack(">I", serial) for serial in itertools.count())
-    chunks: list[tuple[bytes, bytes]] = []
+    chunks: list[Chunk] = []
     for number, frame in enumerate(frames):
         # A frame is the rectangle that changed, and replaces what was there instead of being blended with it.
         box = bounds(frame.indices != frames[number - 1].indices) if number else np.s_[0:, 0:]
