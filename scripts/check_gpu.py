@@ -17,7 +17,7 @@ from numba import cuda
 import tensorzip as tz
 from tensorzip import backend
 from tensorzip.backend.gpu import Gpu, Place
-from tensorzip.cli import diagnosis
+from tensorzip.cli.commands import backends
 
 
 def best_seconds(call: Callable[[], Any], rounds: int) -> float:
@@ -77,7 +77,7 @@ def main() -> int:
         backend.check("cuda")
     except tz.BackendError as error:
         sys.exit(str(error))
-    for name, finding in diagnosis.machine().items():
+    for name, finding in backends.machine().items():
         print(f"{name:8} {finding}")
     print(
         f"\n{'GB/s':54}" + "".join(f"{title:>10}" for title in ("kernels", "GPU call", "CPU call", "copy", "GPU/CPU"))

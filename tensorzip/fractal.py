@@ -19,7 +19,7 @@ from tensorzip.common import arguments, float_modes, memory, wire
 from tensorzip.common.dtypes import UNSIGNED, Array
 from tensorzip.errors import CorruptDataError
 from tensorzip.pictures.inputs import Pictures
-from tensorzip.pictures.reading import display
+from tensorzip.pictures.reading.viewing import display
 from tensorzip.tensor import frame
 from tensorzip.tensor.frame import Header, MemoryFrame
 

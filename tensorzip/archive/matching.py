@@ -11,8 +11,8 @@ import numpy as np
 
 from tensorzip.codecs.deltas import bases
 from tensorzip.common import dtypes, grid
-from tensorzip.common.cached import cached_property
 from tensorzip.common.dtypes import Array, DType
+from tensorzip.common.first_use import cached_property
 from tensorzip.common.grid import Shape
 from tensorzip.common.lazy import Source
 

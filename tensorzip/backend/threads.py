@@ -2,6 +2,7 @@
 
 The caller deals out the items, consumes the results and works too, so it never depends on a helper that has not
 started. There are no locks, as a signal could leave one held: threads meet only in `SimpleQueue`, which is reentrant.
+`ThreadPoolExecutor` cannot serve: a handler that saves during `submit` deadlocks, and Ctrl-C can corrupt its locks.
 """
 
 import _thread

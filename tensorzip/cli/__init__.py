@@ -1,4 +1,4 @@
-"""The `tensorzip` command. Each of `_COMMANDS` is a module with DESCRIPTION, EXAMPLES, `add_arguments` and `run`."""
+"""The `tensorzip` command. Each of `_COMMANDS` is a module of `commands`; the other modules are what those share."""
 
 import argparse
 import atexit
@@ -73,7 +73,7 @@ def _run(argv: Sequence[str]) -> int:
         if not argv or argv[0] not in _COMMANDS:
             _answer_without_a_command(argv)
         name, *rest = argv
-        command = import_module(f"{__name__}.{name}")  # this one alone, as imports are much of a run's time
+        command = import_module(f"{__name__}.commands.{name}")  # this one alone, as imports take much of a run
         parser = parsing.Parser(f"tensorzip {name}", command.DESCRIPTION, command.EXAMPLES)
         command.add_arguments(parser)
         arguments = parser.read(rest)

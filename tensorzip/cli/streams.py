@@ -60,7 +60,7 @@ def place(name: str) -> Path | Url:
     return path_of(name) or Path(name)
 
 
-def namesake(name: str) -> str:
+def name_for_output(name: str) -> str:
     """What an input's output is named after. A web server cannot be written to, so the working folder stands in."""
     from urllib.parse import unquote
 

@@ -1,6 +1,7 @@
-"""Imports and compilation wait for a first use. This keeps them out of the way of signals and forks."""
+"""Imports, compilation and cached properties wait for a first use. This keeps them clear of signals and forks."""
 
 import _imp
+import functools
 import os
 import sys
 import threading
@@ -8,12 +9,22 @@ import time
 from collections.abc import Callable
 from queue import SimpleQueue
 from types import FrameType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 Result = TypeVar("Result")
 
 linking = threading.RLock()  # Held while a kernel is compiled or linked.
 _PATIENCE_SECONDS = 60  # An import may be waiting for one that the forking thread has itself begun.
+
+if TYPE_CHECKING or sys.version_info >= (3, 12):
+    cached_property = functools.cached_property
+else:
+
+    class cached_property(functools.cached_property[Result]):
+        """Without the lock that Python 3.11 shares among instances, and that a fork can inherit."""
+
+        def __get__(self, instance: Any, owner: Any = None) -> Any:
+            return self if instance is None else vars(instance).setdefault(self.attrname, self.func(instance))
 
 
 def off_the_main_thread(function: Callable[..., Result], *arguments: Any) -> Result:

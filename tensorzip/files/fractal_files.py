@@ -15,8 +15,8 @@ from tensorzip.files.description import info
 from tensorzip.formats import detect, numpy
 from tensorzip.io.streams import Url
 from tensorzip.pictures.png import encoding as png
-from tensorzip.pictures.reading import display
-from tensorzip.pictures.reading.samples import to_bytes
+from tensorzip.pictures.reading.viewing import display
+from tensorzip.pictures.reading.viewing.samples import to_bytes
 
 _ARRAYS = ("scales.npy", "offsets.npy", "indices.npy")
 _START = "start.npy"

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tensorzip.common.cached import cached_property
 from tensorzip.common.dtypes import Array, DType
+from tensorzip.common.first_use import cached_property
 from tensorzip.common.lazy import LazyTensor, Source
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar, cast
 
 from tensorzip.common import first_use
-from tensorzip.common.cached import cached_property
+from tensorzip.common.first_use import cached_property
 from tensorzip.kernels import compile_listeners
 from tensorzip.kernels.runtime import sources
 from tensorzip.kernels.runtime.overloads import Overload, overloads_of

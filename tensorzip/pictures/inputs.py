@@ -12,8 +12,8 @@ from tensorzip import arrays
 from tensorzip.backend import threads as pool
 from tensorzip.backend.gpu import Resident
 from tensorzip.common.dtypes import Array
-from tensorzip.pictures.reading import display, samples
 from tensorzip.pictures.reading.calibration import UNCALIBRATED, Calibration
+from tensorzip.pictures.reading.viewing import display, samples
 from tensorzip.tensor import layout as layouts
 
 _MAX_CHANNELS = 4

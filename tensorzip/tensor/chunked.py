@@ -9,8 +9,8 @@ import numpy as np
 from tensorzip import arrays
 from tensorzip.backend import threads as pool
 from tensorzip.common import float_modes, memory
-from tensorzip.common.cached import cached_property
 from tensorzip.common.dtypes import Array, DType
+from tensorzip.common.first_use import cached_property
 from tensorzip.common.grid import Shape
 from tensorzip.common.lazy import LazyTensor
 from tensorzip.tensor import assembly, indexing

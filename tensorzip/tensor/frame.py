@@ -17,8 +17,8 @@ from tensorzip.codecs import checksum
 from tensorzip.codecs.checksum import crc32
 from tensorzip.codecs.protocol import Chunk
 from tensorzip.common import dtypes, grid, limits, memory, wire
-from tensorzip.common.cached import cached_property
 from tensorzip.common.dtypes import DType
+from tensorzip.common.first_use import cached_property
 from tensorzip.common.grid import Region, Shape
 from tensorzip.common.lazy import Source
 from tensorzip.common.wire import Bytes, Reader, read_varint

@@ -12,7 +12,8 @@ from safetensors.numpy import save_file
 import tensorzip as tz
 import tensorzip.compare
 from tensorzip import kernels
-from tensorzip.cli import compare, main
+from tensorzip.cli import main
+from tensorzip.cli.commands import compare
 from tensorzip.kernels.runtime import store
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "compare_png.py"
@@ -156,7 +157,7 @@ def test_no_traceback(run, monkeypatch, error, status, message):
 
 def test_ctrl_c_inside_a_c_callback():
     program = (
-        "import ctypes, signal; from tensorzip.cli import compare, main\n"
+        "import ctypes, signal; from tensorzip.cli import main; from tensorzip.cli.commands import compare\n"
         "compare.measure = lambda *_, **__: ctypes.CFUNCTYPE(None)(lambda: signal.default_int_handler(2, None))()\n"
         "main(['compare'])"
     )

@@ -14,8 +14,9 @@ import tensorzip as tz
 from tensorzip.cli import progress
 from tensorzip.pictures.palettes import file_quantizer
 from tensorzip.pictures.png.pillow import with_appearance
-from tensorzip.pictures.reading import display, png
+from tensorzip.pictures.reading import png
 from tensorzip.pictures.reading.calibration import Calibration
+from tensorzip.pictures.reading.viewing import display
 
 PHOTO = Image.open(Path(tz.__file__).parent / "data" / "chelsea.png").convert("RGB").resize((60, 40))
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()

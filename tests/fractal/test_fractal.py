@@ -10,7 +10,7 @@ from support import PACKAGE, assert_same, noise, take_apart
 import tensorzip as tz
 from tensorzip.codecs.fractal import decoder
 from tensorzip.common import wire
-from tensorzip.pictures.reading import profiles
+from tensorzip.pictures.reading.viewing import profiles
 
 PHOTO = Image.open(PACKAGE / "data" / "chelsea.png").convert("RGB")
 COLOUR, GREY = np.asarray(PHOTO), np.asarray(PHOTO.convert("L"))

@@ -12,8 +12,8 @@ from numpy.typing import DTypeLike
 
 from tensorzip.backend.gpu import driver
 from tensorzip.common import dtypes
-from tensorzip.common.cached import cached_property
 from tensorzip.common.dtypes import Array, DType
+from tensorzip.common.first_use import cached_property
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ import numpy as np
 
 from tensorzip.backend.gpu import driver
 from tensorzip.backend.gpu.workspace import DeviceArray, Gpu
-from tensorzip.common.cached import cached_property
 from tensorzip.common.dtypes import Array
+from tensorzip.common.first_use import cached_property
 
 BYTES = 32 << 20
 ROWS, COLUMNS = 4096, 8

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorzip import arrays
 from tensorzip.common.dtypes import Array
-from tensorzip.pictures.reading import samples
+from tensorzip.pictures.reading.viewing import samples
 
 MAX_COLORS = 256
 NO_COLORS = np.empty((0, 4), np.uint8)

@@ -19,8 +19,8 @@ from tensorzip.io.streams import Url, size_of
 from tensorzip.pictures.palettes import quantization
 from tensorzip.pictures.palettes.quantized import Quantized
 from tensorzip.pictures.png.pillow import with_appearance
-from tensorzip.pictures.reading import display
-from tensorzip.pictures.reading.samples import to_bytes
+from tensorzip.pictures.reading.viewing import display
+from tensorzip.pictures.reading.viewing.samples import to_bytes
 
 Value = TypeVar("Value")
 

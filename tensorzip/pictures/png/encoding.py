@@ -42,7 +42,7 @@ def to_png(image: Any, quality: int = 1, *, layout: str | None = None, threads: 
 def encode(
     image: Any, quality: int, layout: str | None, threads: int | None, looks: Mapping[str, Any] | None = None
 ) -> bytes:
-    """`looks` is as `images.appearance` describes it, and replaces a Pillow image's own."""
+    """`looks` is as `reading.appearance` describes it, and replaces a Pillow image's own."""
     is_pillow = is_instance(image, "PIL.Image", "Image")
     if not is_pillow and not looks:
         return png_file.encode(_raster(arrays.to_numpy(image, "image")[0], layout), [], quality, threads)

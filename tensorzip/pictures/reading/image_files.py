@@ -10,7 +10,7 @@ from PIL import Image
 
 from tensorzip.common import memory
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
-from tensorzip.pictures.reading import bmp, gif, loading, netpbm, png
+from tensorzip.pictures.reading import loading, netpbm, png
 from tensorzip.pictures.reading.decoded import Decoded
 
 HEAD_BYTES = 32  # enough for `matches`
@@ -61,17 +61,17 @@ def decoding(kind: str) -> Iterator[None]:
 
 def _decode(data: bytes, kind: str, max_bytes: int | None) -> Decoded:
     if kind == "TIFF":
-        from tensorzip.pictures.reading import tiff  # tifffile is slow to import
+        from tensorzip.pictures.reading.tiff import decoding as tiff_decoding  # tifffile is slow to import
 
-        return tiff.decode(data, max_bytes)
+        return tiff_decoding.decode(data, max_bytes)
     if kind == "PNG":
         return png.read(data, max_bytes)
     if kind == "BMP":
-        return bmp.decode(data, max_bytes)
+        return loading.decode_bmp(data, max_bytes)
     if kind == "PPM":
         return netpbm.decode(data, max_bytes)
     if kind == "GIF":
-        gif.check_whole(data)
+        loading.check_gif_is_whole(data)
     image = loading.open_image(data, kind)
     found = loading.decode(image, max_bytes)
     clear = image.info.get("transparency")  # a GIF whose palette is the greys in order opens as grey

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from tensorzip.common.cached import cached_property
+from tensorzip.common.first_use import cached_property
 from tensorzip.common.lazy import LazyTensor
 from tensorzip.errors import TensorzipError
 from tensorzip.pictures.reading import image_files

@@ -1,4 +1,4 @@
-"""Decoding with Pillow, in a way that neither depends on its global flags nor needs its warnings silenced."""
+"""Decoding with Pillow, without depending on its global flags or silencing its warnings, and with its lapses mended."""
 
 import io
 import struct
@@ -12,6 +12,11 @@ from tensorzip.common import memory
 from tensorzip.errors import CorruptDataError
 from tensorzip.pictures.reading import appearance
 from tensorzip.pictures.reading.decoded import Decoded, check_size, too_many_frames
+
+_BMP_INFO_AT = 14
+_OLDEST_BMP_INFO_BYTES = 12
+_SCREEN_FLAGS, _FRAME_FLAGS = 10, 9  # where each is, in a GIF's header and in a frame's descriptor
+_FRAME, _EXTENSION, _TRAILER = b",!;"
 
 
 class CutImageError(CorruptDataError, OSError):
@@ -71,3 +76,42 @@ def decode(image: ImageFile.ImageFile, max_bytes: int | None) -> Decoded:
     if image.mode in ("P", "PA"):
         return Decoded.from_palette(image, appearance.of_image(image))
     return Decoded(np.asarray(image.convert("L") if image.mode == "1" else image), appearance.of_image(image))
+
+
+def decode_bmp(data: bytes, max_bytes: int | None) -> Decoded:
+    """Pillow takes a palette of greys for no palette, and then assumes 1 or 8 bits whatever the file has."""
+    image = open_image(data, "BMP")
+    [info_bytes] = struct.unpack_from("<I", data, _BMP_INFO_AT)
+    [depth] = struct.unpack_from("<H", data, _BMP_INFO_AT + (10 if info_bytes == _OLDEST_BMP_INFO_BYTES else 14))
+    if depth == {"1": 1, "L": 8}.get(image.mode, depth):
+        return decode(image, max_bytes)
+    palette_at = _BMP_INFO_AT + info_bytes
+    image = open_image(data[:palette_at] + b"\1" + data[palette_at + 1 :], "BMP")  # tint its black
+    decode(image, max_bytes)
+    image.putpalette([0, 0, 0, *(image.getpalette() or [])[3:]])
+    return Decoded.from_palette(image, {})._replace(pixels=np.asarray(image.convert("L")))
+
+
+def check_gif_is_whole(data: bytes) -> None:
+    """The blocks must lead to the trailer. Pillow takes the end of the file for the end of the frames."""
+    try:
+        at = _SCREEN_FLAGS + 3 + _gif_palette_bytes(data[_SCREEN_FLAGS])
+        while (kind := data[at]) != _TRAILER:
+            if kind == _FRAME:
+                at = _after_gif_data(data, at + _FRAME_FLAGS + 2 + _gif_palette_bytes(data[at + _FRAME_FLAGS]))
+            elif kind == _EXTENSION:
+                at = _after_gif_data(data, at + 2)
+            else:  # Pillow passes over stray bytes too
+                at += 1
+    except IndexError:
+        raise ValueError("the file is truncated: it has no trailer, so frames may be missing") from None
+
+
+def _gif_palette_bytes(flags: int) -> int:
+    return 6 << (flags & 7) if flags & 0x80 else 0
+
+
+def _after_gif_data(data: bytes, at: int) -> int:
+    while length := data[at]:
+        at += 1 + length
+    return at + 1

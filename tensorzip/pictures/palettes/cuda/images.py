@@ -10,7 +10,7 @@ from tensorzip.common import dtypes
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.pictures.inputs import Pictures, Stack
 from tensorzip.pictures.palettes.cuda import pixels
-from tensorzip.pictures.reading import samples
+from tensorzip.pictures.reading.viewing import samples
 
 
 def load(gpu: Gpu, pictures: Pictures, stacks: list[Stack]) -> pixels.Images:

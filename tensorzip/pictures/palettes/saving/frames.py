@@ -8,8 +8,8 @@ from PIL import Image
 
 from tensorzip.common.dtypes import Array
 from tensorzip.pictures.palettes.colors import MAX_COLORS
-from tensorzip.pictures.reading import profiles
 from tensorzip.pictures.reading.calibration import UNCALIBRATED, Calibration
+from tensorzip.pictures.reading.viewing import profiles
 
 Box = tuple[slice, slice]  # Rows and columns.
 

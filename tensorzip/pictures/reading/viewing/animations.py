@@ -13,8 +13,9 @@ from tensorzip.common import memory
 from tensorzip.errors import TensorzipError
 from tensorzip.io import streams
 from tensorzip.pictures.png.chunks import Chunk, join, split
-from tensorzip.pictures.reading import appearance, gif, image_files, loading, png, samples
+from tensorzip.pictures.reading import appearance, image_files, loading, png
 from tensorzip.pictures.reading.decoded import Decoded, check_size
+from tensorzip.pictures.reading.viewing import samples
 
 _ERASE, _RESTORE = 1, 2  # An animated PNG's dispose_op.
 _FRAME_CHUNKS = (b"IHDR", b"IDAT", b"IEND", b"acTL", b"fcTL", b"fdAT")
@@ -46,7 +47,7 @@ def is_animated_gif(source: streams.File) -> bool:
 
 def _by_pillow(data: bytes, kind: str) -> Animation | None:
     if kind == "GIF":
-        gif.check_whole(data)
+        loading.check_gif_is_whole(data)
     image: Any = loading.open_image(data, kind)
     if image.n_frames == 1:
         return None

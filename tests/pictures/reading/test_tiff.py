@@ -1,4 +1,5 @@
 import io
+import struct
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import tensorzip as tz
-from tensorzip.pictures.reading import display
+from tensorzip.pictures.reading.viewing import display
 
 RGB = np.random.default_rng(0).integers(0, 256, (12, 20, 3), np.uint8)
 RGBA = np.dstack([RGB // 2, RGB[..., 0] // 2 + 128])
@@ -137,6 +138,23 @@ def test_a_cut_file_is_refused_unless_only_padding_is_lost(name):
             continue
         assert len(data) - length <= 16
         assert_array_equal(found, whole)
+
+
+def test_pages_that_go_in_a_circle_are_refused():
+    data = bytearray(tiff((STACK[0], {"metadata": None, "compression": "zlib", **GREY})))
+    first, _, third, *_ = tifffile.TiffFile(io.BytesIO(data)).pages
+    struct.pack_into("<I", data, third.offset + 2 + 12 * len(third.tags), first.offset)
+    with pytest.raises(tz.CorruptDataError, match="circle"):
+        load(data)
+
+
+def test_a_page_that_lists_too_few_strips_is_refused():
+    data = bytearray(tiff((RGB, {"rowsperstrip": 2, "compression": "zlib"})))
+    tags = tifffile.TiffFile(io.BytesIO(data)).pages[0].tags
+    for name in "StripOffsets", "StripByteCounts":
+        struct.pack_into("<I", data, tags[name].offset + 4, 4)
+    with pytest.raises(tz.CorruptDataError, match="missing"):
+        load(data)
 
 
 def test_lzw_that_would_crash_the_decoder_is_refused():

@@ -6,7 +6,7 @@ import tifffile
 from tifffile import TiffFile, TiffPage, TiffPageSeries
 
 from tensorzip.errors import TensorzipError, warn
-from tensorzip.pictures.reading import tiff_damage
+from tensorzip.pictures.reading.tiff import damage
 
 _SLIDE_FORMATS = ("svs", "scn", "qpi", "ndpi", "bif", "philips")  # whose other series are labels and overviews
 _PREVIEW_NAMES = ("thumbnail", "label", "macro", "overview")
@@ -19,7 +19,7 @@ def main_image(file: TiffFile) -> list[TiffPageSeries]:
         raise ValueError("it has no pixel data")
     for part in parts:
         for page in filter(None, part):
-            tiff_damage.check_segments(page, part.keyframe)
+            damage.check_segments(page, part.keyframe)
     if parts[0].kind in _SLIDE_FORMATS:
         return parts[:1]
     parts = [part for part in parts if not _is_marked_as_secondary(part)] or parts

@@ -10,9 +10,10 @@ from PIL import ExifTags, Image
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import TensorzipError
 from tensorzip.io import streams
-from tensorzip.pictures.reading import animations, appearance, image_files, pillow_input, profiles, samples
+from tensorzip.pictures.reading import appearance, image_files, pillow_input
 from tensorzip.pictures.reading.calibration import UNCALIBRATED, Calibration
 from tensorzip.pictures.reading.decoded import Decoded
+from tensorzip.pictures.reading.viewing import animations, profiles, samples
 
 
 class Picture(NamedTuple):

@@ -17,8 +17,8 @@ from tensorzip.io.streams import Url, size_of
 from tensorzip.io.text import counted, printable
 from tensorzip.pictures.palettes.file_quantizer import FileQuantizer, Job, Result
 from tensorzip.pictures.palettes.quantization import DITHERS, METHODS
-from tensorzip.pictures.reading import animations
 from tensorzip.pictures.reading.image_folder import LINK_NOTE, ImageFolder
+from tensorzip.pictures.reading.viewing import animations
 
 DESCRIPTION = """\
 Reduce each image to a palette of at most 256 colours, and print the size and
@@ -124,7 +124,7 @@ def _find(inputs: list[str], output: Path | Url | None, failures: Failures) -> I
             if isinstance(path := streams.place(name), Path) and path.is_dir():
                 yield from ((path / inner, inner) for inner in _images_in(path, output))
             else:
-                yield path, Path(Path(streams.namesake(name)).name)
+                yield path, Path(Path(streams.name_for_output(name)).name)
 
 
 def _images_in(folder: Path, output: Path | Url | None) -> list[Path]:

@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     settings = {key: getattr(arguments, key) for key in ("base", "max_bytes", "threads")}
 
     def decompress(name: str) -> None:
-        output = arguments.output or _original(streams.namesake(name))
+        output = arguments.output or _original(streams.name_for_output(name))
         with progress.bar(streams.label(name), quiet=arguments.quiet) as bar:
             whole.decompress(streams.locate(name), output, outputs, **settings, progress=bar)
 

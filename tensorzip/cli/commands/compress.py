@@ -40,7 +40,9 @@ def run(arguments: argparse.Namespace) -> int:
     settings = {key: getattr(arguments, key) for key in ("quality", "base", "threads")}
 
     def compress(name: str) -> None:
-        output = arguments.output or (name if name == streams.PIPE else whole.archive_name(streams.namesake(name)))
+        output = arguments.output or (
+            name if name == streams.PIPE else whole.archive_name(streams.name_for_output(name))
+        )
         with progress.bar(streams.label(name), quiet=arguments.quiet) as bar:
             remark = whole.compress(streams.locate(name), output, outputs, **settings, progress=bar)
         if remark:

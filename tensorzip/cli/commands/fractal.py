@@ -79,7 +79,7 @@ def _decode(name: str, arguments: argparse.Namespace) -> bytes:
 def _beside(name: str, suffix: str) -> str:
     if name == streams.PIPE:
         return name
-    path = streams.place(streams.namesake(name))
+    path = streams.place(streams.name_for_output(name))
     if isinstance(path, Url):
         return path.with_name(Path(path.name).with_suffix(suffix).name).text
     if not path.is_dir():

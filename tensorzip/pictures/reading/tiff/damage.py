@@ -1,15 +1,19 @@
-"""Finding that a TIFF was cut. tifffile only logs that, and gives the pages that are left or fills them with zeros."""
+"""Damage that tifffile would misread, or hang or crash on. It only logs a cut, and fills what is lost with zeros."""
 
+import functools
 import math
 import struct
 
 import imagecodecs
+import numpy as np
 import tifffile
 
-from tensorzip.pictures.reading import lzw
+from tensorzip.common.dtypes import Array
 
 _CUT = "the file is truncated"
 _SUB_DIRECTORIES = 330
+_CLEAR, _END = 256, 257
+_LOOK_AHEAD = (64, 4096, 16384)  # codes; most runs fill the table of 4096, and the decoder gives up before the last
 
 
 def check_directories(data: bytes) -> None:
@@ -67,10 +71,42 @@ def check_lzw(data: bytes, series: tifffile.TiffPageSeries) -> None:
     for page in filter(None, series) if layout.compression == tifffile.COMPRESSION.LZW else ():
         for start, length in set(zip(page.dataoffsets, page.databytecounts, strict=False)):
             stream = data[start : start + length]
-            lzw.check(imagecodecs.bitorder_decode(stream) if layout.fillorder == tifffile.FILLORDER.LSB2MSB else stream)
+            _check_lzw_stream(
+                imagecodecs.bitorder_decode(stream) if layout.fillorder == tifffile.FILLORDER.LSB2MSB else stream
+            )
 
 
 def _plain_bytes(page: tifffile.TiffPage) -> int:
     *rows, width, samples = page.shaped
     bits = sum(page.bitspersample) if isinstance(page.bitspersample, tuple) else page.bitspersample * samples
     return math.prod(rows) * math.ceil(width * bits / 8)
+
+
+def _check_lzw_stream(stream: bytes) -> None:
+    """imagecodecs (2026.3.6) crashes if the code after a CLEAR is not a literal, so follow the stream to each CLEAR."""
+    is_old_style = stream[:1] == b"\0"  # least significant bit first, and each width comes one code later
+    octets = np.frombuffer(stream + bytes(3), np.uint8)
+    words = np.ndarray(len(stream), "<u4" if is_old_style else ">u4", octets, strides=(1,))
+    starts, widths = _lzw_layout(is_old_style)
+    position = 0
+    while True:
+        for count in _LOOK_AHEAD:
+            bits = position + starts[:count]
+            bits = bits[: np.searchsorted(bits, 8 * len(stream))]
+            shifts = bits & 7 if is_old_style else 32 - widths[: len(bits)] - (bits & 7)
+            codes = (words[bits >> 3] >> shifts) & ((1 << widths[: len(bits)]) - 1)
+            if len(stops := np.flatnonzero(codes >> 1 == _CLEAR >> 1)):
+                break
+        if len(codes) and codes[0] > _END:
+            raise ValueError("its LZW data uses a code that is not yet defined")
+        if not len(stops) or codes[stops[0]] == _END:
+            return
+        position = int(bits[stops[0]] + widths[stops[0]])
+
+
+@functools.cache
+def _lzw_layout(is_old_style: bool) -> tuple[Array, Array]:
+    """The bit offset and the width of each code after a CLEAR."""
+    table_sizes = _END + np.arange(_LOOK_AHEAD[-1])
+    widths = 9 + np.searchsorted([512, 1024, 2048], table_sizes + (not is_old_style), side="right")
+    return np.cumsum(widths) - widths, widths

@@ -1,5 +1,6 @@
-"""What this machine offers, for `tensorzip backends`."""
+"""`tensorzip backends`: what this machine offers, and when each job goes to the GPU."""
 
+import argparse
 import os
 from collections.abc import Iterator
 
@@ -10,11 +11,18 @@ from tensorzip.codecs.fractal import decoder, search
 from tensorzip.codecs.fractal.block_maps import codec
 from tensorzip.codecs.prediction import sub_filter
 from tensorzip.codecs.weights import on_gpu
-from tensorzip.io.text import counted
+from tensorzip.io.text import counted, printable
 from tensorzip.kernels import warmup
 from tensorzip.kernels.runtime import store, targets
 from tensorzip.pictures.palettes import jobs as colour
 
+DESCRIPTION = """\
+Show the processors that tensorzip can use, or why it cannot. On a GPU, each
+job's kernels are checked against the CPU's on a tiny input.
+"""
+EXAMPLES = """\
+  tensorzip backends
+"""
 JOBS = (
     sub_filter.JOB,
     on_gpu.JOB,
@@ -27,6 +35,22 @@ JOBS = (
     colour.NEUQUANT,
     colour.REMAPPING,
 )
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def run(arguments: argparse.Namespace) -> int:
+    for name, finding in machine().items():
+        print(printable(f"{name:8} {finding}"), flush=True)
+    for number, (job, fault) in enumerate(jobs()):
+        if number == 0:
+            print(f"\n{'job':18} {'check':7} data in host memory goes to the GPU")
+        least, unit = backends.THRESHOLDS[job]
+        when = "never" if least == backends.NEVER else f"from {least:,.0f} {unit}"
+        print(printable(f"{job:18} {'fails' if fault else 'works':7} {fault or when}"), flush=True)
+    return 0
 
 
 def machine() -> dict[str, str]:

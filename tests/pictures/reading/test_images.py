@@ -13,7 +13,8 @@ from PIL import Image, ImageFile, PngImagePlugin
 
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
 from tensorzip.pictures.png import encoding
-from tensorzip.pictures.reading import animations, image_files, png
+from tensorzip.pictures.reading import image_files, png
+from tensorzip.pictures.reading.viewing import animations
 
 
 @pytest.fixture(params=[False, True], ids=["strict", "lenient"])

@@ -12,8 +12,9 @@ from tensorzip.common import memory
 from tensorzip.common.dtypes import Array
 from tensorzip.common.grid import check_dimensions
 from tensorzip.errors import TensorzipError
-from tensorzip.pictures.reading import appearance, loading, tiff_damage, tiff_pages
+from tensorzip.pictures.reading import appearance, loading
 from tensorzip.pictures.reading.decoded import Decoded, check_size
+from tensorzip.pictures.reading.tiff import damage, pages
 
 _GREY = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK)
 _COLOUR_BANDS: dict[int, int] = {
@@ -28,10 +29,10 @@ _SMALL_TILE_BYTES = 16 << 20  # A tile may be larger than its image, and so than
 
 
 def decode(data: bytes, max_bytes: int | None) -> Decoded:
-    tiff_damage.check_directories(data)
+    damage.check_directories(data)
     # It is not to open other files that this one names, nor to assume that pages are alike because a few are.
     with tifffile.TiffFile(io.BytesIO(data), _multifile=False, is_uniform=False) as file:
-        parts = tiff_pages.main_image(file)
+        parts = pages.main_image(file)
         page = parts[0].keyframe
         is_one_page = len(parts) == 1 and parts[0].size == page.size
         is_picture = is_one_page and _is_everyday(page)
@@ -40,7 +41,7 @@ def decode(data: bytes, max_bytes: int | None) -> Decoded:
             return loading.decode(loading.open_image(data, "TIFF"), max_bytes)
         _check_claims(parts, 3 if is_picture and page.photometric == PHOTOMETRIC.PALETTE else 1, max_bytes)
         for part in parts:
-            tiff_damage.check_lzw(data, part)
+            damage.check_lzw(data, part)
         samples = _read(parts).reshape(page.shape) if is_picture else _read(parts)
         axes = page.axes if samples.shape == page.shape else "I" * (len(parts) > 1) + parts[0].axes
         found = Decoded(samples, _describe(page), None, "YXS" if axes == "YX" else axes, _extra_bands(page))

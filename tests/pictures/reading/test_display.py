@@ -7,7 +7,7 @@ import pytest
 from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
 
 import tensorzip as tz
-from tensorzip.pictures.reading import display
+from tensorzip.pictures.reading.viewing import display
 
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(256, size=(6, 10, 3), dtype=np.uint8))
 

@@ -1,0 +1,1 @@
+"""TIFF files: choosing the pages, checking them, and decoding them."""
