@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from support import PACKAGE
+from cuda_support import cuda_kernels
 
 from tensorzip.backend.gpu import driver
 
@@ -37,11 +36,7 @@ def test_every_kernel_runs_in_the_simulator_and_compiles_for_real_gpus(tmp_path)
     done = run("tests/helpers/compile_kernels.py", launches)
     assert done.returncode == 0, done.stderr
     reports = [json.loads(line) for line in done.stdout.splitlines()]
-    kernels = {
-        f"{path.stem}.{name}"
-        for path in (PACKAGE / "kernels" / "cuda").glob("*.py")
-        for name in re.findall(r"^@kernel\ndef (\w+)", path.read_text(), re.MULTILINE)
-    }
+    kernels = cuda_kernels()
     assert {(report["kernel"], report["sm"]) for report in reports} == {(k, sm) for k in kernels for sm in (75, 90)}
     assert [report for report in reports if report["spilled"] or report["doubles"]] == []
 

@@ -42,7 +42,7 @@ def compile_launch(module, name, *types):
     # Numba makes a float64 of uint64 + int64, and of float32 * int. The simulator does not, so look for it here.
     doubles = len(re.findall(r"^\s*\S+\.f64\b", ptx, re.MULTILINE))
     for architecture in ARCHITECTURES:
-        found = {"kernel": f"{module.rpartition('.')[2]}.{name}", "sm": architecture, "doubles": doubles}
+        found = {"kernel": f"{module}.{name}", "sm": architecture, "doubles": doubles}
         print(json.dumps(found | assemble(ptx, architecture)), flush=True)
 
 

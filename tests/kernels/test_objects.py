@@ -1,16 +1,17 @@
 """The wrapper around a kernel, and object code for this machine and for ARM."""
 
-import pkgutil
 import re
 import struct
 import sys
 
 import numpy as np
 import pytest
+from support import PACKAGE
 
-from tensorzip.kernels import cpu, signatures, warmup
+from tensorzip.codecs.prediction import difference
+from tensorzip.kernels import warmup
 from tensorzip.kernels.runtime import linker, store, targets
-from tensorzip.kernels.runtime.functions import Kernel
+from tensorzip.kernels.runtime.overloads import itemsize
 
 C_LIBRARY = {"memcpy", "memmove", "memset", "log2", "pow"}
 EM_AARCH64 = 183
@@ -27,12 +28,11 @@ def undefined_symbols(elf):
     }
 
 
-def test_every_kernel_has_a_signature():
-    modules = [getattr(cpu, module.name) for module in pkgutil.iter_modules(cpu.__path__)]
-    kernels = {value.routine.name for module in modules for value in vars(module).values() if type(value) is Kernel}
-    assert {row.kernel for row in signatures.ROWS} == kernels
+def test_every_kernel_is_built_and_its_overloads_can_be_told_apart():
+    sources = [path.read_text() for path in PACKAGE.rglob("*.py") if path.parent.name != "cuda"]
     overloads = warmup.overloads_for(targets.baseline())
-    sizes = {(each.kernel, *map(signatures.itemsize, each.parameters)) for each in overloads}
+    assert len({each.kernel for each in overloads}) == len(re.findall(r"^ *@[\w.]*kernel\b", "".join(sources), re.M))
+    sizes = {(each.kernel, *map(itemsize, each.parameters)) for each in overloads}
     assert len(sizes) == len({each.name for each in overloads}) == len(overloads)
 
 
@@ -47,7 +47,7 @@ def test_every_kernel_compiles_for_arm():
 
     arm = targets.Target("aarch64-unknown-linux-gnu", "generic", "")
     for overload in warmup.overloads_for(arm):
-        code = objects.build(warmup.kernel_of(overload).routine, overload, arm)
+        code = objects.build(warmup.kernel_of(overload).numba_type, overload, arm)
         assert code[18] == EM_AARCH64
         assert undefined_symbols(code) <= {*C_LIBRARY, *linker.PYTHON_SYMBOLS}, overload
 
@@ -56,7 +56,7 @@ def test_each_call_finds_its_overload_and_keeps_nothing():
     for dtype in ["u8", "u1", "u4", "u2"] * 2:
         values, out = np.array([5, 4, 9], dtype), np.empty(3, dtype)
         before = sys.getrefcount(values)
-        assert cpu.sub_filter.forward(values, out, np.int64(3), True) is None
+        assert difference.forward(values, out, np.int64(3), True) is None
         assert (out.tolist(), sys.getrefcount(values)) == ([5, np.iinfo(dtype).max, 5], before)
 
 
@@ -72,4 +72,4 @@ def test_each_call_finds_its_overload_and_keeps_nothing():
 )
 def test_arguments_that_do_not_fit(arguments, error):
     with pytest.raises(error):
-        cpu.sub_filter.forward(*arguments)
+        difference.forward(*arguments)

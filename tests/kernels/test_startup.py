@@ -2,6 +2,7 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from support import PACKAGE, run_python
@@ -16,7 +17,7 @@ FILTER = """
     assert tz.sub_filter(np.array([10, 13, 12], "u1")).tolist() == [10, 3, 255]
 """
 BACKENDS = "from tensorzip.cli import main; main(['backends'])"
-COMPILED = "sub_filter.forward"
+COMPILED = "codecs.prediction.difference.forward"
 
 
 @pytest.fixture
@@ -78,11 +79,11 @@ def test_damaged_code_is_never_loaded(tmp_path, package):
 
 
 def test_an_edit_takes_effect(package):
-    source = package / "kernels" / "cpu" / "widen.py"
+    source = package / "codecs" / "values" / "ranges.py"
     code = """
         import numpy as np
-        from tensorzip.kernels import cpu
-        cpu.widen.scale_and_shift(np.ones(1, "u1"), 2, 5, out := np.zeros(1, "u2"))
+        from tensorzip.codecs.values import ranges
+        ranges.scale_and_shift(np.ones(1, "u1"), 2, 5, out := np.zeros(1, "u2"))
         print(out[0])
     """
     assert run_python(code, package=package) == "7"
@@ -90,38 +91,9 @@ def test_an_edit_takes_effect(package):
     assert run_python(code, package=package) == "99"
 
 
-def test_every_source_that_a_kernel_imports_is_part_of_its_key(package):
-    code = """
-        import ast, sys
-        from pathlib import Path
-        from tensorzip.kernels.runtime import sources
-
-        kernels = Path(sys.argv[1])
-        modules = {path.stem: path for path in kernels.glob("cpu/[a-z]*.py")}
-        imports = {
-            name: {
-                f"{node.module}.{alias.name}".split(".")[3 if "cpu" in node.module else 2]
-                for node in ast.walk(ast.parse(path.read_text()))
-                if isinstance(node, ast.ImportFrom) and node.module.startswith("tensorzip")
-                for alias in node.names
-            }
-            for name, path in modules.items()
-        }
-        assert set().union(*imports.values()) <= {*modules, "language", "runtime"}
-
-        def keys():
-            sources.digest.cache_clear(), sources._compiler_digest.cache_clear()
-            return {name: sources.digest(name) for name in modules}
-
-        for path in *modules.values(), kernels / "language.py", *kernels.glob("compiler/*.py"):
-            before = keys()
-            path.write_bytes(path.read_bytes() + b"#")
-            changed = {name for name, key in keys().items() if key != before[name]}
-            users = {name for name in modules if path.stem in (name, *imports[name])}
-            assert changed >= (users if path.parent.name == "cpu" else set(modules)), path
-        print(len(modules) > 40)
-    """
-    assert run_python(code, package / "kernels", package=package) == "True"
+def test_a_kernels_key_covers_every_source_that_it_is_made_from(package):
+    """Those are the modules of the routines that it calls and of the constants that it reads, and the compiler."""
+    run_python((Path(__file__).parent / "check_keys.py").read_text(), package=package)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import tensorzip as tz
 from tensorzip.backend.gpu import Gpu, Place, stage
 from tensorzip.codecs.entropy import runs
 from tensorzip.codecs.weights import on_gpu as weights_on_gpu
-from tensorzip.kernels import cuda as kernels
+from tensorzip.codecs.weights.cuda import descriptor, huffman
 from tensorzip.tensor import decoding, encoding
 
 
@@ -37,16 +37,14 @@ def test_each_width_and_rotation(dtype, quality):
 
 
 def test_the_self_check_meets_every_mode(monkeypatch):
-    seen, decode = [], kernels.huffman.decode
-    monkeypatch.setattr(
-        kernels.huffman, "decode", lambda *given: (seen.append(given[2].copy_to_host()), decode(*given))
-    )
+    seen, decode = [], huffman.decode
+    monkeypatch.setattr(huffman, "decode", lambda *given: (seen.append(given[2].copy_to_host()), decode(*given)))
     assert weights_on_gpu.JOB.agrees(Gpu(Place()))
-    assert set(seen[0][:, kernels.descriptor.MODE]) == {0, 1, 2, 3}
+    assert set(seen[0][:, descriptor.MODE]) == {0, 1, 2, 3}
 
 
 def test_more_streams_than_a_block_has_threads(monkeypatch):
-    monkeypatch.setattr(kernels.huffman, "_MAX_THREADS", 4)
+    monkeypatch.setattr(huffman, "_MAX_THREADS", 4)
     tensor = np.random.default_rng(0).geometric(0.5, 2003).astype("u1")
     data = tz.compress(tensor, codec="planes")
     assert modes(data) == {runs.HUFFMAN}

@@ -10,9 +10,10 @@ import tensorzip as tz
 from tensorzip.backend.gpu import Gpu, Place, Resident
 from tensorzip.codecs.fractal import search, syntax
 from tensorzip.codecs.fractal.block_maps import maps as block_maps
+from tensorzip.codecs.fractal.cuda import block_maps as block_maps_twin
+from tensorzip.codecs.fractal.cuda import matching, render
 from tensorzip.codecs.fractal.decoder import Plane
 from tensorzip.fractal import block_average, decode_blocks, encode_blocks
-from tensorzip.kernels import cuda as twins
 
 
 def is_on_gpu(array):
@@ -90,7 +91,7 @@ def test_flat_domains_get_the_scale_0_and_ties_go_to_the_first():
 
 
 def test_domains_that_fill_several_tiles(monkeypatch):
-    monkeypatch.setattr(twins.three_arrays, "_SEARCH_BLOCK", 7)
+    monkeypatch.setattr(block_maps_twin, "_SEARCH_BLOCK", 7)
     image = noise(24, 24)
     assert same_bits(encode_blocks(image, backend="cuda")[2], encode_blocks(image)[2])
 
@@ -102,7 +103,7 @@ def test_each_level_finds_the_cpus_maps(level, shape):
     half, gpu = plane[::2, ::2].copy(), Gpu(Place())
     least_energies = np.array([1, 1, 1, 1, 1e4, 1e5], np.float32)
     given = gpu.upload(plane), gpu.upload(half), level, gpu.upload(least_energies)
-    maps, errors = map(gpu.download, twins.fractal_search.search_level(gpu, *given))
+    maps, errors = map(gpu.download, matching.search_level(gpu, *given))
     cpu_maps, cpu_errors = search.Searcher("cpu", 1, None, 0).search(plane, half, least_energies)[level]
     assert maps.any()
     assert np.mean(maps == cpu_maps) > 0.95  # The CPU's features are rounded, which settles near ties another way.
@@ -111,7 +112,7 @@ def test_each_level_finds_the_cpus_maps(level, shape):
 
 @pytest.mark.parametrize("zoom", [1, 2, 4])
 def test_every_turn_and_zoom_gives_the_cpus_plane(zoom, monkeypatch):
-    monkeypatch.setattr(twins.fractal_render, "_TEAMS", 6)  # Several blocks, the last with idle teams.
+    monkeypatch.setattr(render, "_TEAMS", 6)  # Several blocks, the last with idle teams.
     pack, random = syntax.pack.py_func, np.random.default_rng(zoom)
     leaves = [(x, y, 0, random.integers(4081), 0) for x in (16, 18) for y in range(0, 8, 2)]
     for turn, (y, x) in enumerate(4 * np.argwhere(np.ones((2, 4)))):

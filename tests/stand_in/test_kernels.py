@@ -1,6 +1,5 @@
 import gc
 import math
-import re
 import sys
 import weakref
 from types import SimpleNamespace
@@ -9,9 +8,10 @@ import check_gpu
 import emu
 import numpy as np
 import pytest
+from cuda_support import cuda_kernels
 from numba import cuda
 from numba.cuda.cudadrv import driver as api
-from support import PACKAGE, assert_same, noise
+from support import assert_same, noise
 
 import tensorzip as tz
 from tensorzip.codecs.prediction.cuda import difference
@@ -23,14 +23,9 @@ def test_the_script_agrees_on_every_kernel_in_full_warps(thread_order, monkeypat
     monkeypatch.setattr(sys, "argv", ["check_gpu.py", "--small"])
     emu.grids.clear()
     assert check_gpu.main() == 0, capsys.readouterr().out
-    kernels = {
-        f"{path.stem}.{name}"
-        for path in (PACKAGE / "kernels" / "cuda").glob("*.py")
-        for name in re.findall(r"^@kernel\ndef (\w+)", path.read_text(), re.MULTILINE)
-    }
-    assert {name for name, _, _ in emu.grids} == kernels
+    assert {name for name, _, _ in emu.grids} == cuda_kernels()
     narrow = {name for name, blocks, threads in emu.grids if math.prod(threads) < 32 and math.prod(blocks) > 1}
-    assert narrow <= {"neuquant._train"}  # It has a thread for each colour.
+    assert narrow <= {"tensorzip.pictures.palettes.cuda.neuquant._train"}  # It has a thread for each colour.
 
 
 @pytest.mark.parametrize("shape", [(1000, 17, 1), (90, 41, 3), (7, 19, 35), (3, 5000, 2)])
