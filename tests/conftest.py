@@ -1,7 +1,6 @@
-"""Fixtures for every test, and the rule that CI skips nothing."""
+"""Fixtures for every test, and the rule on what CI may skip."""
 
 import os
-import sys
 from pathlib import Path
 
 import pytest
@@ -9,16 +8,17 @@ import pytest
 pytest_plugins = ["pytester"]
 # Numba's simulator must be chosen before Numba is imported, so test_cuda.py runs these in a process of their own.
 collect_ignore = [] if os.environ.get("NUMBA_ENABLE_CUDASIM") == "1" else ["simulated"]
-collect_ignore += [] if "emu" in sys.modules else ["stand_in"]  # Likewise the stand-in driver.
+collect_ignore += [] if os.environ.get("STAND_IN_DRIVER") == "1" else ["stand_in"]  # Likewise the stand-in driver.
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+NO_SHARED_DATA = "it needs real sample files, which are not part of the repository"
 
 
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real sample files, which is kept beside the repository and not in it."""
     if not SHARED_DATA.is_dir():
-        pytest.skip("the sample files in ../shared/data are absent")
+        pytest.skip(NO_SHARED_DATA)
     return SHARED_DATA
 
 
@@ -44,8 +44,9 @@ def pytest_make_collect_report():
 
 
 def _fail_if_skipped_in_ci(report):
-    """A missing package or file must not turn a test off unnoticed."""
-    if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
+    """A missing package or file must not turn a test off unnoticed. A fork has none of the real sample files."""
+    is_skipped = report.skipped and not hasattr(report, "wasxfail")
+    if os.environ.get("CI") == "true" and is_skipped and not report.longrepr[2].endswith(NO_SHARED_DATA):
         report.outcome = "failed"
         report.longrepr = f"{report.longrepr[2]} (with CI=true only a test marked gpu may be skipped)"
     return report

@@ -18,8 +18,8 @@ from tensorzip.backend.gpu import driver
 ROOT = Path(__file__).parents[2]
 
 
-def run(*arguments, program=sys.executable, **environment):
-    command, environment = [program, *map(str, arguments)], {**os.environ, **environment}
+def run(*arguments, **environment):
+    command, environment = [sys.executable, *map(str, arguments)], {**os.environ, **environment}
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=1800)
 
 
@@ -32,7 +32,7 @@ def test_every_kernel_runs_in_the_simulator_and_compiles_for_real_gpus(tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
 
     if not any(distributions(name="nvidia-cuda-nvcc")):
-        pytest.skip("the simulator passed, but compiling needs the dev extra")
+        pytest.skip("the simulator passed, but the CUDA compiler is not installed")
     done = run("tests/helpers/compile_kernels.py", launches)
     assert done.returncode == 0, done.stderr
     reports = [json.loads(line) for line in done.stdout.splitlines()]
@@ -44,13 +44,10 @@ def test_every_kernel_runs_in_the_simulator_and_compiles_for_real_gpus(tmp_path)
 @pytest.mark.slow
 def test_under_the_stand_in_driver():
     """With NUMBA_DISABLE_JIT, which must make no difference."""
-    stand_in = ROOT.parent / "shared" / "mock_cuda" / "run"
-    if not stand_in.exists():
-        pytest.skip("the stand-in driver, ../shared/mock_cuda, is absent")
-    if not (shutil.which("gcc") and platform.machine() == "x86_64" and find_spec("numba_cuda")):
-        pytest.skip("the stand-in driver needs gcc, x86-64 and the cuda extra")
-    path = os.pathsep.join((str(Path(sys.executable).parent), os.environ["PATH"]))
-    done = run("tests/stand_in", program=stand_in, PATH=path, NUMBA_DISABLE_JIT="1")
+    is_x86_linux = (sys.platform, platform.machine()) == ("linux", "x86_64")
+    if not (is_x86_linux and shutil.which("gcc") and find_spec("numba_cuda")):
+        pytest.skip("the stand-in driver needs Linux on x86-64, gcc and the cuda extra")
+    done = run("tests/stand_in", NUMBA_DISABLE_JIT="1")
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -5,7 +5,7 @@ import weakref
 from types import SimpleNamespace
 
 import check_gpu
-import emu
+import emulator
 import numpy as np
 import pytest
 from cuda_support import cuda_kernels
@@ -21,10 +21,10 @@ from tensorzip.kernels.runtime import store
 
 def test_the_script_agrees_on_every_kernel_in_full_warps(thread_order, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["check_gpu.py", "--small"])
-    emu.grids.clear()
+    emulator.launches.clear()
     assert check_gpu.main() == 0, capsys.readouterr().out
-    assert {name for name, _, _ in emu.grids} == cuda_kernels()
-    narrow = {name for name, blocks, threads in emu.grids if math.prod(threads) < 32 and math.prod(blocks) > 1}
+    assert {name for name, _, _ in emulator.launches} == cuda_kernels()
+    narrow = {name for name, blocks, threads in emulator.launches if math.prod(threads) < 32 and math.prod(blocks) > 1}
     assert narrow <= {"tensorzip.pictures.palettes.cuda.neuquant._train"}  # It has a thread for each colour.
 
 
@@ -32,7 +32,29 @@ def test_the_script_agrees_on_every_kernel_in_full_warps(thread_order, monkeypat
 def test_short_rows_share_a_block(shape, thread_order):
     array = noise(shape, "u2")
     assert_same(tz.inverse_sub_filter(cuda.to_device(array), 1).copy_to_host(), array.cumsum(1, "u2"))
-    assert math.prod(emu.grids[-1][2]) >= 32
+    assert math.prod(emulator.launches[-1].threads) >= 32
+
+
+def test_the_stand_in_notices_unsound_barriers():
+    @cuda.jit
+    def leaves_early(out):
+        if cuda.threadIdx.x:
+            cuda.syncthreads()
+            out[0] = 1
+
+    @cuda.jit
+    def diverges(out):
+        if cuda.threadIdx.x:
+            cuda.syncthreads()
+            out[0] = 1
+        else:
+            out[0] = 2
+            cuda.syncthreads()
+
+    for kernel, fault in (leaves_early, "early_exits"), (diverges, "divergent_barriers"):
+        kernel[128, 32](cuda.device_array(1, "u1"))
+        assert emulator.variable(fault).value
+        emulator.variable(fault).value = 0
 
 
 def foreign(array):
@@ -49,7 +71,7 @@ def test_the_device_that_owns_an_array_gets_the_work_and_the_result(wrap, backen
         owners = {(ordinal, array.__cuda_array_interface__["data"][0]): 1}
         monkeypatch.setattr(api.driver, "cuPointerGetAttribute", lambda *key: owners[key])
     assert tz.sub_filter(array, backend=backend).gpu_data.context.device.id == 1
-    assert backend == "cpu" or emu.var("last_device", emu.ctypes.c_int).value == 1
+    assert backend == "cpu" or emulator.variable("last_device").value == 1
     assert cuda.get_current_device().id == 0
 
 
