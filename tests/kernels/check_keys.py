@@ -9,6 +9,7 @@ from tensorzip.kernels import warmup
 from tensorzip.kernels.runtime import sources
 
 KERNELS = warmup.runnable()
+MODULES = [name for name, module in sys.modules.items() if name.startswith("tensorzip.") and "__file__" in vars(module)]
 
 
 def statements(module):
@@ -29,7 +30,7 @@ def definitions(module):
     return found
 
 
-DEFINITIONS = {name: definitions(name) for name in list(sys.modules) if name.startswith("tensorzip.")}
+DEFINITIONS = {name: definitions(name) for name in MODULES}
 
 
 def paths_used(module, name):
@@ -38,8 +39,9 @@ def paths_used(module, name):
         yield definition
     elif definition:
         parts = definition.body if isinstance(definition, ast.FunctionDef) else [definition]
+        parameters = {node.arg for node in ast.walk(definition) if isinstance(node, ast.arg)}
         for node in (node for part in parts for node in ast.walk(part)):
-            if isinstance(node, ast.Name):
+            if isinstance(node, ast.Name) and node.id not in parameters:
                 yield f"{module}.{node.id}"
             elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
                 yield f"{DEFINITIONS[module].get(node.value.id)}.{node.attr}"
@@ -48,7 +50,9 @@ def paths_used(module, name):
 def modules_used(path):
     seen, waiting = set(), [path]
     while waiting:
-        module, _, name = waiting.pop().rpartition(".")
+        module, _, name = (path := waiting.pop()).rpartition(".")
+        if path in DEFINITIONS:  # A whole module, of which only the names that are used count.
+            continue
         if module in DEFINITIONS and not module.startswith("tensorzip.kernels") and (module, name) not in seen:
             seen.add((module, name))
             waiting += paths_used(module, name)
