@@ -105,13 +105,16 @@ def test_where_the_prebuilt_code_does_not_fit(package, environment, reason):
     assert run_python(FILTER, **environment) == COMPILED
 
 
-def test_a_build_that_fails_still_gives_a_package(tmp_path, package):
+def test_a_build_that_fails_still_gives_a_package_but_no_release(tmp_path, package):
     shutil.rmtree(package / "kernels" / "prebuilt")
     for name in "setup.py", "pyproject.toml", "README.md", "LICENSE":
         shutil.copy(PACKAGE.parent / name, package.parent)
     (package / "kernels" / "compiler" / "objects.py").write_text("raise RuntimeError('no room')")
     code = "import os, runpy, sys; os.chdir(sys.argv.pop(1)); runpy.run_path('setup.py')"
-    run_python(code, package.parent, "build_py", "--build-lib", tmp_path / "built")
+    build = code, package.parent, "build_py", "--build-lib", tmp_path / "built"
+    with pytest.raises(AssertionError, match=r"(?s)error: the kernels were not built.*no room"):
+        run_python(*build, TENSORZIP_RELEASE=1)
+    run_python(*build)
     assert "their build failed: RuntimeError: no room" in run_python(BACKENDS, package=tmp_path / "built" / "tensorzip")
 
 
