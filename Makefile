@@ -8,7 +8,10 @@ unexport PYTHONDONTWRITEBYTECODE
 # The install builds every kernel. This rebuilds those whose sources have been edited since.
 KERNELS := $(BIN)/python -m tensorzip.kernels.warmup
 
-.PHONY: demo test lint bench
+# Every build from this checkout, for any processor, takes from here what has been compiled from the same sources.
+export TENSORZIP_BUILD_CACHE ?= $(CURDIR)/.venv/kernels
+
+.PHONY: demo test lint bench dist
 
 demo: .venv/installed-plot
 	$(KERNELS)
@@ -28,11 +31,14 @@ bench: .venv/installed-dev
 	$(BIN)/asv machine --yes > /dev/null
 	$(BIN)/asv run --python=same --show-stderr $(ARGS)
 
+dist: .venv/installed-dev
+	TENSORZIP_RELEASE=1 $(BIN)/python -m build $(ARGS)
+
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11+ is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv --upgrade-deps .venv
 
-# One stamp for each extra of pyproject.toml.
+# One stamp for each extra of pyproject.toml. `dev` includes `test`, which includes `plot`.
 .venv/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
-	@touch $@
+	@touch $@ $(if $(filter dev,$*),.venv/installed-test) $(if $(filter dev test,$*),.venv/installed-plot)

@@ -109,5 +109,6 @@ class Kernel(functools.partial[Any]):
         from tensorzip.kernels.compiler import objects
         from tensorzip.kernels.runtime import store, targets
 
-        store.keep(overload, code := objects.build(self.numba_type, overload, targets.host()))
+        code = objects.emit(objects.lower(self.numba_type, overload), overload, targets.host())
+        store.keep(overload, code)
         return code

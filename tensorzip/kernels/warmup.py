@@ -1,6 +1,7 @@
 """Compiling every CPU kernel ahead of its first use: into the cache, or as a script, into the package being built."""
 
 import multiprocessing
+import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -78,10 +79,33 @@ def _compile(overload: Overload) -> None:
 
 
 def _prebuild(folder: Path, overload: Overload) -> None:
+    code = build(overload, store.prebuilt_target(overload))
+    store.prebuilt(overload, folder).write(code)
+
+
+def build(overload: Overload, target: targets.Target) -> bytes:
+    """Object code for any target. Each of the two stages is skipped if the build cache has its result."""
     from tensorzip.kernels.compiler import objects
 
-    code = objects.build(kernel_of(overload).numba_type, overload, store.prebuilt_target(overload))
-    store.prebuilt(overload, folder).write(code)
+    kernel = kernel_of(overload)  # First, since its sources are read as it is imported.
+
+    def emit() -> bytes:
+        bitcode = _through_build_cache(overload, None, lambda: objects.lower(kernel.numba_type, overload))
+        return objects.emit(bitcode, overload, target)
+
+    return _through_build_cache(overload, target, emit)
+
+
+def _through_build_cache(overload: Overload, target: targets.Target | None, make: Callable[[], bytes]) -> bytes:
+    """TENSORZIP_BUILD_CACHE names a folder that builds share, whichever copy of the sources they start from."""
+    import numba
+
+    if not (folder := os.environ.get("TENSORZIP_BUILD_CACHE")):
+        return make()
+    slot = store.in_build_cache(overload, target, numba.__version__, Path(folder))
+    if not (result := slot.read()):
+        slot.write(result := make())
+    return result
 
 
 def _in_processes(work: Callable[[Overload], None], overloads: list[Overload], processes: int | None) -> None:

@@ -9,15 +9,21 @@ from tensorzip.kernels.runtime.overloads import Overload
 from tensorzip.kernels.runtime.targets import Target
 
 
-def build(function_type: Any, overload: Overload, target: Target) -> bytes:
-    return bytes(target.machine().emit_object(optimised(function_type, overload, target)))
-
-
-def optimised(function_type: Any, overload: Overload, target: Target) -> Any:
-    """The LLVM module. `target.machine().emit_assembly` shows what becomes of it."""
+def lower(function_type: Any, overload: Overload) -> bytes:
+    """LLVM bitcode, which is the same for every target. This is most of the work."""
     compiled, module = functions.lower(function_type, overload.parameters)
-    for part in wrapper.build(overload, compiled), instructions.define(target):
-        module.link_in(llvm.parse_assembly(str(part)))
+    module.link_in(llvm.parse_assembly(str(wrapper.build(overload, compiled))))
+    return bytes(module.as_bitcode())
+
+
+def emit(bitcode: bytes, overload: Overload, target: Target) -> bytes:
+    return bytes(target.machine().emit_object(optimised(bitcode, overload, target)))
+
+
+def optimised(bitcode: bytes, overload: Overload, target: Target) -> Any:
+    """The LLVM module. `target.machine().emit_assembly` shows what becomes of it."""
+    module = llvm.parse_bitcode(bitcode)
+    module.link_in(llvm.parse_assembly(str(instructions.define(target))))
     machine = target.machine()
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     for value in (*module.functions, *module.global_variables):

@@ -2,7 +2,8 @@
 
 import ctypes
 import functools
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -16,6 +17,8 @@ PYTHON_SYMBOLS = (
     *("PyLong_AsUnsignedLongLongMask", "PyObject_Call", "PyObject_GetBuffer", "PyObject_IsTrue", "PyTuple_GetItem"),
     *("PyTuple_Size", "Py_BuildValue"),
 )
+# What LLVM calls of its own accord on some systems, to clear memory and to probe a large stack, and who has it.
+SYSTEM_SYMBOLS = {"darwin": ("/usr/lib/libSystem.dylib", ("bzero", "__bzero")), "win32": ("ntdll", ("__chkstk",))}
 _BIND = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)
 
 
@@ -30,10 +33,18 @@ def link(code: bytes, symbol: str, fallback: Callable[..., Any]) -> Callable[...
 
 @functools.cache
 def _engine() -> Any:
-    for name in PYTHON_SYMBOLS:  # By address, since a program that embeds Python may not export them.
-        llvm.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
+    _add_symbols(ctypes.pythonapi, PYTHON_SYMBOLS)  # A program that embeds Python may not export them.
+    if sys.platform in SYSTEM_SYMBOLS:
+        path, names = SYSTEM_SYMBOLS[sys.platform]
+        library = ctypes.CDLL(path)
+        _add_symbols(library, [name for name in names if hasattr(library, name)])  # They differ by processor.
     machine = targets.host().machine()
     # LLVM's own allocator may put an object's sections further apart than ARM's instructions reach.
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))  # Never freed: a thread may be in a kernel as Python ends.
     return engine
+
+
+def _add_symbols(library: ctypes.CDLL, names: Iterable[str]) -> None:
+    for name in names:
+        llvm.add_symbol(name, ctypes.cast(library[name], ctypes.c_void_p).value)

@@ -55,6 +55,13 @@ def cached(overload: Overload, folder: Path) -> Slot:
     return Slot(folder / f"{overload.name}-{key[4:].hex()}.bin", key)
 
 
+def in_build_cache(overload: Overload, target: Target | None, numba_version: str, folder: Path) -> Slot:
+    """With no target, it holds the bitcode that every target starts from."""
+    made_by = repr((target, numba_version, llvmlite.__version__))
+    key = sources.checksum(_key(overload, targets.baseline()), made_by.encode())
+    return Slot(folder / (target.triple if target else "bitcode") / f"{overload.name}.bin", key)
+
+
 def find_prebuilt(overload: Overload) -> bytes | None:
     return None if targets.host().lacks(prebuilt_target(overload)) else prebuilt(overload).read()
 
