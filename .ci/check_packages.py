@@ -54,7 +54,8 @@ def build_wheel(folder: Path) -> Path:
     """It is built from the sdist, so a file that either of them lacks is missed when the wheel is used."""
     subprocess.run(["git", "clone", "--quiet", ROOT, folder], check=True)
     environment = os.environ | {"TENSORZIP_RELEASE": "1"}
-    subprocess.run([sys.executable, "-m", "build", "--quiet", folder], env=environment, check=True)
+    done = subprocess.run([sys.executable, "-m", "build", folder], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr  # Its --quiet would hide why it failed.
     [wheel] = (folder / "dist").glob("*.whl")
     return wheel
 

@@ -1,10 +1,14 @@
 """What a new process loads: prebuilt kernels where they fit, and otherwise what it compiles and caches."""
 
 import shutil
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from support import PACKAGE, run_python
 
 FILTER = """
@@ -140,3 +144,18 @@ def test_nothing_compiles_after_warmup(tmp_path, package):
     assert refusal.endswith("set TENSORZIP_CACHE_DIR to a folder\n1")
     assert "compiled 4 kernels and found" in run_python(code, package=package)
     assert run_python(FILTER, package=package) == ""
+
+
+def test_the_build_requires_all_that_the_kernels_modules_import():
+    """An install would otherwise only warn, and leave its user to compile every kernel."""
+    code = """
+        import sys
+        before = set(sys.modules)
+        from tensorzip.kernels import warmup
+        warmup.runnable()
+        print(*{name.partition(".")[0] for name in set(sys.modules) - before})
+    """
+    owners, project = packages_distributions(), tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text())
+    imported = {canonicalize_name(owner) for name in run_python(code).split() for owner in owners.get(name, ())}
+    required = {canonicalize_name(Requirement(each).name) for each in project["build-system"]["requires"]}
+    assert imported - {"tensorzip", "llvmlite", "numpy"} <= required  # Numba brings those two.
