@@ -15,7 +15,7 @@ from tensorzip.codecs.prediction import difference
 from tensorzip.kernels import warmup
 from tensorzip.kernels.compiler import objects
 from tensorzip.kernels.decorators import kernel
-from tensorzip.kernels.language import Pointer, copy, fill, stack
+from tensorzip.kernels.language import Pointer, cast, copy, fill, stack
 from tensorzip.kernels.runtime import linker, sources, store, targets
 from tensorzip.kernels.runtime.overloads import itemsize
 
@@ -46,10 +46,12 @@ def undefined_symbols_of_mach_o(code):
 
 
 @kernel(out="u8")
-def clear_with_a_large_stack(out: Pointer, start: int) -> None:
+def fill_with_a_large_stack(out: Pointer, start: int) -> None:
     room = stack(100_000, out)
     copy(out, room, len(out))
     fill(out, 0)
+    for i in range(start):
+        cast(out, np.uint32)[i] = 0x0102_0304
     out[start] = room[start]
 
 
@@ -83,7 +85,7 @@ def test_every_kernel_compiles_for_arm():
     ],
 )
 def test_the_linker_supplies_what_other_systems_need(system, triple, read, monkeypatch):
-    [overload] = clear_with_a_large_stack.overloads
+    [overload] = fill_with_a_large_stack.overloads
     needed = read(warmup.build(overload, targets.Target(triple, "generic", ""))) - C_LIBRARY
     assert needed - set(linker.PYTHON_SYMBOLS), "this kernel no longer needs anything of the system"
 

@@ -17,8 +17,11 @@ PYTHON_SYMBOLS = (
     *("PyLong_AsUnsignedLongLongMask", "PyObject_Call", "PyObject_GetBuffer", "PyObject_IsTrue", "PyTuple_GetItem"),
     *("PyTuple_Size", "Py_BuildValue"),
 )
-# What LLVM calls of its own accord on some systems, to clear memory and to probe a large stack, and who has it.
-SYSTEM_SYMBOLS = {"darwin": ("/usr/lib/libSystem.dylib", ("bzero", "__bzero")), "win32": ("ntdll", ("__chkstk",))}
+# What LLVM calls of its own accord on some systems, to fill memory and to probe a large stack, and who has it.
+SYSTEM_SYMBOLS = {
+    "darwin": ("/usr/lib/libSystem.dylib", ("bzero", "__bzero", "memset_pattern16")),
+    "win32": ("ntdll", ("__chkstk",)),
+}
 _BIND = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)
 
 
