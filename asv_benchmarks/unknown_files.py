@@ -5,7 +5,7 @@ import io
 import ml_dtypes
 import numpy as np
 
-from tensorzip.files import pack
+from tensorzip.archive.packing import pack
 
 from .samples import weights
 

@@ -10,9 +10,9 @@ import torch
 from PIL import Image, ImageCms
 
 import tensorzip as tz
-from tensorzip.files.folder_tensors import NoTensorsError
-from tensorzip.files.links import MissingBaseError
-from tensorzip.files.outputs import OutputExistsError
+from tensorzip.archive.deltas.bases import MissingBaseError
+from tensorzip.archive.reading.folder_tensors import NoTensorsError
+from tensorzip.archive.writing.outputs import OutputExistsError
 from tensorzip.formats import paddle
 from tensorzip.formats.caffe.layers import Layer
 from tensorzip.formats.paddle.parameters import UnknownParameterError

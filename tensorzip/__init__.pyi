@@ -1,13 +1,13 @@
 from . import codecs, fractal
+from .archive.compress_file import compress_file, decompress_file
+from .archive.info import info
+from .archive.loading import load
+from .archive.opening import open
+from .archive.saving import save
+from .archive.training_states import load_state, save_state
 from .codecs.prediction.sub_filter import inverse_sub_filter, sub_filter
 from .codecs.tflm.weights import bin_weights, prune_weights
 from .errors import BackendError, CompressionError, CorruptDataError, LimitError, TensorzipError
-from .files.description import info
-from .files.loading import load
-from .files.opening import open
-from .files.saving import save
-from .files.states import load_state, save_state
-from .files.whole import compress_file, decompress_file
 from .pictures.palettes.quantization import quantize, remap
 from .pictures.palettes.quantized import Quantized
 from .pictures.png.encoding import to_png

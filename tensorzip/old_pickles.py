@@ -11,10 +11,14 @@ _MOVED = {
     "color.pictures.Origin": "pictures.inputs.Origin",
     "color.quantized.Quantized": "pictures.palettes.quantized.Quantized",
     "compressed_tensor.CompressedTensor": "tensor.compressed.CompressedTensor",
+    "files.folder_tensors.NoTensorsError": "archive.reading.folder_tensors.NoTensorsError",
+    "files.links.MissingBaseError": "archive.deltas.bases.MissingBaseError",
+    "files.open_archive._reopen": "archive.reading.open_archive._reopen",
+    "files.outputs.OutputExistsError": "archive.writing.outputs.OutputExistsError",
     "images.calibration.Calibration": "pictures.reading.calibration.Calibration",
     "images.loading.CutImageError": "pictures.reading.loading.CutImageError",
 }
-_GONE_PACKAGES = ("color", "images")
+_GONE_PACKAGES = ("color", "files", "images")
 
 
 class _OldModule(ModuleType):

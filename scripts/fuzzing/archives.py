@@ -19,8 +19,8 @@ import tensorzip as tz
 from fuzzing import foreign, frames
 from fuzzing.cases import Seed
 from fuzzing.mutations import to_bytes
-from tensorzip.archive import index
-from tensorzip.files import pack
+from tensorzip.archive.format import index
+from tensorzip.archive.packing import pack
 
 BASE = {"a": weights((8, 9)), "b": noise(40, ">u2"), "c": weights(3000), "d": weights(9000, "bfloat16")}
 

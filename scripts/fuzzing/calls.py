@@ -6,9 +6,10 @@ from pathlib import Path
 
 import tensorzip as tz
 from fuzzing import archives, foreign
-from tensorzip.archive import restore as restoring
+from tensorzip.archive import verifying
+from tensorzip.archive.format import packed
+from tensorzip.archive.reading import inputs
 from tensorzip.common import memory
-from tensorzip.files import inputs, verifying
 from tensorzip.formats import detect
 from tensorzip.tensor.frame import MemoryFrame
 
@@ -69,9 +70,9 @@ def restore(data: bytes) -> None:
     with ExitStack() as stack:
         reader = inputs.open_ours(io.BytesIO(data), stack, archives.BASE, None, MAX_BYTES)
         files = [member for member in reader.index.folder or () if member.frames is not None] or [None]
-        parts = [part for member in files for part in restoring.open_parts(reader, member)]
+        parts = [part for member in files for part in packed.open_parts(reader, member)]
         memory.check_claim(sum(part.header.nbytes for part in parts), MAX_BYTES)
-        restoring.restore(parts, io.BytesIO(), None, None)
+        packed.restore(parts, io.BytesIO(), None, None)
 
 
 def locate_tensors(data: bytes) -> None:

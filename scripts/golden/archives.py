@@ -25,9 +25,9 @@ from golden.inputs import (
     make_weights,
     seeded,
 )
+from tensorzip.archive.packing import pack
 from tensorzip.codecs.deltas import codec
 from tensorzip.common.dtypes import Array
-from tensorzip.files import pack
 
 
 def _archive(tensors: Tensors, quality: int = 1, metadata: dict[str, Any] | None = None, base: Any = None) -> Case:

@@ -1,1 +1,4 @@
-"""The .tzip file: frames, then an index that names them. docs/archive-format.md has the bytes."""
+"""Whatever takes a path. The modules here are the public calls.
+
+Each subfolder imports only those after it: converting, packing, writing, reading, format, deltas, states.
+"""

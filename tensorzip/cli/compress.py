@@ -2,11 +2,11 @@
 
 import argparse
 
+from tensorzip.archive import compress_file
+from tensorzip.archive.reading.input_files import files_of
 from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import UsageError
 from tensorzip.cli.outputs import Outputs, check_archive_name
-from tensorzip.files import whole
-from tensorzip.files.shards import files_of
 
 DESCRIPTION = """\
 Compress each FILE, or folder, to FILE.tzip, from which `tensorzip decompress`
@@ -40,9 +40,11 @@ def run(arguments: argparse.Namespace) -> int:
     settings = {key: getattr(arguments, key) for key in ("quality", "base", "threads")}
 
     def compress(name: str) -> None:
-        output = arguments.output or (name if name == streams.PIPE else whole.archive_name(streams.namesake(name)))
+        output = arguments.output or (
+            name if name == streams.PIPE else compress_file.archive_name(streams.namesake(name))
+        )
         with progress.bar(streams.label(name), quiet=arguments.quiet) as bar:
-            remark = whole.compress(streams.locate(name), output, outputs, **settings, progress=bar)
+            remark = compress_file.compress(streams.locate(name), output, outputs, **settings, progress=bar)
         if remark:
             outputs.note(remark)
 

@@ -2,11 +2,11 @@
 
 import argparse
 
+from tensorzip.archive.converting.convert import FORMATS, convert, files_read
+from tensorzip.archive.reading.input_files import base_for, files_of
 from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import UsageError, say
 from tensorzip.cli.outputs import Outputs, check_archive_name
-from tensorzip.files.convert import FORMATS, convert, files_read
-from tensorzip.files.shards import base_for, files_of
 
 DESCRIPTION = """\
 Move tensors or pixels, exactly, into the format that OUT's extension names:

@@ -2,11 +2,11 @@
 
 import argparse
 
+from tensorzip.archive import compress_file
+from tensorzip.archive.reading.input_files import files_of
 from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import UsageError
 from tensorzip.cli.outputs import Outputs
-from tensorzip.files import whole
-from tensorzip.files.shards import files_of
 
 DESCRIPTION = """\
 Restore each FILE.tzip to FILE, identical to what `tensorzip compress` was given.
@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
     def decompress(name: str) -> None:
         output = arguments.output or _original(streams.namesake(name))
         with progress.bar(streams.label(name), quiet=arguments.quiet) as bar:
-            whole.decompress(streams.locate(name), output, outputs, **settings, progress=bar)
+            compress_file.decompress(streams.locate(name), output, outputs, **settings, progress=bar)
 
     return streams.for_each(arguments.inputs, decompress, lacks_output=not arguments.output).status
 
@@ -47,5 +47,5 @@ def run(arguments: argparse.Namespace) -> int:
 def _original(name: str) -> str:
     if name == streams.PIPE:
         return name
-    original = whole.original_name(name, "with -o")
+    original = compress_file.original_name(name, "with -o")
     return f"./{original}" if original == streams.PIPE else original

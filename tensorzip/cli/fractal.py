@@ -4,11 +4,11 @@ import argparse
 import math
 from pathlib import Path
 
+from tensorzip.archive.converting import fractal_files
 from tensorzip.cli import options, streams
 from tensorzip.cli.messages import UsageError
 from tensorzip.cli.outputs import Outputs
 from tensorzip.errors import TensorzipError
-from tensorzip.files import fractal_files
 from tensorzip.io.streams import Url
 from tensorzip.pictures.reading import image_folder
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import BinaryIO
 
+from tensorzip.archive.writing import outputs
 from tensorzip.cli.messages import UsageError, say
 from tensorzip.cli.streams import PIPE
-from tensorzip.files import names, outputs
 from tensorzip.io.atomic import NamedFile, buffered
 
 _PIPE_BYTES = 1 << 20  # the most that Linux grants anyone; at its usual 64 KiB our threads wait for the reader
@@ -36,7 +36,7 @@ class Outputs(outputs.Outputs):
 
 def check_archive_name(name: str) -> None:
     try:
-        names.check_for_archive(name)
+        outputs.check_archive_name(name)
     except ValueError as error:
         raise UsageError(str(error)) from None
 

@@ -2,9 +2,9 @@
 
 import argparse
 
+from tensorzip.archive import verifying
 from tensorzip.cli import options, streams
 from tensorzip.errors import CorruptDataError, TensorzipError
-from tensorzip.files import verifying
 from tensorzip.io.text import counted, printable
 
 DESCRIPTION = """\

@@ -8,9 +8,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from tensorzip.archive import loading
+from tensorzip.archive.states import optimizers
 from tensorzip.common import dtypes
 from tensorzip.common.lazy import LazyMapping
-from tensorzip.files import loading, sparing
 from tensorzip.formats import detect
 from tensorzip.io.streams import Url
 from tensorzip.pictures.reading import image_folder
@@ -38,7 +39,7 @@ def open_source(path: Path | Url) -> Iterator[Source]:
             array = checkpoint.tensors[name][...]
             return array.view(dtypes.resolve(array.dtype))
 
-        spared = sparing.spared(checkpoint.tensors, checkpoint.metadata, checkpoint.state)
+        spared = optimizers.spared(checkpoint.tensors, checkpoint.metadata, checkpoint.state)
         yield Source(LazyMapping(checkpoint.tensors, read), checkpoint.format == "image", spared)
 
 

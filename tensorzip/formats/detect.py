@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from tensorzip import formats
-from tensorzip.archive import index
+from tensorzip.archive.format import index
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats.model import Checkpoint, Located, Span
 from tensorzip.io.streams import Url

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch.distributed.checkpoint import metadata as dcp
 
+from tensorzip.archive.states import state_tree
 from tensorzip.codecs import checksum
 from tensorzip.common import limits
 from tensorzip.errors import CorruptDataError, TensorzipError
-from tensorzip.files import state_tree
 from tensorzip.io import streams
 
 NAME = "metadata.json"

@@ -8,8 +8,8 @@ from lightning.fabric.plugins import TorchCheckpointIO
 from lightning.fabric.utilities import move_data_to_device
 
 import tensorzip as tz
+from tensorzip.archive import loading, opening, training_states
 from tensorzip.common import arguments
-from tensorzip.files import loading, opening, states
 
 __all__ = ["CheckpointIO"]
 
@@ -35,7 +35,7 @@ class CheckpointIO(TorchCheckpointIO):  # type: ignore[misc]
                     "this checkpoint was not written by CheckpointIO or save_state; if you trust it, convert it with "
                     "tensorzip.save_state(new_path, torch.load(path, weights_only=False))"
                 )
-            checkpoint = states.read_state(archive)
+            checkpoint = training_states.read_state(archive)
         if isinstance(map_location, dict):
             map_location = map_location.get("cpu")
         if map_location is None or callable(map_location):  # Lightning passes a function to mean the CPU.

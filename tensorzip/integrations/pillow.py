@@ -8,9 +8,9 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 import tensorzip as tz
-from tensorzip.archive import restore
-from tensorzip.archive.packed_reader import PackedReader
-from tensorzip.archive.reader import Options, Reader
+from tensorzip.archive.format import packed
+from tensorzip.archive.format.packed import PackedReader
+from tensorzip.archive.format.reader import Options, Reader
 from tensorzip.arrays import pillow
 from tensorzip.common import float_modes
 from tensorzip.common.dtypes import Array
@@ -43,10 +43,10 @@ def _open(file: IO[bytes], filename: str | bytes) -> ImageFile.ImageFile:
         reader.require_base()
         if reader.index.names_all:
             return _StoredImage(file, filename, reader)
-        packed = _PackedFile(PackedReader(restore.open_parts(reader), None), file)
-        if (kind := image_files.format_of(packed.read(image_files.HEAD_BYTES))) is None:
+        file_in_it = _PackedFile(PackedReader(packed.open_parts(reader), None), file)
+        if (kind := image_files.format_of(file_in_it.read(image_files.HEAD_BYTES))) is None:
             raise TensorzipError("the file in it is not a picture")
-        return Image.open(cast(BinaryIO, packed), formats=[kind])
+        return Image.open(cast(BinaryIO, file_in_it), formats=[kind])
 
 
 @contextmanager

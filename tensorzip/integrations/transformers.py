@@ -12,12 +12,12 @@ import torch
 import transformers
 
 from tensorzip import arrays
+from tensorzip.archive.reading import to_device
+from tensorzip.archive.reading.folder_files import FolderFiles
 from tensorzip.arrays import devices
 from tensorzip.common import dtypes
 from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError
-from tensorzip.files import placing
-from tensorzip.files.folder_files import FolderFiles
 from tensorzip.io.streams import File
 
 __all__ = ["from_pretrained"]
@@ -69,7 +69,7 @@ class _Weight:
         self.dtype = arrays.torch_dtype(dtypes.resolve(source.dtype))
 
     def __getitem__(self, index: Any) -> Any:
-        tensor = placing.read({"": self._source}, self._kind, "auto", None)[""]
+        tensor = to_device.read({"": self._source}, self._kind, "auto", None)[""]
         return tensor if index is ... else tensor[index].clone()  # A view would keep all of it.
 
     def get_shape(self) -> list[int]:

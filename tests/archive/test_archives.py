@@ -11,7 +11,7 @@ import pytest
 from support import assert_same, noise, run_python, weights
 
 import tensorzip as tz
-from tensorzip.files.verifying import verify
+from tensorzip.archive.verifying import verify
 
 NAMES = ["", "a/b", "../up", " space ", "é∂", "bell\a\n", "=SUM(A1)", "\udcff", "__metadata__"]
 

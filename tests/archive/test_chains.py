@@ -14,7 +14,7 @@ from safetensors.numpy import save_file
 from support import assert_same, weights
 
 import tensorzip as tz
-from tensorzip.files import links
+from tensorzip.archive.deltas import bases
 
 
 def step(number, rows=100):
@@ -67,7 +67,7 @@ def test_a_stored_path_opens_only_a_checkpoint(stored):
     Path("secret").write_text("password")
     with mock.patch.object(links, "_relative_path", return_value=stored):
         tz.save("forged", step(1), base="run/0")
-    with pytest.raises(links.MissingBaseError) as caught:
+    with pytest.raises(bases.MissingBaseError) as caught:
         tz.load("forged")
     assert "password" not in str(caught.value)
 

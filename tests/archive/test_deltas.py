@@ -9,7 +9,7 @@ from support import assert_same, noise, weights
 from test_archives import assert_all_same, saved
 
 import tensorzip as tz
-from tensorzip.files.verifying import verify
+from tensorzip.archive.verifying import verify
 
 
 @pytest.fixture

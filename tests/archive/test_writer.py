@@ -15,8 +15,8 @@ from support import assert_same, noise, run_python, weights
 from test_archives import assert_all_same, saved
 
 import tensorzip as tz
+from tensorzip.archive.verifying import verify
 from tensorzip.common.lazy import LazyTensor
-from tensorzip.files.verifying import verify
 
 
 @pytest.fixture(autouse=True)

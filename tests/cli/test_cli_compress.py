@@ -15,8 +15,8 @@ from safetensors.numpy import save_file
 from support import assert_same, noise, run_python, weights
 
 import tensorzip as tz
+from tensorzip.archive.packing import pack
 from tensorzip.cli import progress
-from tensorzip.files import pack
 
 TENSORS = {"weight": weights((300, 400), "bfloat16"), "bias": weights(400), "step": np.array(7), "none": noise((0, 3))}
 PLAIN = {"weight": weights((300, 400)), "a/b": np.arange(500)}
@@ -253,7 +253,7 @@ def test_a_full_disk_leaves_the_old_file(arguments):
 STALLED_WRITER = """
 import ctypes, sys, time
 from tensorzip.cli import main
-from tensorzip.files import pack
+from tensorzip.archive.packing import pack
 
 def stall():
     print(flush=True)
@@ -302,7 +302,7 @@ def test_compress_imports_only_what_it_needs():
         import sys
         at_start = set(sys.modules)
         from tensorzip.cli import main
-        unwanted = {"PIL", "ml_dtypes", "tensorzip.compare", "tensorzip.files.convert", "torch", "tqdm"}
+        unwanted = {"PIL", "ml_dtypes", "tensorzip.compare", "tensorzip.archive.converting.convert", "torch", "tqdm"}
         print(main(), *unwanted & (set(sys.modules) - at_start))
     """
     succeed("compress", "model", "-c")  # compiling imports more than running does

@@ -93,7 +93,7 @@ def test_without_the_extra(model, package):
 def test_other_formats_import_none_of_this():
     code = """
         import sys
-        import tensorzip.files.loading
+        import tensorzip.archive.loading
         print(*(name for name in sys.modules if any(word in name for word in ("tflite", "flatbuffers", "yaml"))))
     """
     assert run_python(code) == ""

@@ -10,9 +10,9 @@ from numpy.lib import format as npy
 from numpy.testing import assert_array_equal
 
 import tensorzip as tz
+from tensorzip.archive.converting import convert
 from tensorzip.common import dtypes
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
-from tensorzip.files import convert
 from tensorzip.formats import numpy
 
 

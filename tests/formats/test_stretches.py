@@ -9,7 +9,7 @@ import pytest
 from support import weights
 
 import tensorzip as tz
-from tensorzip.files import pack
+from tensorzip.archive.packing import pack
 from tensorzip.formats.raw import scan
 from tensorzip.io.ranges import RandomReader
 

@@ -14,8 +14,9 @@ from support import assert_same, run_python
 
 import tensorzip as tz
 from tensorzip import arrays
+from tensorzip.archive.converting import convert
+from tensorzip.archive.packing import pack
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError
-from tensorzip.files import convert, pack
 
 torch = pytest.importorskip("torch")
 

@@ -15,10 +15,10 @@ from add_golden import FOLDER, MANIFEST, describe_folder, describe_image, descri
 from golden.frames import Xor
 
 import tensorzip as tz
-from tensorzip.archive import index
+from tensorzip.archive.format import index
+from tensorzip.archive.packing import pack
 from tensorzip.codecs import plug_ins, registry
 from tensorzip.codecs.tree import Step
-from tensorzip.files import pack
 from tensorzip.io.ranges import RandomReader
 from tensorzip.tensor.frame import CHECKED_CODEC
 

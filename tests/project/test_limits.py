@@ -22,9 +22,9 @@ from PIL import Image
 from support import assert_same, noise
 
 import tensorzip as tz
-from tensorzip.archive import index
+from tensorzip.archive.format import index
+from tensorzip.archive.verifying import verify
 from tensorzip.common import limits, wire
-from tensorzip.files.verifying import verify
 from tensorzip.formats import numpy as numpy_format
 from tensorzip.formats import paddle, safetensors
 from tensorzip.pictures.png import encoding as png

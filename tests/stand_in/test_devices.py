@@ -148,7 +148,7 @@ def test_a_state_leaves_on_the_host_what_came_from_there():
         "copy": weight + 0,
     }
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tensorzip.files.state_tree._is_tensor", lambda value: True)  # It takes no subclass.
+        patch.setattr("tensorzip.archive.states.state_tree._is_tensor", lambda value: True)  # It takes no subclass.
         tz.save_state("state.tzip", state)
     found = tz.load_state("state.tzip", device="cuda")
     assert [type(found[key]) for key in ("rng", "array", "copy")] == [torch.Tensor, np.ndarray, torch.Tensor]

@@ -1,0 +1,165 @@
+"""Compressing a whole file or folder, and restoring it. The commands of the same names are these."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tensorzip.archive.deltas import in_memory
+from tensorzip.archive.format import packed
+from tensorzip.archive.packing import pack, remarks
+from tensorzip.archive.reading import input_files, inputs
+from tensorzip.archive.writing import outputs as names
+from tensorzip.archive.writing.outputs import Outputs
+from tensorzip.common import arguments, float_modes
+from tensorzip.errors import TensorzipError
+from tensorzip.io import folders, streams, views
+from tensorzip.io.identity import OpenFiles, identify
+from tensorzip.io.ranges import RandomReader
+from tensorzip.io.streams import Url, is_url
+
+SUFFIX = ".tzip"
+
+
+@float_modes.standard
+def compress_file(
+    path: str | os.PathLike[str],
+    output: str | os.PathLike[str] | None = None,
+    *,
+    quality: int = 1,
+    base: Any = None,
+    overwrite: bool = False,
+    threads: int | None = None,
+) -> Path:
+    """Compress a file or a folder, which `decompress_file` restores byte for byte. Returns the archive's path.
+
+    Args:
+        output: By default, `path` with ".tzip" added.
+        base: A checkpoint, a model's folder or a mapping of tensors. Only what differs from it is stored.
+        overwrite: Replace an output that exists, which is otherwise a `FileExistsError`. An input is never replaced.
+    """
+    source = Path(_local(path))
+    name = archive_name(_local(path)) if output is None else _local(output)
+    outputs = Outputs([source, *input_files.files_of(base)], force=overwrite)
+    compress(source, name, outputs, quality=quality, base=base, threads=threads)
+    return Path(name)
+
+
+@float_modes.standard
+def decompress_file(
+    path: str | os.PathLike[str],
+    output: str | os.PathLike[str] | None = None,
+    *,
+    base: Any = None,
+    overwrite: bool = False,
+    max_bytes: int | None = None,
+    threads: int | None = None,
+) -> Path:
+    """Restore the file or folder that `compress_file` was given. Returns its path.
+
+    Args:
+        output: By default, `path` without its ".tzip".
+        base: The checkpoint that a delta was made against.
+        overwrite: Replace a file that exists, or write into a folder that is not empty. Its other files stay.
+        max_bytes: The most that may be restored in all. More is a `LimitError`, before anything is written.
+    """
+    max_bytes = None if max_bytes is None else arguments.integer("max_bytes", max_bytes, 0)
+    source = Path(_local(path))
+    name = original_name(_local(path), "with output=") if output is None else _local(output)
+    outputs = Outputs([source, *input_files.files_of(base, max_bytes)], force=overwrite)
+    decompress(source, name, outputs, base=base, max_bytes=max_bytes, threads=threads)
+    return Path(name)
+
+
+def _local(path: str | os.PathLike[str]) -> str:
+    if is_url(path):
+        raise ValueError("this takes local paths; the commands, `load` and `save` take URLs")
+    return os.fspath(path)
+
+
+def archive_name(name: str) -> str:
+    if not is_url(name) and (folder := Path(name)).is_dir():
+        name = str(folder.resolve() if folder.name in ("", "..") else folder)
+    return name + SUFFIX
+
+
+def original_name(name: str, how: str) -> str:
+    if Path(name).suffix.lower() != SUFFIX:
+        raise TensorzipError(f"the name does not end in {SUFFIX}; if it is an archive, name the output {how}")
+    return name[: -len(SUFFIX)]
+
+
+def compress(source: Path | Url | BinaryIO, name: str, outputs: Outputs, *, base: Any, **settings: Any) -> str | None:
+    """`settings` are those of `pack`. Returns why the archive is no smaller than the input, if it is not."""
+    base_files = _protect_base(base, outputs)
+    label = str(source) if isinstance(source, Path | Url) else "standard input"
+    readers: dict[str, RandomReader]
+    with ExitStack() as stack:
+        if isinstance(source, Path) and source.is_dir():
+            listed = folders.walk(source, outputs.note)  # Before the output appears, which may be inside it.
+            outputs.protect(identify(each.path for each in listed))
+            target = stack.enter_context(_archive(outputs, name, like=_as_private_as(listed), also_from=base_files))
+            pack.pack_folder(listed, target, base=input_files.base_for(source, base, outputs.note), **settings)
+            readers = {str(each.path): views.PathReader(each.path, each.status) for each in listed if each.is_file}
+        else:
+            file = stack.enter_context(source.open("rb")) if isinstance(source, Path | Url) else source
+            target = stack.enter_context(_archive(outputs, name, like=source, also_from=base_files))
+            file = stack.enter_context(streams.for_reading(file, from_start=False))
+            pack.pack(file, target, base=input_files.base_for(source, base, outputs.note), **settings)
+            readers = {label: RandomReader(file)}
+        for path, reader in readers.items():
+            if damage := remarks.damage_of(path, reader):
+                outputs.note(f"{path} is stored as it is, but cannot be loaded: {damage}")
+        return remarks.on_size(label, list(readers.values()), target.size)
+
+
+@contextmanager
+def _archive(outputs: Outputs, name: str, **sources: Any) -> Iterator[Any]:
+    try:
+        names.check_archive_name(name)
+    except ValueError:
+        with suppress(FileExistsError):  # Overwriting would be no way out.
+            outputs.check(name)  # It may be an input, which is the worse mistake.
+        raise
+    with outputs.writing(name, **sources) as file:
+        yield remarks.Counted(file)
+
+
+def decompress(
+    source: Path | Url | BinaryIO,
+    name: str,
+    outputs: Outputs,
+    *,
+    base: Any,
+    threads: int | None,
+    max_bytes: int | None = None,
+    progress: pack.Progress | None = None,
+) -> None:
+    base_files = _protect_base(base, outputs, max_bytes)
+    with OpenFiles() as stack:
+        reader = inputs.open_with_bases(source, stack, base, threads, max_bytes)
+        packed.check_total(reader)
+        outputs.protect(stack.ids)
+        if reader.index.folder is not None:
+            name = name.removeprefix("file://")
+            outputs.check_folder(name, pack.paths_in(reader.index.folder))
+            pack.restore_folder(reader, Path(name), progress)
+            return
+        with outputs.writing(name, like=source, also_from=base_files, binary=False) as target:
+            pack.restore_file(reader, target, None if target.isatty() else progress)
+
+
+def _protect_base(base: Any, outputs: Outputs, max_bytes: int | None = None) -> list[Any]:
+    if isinstance(base, Mapping):
+        outputs.protect(in_memory.files_behind(base))
+    return input_files.files_of(base, max_bytes)
+
+
+def _as_private_as(listed: list[folders.Listed]) -> os.stat_result:
+    """The folder's status, but letting others read the archive only if they may read everything in it."""
+    status, shared = listed[0].status, 0o066
+    for each in listed:
+        shared &= each.status.st_mode
+    times = {"st_atime_ns": status.st_atime_ns, "st_mtime_ns": status.st_mtime_ns}
+    return os.stat_result((0o600 | shared, *status[1:]), times)

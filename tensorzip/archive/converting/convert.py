@@ -1,0 +1,326 @@
+"""Moving tensors or pixels from one file format to another, a piece at a time."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from tensorzip.archive import opening, saving
+from tensorzip.archive.converting.from_folder import open_folder, tensor_files, tensors_only
+from tensorzip.archive.converting.progress import Meter
+from tensorzip.archive.format import packed
+from tensorzip.archive.format.reader import Reader
+from tensorzip.archive.packing import pack
+from tensorzip.archive.reading import input_files, inputs
+from tensorzip.archive.states import optimizers
+from tensorzip.archive.states.state_tree import FlatState
+from tensorzip.arrays import pillow
+from tensorzip.codecs.bounded import codec as bounded
+from tensorzip.common import dtypes, lazy, limits, memory
+from tensorzip.common.lazy import Source
+from tensorzip.errors import CorruptDataError, TensorzipError
+from tensorzip.formats import detect, numpy, safetensors
+from tensorzip.formats.model import UNNAMED, Checkpoint, summary
+from tensorzip.io import streams
+from tensorzip.io.streams import Url
+from tensorzip.io.text import some
+from tensorzip.pictures.png import encoding
+from tensorzip.pictures.reading import appearance, image_files, png
+from tensorzip.pictures.reading.image_folder import ImageFolder, LazyImage
+from tensorzip.tensor.chunked import FrameTensor
+from tensorzip.tensor.encoding import CHUNK_BYTES
+
+FORMATS = ("tzip", "safetensors", "npy", "npz", "png", "tar", "tar.gz")
+
+_INDEX_BYTES = 4096
+_PLAIN_PIXELS = [{"mode": mode} for mode in ("1", "L", "LA", "RGB", "RGBA", "I", "I;16", "F")]
+_TONES = "image_tones"  # in the metadata of a folder's images: what is kept of the appearance of each, by name
+
+
+def convert(
+    source: Path | Url | BinaryIO,
+    target: BinaryIO,
+    kind: str,
+    *,
+    names: Sequence[str] | None = None,
+    keep_palette: bool = False,
+    quality: int = 1,
+    bounds: Mapping[str, float] | None = None,
+    base: Path | Url | None = None,
+    max_bytes: int | None = None,
+    threads: int | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> list[str]:
+    """Write the tensors of a file, or the images of a folder, in one of `FORMATS`; return notes on what was left out.
+
+    `names` picks some of the tensors. `base` is the source's if that is a delta, and otherwise the target's.
+    With `keep_palette`, a palette image gives its indices and not its colours. `bounds` are keywords of `save`.
+    """
+    notes: list[str] = []
+    with ExitStack() as stack:
+        if isinstance(source, Path) and source.is_dir():
+            found: Reader | Checkpoint = open_folder(source, stack, names, keep_palette, max_bytes, notes)
+        else:
+            found = _open_file(source, stack, base, max_bytes, threads, keep_palette)
+        if isinstance(found, Reader):
+            inputs.follow_bases(found, path := inputs.path_behind(source), stack)
+            if (
+                found.index.base is not None
+                and found.index.packed_frames()
+                and kind == "tzip"
+                and not (names or bounds)
+            ):
+                packed.check_total(found)
+                pack.make_whole(found, target, quality=quality, threads=threads, progress=progress)
+                return notes
+            if found.index.folder is not None:
+                files = (member for member in found.index.folder if member.frames is not None)
+                notes.append(tensors_only([member.path for member in files if not member.has_tensors]))
+            found = inputs.unpacked(found, stack, found.options, path)
+        checkpoint = inputs.as_checkpoint(found)
+        if keep_palette and checkpoint.format == "image" and not isinstance(checkpoint.tensors[UNNAMED], LazyImage):
+            raise TensorzipError("--keep-palette needs the image file itself; decompress this archive first")
+        if checkpoint.left_out and not names:
+            raise TensorzipError(
+                f"converting this would leave out tensors: {summary(checkpoint.left_out)}. "
+                "To convert others, pick them with --tensor NAME"
+            )
+        tensors = picked = _pick(checkpoint.tensors, names, kind)
+        if not picked and (checkpoint.state is None or kind != "tzip"):
+            raise TensorzipError("this holds no tensors, so there is nothing to convert")
+        if max_bytes is not None:  # Otherwise the tensors may be larger than memory.
+            for total in itertools.accumulate(map(lazy.nbytes, picked.values())):
+                memory.check_claim(total, max_bytes)
+        metadata, is_folder = dict(checkpoint.metadata), checkpoint.format == "images"
+        pictures = {name: tensor for name, tensor in tensors.items() if isinstance(tensor, LazyImage)}
+        if progress:
+            meter = Meter(progress)
+            tensors = {name: _watch(meter, tensor) for name, tensor in tensors.items()}
+        if checkpoint.base is not None:
+            base = None
+        elif base and kind != "tzip":
+            raise TensorzipError("--base has no use here: this is not a delta, and only .tzip can become one")
+
+        notes += _beside_the_tensors(checkpoint, picked, kind, bool(names))
+        if is_folder and kind not in ("tzip", "png"):
+            metadata |= _tones(pictures)
+        options: dict[str, Any] = {"quality": quality, "base": base, "threads": threads}
+        if bounds:
+            spared = optimizers.spared(checkpoint.tensors, metadata, checkpoint.state)
+            options |= {key: {name: bound for name in picked if name not in spared} for key, bound in bounds.items()}
+            if exact := [name for name in picked if name in spared]:
+                notes.append(f"an optimizer's tensors were left exact, since rounding harms training: {some(exact)}")
+        if kind == "tzip" and pictures:  # one at a time: `save` surveys a dict first, which would decode each twice
+            with opening.open(target, "w", metadata=metadata, **options) as archive:
+                for name, tensor in tensors.items():
+                    has_indices = keep_palette and name in pictures and pictures[name].facts.has_palette
+                    archive[name] = pictures[name].decode().paletted if has_indices else tensor
+                archive.metadata |= _tones(pictures) if is_folder else {}
+        elif kind == "tzip":
+            if checkpoint.module_versions is not None or checkpoint.state is not None:
+                tensors = FlatState(tensors)
+                tensors._metadata, tensors.state_tree = checkpoint.module_versions, None if names else checkpoint.state
+            is_saved = isinstance(found, Reader) and not found.index.packed_frames()
+            saving.save(target, tensors, metadata=metadata, chunks=_chunks(picked) if is_saved else None, **options)
+        elif kind == "safetensors":
+            safetensors.write(target, tensors, metadata)
+            if encoded := [key for key, value in metadata.items() if not isinstance(value, str) and not is_folder]:
+                notes.append(f"safetensors metadata is text, so these became JSON: {some(encoded)}")
+        else:
+            if kind == "png":
+                kept = _write_png(target, picked, metadata, keep_palette, threads)
+            else:
+                kept = _write_bare(target, kind, tensors, metadata)
+            if lost := [key for key in metadata if key not in kept]:
+                notes.append(f".{kind} cannot hold this metadata, which was left out: {some(lost)}")
+
+        if isinstance(found, Reader):
+            rounded_again = {name for key in bounds or () for name in options[key]}
+            notes += _on_rounding(found, picked if kind != "tzip" else [n for n in picked if n in rounded_again], kind)
+        if kind == "tzip" and (growth := _growth(source, target, checkpoint, pictures)):
+            notes.append(growth)
+
+    marked = [name for name, picture in pictures.items() if picture.facts.has_more_appearance]
+    if marked and is_folder and kind != "png":
+        notes.append(f"only the pixels were kept, not the colour space or orientation, of {some(marked)}")
+    if paletted := [name for name, picture in pictures.items() if picture.facts.has_palette]:
+        which = some(paletted) if is_folder else "this image"
+        if not keep_palette:
+            notes.append(f"the palette of {which} became its colours; for a label mask's indices, use --keep-palette")
+        elif kind not in ("tzip", "png"):
+            notes.append(f".{kind} holds the indices of {which}, but cannot hold the palette")
+    return notes
+
+
+def _beside_the_tensors(
+    checkpoint: Checkpoint, tensors: Mapping[str, Source], kind: str, is_part: bool
+) -> Iterator[str]:
+    """A note for each thing of the input's, other than its metadata, that the output will lack."""
+    if checkpoint.state is not None and (is_part or kind != "tzip"):
+        yield "only tensors were kept, not the state's tree and its plain values"
+    if checkpoint.format == "tflite":
+        yield "only the constant tensors were kept, not the model's graph or the scales of its quantized tensors"
+    if kind == "tzip":
+        return
+    if any(entry not in ({}, {"version": 1}) for entry in (checkpoint.module_versions or {}).values()):
+        yield f".{kind} cannot hold the versions of torch's modules (the state dict's _metadata)"
+    if checkpoint.format == "tzip" and kind != "png":
+        images = {name: getattr(tensor, "attributes", {}).get("image") for name, tensor in tensors.items()}
+        if marked := [name for name, image in images.items() if image and image not in _PLAIN_PIXELS]:
+            yield f"only the values were kept, not the palette, colour space or orientation, of {some(marked)}"
+
+
+def _on_rounding(reader: Reader, names: Iterable[str], kind: str) -> Iterator[str]:
+    """A note for each bound that these tensors were stored within. They must have been read."""
+    by_bound = defaultdict(list)
+    for name in names:
+        if chunks := reader.rounded.get(reader.index.tensors[name].frame):
+            key, bound = max(chunks.values())
+            by_bound[f"{bound:.6g}{' of each value' if key == 'pointwise_error' else ''}"].append(name)
+    outcome = "the new error adds to that, and only the new bound is recorded"
+    outcome = outcome if kind == "tzip" else f".{kind} cannot record that"
+    for within, rounded in by_bound.items():
+        yield f"the input holds {some(rounded)} rounded within {within}; {outcome}"
+
+
+def _growth(
+    source: Path | Url | BinaryIO, target: BinaryIO, checkpoint: Checkpoint, pictures: Mapping[str, LazyImage]
+) -> str | None:
+    """A note if an archive is larger than its input by more than an index takes."""
+    if not isinstance(source, Path) or not streams.can_seek(target):
+        return None
+    if source.is_file() and checkpoint.format != "sharded":
+        size = source.stat().st_size
+    elif pictures and len(pictures) == len(checkpoint.tensors):
+        size = sum(picture.path.stat().st_size for picture in pictures.values() if picture.path)
+    else:
+        return None
+    if (stored := target.tell()) < size + _INDEX_BYTES:
+        return None
+    if checkpoint.base is not None:
+        why = "the input is a delta, and the output needs no base"
+    elif pictures:
+        why = "it holds every decoded pixel exactly, which takes more than the images' own compression"
+    else:
+        why = "its tensors are compressed afresh and exactly, which saves less than the input's own form did"
+    return f"the output is no smaller than the input ({stored:,} bytes for {size:,}): {why}"
+
+
+def files_read(source: Path | Url | BinaryIO, max_bytes: int | None = None) -> list[Path | Url | BinaryIO | None]:
+    """All that the source may be read from."""
+    if isinstance(source, Path) and source.is_dir() and (folder := ImageFolder(source)).images:
+        return [source / name for name in (*folder.images, *tensor_files(source, folder))]
+    return input_files.files_of(source, max_bytes)
+
+
+def _open_file(
+    source: Path | Url | BinaryIO,
+    stack: ExitStack,
+    base: Path | Url | None,
+    max_bytes: int | None,
+    threads: int | None,
+    keep_palette: bool,
+) -> Reader | Checkpoint:
+    file = stack.enter_context(streams.for_reading(source))
+    if detect.format_of(file) == "image":
+        image = image_files.read(file, max_bytes)
+        return Checkpoint("image", {UNNAMED: LazyImage(lambda: image, keep_palette=keep_palette)}, image.appearance)
+    options = inputs.read_options(stack, "numpy", base, max_bytes, "auto", threads)
+    return inputs.open_as_it_is(file, stack, options, inputs.path_behind(source))
+
+
+def _pick(tensors: Mapping[str, Source], names: Sequence[str] | None, kind: str) -> Mapping[str, Source]:
+    if missing := [name for name in names or () if name not in tensors]:
+        raise TensorzipError(f"no tensor is named {some(missing)}; the names are {some(list(tensors))}")
+    picked = {name: tensors[name] for name in names} if names else tensors
+    if kind in ("npy", "png") and len(picked) != 1:
+        choice = f"; pick one with --tensor NAME from {some(list(picked))}" if picked else ""
+        raise TensorzipError(f"a .{kind} file holds one tensor, not {len(picked):,}{choice}")
+    return picked
+
+
+def _chunks(tensors: Mapping[str, Source]) -> dict[str, Sequence[int]]:
+    """Those that the tensors are cut into, which may have been chosen for the way that they are read."""
+    frames = {name: tensor.frame for name, tensor in tensors.items() if isinstance(tensor, FrameTensor)}
+    return {
+        name: frame.header.chunk_shape
+        for name, frame in frames.items()
+        if frame.header.chunk_count > 1  # One large chunk is cut up, unless it is rounded and so must be copied.
+        or (frame.header.nbytes > CHUNK_BYTES and frame.read_chunk(0).codec == bounded.NUMBER)
+    }
+
+
+def _write_bare(
+    target: BinaryIO, kind: str, tensors: Mapping[str, Source], metadata: dict[str, Any]
+) -> Collection[str]:
+    """Write a format that has little or no room for metadata, and return the keys that it has room for."""
+    if kind in ("tar", "tar.gz"):
+        from tensorzip.formats.paddle import checkpoints  # `tarfile` is slow to import
+
+        checkpoints.write(target, tensors, metadata, gzipped=kind == "tar.gz")
+        return checkpoints.KEYS_USED
+    if kind == "npz":
+        numpy.write_npz(target, tensors)
+        return ()
+    [(name, tensor)] = tensors.items()
+    numpy.write_npy(target, tensor, name)
+    return ()
+
+
+def _tones(pictures: Mapping[str, LazyImage]) -> dict[str, Any]:
+    tones = {name: picture.facts.tone for name, picture in pictures.items() if picture.facts.tone}
+    return {_TONES: tones} if tones else {}
+
+
+def _write_png(
+    target: BinaryIO, tensors: Mapping[str, Source], metadata: dict[str, Any], keep_palette: bool, threads: int | None
+) -> Collection[str]:
+    """Return the keys of the metadata that were used."""
+    [(name, tensor)] = tensors.items()
+    paletted: Image.Image | None = None
+    if isinstance(tensor, LazyImage):
+        decoded = tensor.decode()
+        looks, paletted = decoded.appearance, decoded.paletted if keep_palette else None
+        tensor = decoded.as_one_picture()
+    elif "image" in (attributes := inputs.as_source(tensor, name)[1]):  # it was a Pillow image
+        paletted = pillow.to_image(tensor := tensor[...], attributes)
+        looks = _tone_of(name, metadata) | appearance.of_image(paletted)
+    else:
+        looks = _tone_of(name, metadata)
+    if paletted and paletted.mode == "PA":
+        raise TensorzipError("PNG cannot hold indices with an alpha channel; write .npy or .tzip instead")
+    encoding.write(
+        target, paletted if paletted and paletted.mode == "P" else _pixels(tensor), metadata | looks, threads
+    )
+    return (*appearance.KEYS, _TONES)
+
+
+def _tone_of(name: str, metadata: dict[str, Any]) -> dict[str, str]:
+    tones = metadata.get(_TONES, {})
+    try:
+        return dict((limits.parse_json(tones, _TONES) if isinstance(tones, str) else tones).get(name, {}))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise CorruptDataError(f"the metadata's {_TONES} is not a table of images") from error
+
+
+def _pixels(tensor: Source) -> NDArray[Any]:
+    shape = tensor.shape[:2] if tensor.shape[2:] == (1,) else tensor.shape
+    dtype = dtypes.resolve(tensor.dtype)
+    if dtype.kind != "u" or not png.can_hold(np.broadcast_to(np.zeros((), f"u{dtype.itemsize}"), shape)):
+        raise TensorzipError(
+            f"PNG holds uint8 or uint16 pixels shaped (height, width) or (height, width, 1 to 4 channels), "
+            f"not {dtype} {tensor.shape}"
+        )
+    return np.ascontiguousarray(tensor[...], dtype.newbyteorder("=")).reshape(shape)
+
+
+def _watch(meter: Meter, tensor: Source) -> Source:
+    if isinstance(tensor, LazyImage) and tensor.path:  # its size is not known until it is decoded
+        return meter.watch(tensor, tensor.path.stat().st_size)
+    return meter.watch(tensor, lazy.nbytes(tensor))

@@ -1,0 +1,167 @@
+"""Reading an archive, or a file that is one bare frame, a chunk at a time."""
+
+import itertools
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorzip import arrays
+from tensorzip.archive.deltas.matching import Base
+from tensorzip.archive.format import index
+from tensorzip.codecs.bounded import codec as bounded
+from tensorzip.codecs.deltas import bases
+from tensorzip.codecs.protocol import Chunk
+from tensorzip.common import dtypes, memory
+from tensorzip.common.lazy import Source
+from tensorzip.errors import CorruptDataError, TensorzipError, about
+from tensorzip.io.ranges import RandomReader
+from tensorzip.tensor import assembly, decoding, frame
+from tensorzip.tensor.chunked import FrameTensor
+from tensorzip.tensor.frame import Frame
+
+
+@dataclass(frozen=True)
+class Options:
+    framework: str
+    base: Base | None
+    max_bytes: int | None
+    backend: str
+    threads: int | None
+
+
+class Reader:
+    def __init__(self, file: RandomReader, options: Options) -> None:
+        self.file, self.options, self.base = file, options, options.base
+        self.subject = ""  # What to call the file in an error, if it is not the one that the caller named.
+        self.index, self.layout = index.read(file)
+        self.is_bare_frame = not self.layout.ends
+        # By frame and chunk, the bound of each rounded chunk that has been read. Asking ahead would read a file twice.
+        self.rounded: dict[int, dict[int, tuple[str, float]]] = {}
+
+    def require_base(self) -> None:
+        if self.index.base is not None and self.base is None:
+            raise TensorzipError(f"this archive is a delta of {self.index.base!r}; pass that checkpoint as the base")
+
+    @property
+    def links(self) -> int:
+        """The checkpoints in its chain, itself included."""
+        return 1 + (self.base.links if self.base and self.index.base is not None else 0)
+
+    def frame(self, number: int, subject: str = "") -> "StoredFrame":
+        try:
+            return StoredFrame(self, number, subject)
+        except TensorzipError as error:
+            if not subject:
+                raise
+            raise about(subject, error) from error
+
+    def frame_of(self, name: str) -> "StoredFrame":
+        return self.frame(self.index.tensors[name].frame, f"{self.subject}tensor {name!r}")
+
+    def tensor(self, name: str) -> FrameTensor:
+        """As it is stored, even if its entry says that it is transposed."""
+        return FrameTensor(self.frame_of(name), self.options.threads, self.options.max_bytes)
+
+    def source(self, name: str) -> Source:
+        # Chunks of a Fortran-order array lie the other way, and such files are rare: it is read whole.
+        return self.tensor(name)[...].T if self.index.tensors[name].is_transposed else self.tensor(name)
+
+    def read_all(self, placed: Collection[str] = (), device: arrays.Kind = arrays.NUMPY) -> dict[str, Any]:
+        """Every tensor, each in memory of its own. Threads work on several at once, so small ones share.
+
+        Those named in `placed` are of the kind `device`.
+        """
+        entries, options = self.index.tensors, self.options
+        self.file.expect_all()
+        frames: dict[int, StoredFrame] = {}  # Each is opened once: an index can give one frame millions of names.
+        for name, entry in entries.items():
+            if entry.frame not in frames:
+                frames[entry.frame] = self.frame_of(name)
+        memory.check_claim(sum(frames[entry.frame].header.nbytes for entry in entries.values()), options.max_bytes)
+
+        on_gpu = {name: frames[entry.frame] for name, entry in entries.items() if device.place and name in placed}
+        there = dict(
+            zip(on_gpu, assembly.decode_all([*on_gpu.values()], device, options.backend, options.threads), strict=True)
+        )
+        here = {entry.frame: frames[entry.frame] for name, entry in entries.items() if name not in there}
+        decoded = {number: np.ndarray(each.header.shape, each.header.dtype) for number, each in here.items()}
+        tasks = [task for number, out in decoded.items() for task in decoding.tasks_filling(frames[number], out)]
+        decoding.run(tasks, len(tasks), options.threads)
+        for number in sorted(set(range(len(self.index.frames))) - frames.keys()):
+            decoding.check(self.frame(number, "the bytes between the tensors"), options.threads)
+
+        found, handed_out = {}, set()
+        for name, (number, is_transposed) in entries.items():
+            if (tensor := there.get(name)) is not None:
+                found[name] = tensor.permute([*range(tensor.ndim)][::-1]) if is_transposed else tensor
+                continue
+            array = decoded[number]
+            if number in handed_out:
+                array = dtypes.opaque(array).copy().view(array.dtype) if array.nbytes else array.view()
+            handed_out.add(number)
+            kind = device if name in placed else arrays.kind_for(options.framework, frames[number].header.attributes)
+            found[name] = kind.restore(array.T if is_transposed else array)
+        return found
+
+
+class StoredFrame(Frame):
+    """A frame in an open archive."""
+
+    def __init__(self, reader: Reader, number: int, subject: str) -> None:
+        self._reader, self._record, self.subject = reader, reader.index.frames[number], subject
+        self._number, sizes = number, self._record.sizes
+        self._bounds = list(itertools.accumulate(sizes, initial=reader.layout.offsets[number]))
+        self.header = header = frame.read_header(reader.file.read(self._bounds[0], frame.check_header_size(sizes[0])))
+        if len(header.packed) != sizes[0] or header.chunk_count != len(sizes) - 1:
+            raise CorruptDataError("its header does not agree with the index")
+        if header.nbytes:
+            memory.check_claim(math.prod(header.chunk_shape) * header.stored_dtype.itemsize, reader.options.max_bytes)
+        self.base_label, self.bounds = reader.index.base, self._bounds[1:]
+        self.max_bytes = reader.options.max_bytes
+        self._base: Frame | Source | None = None
+
+    @property
+    def base(self) -> Frame | Source | None:
+        if self._base is None:  # Not a `cached_property`, whose lock Python 3.11 shares among all instances.
+            self._base = self._find_base()
+        return self._base
+
+    def _find_base(self) -> Frame | Source | None:
+        if self._reader.base is None or (name := self._record.base) is None:
+            return None
+        found, header = self._reader.base.tensors.get(name), self.header
+        fits = found is not None and len(found.shape) == len(header.shape)
+        if found is None or not fits or not bases.can_predict(found.dtype, header.stored_dtype):
+            raise TensorzipError(
+                f"the base has no {name!r} that fits {self.subject or 'this tensor'}, "
+                f"so it is not {self.base_label!r}, which this archive is a delta of"
+            )
+        return found.frame if isinstance(found, FrameTensor) else found
+
+    @property
+    def compressed_nbytes(self) -> int:
+        return self._bounds[-1] - self._bounds[0]
+
+    def digest_of(self, number: int) -> str | None:
+        return None if self._record.base is None else self._record.digests[number]
+
+    def expect(self, numbers: Iterable[int]) -> None:
+        self._reader.file.expect((self._bounds[number + 1], self._bounds[number + 2]) for number in numbers)
+
+    def read_into(self, offset: int, out: Any) -> None:
+        self._reader.file.read_into(offset, out)
+
+    def read_chunk(self, number: int) -> Chunk:
+        stored = memory.buffer(self._record.sizes[number + 1])
+        self._reader.file.read_into(self._bounds[number + 1], stored)
+        chunk = frame.open_chunk(self.header, number, stored.data)
+        if chunk.codec == bounded.NUMBER and (bound := bounded.BOUNDED.describe(chunk).bound):
+            self._reader.rounded.setdefault(self._number, {})[number] = bound
+        return chunk if (digest := self.digest_of(number)) is None else chunk._replace(base_digest=digest)
+
+    def was_rounded(self, number: int) -> bool:
+        """Of a chunk that has been read."""
+        return number in self._reader.rounded.get(self._number, ())

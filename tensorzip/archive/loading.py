@@ -1,0 +1,63 @@
+"""Loading every tensor of a file."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from tensorzip.archive.reading import inputs
+from tensorzip.archive.reading.open_archive import OpenArchive
+from tensorzip.common import float_modes
+from tensorzip.errors import TensorzipError
+from tensorzip.formats.model import Checkpoint
+from tensorzip.io import streams
+from tensorzip.io.streams import File
+
+
+@float_modes.standard
+def load(
+    file: File,
+    *,
+    framework: str = "numpy",
+    device: Any = None,
+    base: Any = None,
+    max_bytes: int | None = None,
+    backend: str = "auto",
+    threads: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Every tensor of a file, in order. The format is told by the contents, and no pickle's code is ever run.
+
+    It reads .tzip, the bytes of `compress`, safetensors and its sharded index, .npy, .npz, .tflite, images, and
+    torch, Torch7, Caffe and Paddle checkpoints. A file of one unnamed tensor loads under the key "tensor".
+
+    Args:
+        framework: "numpy", "torch" or "pillow": the kind of arrays to return.
+        device: Such as "cuda" or "cpu": return torch tensors there. Weights are decoded on the GPU that they go to.
+        base: The checkpoint that a delta was saved against.
+        max_bytes: The most that the tensors may take together. By default, the size of this machine's memory.
+        storage_options: For fsspec, if the file or the base is a URL.
+    """
+    file, base = streams.with_options(file, base, storage_options)
+    options = {"framework": framework, "base": base, "max_bytes": max_bytes, "backend": backend, "threads": threads}
+    with naming(file), OpenArchive(file, options | {"device": device}) as archive:
+        return archive.read_all()
+
+
+@contextmanager
+def naming(file: File) -> Iterator[None]:
+    try:
+        yield
+    except TensorzipError as error:
+        if path := streams.path_of(file):
+            error.add_note(f"while reading {str(path)!r}")
+        raise
+
+
+@contextmanager
+def open_checkpoint(
+    file: File, base: Any = None, max_bytes: int | None = None, threads: int | None = None
+) -> Iterator[Checkpoint]:
+    """Any format's tensors, as lazy sources."""
+    with ExitStack() as stack:
+        options = inputs.read_options(stack, "numpy", base, max_bytes, "auto", threads)
+        yield inputs.as_checkpoint(inputs.open_for_tensors(file, stack, options))

@@ -1,0 +1,1 @@
+"""A whole file or folder, kept byte for byte."""

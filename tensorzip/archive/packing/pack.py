@@ -1,0 +1,197 @@
+"""Keeping a whole file or folder byte for byte, with the tensors in it compressed as tensors."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tensorzip.archive.deltas import bases
+from tensorzip.archive.format import index, packed
+from tensorzip.archive.format import members as tree
+from tensorzip.archive.format.members import Member
+from tensorzip.archive.format.reader import Reader
+from tensorzip.archive.format.writer import Item, Writer
+from tensorzip.archive.reading import folder_tensors, inputs
+from tensorzip.backend import threads as pool
+from tensorzip.common import arguments, dtypes
+from tensorzip.errors import TensorzipError
+from tensorzip.formats import detect
+from tensorzip.formats.model import Located, Span
+from tensorzip.formats.raw import scan
+from tensorzip.io import atomic, folders, streams, views
+from tensorzip.io.ranges import FileTensor, RandomReader
+from tensorzip.tensor.chunked import FrameTensor
+
+Progress = Callable[[int, int], object]
+
+
+def pack(source: BinaryIO, target: BinaryIO, **settings: Any) -> None:
+    """`settings` are the keywords of `_writing`."""
+    with streams.for_reading(source, from_start=False) as file:
+        located, reader = detect.locate(file), RandomReader(file)
+        with _writing(target, reader.size, index.SIGNATURE, **settings) as writer:
+            writer.index.metadata, writer.index.names_all = located.metadata, located.is_complete
+            writer.add_from_files(_items(reader, located))
+
+
+def pack_folder(listed: list[folders.Listed], target: BinaryIO, **settings: Any) -> None:
+    readers = {each.name: views.PathReader(each.path, each.status) for each in listed if each.is_file}
+    located = {path: detect.locate(views.as_file(reader)) for path, reader in readers.items()}
+    with_tensors = {path: found for path, found in located.items() if folder_tensors.has_tensors(path, found)}
+    names = folder_tensors.names_in_folder(
+        {path: {span.name for span in found.spans if span.name is not None} for path, found in with_tensors.items()}
+    )
+    items = {
+        path: [
+            item if item.name is None else item._replace(name=names[path, item.name])
+            for item in _items(reader, located[path])
+        ]
+        for path, reader in readers.items()
+    }
+    names_all = all(found.is_complete for found in with_tensors.values())
+    with _writing(target, sum(reader.size for reader in readers.values()), _signature(names_all), **settings) as writer:
+        writer.add_from_files(itertools.chain.from_iterable(items.values()))
+        numbers = iter(writer.index.file or ())
+        writer.index.file, writer.index.folder, writer.index.names_all = None, [], names_all
+        for path, _, status in listed:
+            frames = list(itertools.islice(numbers, len(items[path]))) if path in items else None
+            mode = status.st_mode & 0o777
+            writer.index.folder.append(Member(path, mode, status.st_mtime_ns, frames, path in with_tensors))
+        for reader in readers.values():
+            reader.check_unchanged()
+
+
+def _signature(is_for_any_release: bool) -> bytes:
+    return index.SIGNATURE if is_for_any_release else index.NEWER_SIGNATURE
+
+
+@contextmanager
+def _writing(
+    target: BinaryIO,
+    size: int,
+    signature: bytes,
+    *,
+    quality: int = 1,
+    base: Any = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Iterator[Writer]:
+    quality, threads = arguments.integer("quality", quality, 0, 2), pool.check(threads)
+    with ExitStack() as stack:
+        opened = bases.for_writing(inputs.open_base(base, stack, threads), inputs.path_behind(target))
+        counter = _counter(progress, size)
+        writer = Writer(
+            target, quality, opened, "auto", threads, packs_file=True, signature=signature, progress=counter
+        )
+        yield writer
+        writer.finish()
+
+
+def _items(reader: RandomReader, located: Located) -> Iterator[Item]:
+    def gap(start: int, stop: int) -> list[Item]:
+        return [Item(None, FileTensor(reader, start, dtypes.UNSIGNED[1], (stop - start,)))] if stop > start else []
+
+    position = 0
+    for span in _with_stretches(reader, located.spans):
+        yield from gap(position, span.start)
+        yield Item(span.name, FileTensor(reader, span.start, span.dtype, span.shape), None, span.transposed)
+        position = span.stop
+    yield from gap(position, reader.size)
+
+
+def _with_stretches(reader: RandomReader, spans: list[Span]) -> Iterator[Span]:
+    """The spans that a reader found, and whatever numbers lie between them."""
+    position = 0
+    for span in spans:
+        yield from scan.find(reader, position, span.start)
+        yield span
+        position = span.stop
+    yield from scan.find(reader, position, reader.size)
+
+
+def unpack(
+    source: BinaryIO,
+    target: BinaryIO,
+    *,
+    base: Any = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> None:
+    with ExitStack() as stack:
+        restore_file(inputs.open_with_bases(source, stack, base, threads), target, progress)
+
+
+def make_whole(reader: Reader, target: BinaryIO, **settings: Any) -> None:
+    """A packed file or folder that is a delta, as one that needs no base. `settings` are the keywords of `_writing`."""
+    old = reader.index
+    frames = {number: reader.frame(number) for number in range(len(old.frames))}
+    size = sum(frame.header.nbytes for frame in frames.values())
+    with _writing(target, size, _signature(old.folder is None or old.names_all), **settings) as writer:
+        writer.add_from_files(Item(None, FrameTensor(frame, reader.options.threads, None)) for frame in frames.values())
+        new = writer.index
+        moved = dict(zip(frames, new.file or (), strict=True))
+        new.metadata, new.names_all = old.metadata, old.names_all
+        new.tensors = {name: entry._replace(frame=moved[entry.frame]) for name, entry in old.tensors.items()}
+        new.file = old.file and [moved[number] for number in old.file]
+        new.folder = old.folder and [
+            member._replace(frames=member.frames and [moved[number] for number in member.frames])
+            for member in old.folder
+        ]
+
+
+def restore_file(reader: Reader, target: BinaryIO, progress: Progress | None) -> None:
+    parts = packed.open_parts(reader)
+    packed.restore(parts, target, reader.options.threads, _counter(progress, sum(part.header.nbytes for part in parts)))
+
+
+def paths_in(members: list[Member]) -> list[tuple[Path, bool]]:
+    """Each path inside a packed folder as this system spells it, and whether it is a folder."""
+    return [(_local_path(member), member.frames is None) for member in members[1:]]
+
+
+def _local_path(member: Member) -> Path:
+    path = Path(os.fsdecode(tree.to_bytes(member.path)))
+    if os.name == "nt" and any(
+        ":" in name or "\\" in name or name[-1:] in (".", " ") for name in member.path.split("/")
+    ):
+        raise TensorzipError(f"Windows would take the name {member.path!r} for another path")
+    return path
+
+
+def restore_folder(reader: Reader, folder: Path, progress: Progress | None) -> None:
+    """Nothing in `folder` changes until every file has been decoded."""
+    reader.require_base()
+    members = reader.index.folder or []
+    reader.file.expect_all()
+    total = sum(reader.frame(number).header.nbytes for number in reader.index.packed_frames()) if progress else 0
+    counter, is_shared = _counter(progress, total), folder.is_dir() and any(folder.iterdir())
+    with folders.drafting(folder) as draft:
+        for member in members[1:]:
+            path = draft / _local_path(member)
+            if member.frames is None:
+                path.mkdir(0o700)
+                continue
+            with atomic.buffered(atomic.NamedFile(path, "x")) as file:
+                packed.restore(packed.open_parts(reader, member), file, reader.options.threads, counter)
+                if is_shared:  # It may be about to replace a file.
+                    file.flush()
+                    os.fsync(file.fileno())
+            folders.set_status(path, member.mode, member.modified_ns)
+    for member in reversed(members[is_shared:]):  # A folder that was in use keeps its own permissions.
+        if member.frames is None:
+            folders.set_status(folder / _local_path(member), member.mode, member.modified_ns)
+
+
+def _counter(progress: Progress | None, total: int) -> Callable[[int], None] | None:
+    if progress is None:
+        return None
+    done = 0
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        progress(done, total)
+
+    return advance

@@ -1,0 +1,111 @@
+"""The tensors of a folder's files, under the same names whether the folder is packed or not."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from tensorzip.archive.format import packed
+from tensorzip.archive.format.packed import PackedReader
+from tensorzip.archive.format.reader import Reader
+from tensorzip.common import memory
+from tensorzip.common.lazy import Source
+from tensorzip.errors import LimitError, TensorzipError, warn
+from tensorzip.formats import detect
+from tensorzip.formats.model import TENSOR_SUFFIXES, Checkpoint, Located
+from tensorzip.io import folders, views
+from tensorzip.io.identity import OpenFiles, identify
+from tensorzip.io.ranges import RandomReader
+from tensorzip.tensor import decoding
+
+
+class NoTensorsError(TensorzipError):
+    """A folder in which no file holds tensors."""
+
+
+def has_tensors(path: str, located: Located) -> bool:
+    """Deflated or damaged, a file of tensors has no spans."""
+    return bool(located.spans or located.damage) or path.endswith(TENSOR_SUFFIXES)
+
+
+def names_in_folder(names: Mapping[str, Iterable[str]]) -> dict[tuple[str, str], str]:
+    """For a file's path and a tensor's name in it: that name if it is unique, and otherwise `path/name`."""
+    paths = defaultdict(list)
+    for path, own_names in names.items():
+        for name in own_names:
+            paths[name].append(path)
+    found = {(path, name): name for name in paths for path in paths[name]}
+    waiting = [name for name, count in Counter(found.values()).items() if count > 1]
+    while waiting:
+        name = waiting.pop()
+        for path in paths.pop(name, ()):
+            found[path, name] = f"{path}/{name}"
+            waiting.append(found[path, name])  # Some tensor may have that for its own name.
+    return found
+
+
+def files_in(folder: Path) -> dict[str, RandomReader]:
+    """Those that hold tensors, by their paths from the folder."""
+    return with_tensors({each.name: (each.path, each.status) for each in folders.walk(folder) if each.is_file})
+
+
+def with_tensors(files: Mapping[str, tuple[Path, os.stat_result]]) -> dict[str, RandomReader]:
+    readers = {name: views.PathReader(*file) for name, file in files.items()}
+    return {name: file for name, file in readers.items() if has_tensors(name, detect.locate(views.as_file(file)))}
+
+
+def of_plain(folder: Path, stack: ExitStack, max_bytes: int | None) -> Checkpoint:
+    if not (files := files_in(folder)):
+        raise NoTensorsError("this folder has no safetensors, .npy, .npz or torch files with tensors in them")
+    return of_files(folder, files, stack, max_bytes)
+
+
+def of_files(folder: Path, files: Mapping[str, RandomReader], stack: ExitStack, max_bytes: int | None) -> Checkpoint:
+    if isinstance(stack, OpenFiles):
+        stack.ids |= identify(folder / path for path in files)
+    return _gather(files, stack, max_bytes, lambda path: None)
+
+
+def of_packed(reader: Reader, stack: ExitStack) -> Checkpoint:
+    members, threads = reader.index.folder or [], reader.options.threads
+    parts = {member.path: packed.open_parts(reader, member) for member in members if member.has_tensors}
+
+    def check_archive(path: str) -> None:
+        for part in parts[path]:
+            decoding.check(part, threads)
+
+    files = {path: PackedReader(frames, threads) for path, frames in parts.items()}
+    found = _gather(files, stack, reader.options.max_bytes, check_archive)
+    found.base = reader.index.base
+    return found
+
+
+def _gather(
+    files: Mapping[str, RandomReader], stack: ExitStack, max_bytes: int | None, check_archive: Callable[[str], None]
+) -> Checkpoint:
+    """A file that cannot be read, such as a pickled model, is left out with a warning. A damaged archive raises."""
+    read: dict[str, Checkpoint] = {}
+    loaded, left_out = 0, []
+    for path, file in files.items():
+        try:
+            read[path] = detect.read(views.as_file(file), None, stack, max_bytes)
+        except LimitError:
+            raise
+        except TensorzipError as error:
+            check_archive(path)
+            warn(f"the tensors of {path!r} are left out: {error}")
+            left_out.append(f"those of {path!r}")
+        else:
+            loaded += sum(tensor.nbytes for tensor in read[path].tensors.values() if isinstance(tensor, np.ndarray))
+            memory.check_claim(loaded, max_bytes)
+    names = names_in_folder({path: {**each.tensors, **each.as_stored} for path, each in read.items()})
+    tensors: dict[str, Source] = {}
+    as_stored: dict[str, Source] = {}
+    for path, each in read.items():
+        tensors |= {names[path, name]: tensor for name, tensor in each.tensors.items()}
+        as_stored |= {names[path, name]: tensor for name, tensor in each.as_stored.items()}
+    left_out += [phrase for each in read.values() for phrase in each.left_out]
+    return Checkpoint("folder", tensors, left_out=left_out, as_stored=as_stored)

@@ -1,0 +1,175 @@
+"""What `tensorzip.open` returns for reading."""
+
+import io
+import operator
+import os
+from collections import OrderedDict
+from collections.abc import Container, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from tensorzip import arrays
+from tensorzip.archive.deltas import in_memory
+from tensorzip.archive.format import index
+from tensorzip.archive.format.reader import Reader
+from tensorzip.archive.reading import inputs, to_device
+from tensorzip.codecs import checksum
+from tensorzip.common import float_modes, lazy, memory
+from tensorzip.common.lazy import Source
+from tensorzip.errors import TensorzipError
+from tensorzip.io import streams
+from tensorzip.io.identity import OpenFiles, identify
+from tensorzip.io.ranges import RandomReader
+from tensorzip.tensor.chunked import Chunked
+
+_SAMPLE_BYTES = 64 << 10
+
+
+class StoredTensor(Chunked):
+    """A tensor in an open archive. Indexing it reads only the chunks needed; `[...]` or `.decompress()` reads all."""
+
+    def __init__(self, archive: "OpenArchive", name: str, reader: Reader) -> None:
+        source, options = reader.tensor(name), reader.options
+        kind = archive._device or arrays.kind_for(options.framework, source.frame.header.attributes)
+        super().__init__(source, kind, options.backend)
+        self.archive, self.name = archive, name  # The archive keeps the file open.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, (self.archive, self.name)
+
+
+class OpenArchive(Mapping[str, Any]):
+    """The tensors of an open file, by name. Nothing is read until it is asked for.
+
+    It pickles as its path and options, and is opened again by whoever unpickles it.
+    """
+
+    def __init__(self, file: Any, options: dict[str, Any]) -> None:
+        """`options` are the keywords of `load`."""
+        for_the_host = dict(options)
+        self._device = _kind_on(for_the_host.pop("device", None), options["framework"])
+        with OpenFiles() as stack:
+            self._options = inputs.read_options(stack, **for_the_host)
+            self._file = file if streams.is_folder(file) else stack.enter_context(streams.for_reading(file))
+            self._found = inputs.open_for_tensors(self._file, stack, self._options, inputs.path_behind(file))
+            self._checkpoint = inputs.as_checkpoint(self._found)
+            self.source_files = stack.ids | in_memory.files_behind(options["base"])
+            self.needed_files = self.source_files - identify([self._file])
+            self._stack = stack.pop_all()
+        self._arguments = _by_path(file), options | {"base": _by_path(options["base"])}
+        self.name = str(path) if (path := streams.path_of(file)) else None
+        self.metadata = self._checkpoint.metadata
+        self.links = self._found.links if isinstance(self._found, Reader) else 1
+        self._metadata = self._checkpoint.module_versions  # Where torch looks for them.
+        found = self._found
+        can_grow = isinstance(found, Reader) and found.file.is_over(self._file) and not found.index.packed_frames()
+        self._ends = found.layout.ends if isinstance(found, Reader) and can_grow else []
+        self.state_tree = self._checkpoint.state
+
+    @float_modes.standard
+    def __getitem__(self, name: str) -> Any:
+        """From an archive, a tensor that decodes only what is indexed. From any other file, the array itself."""
+        if isinstance(self._found, Reader) and not self._found.index.tensors[name].is_transposed:
+            return StoredTensor(self, name, self._found)
+        return self._read({name: self._checkpoint.tensors[name]}, self._device)[name]
+
+    def _read(self, sources: Mapping[str, Source], device: arrays.Kind | None) -> dict[str, Any]:
+        options = self._options
+        memory.check_claim(sum(map(lazy.nbytes, sources.values())), options.max_bytes)
+        tensors = to_device.read(
+            sources, device or arrays.kind_for(options.framework, {}), options.backend, options.threads
+        )
+        in_memory.note_origin(tensors.values(), self.source_files)
+        return tensors
+
+    @float_modes.standard
+    def read_all(self, on_host: Container[str] = ()) -> dict[str, Any]:
+        """What `load` returns. `on_host` names the tensors of an archive to which `device` does not apply."""
+        if isinstance(self._found, Reader):
+            placed = {name for name in self if name not in on_host} if self._device else ()
+            tensors = self._found.read_all(placed, self._device or arrays.NUMPY)
+            in_memory.note_origin(tensors.values(), self.source_files)
+        else:
+            tensors = self._read(self._checkpoint.tensors, self._device)
+        if self._metadata is not None:
+            tensors = OrderedDict(tensors)
+            vars(tensors)["_metadata"] = self._metadata
+        return tensors
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._checkpoint.tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._checkpoint.tensors)
+
+    def __len__(self) -> int:
+        return len(self._checkpoint.tensors)
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not isinstance(self._arguments[0], Path | streams.Url | io.BytesIO):
+            raise TypeError("an archive that is read from a stream cannot be pickled; open it by its path")
+        return _reopen, (*self._arguments, _fingerprint(self._file, self._ends[-1] if self._ends else None))
+
+
+def _kind_on(device: Any, framework: Any) -> arrays.Kind | None:
+    if device is None:
+        return None
+    if framework == "pillow":
+        raise ValueError("device= gives torch tensors, so it cannot go with framework='pillow'")
+    from tensorzip.arrays import devices
+
+    return devices.kind_on(device)
+
+
+@float_modes.standard
+def _reopen(file: Any, options: dict[str, Any], fingerprint: tuple[int, ...]) -> OpenArchive:
+    archive = OpenArchive(file, options)
+    end = fingerprint[0] if fingerprint and fingerprint[0] in archive._ends else None
+    found = _fingerprint(archive._file, end)
+    if end is not None and (len(archive._ends) > 1 or _is_growing(archive._file)):
+        found = end, fingerprint[1], found[2]  # Adding to an archive changes its time, but nothing that it held.
+    if found != fingerprint:
+        archive.close()
+        raise TensorzipError(f"{archive.name!r} has changed since the archive that was pickled was opened")
+    return archive
+
+
+def _by_path(file: Any) -> Any:
+    """A file's full path, where another process could open that to the same effect."""
+    path = inputs.path_behind(file) if streams.is_plain_file(file) else streams.path_of(file)
+    return path.absolute() if path else file
+
+
+def _is_growing(file: Any) -> bool:
+    return RandomReader(file).read(len(index.MAGIC), 1)[0] == index.GROWING
+
+
+def _fingerprint(file: Any, end: int | None) -> tuple[int, ...]:
+    """The same on every machine that mounts the file. Its time alone is too coarse to tell two quick saves apart."""
+    if streams.is_folder(file):
+        from tensorzip.io import folders
+
+        return tuple(each.status.st_mtime_ns ^ each.status.st_size for each in folders.walk(Path(file)) if each.is_file)
+    reader = RandomReader(file)
+    signature = b""
+    if end is None:
+        end = reader.size
+    else:  # The version is the one byte that adding changes.
+        signature = index.SIGNATURE
+    size = min(end, _SAMPLE_BYTES)
+    sample = b"".join(
+        signature[start:] + reader.read(start, size)[len(signature[start:]) :] for start in (0, end - size)
+    )
+    modified = os.fstat(file.fileno()).st_mtime_ns if streams.is_plain_file(file) else 0
+    if isinstance(getattr(file, "name", None), streams.Url):
+        modified = checksum.crc32(file.version.encode())
+    return end, modified, checksum.crc32(sample)

@@ -1,0 +1,54 @@
+"""Saving and loading a training state: any tree of tensors and plain values."""
+
+from typing import Any
+
+from tensorzip.archive import loading, opening, saving
+from tensorzip.archive.deltas import in_memory
+from tensorzip.archive.reading.open_archive import OpenArchive
+from tensorzip.archive.states import state_tree
+from tensorzip.common import float_modes
+from tensorzip.io.streams import File
+
+
+@float_modes.standard
+def save_state(file: File, state: Any, **options: Any) -> None:
+    """Write a tree of dicts, lists, tuples, tensors and plain values as a .tzip archive, with no pickle.
+
+    Any other value is a TypeError that names its path, and the file is left as it was.
+
+    Args:
+        options: As for `save`. `base` may also be an earlier state. A single error bound leaves an optimizer's
+            tensors exact, while a mapping rounds whichever it names.
+    """
+    tensors = state_tree.flatten(state)
+    tensors._metadata = getattr(state, "_metadata", None)  # For `load`, if the state is one module's.
+    saving.save(file, tensors, **_with_flat_base(options))
+
+
+@float_modes.standard
+def load_state(file: File, **options: Any) -> Any:
+    """What `save_state` was given, with the same types. From any other file, what `load` returns.
+
+    Args:
+        options: As for `load`. Without a `framework`, each tensor is of the kind that was saved. `device`
+            moves only the torch tensors that were not saved from the CPU, so an RNG's state stays where it must be.
+    """
+    with opening.open_to_load(file, _with_flat_base(options), "load_state()") as archive, loading.naming(file):
+        return read_state(archive, options.get("framework"), options.get("device") is not None)
+
+
+def read_state(archive: OpenArchive, framework: str | None = None, has_device: bool = False) -> Any:
+    if archive.state_tree is None:
+        return archive.read_all()
+    tensors = archive.read_all(set(archive) - state_tree.from_devices(archive.state_tree) if has_device else ())
+    state = state_tree.unflatten(archive.state_tree, tensors, framework)
+    in_memory.note_origin(tensors.values(), archive.source_files)
+    return state
+
+
+def _with_flat_base(options: dict[str, Any]) -> dict[str, Any]:
+    base = options.get("base")
+    try:
+        return options | {"base": state_tree.flatten(base)} if isinstance(base, dict | list | tuple) else options
+    except TypeError as error:
+        raise TypeError(f"in the base, {error}") from error

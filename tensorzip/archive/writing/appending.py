@@ -1,0 +1,140 @@
+"""Opening an archive to add tensors to it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tensorzip import backend as backends
+from tensorzip.archive import saving
+from tensorzip.archive.deltas import bases, in_memory
+from tensorzip.archive.format.addition import Addition
+from tensorzip.archive.format.options import ByName
+from tensorzip.archive.format.reader import Options, Reader
+from tensorzip.archive.reading import inputs
+from tensorzip.archive.states import state_tree
+from tensorzip.archive.writing import outputs
+from tensorzip.archive.writing.metadata import check_metadata
+from tensorzip.archive.writing.new_archive import NewArchive
+from tensorzip.backend import threads as pool
+from tensorzip.common import arguments
+from tensorzip.errors import TensorzipError
+from tensorzip.formats import detect
+from tensorzip.io import locks, streams
+from tensorzip.io.identity import OpenFiles, identify, regular_file
+from tensorzip.io.ranges import RandomReader
+from tensorzip.tensor import decoding
+
+
+def append(
+    file: Any, quality: Any, metadata: Any, base: Any, backend: Any, threads: Any, by_name: ByName
+) -> NewArchive:
+    quality, threads = arguments.integer("quality", quality, 0, 2), pool.check(threads)
+    metadata = check_metadata({} if metadata is None else metadata)
+    backends.check(backend)
+    with OpenFiles() as stack:
+        opened_base = inputs.open_base(base, stack, threads)
+        if identify([file]) & (stack.ids | in_memory.files_behind(base)):
+            raise ValueError("file is the base itself, or a file that the base needs; it could never be loaded")
+        path = _local_path(file)
+        opened = stack.enter_context(_alone_at(path) if path else _alone(file))
+        if not opened.seek(0, os.SEEK_END):
+            archive = saving.create(file, quality, metadata, base, backend, threads, by_name)
+            archive.close_after(stack.pop_all())
+            return archive
+        reader = _read(opened, Options("numpy", opened_base, None, backend, threads))
+        outputs.check_archive_name(file)
+        if opened_base := bases.for_writing(opened_base, inputs.path_behind(file)):
+            _check_base(reader, opened_base.relative_path)
+        writer = Addition(opened, reader, quality, opened_base, backend, threads, by_name=by_name)
+        stack.enter_context(_adding(writer, opened, path))
+        metadata = check_metadata(reader.index.metadata) | metadata
+        return NewArchive(writer, metadata, base, stack.pop_all(), state_tree.top_names(reader.index.state))
+
+
+def _local_path(file: Any) -> Path | None:
+    """None for a file object, once that is found fit."""
+    path = streams.path_of(file)
+    if isinstance(path, streams.Url):
+        raise ValueError("mode 'a' needs a local file: an object at a URL can only be replaced")
+    if path is None:
+        streams.check_file_object(file, "write")
+        is_appending = "a" in str(getattr(file, "mode", ""))  # The version, at its start, would be out of reach.
+        if is_appending or not (streams.can_seek(file) and file.readable() and file.writable()):
+            raise ValueError("mode 'a' needs a path, or a file that can read, write and seek, as one opened 'r+b' can")
+    elif path.exists() and not path.is_file():
+        raise ValueError(f"mode 'a' needs an archive, but {str(path)!r} is a folder, a pipe or a device")
+    return path and path.absolute()
+
+
+@contextmanager
+def _alone(file: BinaryIO) -> Iterator[BinaryIO]:
+    process, descriptor = os.getpid(), file.fileno() if streams.is_plain_file(file) else None
+    if descriptor is not None and not locks.acquire(descriptor):
+        raise saving.second_writer(file.name)
+    try:
+        yield file
+    finally:
+        if descriptor is not None and os.getpid() == process and not file.closed:
+            locks.release(descriptor)
+
+
+@contextmanager
+def _alone_at(path: Path) -> Iterator[BinaryIO]:
+    """A missing file is made, empty, so that there is something to lock."""
+    process, is_new = os.getpid(), not path.exists()
+    with (
+        open(path, "r+b", 0, opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o666)) as file,
+        _alone(file),
+    ):
+        if not _is_at(file, path):  # The writer before us replaced it between our opening and our locking.
+            raise saving.second_writer(path)
+        try:
+            yield file
+        finally:
+            if is_new and os.getpid() == process and _is_at(file, path) and not file.seek(0, os.SEEK_END):
+                path.resolve().unlink()
+
+
+def _is_at(file: BinaryIO, path: Path) -> bool:
+    status = regular_file(path)
+    return status is not None and os.path.samestat(status, os.fstat(file.fileno()))
+
+
+def _read(file: BinaryIO, options: Options) -> Reader:
+    if not detect.is_ours(file):
+        what = f", not {found.description}" if (found := detect.describe(file)) else ""
+        raise TensorzipError(f"only a .tzip archive can be added to{what}; `tensorzip convert` makes one of tensors")
+    reader = Reader(RandomReader(file), options)
+    if reader.is_bare_frame:
+        raise TensorzipError("this is one compressed tensor and not an archive; `tensorzip convert` makes one of it")
+    if reader.index.file is not None or reader.index.folder is not None:
+        raise TensorzipError(
+            "this archive keeps a file or a folder byte for byte, which has no place for more tensors; "
+            "`tensorzip convert` makes an archive of its tensors, which has"
+        )
+    return reader
+
+
+def _check_base(reader: Reader, path: str | None) -> None:
+    """An archive has one base, so the one given must serve the deltas that it has. A sample does for the same file."""
+    is_remembered = path is not None and path == reader.index.base_path
+    for number, record in enumerate(reader.index.frames):
+        if deltas := [at for at, digest in enumerate(record.digests) if digest][: 1 if is_remembered else None]:
+            frame = reader.frame(number)
+            decoding.run((decoding.Task(frame, at) for at in deltas), len(deltas), reader.options.threads)
+
+
+@contextmanager
+def _adding(writer: Addition, file: BinaryIO, path: Path | None) -> Iterator[None]:
+    process = os.getpid()
+    try:
+        writer.begin()
+        yield
+        if path and not _is_at(file, path):
+            raise TensorzipError(f"{str(path)!r} was moved or replaced while it was open, so it lacks what was added")
+    finally:
+        if not writer.is_complete and os.getpid() == process:
+            with suppress(OSError, ValueError):  # What is left is what a crash leaves, and is read as well.
+                writer.undo()

@@ -1,0 +1,69 @@
+"""Mappings that hold more than their items show: xarray's datasets, HDF5's groups and our open archives."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tensorzip.archive.reading.open_archive import OpenArchive
+from tensorzip.archive.writing.metadata import check_metadata
+from tensorzip.arrays import kinds, labels
+from tensorzip.common.lazy import LazyMapping
+from tensorzip.errors import warn
+from tensorzip.io.text import some
+
+_KEY = "xarray"
+
+
+def in_full(tensors: Any, metadata: Any) -> tuple[Any, Any]:
+    """The arguments of `save`, with all that the tensors' container holds. A warning names what has no place."""
+    if isinstance(tensors, OpenArchive):
+        return tensors, tensors.metadata if metadata is None else metadata
+    if kinds.is_instance(tensors, "xarray", "DataTree") and not tensors.children:
+        tensors = tensors.to_dataset()
+    if kinds.is_instance(tensors, "xarray", "Dataset"):
+        return _of_dataset(tensors, check_metadata({} if metadata is None else metadata))
+    given = metadata if isinstance(metadata, Mapping) else {}
+    if lost := [name for name in labels.attributes_of(tensors) if name not in given]:
+        message = f"the group's attributes are left out: {some(lost)}; pass them as metadata="
+        warn(message)
+    return tensors, metadata
+
+
+def _of_dataset(dataset: Any, metadata: dict[str, Any]) -> tuple[Mapping[str, Any], dict[str, Any]]:
+    lost: list[str] = []
+
+    def attributes(owner: Any, prefix: str) -> dict[str, Any]:
+        kept: dict[str, Any] = {}
+        for key, value in owner.attrs.items():
+            try:
+                kept |= check_metadata({key: value})
+            except TypeError:
+                lost.append(f"{prefix}attrs[{key!r}]")
+        return kept
+
+    values = {name: dataset.variables[name] for name in dataset.data_vars}
+    for name in dataset.coords:
+        if isinstance(name, str) and (array := _of_fixed_size(dataset.variables[name].values)) is not None:
+            values[name] = array
+        else:
+            lost.append(f"coords[{name!r}]")
+    described: dict[str, Any] = {"attrs": attributes(dataset, ""), "coords": {}, "data_vars": {}}
+    for name in values:
+        variable, group = dataset.variables[name], "coords" if name in dataset.coords else "data_vars"
+        dims = list(map(str, variable.dims))
+        described[group][str(name)] = {"dims": dims, "attrs": attributes(variable, f"{name}.")}
+    if _KEY in metadata:
+        lost.append(f"its attributes and names of dimensions, as the metadata has a key {_KEY!r} already")
+    if lost:
+        warn(f"left out of the dataset, as an archive cannot hold them: {'; '.join(lost)}")
+    return LazyMapping(values, lambda name: np.asarray(values[name])), {_KEY: described} | metadata
+
+
+def _of_fixed_size(array: Any) -> Any:
+    """xarray keeps text as Python's strings."""
+    if not array.dtype.hasobject:
+        return array
+    items = array.ravel().tolist()
+    is_text = all(isinstance(item, str) and not item.endswith("\0") for item in items)
+    return np.array(items, str).reshape(array.shape) if is_text else None

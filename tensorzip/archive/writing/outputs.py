@@ -1,0 +1,120 @@
+"""Outputs that are made from files: each appears only once it is whole, and none replaces a file by accident."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tensorzip.archive.reading import inputs
+from tensorzip.errors import TensorzipError, warn
+from tensorzip.formats.model import TENSOR_SUFFIXES
+from tensorzip.io.atomic import atomic_write, descriptor_behind
+from tensorzip.io.identity import FileId, Snapshot, identify, regular_file
+from tensorzip.io.streams import Url, for_writing, is_url, path_of
+
+
+class OutputExistsError(TensorzipError, FileExistsError):
+    """An output that would replace something, without leave to."""
+
+
+class Outputs:
+    """Opens the outputs of one run, none of which may be one of its inputs. Make it before any input is read."""
+
+    force_option = "pass overwrite=True"
+
+    def __init__(self, inputs: Iterable[Any], *, force: bool) -> None:
+        inputs = list(inputs)
+        self._inputs, self._snapshot, self._force = identify(inputs), Snapshot(inputs), force
+
+    def protect(self, files: set[FileId]) -> None:
+        """More inputs."""
+        self._inputs |= files
+
+    def note(self, message: str) -> None:
+        warn(message)
+
+    def is_stream(self, name: str) -> bool:
+        return descriptor_behind(Path(name)) is not None
+
+    @contextmanager
+    def writing(
+        self,
+        name: str,
+        *,
+        like: Path | Url | BinaryIO | os.stat_result,
+        also_from: Iterable[Any] = (),
+        binary: bool = True,
+        in_place: bool = False,
+    ) -> Iterator[BinaryIO]:
+        """The output that is made from `like` and `also_from`. If one of those has changed, it is not kept.
+
+        A file gets the owner, permissions and times of `like`, if that is a file's path. `in_place` lets it be `like`.
+        """
+        if not in_place:
+            self.check(name)
+        model = like if isinstance(like, os.stat_result) else regular_file(like) if isinstance(like, Path) else None
+        with self._open(name, model) as file:
+            if binary and file.isatty() and not self._force:
+                raise TensorzipError(f"binary data is not written to a terminal; redirect it, or {self.force_option}")
+            yield file
+            self._snapshot.check([like, *also_from])
+
+    def _open(self, name: str, model: os.stat_result | None) -> AbstractContextManager[BinaryIO]:
+        return for_writing(name) if is_url(name) else atomic_write(name, like=model, force=self._force)
+
+    def check(self, name: str) -> None:
+        if isinstance(target := path_of(name), Url):
+            from tensorzip.io import stores
+
+            exists = stores.exists(target)
+        else:
+            if Path(local := name.removeprefix("file://")).is_dir() or name.endswith(("/", os.sep)):
+                raise TensorzipError(f"the output must be a file, but {name} names a folder")
+            _check_parent(local)
+            exists = regular_file(target) is not None
+        self._check_not_input(target if exists else None, name)
+        if exists and not self._force and not self.is_stream(name):
+            raise OutputExistsError(f"{name} already exists; {self.force_option} to overwrite it")
+
+    def check_folder(self, name: str, contents: Iterable[tuple[Path, bool]]) -> None:
+        """`contents` are the paths to be written, from the folder, and whether each is a folder."""
+        folder = Path(name)
+        if self.is_stream(name) or is_url(name):
+            raise TensorzipError("this holds a folder, which cannot go to a stream or a URL; name a local folder")
+        _check_parent(name)
+        if not os.path.lexists(folder):
+            return
+        if not folder.is_dir():
+            raise OutputExistsError(f"this holds a folder, but {name} is a file, and is never deleted")
+        if not self._force and any(folder.iterdir()):
+            raise OutputExistsError(f"{name} already exists; {self.force_option} to overwrite files in it")
+        from tensorzip.io import folders
+
+        for path, is_folder in contents:
+            folders.check_place(folder / path, for_folder=is_folder)
+            self._check_not_input(folder / path, str(folder / path))
+
+    def _check_not_input(self, file: Any, label: str) -> None:
+        if identify([file]) & self._inputs:
+            raise TensorzipError(f"{label} is an input, and is never overwritten")
+
+
+def _check_parent(name: str) -> None:
+    path = Path(name)
+    if not path.parent.is_dir():
+        raise TensorzipError(f"cannot write {name}: there is no folder {path.parent}")
+    with suppress(FileNotFoundError):
+        path.stat()  # reports a link that leads to itself
+
+
+def check_archive_name(file: Any) -> None:
+    """Other programs go by such a name, and would fail on the file long after its tensors are gone."""
+    if (path := inputs.path_behind(file)) is None:
+        return
+    for name in path.name, os.path.realpath(path) if isinstance(path, Path) else "":  # A link is written through.
+        if suffix := next((suffix for suffix in TENSOR_SUFFIXES if name.lower().endswith(suffix)), None):
+            raise ValueError(
+                f"{name!r} would be a .tzip archive, which no reader of {suffix} files opens; "
+                f"end the name in .tzip, and use `tensorzip convert` for a real {suffix} file"
+            )

@@ -1,1 +1,0 @@
-"""Whatever takes a path: saving, loading, opening, describing, packing and converting."""
