@@ -84,6 +84,8 @@ def decode_chunk(frame: Frame, number: int, out: Array, base: Array | None = Non
         target = out if is_direct else memory.array(out.shape, out.dtype)
         values = target.view(out.dtype.newbyteorder()) if swapped else target
         codec.decode(chunk, values)
+        if codec.is_lossy:
+            frame.note_loss(number, codec, chunk)
         if chunk.values_crc is not None and checksum.of_values(values) != chunk.values_crc:
             raise CorruptDataError(
                 f"chunk {number} is intact, but decodes to other values than were stored: floating-point arithmetic "

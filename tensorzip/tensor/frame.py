@@ -15,7 +15,7 @@ import numpy as np
 from tensorzip.backend import threads as pool
 from tensorzip.codecs import checksum
 from tensorzip.codecs.checksum import crc32
-from tensorzip.codecs.protocol import Chunk
+from tensorzip.codecs.protocol import Chunk, Codec
 from tensorzip.common import dtypes, grid, limits, memory, wire
 from tensorzip.common.cached import cached_property
 from tensorzip.common.dtypes import DType
@@ -242,6 +242,9 @@ class Frame(ABC):
 
     def expect(self, numbers: Iterable[int]) -> None:  # noqa: B027
         """These chunks are about to be read."""
+
+    def note_loss(self, number: int, codec: Codec, chunk: Chunk) -> None:  # noqa: B027
+        """A lossy codec has decoded this chunk."""
 
     def digest_of(self, number: int) -> str | None:
         """If the chunk is a delta, the digest of the box of the base that it needs."""

@@ -65,7 +65,7 @@ def test_a_missing_or_changed_link_is_named_and_base_overrides():
 def test_a_stored_path_opens_only_a_checkpoint(stored):
     os.mkfifo("pipe")
     Path("secret").write_text("password")
-    with mock.patch.object(links, "_relative_path", return_value=stored):
+    with mock.patch.object(bases, "_relative_path", return_value=stored):
         tz.save("forged", step(1), base="run/0")
     with pytest.raises(bases.MissingBaseError) as caught:
         tz.load("forged")
@@ -115,7 +115,7 @@ def test_a_long_chain_loads_in_flat_memory(length, grow):
 
 
 def test_a_chain_that_would_be_too_long_starts_afresh(monkeypatch):
-    monkeypatch.setattr(links, "MAX_LINKS", 3)
+    monkeypatch.setattr(bases, "MAX_LINKS", 3)
     with pytest.warns(UserWarning, match="stored whole"):
         tz.save("run/4", step(4), base="run/3")
     assert_same(tz.load(io.BytesIO(Path("run/4").read_bytes()))["w"], step(4)["w"])

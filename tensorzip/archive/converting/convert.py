@@ -21,9 +21,9 @@ from tensorzip.archive.reading import input_files, inputs
 from tensorzip.archive.states import optimizers
 from tensorzip.archive.states.state_tree import FlatState
 from tensorzip.arrays import pillow
-from tensorzip.codecs.bounded import codec as bounded
+from tensorzip.codecs import registry
 from tensorzip.common import dtypes, lazy, limits, memory
-from tensorzip.common.lazy import Source
+from tensorzip.common.lazy import LazyTensor, Source
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats import detect, numpy, safetensors
 from tensorzip.formats.model import UNNAMED, Checkpoint, summary
@@ -35,6 +35,7 @@ from tensorzip.pictures.reading import appearance, image_files, png
 from tensorzip.pictures.reading.image_folder import ImageFolder, LazyImage
 from tensorzip.tensor.chunked import FrameTensor
 from tensorzip.tensor.encoding import CHUNK_BYTES
+from tensorzip.tensor.frame import Frame
 
 FORMATS = ("tzip", "safetensors", "npy", "npz", "png", "tar", "tar.gz")
 
@@ -171,7 +172,7 @@ def _beside_the_tensors(
     if any(entry not in ({}, {"version": 1}) for entry in (checkpoint.module_versions or {}).values()):
         yield f".{kind} cannot hold the versions of torch's modules (the state dict's _metadata)"
     if checkpoint.format == "tzip" and kind != "png":
-        images = {name: getattr(tensor, "attributes", {}).get("image") for name, tensor in tensors.items()}
+        images = {name: each.attributes.get("image") for name, each in tensors.items() if isinstance(each, LazyTensor)}
         if marked := [name for name, image in images.items() if image and image not in _PLAIN_PIXELS]:
             yield f"only the values were kept, not the palette, colour space or orientation, of {some(marked)}"
 
@@ -252,8 +253,13 @@ def _chunks(tensors: Mapping[str, Source]) -> dict[str, Sequence[int]]:
         name: frame.header.chunk_shape
         for name, frame in frames.items()
         if frame.header.chunk_count > 1  # One large chunk is cut up, unless it is rounded and so must be copied.
-        or (frame.header.nbytes > CHUNK_BYTES and frame.read_chunk(0).codec == bounded.NUMBER)
+        or (frame.header.nbytes > CHUNK_BYTES and _starts_rounded(frame))
     }
+
+
+def _starts_rounded(frame: Frame) -> bool:
+    codec = registry.for_chunk(chunk := frame.read_chunk(0))
+    return codec.is_lossy and codec.describe(chunk).bound is not None
 
 
 def _write_bare(

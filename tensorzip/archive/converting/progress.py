@@ -7,6 +7,7 @@ from typing import Any
 from tensorzip.common.cached import cached_property
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.lazy import LazyTensor, Source
+from tensorzip.tensor.chunked import FrameTensor
 
 
 class Meter:
@@ -17,16 +18,24 @@ class Meter:
 
     def watch(self, tensor: Source, nbytes: int) -> Source:
         """The same tensor, which counts for `nbytes`. Tensors are taken to be read in the order watched."""
-        start = self._total
+        start, elements_read = self._total, 0
         self._total += nbytes
-        return _Watched(tensor, lambda share: self._progress(start + int(share * nbytes), self._total))
+
+        def read(region: Any) -> Array:
+            nonlocal elements_read
+            part: Array = tensor[region]
+            elements_read += part.size
+            share = min(elements_read / max(math.prod(tensor.shape), 1), 1)  # A writer may read it twice.
+            self._progress(start + int(share * nbytes), self._total)
+            return part
+
+        return _WatchedFrame(tensor, read) if isinstance(tensor, FrameTensor) else _Watched(tensor, read)
 
 
 class _Watched(LazyTensor):
-    def __init__(self, tensor: Source, report: Callable[[float], None]) -> None:
-        self._tensor, self._report, self._elements_read = tensor, report, 0
-        self.attributes = getattr(tensor, "attributes", {})
-        self.frame = getattr(tensor, "frame", None)  # A writer copies rounded chunks from it.
+    def __init__(self, tensor: Source, read: Callable[[Any], Array]) -> None:
+        self._tensor, self._read = tensor, read
+        self.attributes = tensor.attributes if isinstance(tensor, LazyTensor) else {}
 
     @cached_property
     def dtype(self) -> DType:  # type: ignore[override]
@@ -37,7 +46,12 @@ class _Watched(LazyTensor):
         return self._tensor.shape
 
     def __getitem__(self, region: Any) -> Array:
-        part: Array = self._tensor[region]
-        self._elements_read += part.size
-        self._report(min(self._elements_read / max(math.prod(self.shape), 1), 1))  # a writer may read it twice
-        return part
+        return self._read(region)
+
+
+class _WatchedFrame(_Watched, FrameTensor):
+    """It stays a frame's tensor, from which a writer copies the rounded chunks."""
+
+    def __init__(self, tensor: FrameTensor, read: Callable[[Any], Array]) -> None:
+        super().__init__(tensor, read)
+        self.frame, self.threads, self.max_bytes = tensor.frame, tensor.threads, tensor.max_bytes

@@ -11,9 +11,8 @@ import numpy as np
 from tensorzip import arrays
 from tensorzip.archive.deltas.matching import Base
 from tensorzip.archive.format import index
-from tensorzip.codecs.bounded import codec as bounded
 from tensorzip.codecs.deltas import bases
-from tensorzip.codecs.protocol import Chunk
+from tensorzip.codecs.protocol import Chunk, Codec
 from tensorzip.common import dtypes, memory
 from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError, about
@@ -38,7 +37,7 @@ class Reader:
         self.subject = ""  # What to call the file in an error, if it is not the one that the caller named.
         self.index, self.layout = index.read(file)
         self.is_bare_frame = not self.layout.ends
-        # By frame and chunk, the bound of each rounded chunk that has been read. Asking ahead would read a file twice.
+        # By frame and chunk, the bound of each rounded chunk decoded so far. Asking ahead would read a file twice.
         self.rounded: dict[int, dict[int, tuple[str, float]]] = {}
 
     def require_base(self) -> None:
@@ -158,10 +157,12 @@ class StoredFrame(Frame):
         stored = memory.buffer(self._record.sizes[number + 1])
         self._reader.file.read_into(self._bounds[number + 1], stored)
         chunk = frame.open_chunk(self.header, number, stored.data)
-        if chunk.codec == bounded.NUMBER and (bound := bounded.BOUNDED.describe(chunk).bound):
-            self._reader.rounded.setdefault(self._number, {})[number] = bound
         return chunk if (digest := self.digest_of(number)) is None else chunk._replace(base_digest=digest)
 
+    def note_loss(self, number: int, codec: Codec, chunk: Chunk) -> None:
+        if bound := codec.describe(chunk).bound:
+            self._reader.rounded.setdefault(self._number, {})[number] = bound
+
     def was_rounded(self, number: int) -> bool:
-        """Of a chunk that has been read."""
+        """Of a chunk that has been decoded."""
         return number in self._reader.rounded.get(self._number, ())

@@ -30,6 +30,7 @@ from tensorzip.common.wire import Bytes
 from tensorzip.errors import TensorzipError, warn
 from tensorzip.io import streams
 from tensorzip.tensor import frame
+from tensorzip.tensor.chunked import FrameTensor
 from tensorzip.tensor.encoding import Encoder, Options, Purpose
 from tensorzip.tensor.frame import Header
 
@@ -283,7 +284,7 @@ class Writer:
 
 def _stored_alike(source: Source, header: Header) -> StoredFrame | None:
     """The frame in another archive that a tensor is read from, if its chunks would fit under this header."""
-    if not isinstance(stored := getattr(source, "frame", None), StoredFrame):
+    if not isinstance(source, FrameTensor) or not isinstance(stored := source.frame, StoredFrame):
         return None
     return stored if (stored.header.chunk_shape, stored.header.sub_filter_axis) == (header.chunk_shape, None) else None
 
