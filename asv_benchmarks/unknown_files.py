@@ -5,6 +5,7 @@ import io
 import ml_dtypes
 import numpy as np
 
+from tensorzip.archive.format.options import Options
 from tensorzip.archive.packing import pack
 
 from .samples import weights
@@ -25,7 +26,7 @@ class UnknownFile:
         self.time_pack(kind)  # loads the kernels
 
     def time_pack(self, _: str) -> None:
-        pack.pack(io.BytesIO(self.data), io.BytesIO(), threads=1)
+        pack.pack(io.BytesIO(self.data), io.BytesIO(), options=Options(threads=1))
 
     def track_size(self, _: str) -> int:
         pack.pack(io.BytesIO(self.data), archive := io.BytesIO())

@@ -1,16 +1,17 @@
 """The ways in which a careful user might read data that came from a stranger."""
 
 import io
-from contextlib import ExitStack
 from pathlib import Path
 
 import tensorzip as tz
 from fuzzing import archives, foreign
 from tensorzip.archive import verifying
 from tensorzip.archive.format import packed
-from tensorzip.archive.reading import inputs
+from tensorzip.archive.format.options import Options
+from tensorzip.archive.reading.inputs import Opener
 from tensorzip.common import memory
 from tensorzip.formats import detect
+from tensorzip.io.identity import OpenFiles
 from tensorzip.tensor.frame import MemoryFrame
 
 MAX_BYTES = 2 << 20
@@ -67,8 +68,8 @@ def verify(data: bytes) -> None:
 
 
 def restore(data: bytes) -> None:
-    with ExitStack() as stack:
-        reader = inputs.open_ours(io.BytesIO(data), stack, archives.BASE, None, MAX_BYTES)
+    with OpenFiles() as stack:
+        reader = Opener(stack, Options(max_bytes=MAX_BYTES), archives.BASE).open_archive(io.BytesIO(data))
         files = [member for member in reader.index.folder or () if member.frames is not None] or [None]
         parts = [part for member in files for part in packed.open_parts(reader, member)]
         memory.check_claim(sum(part.header.nbytes for part in parts), MAX_BYTES)

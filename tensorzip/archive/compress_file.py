@@ -1,25 +1,25 @@
 """Compressing a whole file or folder, and restoring it. The commands of the same names are these."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from tensorzip.archive.deltas import in_memory
 from tensorzip.archive.format import packed
+from tensorzip.archive.format.index import SUFFIX
+from tensorzip.archive.format.options import Options
 from tensorzip.archive.packing import pack, remarks
-from tensorzip.archive.reading import input_files, inputs
-from tensorzip.archive.writing import outputs as names
-from tensorzip.archive.writing.outputs import Outputs
+from tensorzip.archive.reading import input_files
+from tensorzip.archive.reading.inputs import Opener
+from tensorzip.archive.writing.outputs import Outputs, check_archive_name
 from tensorzip.common import arguments, float_modes
 from tensorzip.errors import TensorzipError
 from tensorzip.io import folders, streams, views
 from tensorzip.io.identity import OpenFiles, identify
 from tensorzip.io.ranges import RandomReader
 from tensorzip.io.streams import Url, is_url
-
-SUFFIX = ".tzip"
 
 
 @float_modes.standard
@@ -42,7 +42,7 @@ def compress_file(
     source = Path(_local(path))
     name = archive_name(_local(path)) if output is None else _local(output)
     outputs = Outputs([source, *input_files.files_of(base)], force=overwrite)
-    compress(source, name, outputs, quality=quality, base=base, threads=threads)
+    compress(source, name, outputs, base=base, quality=quality, threads=threads)
     return Path(name)
 
 
@@ -90,9 +90,19 @@ def original_name(name: str, how: str) -> str:
     return name[: -len(SUFFIX)]
 
 
-def compress(source: Path | Url | BinaryIO, name: str, outputs: Outputs, *, base: Any, **settings: Any) -> str | None:
-    """`settings` are those of `pack`. Returns why the archive is no smaller than the input, if it is not."""
-    base_files = _protect_base(base, outputs)
+def compress(
+    source: Path | Url | BinaryIO,
+    name: str,
+    outputs: Outputs,
+    *,
+    base: Any,
+    progress: pack.Progress | None = None,
+    **keywords: Any,
+) -> str | None:
+    """`keywords` are those of `Options`. Returns why the archive is no smaller than the input, if it is not."""
+    options = Options(backend="cpu", **keywords)
+    base_files = input_files.files_of(base)
+    outputs.protect(in_memory.files_behind(base))
     label = str(source) if isinstance(source, Path | Url) else "standard input"
     readers: dict[str, RandomReader]
     with ExitStack() as stack:
@@ -100,13 +110,15 @@ def compress(source: Path | Url | BinaryIO, name: str, outputs: Outputs, *, base
             listed = folders.walk(source, outputs.note)  # Before the output appears, which may be inside it.
             outputs.protect(identify(each.path for each in listed))
             target = stack.enter_context(_archive(outputs, name, like=_as_private_as(listed), also_from=base_files))
-            pack.pack_folder(listed, target, base=input_files.base_for(source, base, outputs.note), **settings)
+            base = input_files.base_for(source, base, outputs.note)
+            pack.pack_folder(listed, target, options=options, base=base, progress=progress)
             readers = {str(each.path): views.PathReader(each.path, each.status) for each in listed if each.is_file}
         else:
             file = stack.enter_context(source.open("rb")) if isinstance(source, Path | Url) else source
             target = stack.enter_context(_archive(outputs, name, like=source, also_from=base_files))
             file = stack.enter_context(streams.for_reading(file, from_start=False))
-            pack.pack(file, target, base=input_files.base_for(source, base, outputs.note), **settings)
+            base = input_files.base_for(source, base, outputs.note)
+            pack.pack(file, target, options=options, base=base, progress=progress)
             readers = {label: RandomReader(file)}
         for path, reader in readers.items():
             if damage := remarks.damage_of(path, reader):
@@ -117,7 +129,7 @@ def compress(source: Path | Url | BinaryIO, name: str, outputs: Outputs, *, base
 @contextmanager
 def _archive(outputs: Outputs, name: str, **sources: Any) -> Iterator[Any]:
     try:
-        names.check_archive_name(name)
+        check_archive_name(name)
     except ValueError:
         with suppress(FileExistsError):  # Overwriting would be no way out.
             outputs.check(name)  # It may be an input, which is the worse mistake.
@@ -132,13 +144,14 @@ def decompress(
     outputs: Outputs,
     *,
     base: Any,
-    threads: int | None,
-    max_bytes: int | None = None,
     progress: pack.Progress | None = None,
+    **keywords: Any,
 ) -> None:
-    base_files = _protect_base(base, outputs, max_bytes)
+    """`keywords` are those of `Options`."""
+    options = Options(**keywords)
+    base_files = input_files.files_of(base, options.max_bytes)
     with OpenFiles() as stack:
-        reader = inputs.open_with_bases(source, stack, base, threads, max_bytes)
+        reader = Opener(stack, options, base).open_with_bases(source)
         packed.check_total(reader)
         outputs.protect(stack.ids)
         if reader.index.folder is not None:
@@ -148,12 +161,6 @@ def decompress(
             return
         with outputs.writing(name, like=source, also_from=base_files, binary=False) as target:
             pack.restore_file(reader, target, None if target.isatty() else progress)
-
-
-def _protect_base(base: Any, outputs: Outputs, max_bytes: int | None = None) -> list[Any]:
-    if isinstance(base, Mapping):
-        outputs.protect(in_memory.files_behind(base))
-    return input_files.files_of(base, max_bytes)
 
 
 def _as_private_as(listed: list[folders.Listed]) -> os.stat_result:

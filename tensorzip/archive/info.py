@@ -4,13 +4,14 @@ import io
 import mmap
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import ExitStack
 from typing import Any
 
 from tensorzip import arrays
 from tensorzip.archive.format.index import BARE_TENSOR
+from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.reader import Reader
 from tensorzip.archive.reading import inputs
+from tensorzip.archive.reading.inputs import Opener
 from tensorzip.codecs import registry
 from tensorzip.common import dtypes, float_modes, lazy
 from tensorzip.common.dtypes import DType
@@ -19,6 +20,7 @@ from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError
 from tensorzip.formats.model import Checkpoint
 from tensorzip.io import streams
+from tensorzip.io.identity import OpenFiles
 from tensorzip.tensor.compressed import CompressedTensor
 
 _DAMAGED = "damaged"
@@ -46,10 +48,9 @@ def info(
     source, _ = streams.with_options(source, None, storage_options, is_read_whole=False)
     if not streams.path_of(source) and (isinstance(source, mmap.mmap) or not hasattr(source, "read")):
         source = io.BytesIO(source if type(source) is bytes else arrays.byte_view(source))
-    with ExitStack() as stack:
+    with OpenFiles() as stack:
         file = stack.enter_context(streams.for_reading(source))
-        options = inputs.read_options(stack, "numpy", None, max_bytes, "cpu", None)
-        found = inputs.open_as_it_is(file, stack, options, inputs.path_behind(source))
+        found = Opener(stack, Options(backend="cpu", max_bytes=max_bytes)).open(file, inputs.path_behind(source))
         if isinstance(found, Checkpoint):
             tensors = {name: _describe_uncompressed(tensor) for name, tensor in found.tensors.items()}
             return _describe_file(found.format, tensors, found.metadata, None, file.seek(0, io.SEEK_END))

@@ -1,15 +1,17 @@
 """Loading every tensor of a file."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
-from tensorzip.archive.reading import inputs
+from tensorzip.archive.format.options import FOR_READING, Options, parse_keywords
+from tensorzip.archive.reading.inputs import Opener
 from tensorzip.archive.reading.open_archive import OpenArchive
 from tensorzip.common import float_modes
 from tensorzip.errors import TensorzipError
 from tensorzip.formats.model import Checkpoint
 from tensorzip.io import streams
+from tensorzip.io.identity import OpenFiles
 from tensorzip.io.streams import File
 
 
@@ -38,8 +40,7 @@ def load(
         storage_options: For fsspec, if the file or the base is a URL.
     """
     file, base = streams.with_options(file, base, storage_options)
-    options = {"framework": framework, "base": base, "max_bytes": max_bytes, "backend": backend, "threads": threads}
-    with naming(file), OpenArchive(file, options | {"device": device}) as archive:
+    with naming(file), OpenArchive(file, Options(backend, threads, framework, device, max_bytes), base) as archive:
         return archive.read_all()
 
 
@@ -54,10 +55,14 @@ def naming(file: File) -> Iterator[None]:
 
 
 @contextmanager
-def open_checkpoint(
-    file: File, base: Any = None, max_bytes: int | None = None, threads: int | None = None
-) -> Iterator[Checkpoint]:
+def open_to_load(caller: str, file: File, keywords: Mapping[str, Any]) -> Iterator[OpenArchive]:
+    """With the keywords of `load`, for a caller that will read everything: a URL is fetched in large requests."""
+    with naming(file), OpenArchive(*parse_keywords(caller, file, keywords, FOR_READING)) as archive:
+        yield archive
+
+
+@contextmanager
+def open_checkpoint(file: File) -> Iterator[Checkpoint]:
     """Any format's tensors, as lazy sources."""
-    with ExitStack() as stack:
-        options = inputs.read_options(stack, "numpy", base, max_bytes, "auto", threads)
-        yield inputs.as_checkpoint(inputs.open_for_tensors(file, stack, options))
+    with OpenFiles() as stack:
+        yield Opener(stack, Options()).open_tensors(file)

@@ -2,10 +2,13 @@
 
 from typing import Any
 
-from tensorzip.archive import loading, opening, saving
+from tensorzip.archive import loading, saving
 from tensorzip.archive.deltas import in_memory
+from tensorzip.archive.format.options import FOR_WRITING, parse_keywords
 from tensorzip.archive.reading.open_archive import OpenArchive
 from tensorzip.archive.states import state_tree
+from tensorzip.archive.writing import contents
+from tensorzip.archive.writing.contents import Contents
 from tensorzip.common import float_modes
 from tensorzip.io.streams import File
 
@@ -20,9 +23,11 @@ def save_state(file: File, state: Any, **options: Any) -> None:
         options: As for `save`. `base` may also be an earlier state. A single error bound leaves an optimizer's
             tensors exact, while a mapping rounds whichever it names.
     """
-    tensors = state_tree.flatten(state)
-    tensors._metadata = getattr(state, "_metadata", None)  # For `load`, if the state is one module's.
-    saving.save(file, tensors, **_with_flat_base(options))
+    tensors, tree = state_tree.flatten(state)
+    # The module versions are for `load`, if the state is one module's.
+    given = Contents(tensors, options.pop("metadata", None), contents.module_versions(state), tree)
+    file, parsed, base = parse_keywords("save_state()", file, _with_flat_base(options), FOR_WRITING)
+    saving.write(file, given, parsed, base)
 
 
 @float_modes.standard
@@ -33,7 +38,7 @@ def load_state(file: File, **options: Any) -> Any:
         options: As for `load`. Without a `framework`, each tensor is of the kind that was saved. `device`
             moves only the torch tensors that were not saved from the CPU, so an RNG's state stays where it must be.
     """
-    with opening.open_to_load(file, _with_flat_base(options), "load_state()") as archive, loading.naming(file):
+    with loading.open_to_load("load_state()", file, _with_flat_base(options)) as archive:
         return read_state(archive, options.get("framework"), options.get("device") is not None)
 
 
@@ -49,6 +54,6 @@ def read_state(archive: OpenArchive, framework: str | None = None, has_device: b
 def _with_flat_base(options: dict[str, Any]) -> dict[str, Any]:
     base = options.get("base")
     try:
-        return options | {"base": state_tree.flatten(base)} if isinstance(base, dict | list | tuple) else options
+        return options | {"base": state_tree.flatten(base)[0]} if isinstance(base, dict | list | tuple) else options
     except TypeError as error:
         raise TypeError(f"in the base, {error}") from error

@@ -1,20 +1,20 @@
 """Checking that an archive can be read."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from tensorzip.archive.deltas import bases
-from tensorzip.archive.format import packed
+from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.packed import PackedReader
 from tensorzip.archive.format.reader import Reader
 from tensorzip.archive.reading import inputs
+from tensorzip.archive.reading.inputs import Opener
 from tensorzip.common import limits, memory
 from tensorzip.errors import CorruptDataError
 from tensorzip.formats import detect
 from tensorzip.io import views
-from tensorzip.io.ranges import RandomReader
+from tensorzip.io.identity import OpenFiles
 from tensorzip.io.streams import File, Url
 from tensorzip.tensor import decoding
 
@@ -26,13 +26,14 @@ class Verdict(NamedTuple):
 
 def verify(file: File, *, base: Any = None, max_bytes: int | None = None, threads: int | None = None) -> Verdict:
     """Decode everything, and keep nothing. A damaged index raises."""
-    with ExitStack() as stack:
-        return _verify(inputs.open_ours(file, stack, base, threads, max_bytes), inputs.path_behind(file), stack, 0)
+    with OpenFiles() as stack:
+        opener = Opener(stack, Options(threads=threads, max_bytes=max_bytes), base)
+        return _verify(opener, opener.open_archive(file), inputs.path_behind(file), 0)
 
 
-def _verify(reader: Reader, path: Path | Url | None, stack: ExitStack, depth: int) -> Verdict:
+def _verify(opener: Opener, reader: Reader, path: Path | Url | None, depth: int) -> Verdict:
     try:
-        inputs.follow_bases(reader, path, stack)
+        opener.follow_bases(reader, path)
     except bases.MissingBaseError as error:
         return Verdict(_damaged(reader), str(error))
     if (damaged := _damaged(reader)) or reader.index.names_all:
@@ -40,7 +41,7 @@ def _verify(reader: Reader, path: Path | Url | None, stack: ExitStack, depth: in
     for label, file_in_it in _packed_files(reader):
         if reader.index.folder is None and detect.is_ours(file_in_it):  # `load` reads on into it.
             limits.check(depth + 1, inputs.MAX_NESTING, "archives inside each other")
-            return _verify(Reader(RandomReader(file_in_it), reader.options), path, stack, depth + 1)
+            return _verify(opener, opener.open_archive(file_in_it), path, depth + 1)
         if damage := detect.locate(file_in_it).damage:
             damaged[label] = f"`decompress` restores it as it was given, but it cannot be loaded: {damage}"
     return Verdict(damaged, None)
@@ -66,4 +67,4 @@ def _packed_files(reader: Reader) -> Iterator[tuple[str, BinaryIO]]:
     """Those that `load` would look into."""
     members = {f"({member.path!r})": member for member in reader.index.folder or () if member.has_tensors}
     for label, member in members.items() if reader.index.folder is not None else [("(the file in it)", None)]:
-        yield label, views.as_file(PackedReader(packed.open_parts(reader, member), reader.options.threads))
+        yield label, views.as_file(PackedReader.of(reader, member))

@@ -31,9 +31,10 @@ def write(folder: Path, metadata: Any) -> None:
         "pieces": [[index.fqn, index.offset, *location] for index, location in metadata.storage_data.items()],
         "planner_data": metadata.planner_data,
     }
-    if flat := state_tree.flatten(contents):
-        raise TypeError(f"the planner's data must be plain values, but {next(iter(flat))!r} is a tensor")
-    fields = {"version": VERSION, "crc32": _checksum(flat.state_tree), "tree": flat.state_tree}
+    tensors, tree = state_tree.flatten(contents)
+    if tensors:
+        raise TypeError(f"the planner's data must be plain values, but {next(iter(tensors))!r} is a tensor")
+    fields = {"version": VERSION, "crc32": _checksum(tree), "tree": tree}
     with streams.for_writing(folder / NAME) as file:
         streams.write_all(file, json.dumps(fields).encode())
 

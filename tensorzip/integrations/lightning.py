@@ -8,7 +8,7 @@ from lightning.fabric.plugins import TorchCheckpointIO
 from lightning.fabric.utilities import move_data_to_device
 
 import tensorzip as tz
-from tensorzip.archive import loading, opening, training_states
+from tensorzip.archive import loading, training_states
 from tensorzip.common import arguments
 
 __all__ = ["CheckpointIO"]
@@ -29,7 +29,7 @@ class CheckpointIO(TorchCheckpointIO):  # type: ignore[misc]
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> Any:
         """Tensors come on the CPU, or on the device that `map_location` names. No code is run either way."""
-        with opening.open_to_load(path, {}, "load_checkpoint()") as archive, loading.naming(path):
+        with loading.open_to_load("load_checkpoint()", path, {}) as archive:
             if archive.state_tree is None:
                 raise tz.TensorzipError(
                     "this checkpoint was not written by CheckpointIO or save_state; if you trust it, convert it with "

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 import tensorzip as tz
-from tensorzip.archive.format import packed
+from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.packed import PackedReader
-from tensorzip.archive.format.reader import Options, Reader
+from tensorzip.archive.format.reader import Reader
 from tensorzip.arrays import pillow
 from tensorzip.common import float_modes
 from tensorzip.common.dtypes import Array
@@ -39,11 +39,11 @@ def register() -> None:
 
 def _open(file: IO[bytes], filename: str | bytes) -> ImageFile.ImageFile:
     with _raising(UnidentifiedImageError):
-        reader = Reader(RandomReader(cast(BinaryIO, file)), Options("numpy", None, None, "auto", None))
+        reader = Reader(RandomReader(cast(BinaryIO, file)), Options(backend="cpu"))
         reader.require_base()
         if reader.index.names_all:
             return _StoredImage(file, filename, reader)
-        file_in_it = _PackedFile(PackedReader(packed.open_parts(reader), None), file)
+        file_in_it = _PackedFile(PackedReader.of(reader), file)
         if (kind := image_files.format_of(file_in_it.read(image_files.HEAD_BYTES))) is None:
             raise TensorzipError("the file in it is not a picture")
         return Image.open(cast(BinaryIO, file_in_it), formats=[kind])

@@ -4,7 +4,6 @@ import copy
 import json
 import tempfile
 from collections.abc import Mapping
-from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -18,6 +17,7 @@ from tensorzip.arrays import devices
 from tensorzip.common import dtypes
 from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError
+from tensorzip.io.identity import OpenFiles
 from tensorzip.io.streams import File
 
 __all__ = ["from_pretrained"]
@@ -40,7 +40,7 @@ def from_pretrained(
     kind = arrays.kind_for("torch", {}) if device is None else devices.kind_on(device)
     if device is not None and options.get("device_map") is not None:
         raise ValueError("pass either device= or device_map=, not both")
-    with ExitStack() as stack:
+    with OpenFiles() as stack:
         files = FolderFiles(path, options.pop("subfolder", ""), base, stack)
         settings = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         _write_settings(files, settings, with_code=bool(options.get("trust_remote_code")))

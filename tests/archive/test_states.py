@@ -16,8 +16,11 @@ import numpy as np
 import pytest
 
 import tensorzip as tz
+from tensorzip.archive import saving
 from tensorzip.archive.converting import convert
+from tensorzip.archive.format.options import Options
 from tensorzip.archive.states import state_tree
+from tensorzip.archive.writing.contents import Contents
 
 torch = pytest.importorskip("torch")
 
@@ -136,9 +139,7 @@ def test_limits(monkeypatch):
     ],
 )
 def test_a_forged_tree_is_refused(root):
-    tensors = state_tree.FlatState(a=np.ones(2))
-    tensors.state_tree = {"root": root}
-    tz.save(file := io.BytesIO(), tensors)
+    saving.write(file := io.BytesIO(), Contents({"a": np.ones(2)}, state={"root": root}), Options(), None)
     with pytest.raises(tz.TensorzipError):
         tz.load_state(file)
 

@@ -15,6 +15,7 @@ from safetensors.numpy import save_file
 from support import assert_same, noise, run_python, weights
 
 import tensorzip as tz
+from tensorzip.archive.format.options import Options
 from tensorzip.archive.packing import pack
 from tensorzip.cli import progress
 
@@ -113,7 +114,7 @@ def test_options_reach_the_library(monkeypatch):
     seen = {}
     monkeypatch.setattr(pack, "pack", lambda *_, **options: seen.update(options))
     succeed("compress", "model", "--quality", "2", "-T3")
-    assert seen == {"quality": 2, "threads": 3, "base": None, "progress": None}
+    assert seen == {"options": Options(backend="cpu", quality=2, threads=3), "base": None, "progress": None}
 
 
 def test_delta():

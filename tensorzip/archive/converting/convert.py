@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -11,15 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from tensorzip.archive import opening, saving
 from tensorzip.archive.converting.from_folder import open_folder, tensor_files, tensors_only
 from tensorzip.archive.converting.progress import Meter
 from tensorzip.archive.format import packed
+from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.reader import Reader
 from tensorzip.archive.packing import pack
 from tensorzip.archive.reading import input_files, inputs
+from tensorzip.archive.reading.inputs import Opener
 from tensorzip.archive.states import optimizers
-from tensorzip.archive.states.state_tree import FlatState
+from tensorzip.archive.writing.contents import Contents
+from tensorzip.archive.writing.new_archive import NewArchive
 from tensorzip.arrays import pillow
 from tensorzip.codecs import registry
 from tensorzip.common import dtypes, lazy, limits, memory
@@ -28,6 +30,7 @@ from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats import detect, numpy, safetensors
 from tensorzip.formats.model import UNNAMED, Checkpoint, summary
 from tensorzip.io import streams
+from tensorzip.io.identity import OpenFiles
 from tensorzip.io.streams import Url
 from tensorzip.io.text import some
 from tensorzip.pictures.png import encoding
@@ -51,39 +54,37 @@ def convert(
     *,
     names: Sequence[str] | None = None,
     keep_palette: bool = False,
-    quality: int = 1,
     bounds: Mapping[str, float] | None = None,
     base: Path | Url | None = None,
-    max_bytes: int | None = None,
-    threads: int | None = None,
     progress: Callable[[int, int], None] | None = None,
+    **keywords: Any,
 ) -> list[str]:
     """Write the tensors of a file, or the images of a folder, in one of `FORMATS`; return notes on what was left out.
 
     `names` picks some of the tensors. `base` is the source's if that is a delta, and otherwise the target's.
-    With `keep_palette`, a palette image gives its indices and not its colours. `bounds` are keywords of `save`.
+    With `keep_palette`, a palette image gives its indices and not its colours. `bounds` are keywords of `save`,
+    and `keywords` are the other `Options`.
     """
     notes: list[str] = []
-    with ExitStack() as stack:
+    options, path = Options(**keywords), inputs.path_behind(source)
+    with OpenFiles() as stack:
         if isinstance(source, Path) and source.is_dir():
-            found: Reader | Checkpoint = open_folder(source, stack, names, keep_palette, max_bytes, notes)
+            found: Reader | Checkpoint = open_folder(source, stack, names, keep_palette, options.max_bytes, notes)
+        elif detect.format_of(file := stack.enter_context(streams.for_reading(source))) == "image":
+            found = _open_image(file, keep_palette, options.max_bytes)
         else:
-            found = _open_file(source, stack, base, max_bytes, threads, keep_palette)
+            opener = Opener(stack, options, base)
+            opener.follow_bases(found := opener.open(file, path), path)
         if isinstance(found, Reader):
-            inputs.follow_bases(found, path := inputs.path_behind(source), stack)
-            if (
-                found.index.base is not None
-                and found.index.packed_frames()
-                and kind == "tzip"
-                and not (names or bounds)
-            ):
+            is_packed_delta = found.index.base is not None and found.index.packed_frames()
+            if is_packed_delta and kind == "tzip" and not (names or bounds):
                 packed.check_total(found)
-                pack.make_whole(found, target, quality=quality, threads=threads, progress=progress)
+                pack.make_whole(found, target, progress)
                 return notes
             if found.index.folder is not None:
                 files = (member for member in found.index.folder if member.frames is not None)
                 notes.append(tensors_only([member.path for member in files if not member.has_tensors]))
-            found = inputs.unpacked(found, stack, found.options, path)
+            found = opener.unpack(found, path)
         checkpoint = inputs.as_checkpoint(found)
         if keep_palette and checkpoint.format == "image" and not isinstance(checkpoint.tensors[UNNAMED], LazyImage):
             raise TensorzipError("--keep-palette needs the image file itself; decompress this archive first")
@@ -95,9 +96,9 @@ def convert(
         tensors = picked = _pick(checkpoint.tensors, names, kind)
         if not picked and (checkpoint.state is None or kind != "tzip"):
             raise TensorzipError("this holds no tensors, so there is nothing to convert")
-        if max_bytes is not None:  # Otherwise the tensors may be larger than memory.
+        if options.max_bytes is not None:  # Otherwise the tensors may be larger than memory.
             for total in itertools.accumulate(map(lazy.nbytes, picked.values())):
-                memory.check_claim(total, max_bytes)
+                memory.check_claim(total, options.max_bytes)
         metadata, is_folder = dict(checkpoint.metadata), checkpoint.format == "images"
         pictures = {name: tensor for name, tensor in tensors.items() if isinstance(tensor, LazyImage)}
         if progress:
@@ -111,39 +112,38 @@ def convert(
         notes += _beside_the_tensors(checkpoint, picked, kind, bool(names))
         if is_folder and kind not in ("tzip", "png"):
             metadata |= _tones(pictures)
-        options: dict[str, Any] = {"quality": quality, "base": base, "threads": threads}
-        if bounds:
-            spared = optimizers.spared(checkpoint.tensors, metadata, checkpoint.state)
-            options |= {key: {name: bound for name in picked if name not in spared} for key, bound in bounds.items()}
-            if exact := [name for name in picked if name in spared]:
-                notes.append(f"an optimizer's tensors were left exact, since rounding harms training: {some(exact)}")
-        if kind == "tzip" and pictures:  # one at a time: `save` surveys a dict first, which would decode each twice
-            with opening.open(target, "w", metadata=metadata, **options) as archive:
-                for name, tensor in tensors.items():
-                    has_indices = keep_palette and name in pictures and pictures[name].facts.has_palette
-                    archive[name] = pictures[name].decode().paletted if has_indices else tensor
-                archive.metadata |= _tones(pictures) if is_folder else {}
-        elif kind == "tzip":
-            if checkpoint.module_versions is not None or checkpoint.state is not None:
-                tensors = FlatState(tensors)
-                tensors._metadata, tensors.state_tree = checkpoint.module_versions, None if names else checkpoint.state
+        spared = optimizers.spared(checkpoint.tensors, metadata, checkpoint.state) if bounds else set()
+        if exact := [name for name in picked if name in spared]:
+            notes.append(f"an optimizer's tensors were left exact, since rounding harms training: {some(exact)}")
+        if kind == "tzip":
             is_saved = isinstance(found, Reader) and not found.index.packed_frames()
-            saving.save(target, tensors, metadata=metadata, chunks=_chunks(picked) if is_saved else None, **options)
+            single_bounds: dict[str, Any] = dict(bounds or {})
+            for_writing = replace(
+                options, max_bytes=None, chunks=_chunks(picked) if is_saved else None, **single_bounds
+            )
+            given = Contents(tensors, metadata, checkpoint.module_versions, None if names else checkpoint.state, spared)
+            if pictures:
+                given = Contents(_one_at_a_time(tensors, pictures if keep_palette else {}), metadata, spared=spared)
+            elif checkpoint.module_versions is not None or checkpoint.state is not None:
+                given = given._replace(tensors=dict(tensors))  # Threads share the small tensors of a dict.
+            with NewArchive(target, for_writing, base, given.metadata) as archive:
+                archive.add_contents(given)
+                archive.metadata |= _tones(pictures) if is_folder else {}
         elif kind == "safetensors":
             safetensors.write(target, tensors, metadata)
             if encoded := [key for key, value in metadata.items() if not isinstance(value, str) and not is_folder]:
                 notes.append(f"safetensors metadata is text, so these became JSON: {some(encoded)}")
         else:
             if kind == "png":
-                kept = _write_png(target, picked, metadata, keep_palette, threads)
+                kept = _write_png(target, picked, metadata, keep_palette, options.threads)
             else:
                 kept = _write_bare(target, kind, tensors, metadata)
             if lost := [key for key in metadata if key not in kept]:
                 notes.append(f".{kind} cannot hold this metadata, which was left out: {some(lost)}")
 
         if isinstance(found, Reader):
-            rounded_again = {name for key in bounds or () for name in options[key]}
-            notes += _on_rounding(found, picked if kind != "tzip" else [n for n in picked if n in rounded_again], kind)
+            rounded_again = [name for name in picked if bounds and name not in spared]
+            notes += _on_rounding(found, rounded_again if kind == "tzip" else picked, kind)
         if kind == "tzip" and (growth := _growth(source, target, checkpoint, pictures)):
             notes.append(growth)
 
@@ -220,20 +220,16 @@ def files_read(source: Path | Url | BinaryIO, max_bytes: int | None = None) -> l
     return input_files.files_of(source, max_bytes)
 
 
-def _open_file(
-    source: Path | Url | BinaryIO,
-    stack: ExitStack,
-    base: Path | Url | None,
-    max_bytes: int | None,
-    threads: int | None,
-    keep_palette: bool,
-) -> Reader | Checkpoint:
-    file = stack.enter_context(streams.for_reading(source))
-    if detect.format_of(file) == "image":
-        image = image_files.read(file, max_bytes)
-        return Checkpoint("image", {UNNAMED: LazyImage(lambda: image, keep_palette=keep_palette)}, image.appearance)
-    options = inputs.read_options(stack, "numpy", base, max_bytes, "auto", threads)
-    return inputs.open_as_it_is(file, stack, options, inputs.path_behind(source))
+def _open_image(file: BinaryIO, keep_palette: bool, max_bytes: int | None) -> Checkpoint:
+    image = image_files.read(file, max_bytes)
+    return Checkpoint("image", {UNNAMED: LazyImage(lambda: image, keep_palette=keep_palette)}, image.appearance)
+
+
+def _one_at_a_time(tensors: Mapping[str, Source], as_indices: Mapping[str, LazyImage]) -> Iterator[tuple[str, Any]]:
+    """A writer surveys a dict first, which would decode each picture twice."""
+    for name, tensor in tensors.items():
+        has_indices = name in as_indices and as_indices[name].facts.has_palette
+        yield name, as_indices[name].decode().paletted if has_indices else tensor
 
 
 def _pick(tensors: Mapping[str, Source], names: Sequence[str] | None, kind: str) -> Mapping[str, Source]:

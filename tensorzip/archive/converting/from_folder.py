@@ -3,7 +3,6 @@
 import functools
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 from tensorzip.archive.reading import folder_tensors
@@ -11,6 +10,7 @@ from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError, about
 from tensorzip.formats import detect, foreign, misnamed_files
 from tensorzip.formats.model import Checkpoint
+from tensorzip.io.identity import OpenFiles
 from tensorzip.io.ranges import RandomReader
 from tensorzip.io.text import some
 from tensorzip.pictures.reading import image_files
@@ -26,7 +26,7 @@ _MODEL_NAME = re.compile(
 
 def open_folder(
     source: Path,
-    stack: ExitStack,
+    stack: OpenFiles,
     names: Sequence[str] | None,
     keep_palette: bool,
     max_bytes: int | None,

@@ -1,12 +1,17 @@
-"""How a delta remembers where its base is: by a path from its own folder."""
+"""A delta's base, and how the delta remembers where that is: by a path from its own folder."""
 
 import os
 import stat
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
+from typing import Any, Self
 
-from tensorzip.archive.deltas.matching import Base
-from tensorzip.archive.format.index import Index
+from tensorzip.archive.deltas.in_memory import Extents
+from tensorzip.archive.deltas.matching import Matcher
+from tensorzip.common.cached import cached_property
+from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError, warn
 from tensorzip.io.streams import Url
 
@@ -17,17 +22,40 @@ class MissingBaseError(TensorzipError):
     """A delta's base is not where it was, and was not given."""
 
 
-def for_writing(base: Base | None, delta: Path | Url | None) -> Base | None:
-    """The base with its path from the delta; or None, if the chain would be too long to read."""
-    if base and base.links > MAX_LINKS:
-        warn(f"the base ends a chain of {MAX_LINKS} deltas, so the tensors are stored whole")
-        return None
-    return base and base._replace(relative_path=_relative_path(base.path, delta))
+@dataclass(eq=False)
+class Base:
+    """The checkpoint that a delta is written against, or read with."""
+
+    label: str
+    tensors: Mapping[str, Source]
+    path: Path | Url | None = None
+    links: int = 1  # In the chain that it ends.
+    in_memory: Mapping[str, Any] | None = None  # The caller's own tensors, if it is neither a file nor an open archive.
+    relative_path: str | None = None  # From the folder of the delta that is being written.
+
+    def for_delta_at(self, delta: Path | Url | None) -> Self | None:
+        """The base with its path from the delta; or None, if the chain would be too long to read."""
+        if self.links > MAX_LINKS:
+            warn(f"the base ends a chain of {MAX_LINKS} deltas, so the tensors are stored whole")
+            return None
+        return replace(self, relative_path=_relative_path(self.path, delta))
+
+    @cached_property
+    def matcher(self) -> Matcher:
+        return Matcher(self.tensors)
+
+    def shares_memory(self, name: str, tensor: Any) -> bool:
+        """Then it changes with the tensor, and a delta of it could never be loaded."""
+        return self.in_memory is not None and self._extents.overlaps(name, tensor)
+
+    @cached_property
+    def _extents(self) -> Extents:
+        return Extents(self.in_memory or {})
 
 
-def _relative_path(base: Path | None, delta: Path | Url | None) -> str | None:
+def _relative_path(base: Path | Url | None, delta: Path | Url | None) -> str | None:
     """A link to an archive, such as `latest.tzip`, is resolved, since it will soon lead elsewhere."""
-    if base is None or not isinstance(delta, Path) or (delta.exists() and not delta.is_file()):
+    if not isinstance(base, Path) or not isinstance(delta, Path) or (delta.exists() and not delta.is_file()):
         return None
     base = base.resolve() if base.suffix == ".tzip" else base.absolute().parent.resolve() / base.name
     with suppress(ValueError):  # Another drive.
@@ -35,11 +63,11 @@ def _relative_path(base: Path | None, delta: Path | Url | None) -> str | None:
     return None
 
 
-def find_base(index: Index, delta: Path | None) -> Path:
+def find_base(label: str | None, stored: str | None, delta: Path | Url | None) -> Path:
     """Only ever a local file or folder. The base may have been compressed since."""
-    stored, advice = index.base_path, "pass that checkpoint as the base"
-    if stored is None or delta is None or "\0" in stored or PureWindowsPath(stored).anchor:
-        raise MissingBaseError(f"this archive is a delta of {index.base!r}; {advice}")
+    advice = "pass that checkpoint as the base"
+    if stored is None or not isinstance(delta, Path) or "\0" in stored or PureWindowsPath(stored).anchor:
+        raise MissingBaseError(f"this archive is a delta of {label!r}; {advice}")
     for folder in delta.resolve().parent, delta.absolute().parent:
         for path in folder / stored, folder / f"{stored}.tzip":
             with suppress(OSError, ValueError):

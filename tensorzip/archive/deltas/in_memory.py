@@ -1,4 +1,4 @@
-"""Checks that a delta can be loaded again: its base must outlast the save, and must not be the tensors themselves."""
+"""A base that is a mapping: the files that its tensors came from, and the memory that they lie in."""
 
 import contextlib
 import weakref
@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from tensorzip.archive.reading import inputs
-from tensorzip.common import dtypes
-from tensorzip.common.lazy import Source
-from tensorzip.errors import TensorzipError
-from tensorzip.formats import streaming
-from tensorzip.io.identity import FileId, OpenFiles, identify
+from tensorzip.io.identity import FileId, identify
 from tensorzip.tensor.chunked import Chunked
 
 _MOST_OVERLAP_WORK = 10_000  # Whether strided arrays overlap is a hard problem in general.
+
+
+class OpenCheckpoint(Mapping[str, Any]):
+    """A mapping whose tensors are still in their files."""
+
+    name: str | None  # Its path or URL.
+    source_files: set[FileId]  # With its shards, and the whole chain of its bases.
+    links: int  # The checkpoints in that chain, itself included.
 
 
 class _Origin(weakref.ref[Any]):
@@ -42,51 +45,21 @@ def note_origin(tensors: Iterable[Any], files: set[FileId]) -> None:
         _origins[id(tensor)] = origin
 
 
-def is_in_memory(base: Any) -> bool:
-    """Whether a base is a mapping of the caller's, and not a file or an open archive."""
-    return isinstance(base, Mapping) and not hasattr(base, "source_files")
-
-
 def files_behind(base: Any) -> set[FileId]:
     """What a base that is a mapping was read from, down the whole chain of its own bases."""
-    if hasattr(base, "source_files"):
+    if isinstance(base, OpenCheckpoint):
         return set(base.source_files)
     found: set[FileId] = set()
     for tensor in base.values() if isinstance(base, MutableMapping) else ():
-        if isinstance(tensor, Chunked):
-            found |= files_behind(getattr(tensor, "archive", None))
-        elif isinstance(tensor, np.memmap):
+        if isinstance(tensor, np.memmap):
             found |= identify([tensor.filename])
         elif (origin := _origins.get(id(tensor))) and origin() is tensor:
             found |= origin.files
     return found
 
 
-def files_needed_by(tensors: Any) -> set[FileId]:
-    """The bases and shards of the open archives that these tensors have yet to be read from."""
-    listed = tensors.values() if isinstance(tensors, dict) else ()
-    archives = [tensors, *(getattr(tensor, "archive", None) for tensor in listed if isinstance(tensor, Chunked))]
-    return {file for archive in archives for file in getattr(archive, "needed_files", ())}
-
-
-def is_stored_in(base: Mapping[str, Source], file: Any) -> bool:
-    """Whether a file holds just these tensors, and so may be the only lasting copy of them."""
-    with contextlib.suppress(OSError, TensorzipError, TypeError, ImportError), OpenFiles() as stack:
-        options = inputs.read_options(stack, "numpy", None, None, "cpu", None)
-        stored = inputs.as_checkpoint(inputs.open_for_tensors(file, stack, options)).tensors
-        return bool(base) and all(name in stored and _are_equal(stored[name], base[name]) for name in base)
-    return False
-
-
-def _are_equal(first: Source, second: Source) -> bool:
-    if tuple(first.shape) != tuple(second.shape) or not dtypes.same(first.dtype, second.dtype):
-        return False
-    pairs = zip(streaming.pieces(first), streaming.pieces(second), strict=True)
-    return all(np.array_equal(dtypes.as_bytes(one), dtypes.as_bytes(other)) for one, other in pairs)
-
-
-class InMemory:
-    """The caller's own tensors, as a base."""
+class Extents:
+    """Where in memory the caller's tensors lie."""
 
     def __init__(self, tensors: Mapping[str, Any]) -> None:
         self._tensors = tensors

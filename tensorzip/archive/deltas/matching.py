@@ -1,10 +1,9 @@
-"""A base checkpoint, and finding in it the tensor that a new one most likely grew from."""
+"""Finding in a base the tensor that a new one most likely grew from."""
 
 import re
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -19,14 +18,6 @@ from tensorzip.common.lazy import Source
 _SAMPLE_ELEMENTS = 256
 _MOST_CANDIDATES = 1024  # Of one shape, or of one tail.
 _SIMILAR = 0.7  # The distance of `_distances` is about 1.4 between tensors that are unrelated.
-
-
-class Base(NamedTuple):
-    label: str
-    tensors: Mapping[str, Source]
-    path: Path | None = None  # If it is a local file or folder.
-    links: int = 1  # In the chain that it ends.
-    relative_path: str | None = None  # From the folder of the delta that is being written.
 
 
 class Match(NamedTuple):

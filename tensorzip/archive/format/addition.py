@@ -3,8 +3,9 @@
 import json
 import os
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
+from tensorzip.archive.deltas.bases import Base
 from tensorzip.archive.format import index
 from tensorzip.archive.format.reader import Reader
 from tensorzip.archive.format.writer import Writer
@@ -14,9 +15,9 @@ from tensorzip.io import atomic, streams
 class Addition(Writer):
     """Each step is on the disk before the next begins, so that a crash leaves the old archive or the new one."""
 
-    def __init__(self, file: BinaryIO, reader: Reader, *arguments: Any, **options: Any) -> None:
-        """Nothing is written before `begin`. The other arguments are those of `Writer`."""
-        super().__init__(file, *arguments, signature=b"", **options)
+    def __init__(self, file: BinaryIO, reader: Reader, base: Base | None) -> None:
+        """Nothing is written before `begin`."""
+        super().__init__(file, reader.options, base, signature=b"")
         self._before, self._layout = reader.index, reader.layout
         old = self._before
         if old.base is not None and self.index.base_path is None:  # Otherwise the base given takes the old one's place.

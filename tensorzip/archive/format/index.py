@@ -20,6 +20,7 @@ from tensorzip.tensor import frame
 
 MAGIC = frame.ARCHIVE_MAGIC
 VERSION = 1
+SUFFIX = ".tzip"
 SIGNATURE = MAGIC + bytes([VERSION])
 NEWER_SIGNATURE = MAGIC + bytes([2])  # For an archive that a reader of version 1 would misread.
 GROWN, GROWING = 3, 4  # The versions of an archive that has been added to, and of one whose end may be unfinished.

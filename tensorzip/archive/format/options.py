@@ -1,51 +1,94 @@
-"""Options of `save` that are one value for every tensor, or a mapping from names to values."""
+"""The keywords that the calls on archives share, checked once and passed down as one object."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tensorzip.archive.states import optimizers
+from tensorzip import arrays
+from tensorzip import backend as backends
+from tensorzip.backend import threads as pool
 from tensorzip.codecs.bounded import bounds
-from tensorzip.common import float_modes, grid
+from tensorzip.common import arguments, float_modes, grid
 from tensorzip.common.lazy import Source
+from tensorzip.io import streams
+from tensorzip.tensor import encoding
 
-CHECKS: dict[str, Callable[[Any], Any]] = {
-    "chunks": grid.check_chunks,
-    **{kind: partial(bounds.check, kind) for kind in bounds.KINDS},
-}
+FOR_READING = ("backend", "threads", "framework", "device", "max_bytes")
+FOR_WRITING = ("backend", "threads", "quality", "chunks", *bounds.KINDS)
 _NAMES_SHOWN = 5
 
 
-class ByName:
+@dataclass
+class Options:
+    """`load` and `save` say what each means."""
+
+    backend: str = "auto"
+    threads: int | None = None
+    framework: str = "numpy"
+    device: Any = None
+    max_bytes: int | None = None
+    quality: int = 1
+    # Each of these is one value for every tensor, or a mapping from names to values.
+    chunks: Any = None
+    abs_error: Any = None
+    rel_error: Any = None
+    pointwise_error: Any = None
+
     @float_modes.standard
-    def __init__(self, **options: Any) -> None:
+    def __post_init__(self) -> None:
         """Checks whatever can be checked without the tensors."""
-        self._options = {key: _checked(key, value) for key, value in options.items() if value is not None}
-        self.has_single_bound = any(isinstance(self._options.get(kind), float) for kind in bounds.KINDS)
-        self.spared: Container[str] = ()  # An optimizer's tensors whose names do not say so.
-        for name in [None, *(name for value in self._options.values() if isinstance(value, dict) for name in value)]:
-            bounds.chosen(**{kind: self._of(name).get(kind) for kind in bounds.KINDS})
+        self.chunks = _checked(self.chunks, grid.check_chunks)
+        self.abs_error, self.rel_error, self.pointwise_error = (
+            _checked(bound, partial(bounds.check, kind)) for kind, bound in self._bounds.items()
+        )
+        for name in [None, *(name for bound in self._bounds.values() if isinstance(bound, dict) for name in bound)]:
+            bounds.chosen(**self._bounds_of(name))
+        self.framework = arguments.choice("framework", self.framework, arrays.FRAMEWORKS)
+        self.quality, self.threads = arguments.integer("quality", self.quality, 0, 2), pool.check(self.threads)
+        self.max_bytes = None if self.max_bytes is None else arguments.integer("max_bytes", self.max_bytes, 0)
+        backends.check(self.backend)
 
-    def for_encoder(self, name: str | None, source: Source) -> dict[str, Any]:
-        options = self._of(name)
-        if self.has_single_bound and name is not None and (name in self.spared or optimizers.is_named_so(name)):
-            options = {key: value for key, value in options.items() if key not in bounds.KINDS}
-        bound = bounds.for_tensor(source, *(options.pop(kind, None) for kind in bounds.KINDS))
-        return options | {"bound": bound}
+    @property
+    def has_single_bound(self) -> bool:
+        return any(isinstance(bound, float) for bound in self._bounds.values())
 
-    def _of(self, name: str | None) -> dict[str, Any]:
-        return {key: value.get(name) if isinstance(value, dict) else value for key, value in self._options.items()}
+    def for_tensor(self, name: str | None, source: Source, is_spared: bool) -> encoding.Options:
+        bound = None if is_spared else bounds.for_tensor(source, **self._bounds_of(name))
+        return encoding.Options(self.quality, chunks=_value_for(name, self.chunks), bound=bound)
 
     def unused(self, names: Container[str]) -> str | None:
         """A complaint, if a mapping has names that are not among these."""
-        for key, value in self._options.items():
+        for key, value in {"chunks": self.chunks, **self._bounds}.items():
             if isinstance(value, dict) and (strays := [name for name in value if name not in names]):
                 return f"{key} has names that no tensor has: {', '.join(map(repr, strays[:_NAMES_SHOWN]))}"
         return None
 
+    @property
+    def _bounds(self) -> dict[str, Any]:
+        return {"abs_error": self.abs_error, "rel_error": self.rel_error, "pointwise_error": self.pointwise_error}
 
-def _checked(key: str, value: Any) -> Any:
-    check = CHECKS[key]
+    def _bounds_of(self, name: str | None) -> dict[str, Any]:
+        return {kind: _value_for(name, bound) for kind, bound in self._bounds.items()}
+
+
+def parse_keywords(
+    caller: str, file: Any, keywords: Mapping[str, Any], accepted: Collection[str], *, is_read_whole: bool = True
+) -> tuple[Any, Options, Any]:
+    """The file, the options and the base, of a call that takes `**options`."""
+    keywords = dict(keywords)
+    base, storage_options = keywords.pop("base", None), keywords.pop("storage_options", None)
+    if unknown := keywords.keys() - accepted:
+        raise TypeError(f"{caller} takes no argument {min(unknown)!r}")
+    file, base = streams.with_options(file, base, storage_options, is_read_whole=is_read_whole)
+    return file, Options(**keywords), base
+
+
+def _checked(value: Any, check: Callable[[Any], Any]) -> Any:
     if isinstance(value, Mapping):
         return {name: None if each is None else check(each) for name, each in value.items()}
-    return check(value)
+    return None if value is None else check(value)
+
+
+def _value_for(name: str | None, value: Any) -> Any:
+    return value.get(name) if isinstance(value, dict) else value

@@ -6,7 +6,7 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
 
@@ -98,6 +98,11 @@ class PackedReader(RandomReader):
         self._starts = list(itertools.accumulate((run.nbytes for run in self._runs), initial=0))
         self._last: tuple[int, Array] | None = None  # A parser makes many small reads in one chunk.
         self.size = self._starts[-1]
+
+    @classmethod
+    def of(cls, reader: Reader, member: Member | None = None) -> Self:
+        """The packed file, or one file in the packed folder."""
+        return cls(open_parts(reader, member), reader.options.threads)
 
     def frame_at(self, offset: int) -> Frame | None:
         """The frame whose bytes begin there."""

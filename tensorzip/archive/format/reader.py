@@ -3,14 +3,14 @@
 import itertools
 import math
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tensorzip import arrays
-from tensorzip.archive.deltas.matching import Base
+from tensorzip.archive.deltas.bases import Base
 from tensorzip.archive.format import index
+from tensorzip.archive.format.options import Options
 from tensorzip.codecs.deltas import bases
 from tensorzip.codecs.protocol import Chunk, Codec
 from tensorzip.common import dtypes, memory
@@ -22,18 +22,9 @@ from tensorzip.tensor.chunked import FrameTensor
 from tensorzip.tensor.frame import Frame
 
 
-@dataclass(frozen=True)
-class Options:
-    framework: str
-    base: Base | None
-    max_bytes: int | None
-    backend: str
-    threads: int | None
-
-
 class Reader:
-    def __init__(self, file: RandomReader, options: Options) -> None:
-        self.file, self.options, self.base = file, options, options.base
+    def __init__(self, file: RandomReader, options: Options, base: Base | None = None) -> None:
+        self.file, self.options, self.base = file, options, base
         self.subject = ""  # What to call the file in an error, if it is not the one that the caller named.
         self.index, self.layout = index.read(file)
         self.is_bare_frame = not self.layout.ends

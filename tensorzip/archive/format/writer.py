@@ -14,11 +14,11 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from tensorzip.archive.deltas.matching import Base, Matcher
+from tensorzip.archive.deltas.bases import Base
 from tensorzip.archive.format import duplicates, index
 from tensorzip.archive.format.duplicates import Duplicates
 from tensorzip.archive.format.index import Entry, FrameRecord, Index
-from tensorzip.archive.format.options import ByName
+from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.reader import StoredFrame
 from tensorzip.backend import threads as pool
 from tensorzip.codecs import checksum
@@ -31,7 +31,7 @@ from tensorzip.errors import TensorzipError, warn
 from tensorzip.io import streams
 from tensorzip.tensor import frame
 from tensorzip.tensor.chunked import FrameTensor
-from tensorzip.tensor.encoding import Encoder, Options, Purpose
+from tensorzip.tensor.encoding import Encoder, Purpose
 from tensorzip.tensor.frame import Header
 
 _WORTH_A_WRITE = 32 << 10
@@ -43,6 +43,7 @@ class Item(NamedTuple):
     source: Source
     attributes: dict[str, Any] | None = None
     is_transposed: bool = False
+    is_spared: bool = False  # It stays exact, whatever the bound.
 
 
 class _Planned(NamedTuple):
@@ -72,22 +73,19 @@ class Writer:
     def __init__(
         self,
         file: BinaryIO,
-        quality: int,
+        options: Options,
         base: Base | None,
-        backend: str,
-        threads: int | None,
         *,
         packs_file: bool = False,
         signature: bytes = index.SIGNATURE,
         progress: Callable[[int], object] | None = None,
-        by_name: ByName | None = None,
     ) -> None:
-        self.by_name = by_name or ByName()
-        self.index, self.base = Index(file=[] if packs_file else None, base_path=base and base.relative_path), base
-        self._base_label, self._matcher = base and base.label, Matcher(base.tensors if base else {})
+        self.options, self.base = options, base
+        self.index = Index(file=[] if packs_file else None, base_path=base.relative_path if base else None)
+        self._base_label = base.label if base else None
         self._bytes_by_frame: dict[int, tuple[int, bool]] = {}  # With a base: raw bytes, and whether they were similar.
-        self._file, self._threads, self._progress = file, threads, progress
-        self._options = Options(quality, purpose=Purpose.STREAMING if packs_file else Purpose.SIZE)
+        self._file, self._progress = file, progress
+        self._purpose = Purpose.STREAMING if packs_file else Purpose.SIZE
         self._duplicates = Duplicates()
         self._origin = _offset_in(file)
         self._offset = 0  # Where the bytes that we have begun to write end.
@@ -138,12 +136,12 @@ class Writer:
 
     def drop_base(self) -> None:
         """Tensors that come later are stored whole."""
-        self.base, self._matcher = None, Matcher({})
+        self.base = None
 
     def finish(self) -> None:
         self._roll_back_failed_attempt()
         self._warn_if_little_matched()
-        if complaint := self.by_name.unused(self.index.tensors):  # Not an error, which would lose what was written.
+        if complaint := self.options.unused(self.index.tensors):  # Not an error, which would lose what was written.
             warn(complaint)
         for record in self.index.frames:
             if any(record.digests):
@@ -167,9 +165,9 @@ class Writer:
             warn(f"{share} matched the base {self.base.label!r}; the rest is stored whole")
 
     def _plan(self, item: Item) -> _Planned:
-        source, options = item.source, self.by_name.for_encoder(item.name, item.source)
+        source, options = item.source, self.options.for_tensor(item.name, item.source, item.is_spared)
         try:
-            encoder = Encoder(source, self._options._replace(**options), item.attributes)
+            encoder = Encoder(source, options._replace(purpose=self._purpose), item.attributes)
         except ValueError as error:
             if type(error) is not ValueError:
                 raise
@@ -185,10 +183,10 @@ class Writer:
             self._duplicates.add(planned.key, digests.copy, number)
 
     def _run(self, tasks: Iterable[Callable[[], _Part]], count: int = sys.maxsize) -> None:
-        pool.run(operator.call, tasks, count, self._threads, self._append)
+        pool.run(operator.call, tasks, count, self.options.threads, self._append)
 
     def _reading_digests(self, planned: _Planned) -> duplicates.Digests:
-        return partial(duplicates.read_digests, planned.encoder, planned.item.source, self._threads)
+        return partial(duplicates.read_digests, planned.encoder, planned.item.source, self.options.threads)
 
     def _enter_if_repeated(self, planned: _Planned) -> bool:
         if (number := self._duplicates.find(planned.key, self._reading_digests(planned))) is None:
@@ -203,7 +201,7 @@ class Writer:
         (item, encoder, _), header, frames = planned, planned.encoder.header, self.index.frames
         match = None
         if self.base and item.name is not None and not item.is_transposed:
-            match = self._matcher.find(item.name, item.source)
+            match = self.base.matcher.find(item.name, item.source)
         if self.base:
             self._bytes_by_frame[len(frames)] = header.nbytes, bool(match and match.is_similar)
         record = FrameRecord([], match.name, [None] * header.chunk_count) if match else FrameRecord()

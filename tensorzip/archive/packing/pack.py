@@ -3,24 +3,25 @@
 import itertools
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tensorzip.archive.deltas import bases
 from tensorzip.archive.format import index, packed
-from tensorzip.archive.format import members as tree
-from tensorzip.archive.format.members import Member
+from tensorzip.archive.format.members import Member, to_bytes
+from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.reader import Reader
 from tensorzip.archive.format.writer import Item, Writer
-from tensorzip.archive.reading import folder_tensors, inputs
-from tensorzip.backend import threads as pool
-from tensorzip.common import arguments, dtypes
+from tensorzip.archive.reading import folder_tensors
+from tensorzip.archive.reading.inputs import Opener
+from tensorzip.archive.writing import destination
+from tensorzip.common import dtypes
 from tensorzip.errors import TensorzipError
 from tensorzip.formats import detect
 from tensorzip.formats.model import Located, Span
 from tensorzip.formats.raw import scan
 from tensorzip.io import atomic, folders, streams, views
+from tensorzip.io.identity import OpenFiles
 from tensorzip.io.ranges import FileTensor, RandomReader
 from tensorzip.tensor.chunked import FrameTensor
 
@@ -73,17 +74,14 @@ def _writing(
     size: int,
     signature: bytes,
     *,
-    quality: int = 1,
+    options: Options | None = None,
     base: Any = None,
-    threads: int | None = None,
     progress: Progress | None = None,
 ) -> Iterator[Writer]:
-    quality, threads = arguments.integer("quality", quality, 0, 2), pool.check(threads)
-    with ExitStack() as stack:
-        opened = bases.for_writing(inputs.open_base(base, stack, threads), inputs.path_behind(target))
-        counter = _counter(progress, size)
-        writer = Writer(
-            target, quality, opened, "auto", threads, packs_file=True, signature=signature, progress=counter
+    options, counter = options or Options(backend="cpu"), _counter(progress, size)
+    with OpenFiles() as stack:
+        writer = destination.open_writer(
+            target, options, base, stack, packs_file=True, signature=signature, progress=counter
         )
         yield writer
         writer.finish()
@@ -111,24 +109,18 @@ def _with_stretches(reader: RandomReader, spans: list[Span]) -> Iterator[Span]:
     yield from scan.find(reader, position, reader.size)
 
 
-def unpack(
-    source: BinaryIO,
-    target: BinaryIO,
-    *,
-    base: Any = None,
-    threads: int | None = None,
-    progress: Progress | None = None,
-) -> None:
-    with ExitStack() as stack:
-        restore_file(inputs.open_with_bases(source, stack, base, threads), target, progress)
+def unpack(source: BinaryIO, target: BinaryIO, *, options: Options | None = None, base: Any = None) -> None:
+    with OpenFiles() as stack:
+        restore_file(Opener(stack, options or Options(), base).open_with_bases(source), target, None)
 
 
-def make_whole(reader: Reader, target: BinaryIO, **settings: Any) -> None:
-    """A packed file or folder that is a delta, as one that needs no base. `settings` are the keywords of `_writing`."""
+def make_whole(reader: Reader, target: BinaryIO, progress: Progress | None) -> None:
+    """A packed file or folder that is a delta, as one that needs no base."""
     old = reader.index
     frames = {number: reader.frame(number) for number in range(len(old.frames))}
     size = sum(frame.header.nbytes for frame in frames.values())
-    with _writing(target, size, _signature(old.folder is None or old.names_all), **settings) as writer:
+    signature = _signature(old.folder is None or old.names_all)
+    with _writing(target, size, signature, options=reader.options, progress=progress) as writer:
         writer.add_from_files(Item(None, FrameTensor(frame, reader.options.threads, None)) for frame in frames.values())
         new = writer.index
         moved = dict(zip(frames, new.file or (), strict=True))
@@ -152,7 +144,7 @@ def paths_in(members: list[Member]) -> list[tuple[Path, bool]]:
 
 
 def _local_path(member: Member) -> Path:
-    path = Path(os.fsdecode(tree.to_bytes(member.path)))
+    path = Path(os.fsdecode(to_bytes(member.path)))
     if os.name == "nt" and any(
         ":" in name or "\\" in name or name[-1:] in (".", " ") for name in member.path.split("/")
     ):

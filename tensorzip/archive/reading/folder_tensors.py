@@ -3,7 +3,6 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -57,19 +56,18 @@ def with_tensors(files: Mapping[str, tuple[Path, os.stat_result]]) -> dict[str, 
     return {name: file for name, file in readers.items() if has_tensors(name, detect.locate(views.as_file(file)))}
 
 
-def of_plain(folder: Path, stack: ExitStack, max_bytes: int | None) -> Checkpoint:
+def of_plain(folder: Path, stack: OpenFiles, max_bytes: int | None) -> Checkpoint:
     if not (files := files_in(folder)):
         raise NoTensorsError("this folder has no safetensors, .npy, .npz or torch files with tensors in them")
     return of_files(folder, files, stack, max_bytes)
 
 
-def of_files(folder: Path, files: Mapping[str, RandomReader], stack: ExitStack, max_bytes: int | None) -> Checkpoint:
-    if isinstance(stack, OpenFiles):
-        stack.ids |= identify(folder / path for path in files)
+def of_files(folder: Path, files: Mapping[str, RandomReader], stack: OpenFiles, max_bytes: int | None) -> Checkpoint:
+    stack.ids |= identify(folder / path for path in files)
     return _gather(files, stack, max_bytes, lambda path: None)
 
 
-def of_packed(reader: Reader, stack: ExitStack) -> Checkpoint:
+def of_packed(reader: Reader, stack: OpenFiles) -> Checkpoint:
     members, threads = reader.index.folder or [], reader.options.threads
     parts = {member.path: packed.open_parts(reader, member) for member in members if member.has_tensors}
 
@@ -84,7 +82,7 @@ def of_packed(reader: Reader, stack: ExitStack) -> Checkpoint:
 
 
 def _gather(
-    files: Mapping[str, RandomReader], stack: ExitStack, max_bytes: int | None, check_archive: Callable[[str], None]
+    files: Mapping[str, RandomReader], stack: OpenFiles, max_bytes: int | None, check_archive: Callable[[str], None]
 ) -> Checkpoint:
     """A file that cannot be read, such as a pickled model, is left out with a warning. A damaged archive raises."""
     read: dict[str, Checkpoint] = {}

@@ -2,19 +2,21 @@
 
 import io
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from tensorzip.archive.deltas import bases, in_memory
 from tensorzip.archive.format import packed
+from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.packed import PackedReader
 from tensorzip.archive.format.reader import Reader
 from tensorzip.archive.reading import inputs
+from tensorzip.archive.reading.inputs import Opener
 from tensorzip.errors import TensorzipError
 from tensorzip.formats import detect, sharded
 from tensorzip.io import folders, streams, views
-from tensorzip.io.identity import identify
+from tensorzip.io.identity import OpenFiles, identify
 from tensorzip.io.streams import Url
 
 _LARGEST_PACKED_INDEX = 1 << 25
@@ -34,19 +36,19 @@ def _bases_of(checkpoint: Any, max_bytes: int | None) -> list[Path | Url | Binar
         for _ in range(bases.MAX_LINKS):
             if not isinstance(checkpoint, Path) or not checkpoint.is_file():
                 break
-            with ExitStack() as stack:
-                checkpoint = bases.find_base(_innermost(checkpoint, stack, max_bytes).index, checkpoint)
+            with OpenFiles() as stack:
+                index = _innermost(checkpoint, Opener(stack, Options(threads=1, max_bytes=max_bytes))).index
+            checkpoint = bases.find_base(index.base, index.base_path, checkpoint)
             found += _own_files(checkpoint)
     return found
 
 
-def _innermost(path: Path, stack: ExitStack, max_bytes: int | None) -> Reader:
+def _innermost(path: Path, opener: Opener) -> Reader:
     """An archive, or the one that it packs: a delta may itself have been compressed."""
-    reader = inputs.open_ours(path, stack, None, 1, max_bytes)
+    reader = opener.open_archive(path)
     for _ in range(inputs.MAX_NESTING):
         if reader.index.base is None and reader.index.file and not reader.index.tensors:
-            file_in_it = views.as_file(PackedReader(packed.open_parts(reader), 1))
-            reader = inputs.open_ours(file_in_it, stack, None, 1, max_bytes)
+            reader = opener.open_archive(views.as_file(PackedReader.of(reader)))
     return reader
 
 
@@ -79,7 +81,7 @@ def _overlap(source: Path | Url | BinaryIO, base: Any, max_bytes: int | None) ->
 def _shards_of(checkpoint: Path | Url | BinaryIO | None) -> list[Path | Url]:
     """Empty, unless this is the index of a sharded model, as it is or as `compress` left it."""
     path = inputs.path_behind(checkpoint)
-    with suppress(OSError, TensorzipError), ExitStack() as stack:  # whoever reads it next will say what is wrong
+    with suppress(OSError, TensorzipError), OpenFiles() as stack:  # whoever reads it next will say what is wrong
         if path and _can_be_read_twice(checkpoint):
             file = _unpacked_if_small(stack.enter_context(streams.for_reading(checkpoint)), stack)
             if detect.format_of(file) == "sharded":
@@ -93,9 +95,9 @@ def _can_be_read_twice(source: Path | Url | BinaryIO | None) -> bool:
     return source.is_file() if isinstance(source, Path) else source is not None and streams.can_seek(source)
 
 
-def _unpacked_if_small(file: BinaryIO, stack: ExitStack) -> BinaryIO:
+def _unpacked_if_small(file: BinaryIO, stack: OpenFiles) -> BinaryIO:
     with suppress(TensorzipError):  # it is not a packed file
-        parts = packed.open_parts(inputs.open_ours(file, stack, None, 1))
+        parts = packed.open_parts(Opener(stack, Options(threads=1)).open_archive(file))
         if len(parts) == 1 and parts[0].header.nbytes <= _LARGEST_PACKED_INDEX:
             packed.restore(parts, unpacked := io.BytesIO(), 1, None)
             return unpacked

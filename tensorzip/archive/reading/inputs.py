@@ -3,27 +3,26 @@
 import functools
 import itertools
 from collections.abc import Mapping
-from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tensorzip import arrays
-from tensorzip import backend as backends
-from tensorzip.archive.deltas import bases
-from tensorzip.archive.deltas.matching import Base
+from tensorzip.archive.deltas import bases, in_memory
+from tensorzip.archive.deltas.bases import Base
+from tensorzip.archive.deltas.in_memory import OpenCheckpoint
 from tensorzip.archive.format import packed
+from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.packed import PackedReader
-from tensorzip.archive.format.reader import Options, Reader
+from tensorzip.archive.format.reader import Reader
 from tensorzip.arrays import labels
-from tensorzip.backend import threads as pool
-from tensorzip.common import arguments, dtypes, limits, memory
+from tensorzip.common import dtypes, limits, memory
 from tensorzip.common.lazy import LazyMapping, LazyTensor, Source
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError, about
 from tensorzip.formats import detect
 from tensorzip.formats.foreign import ForeignFormatError
 from tensorzip.formats.model import Checkpoint
 from tensorzip.io import streams, views
+from tensorzip.io.identity import OpenFiles
 from tensorzip.io.ranges import RandomReader
 from tensorzip.io.streams import Url
 from tensorzip.tensor.chunked import Chunked, source_of
@@ -32,106 +31,132 @@ MAX_NESTING = 4  # Of a packed file inside a packed file.
 _SOUND = "`tensorzip decompress` restores the archive's"
 
 
-def read_options(stack: ExitStack, framework: Any, base: Any, max_bytes: Any, backend: Any, threads: Any) -> Options:
-    framework, threads = arguments.choice("framework", framework, arrays.FRAMEWORKS), pool.check(threads)
-    max_bytes = None if max_bytes is None else arguments.integer("max_bytes", max_bytes, 0)
-    return Options(framework, open_base(base, stack, threads, max_bytes), max_bytes, backends.check(backend), threads)
+class Opener:
+    """Every read starts here. What it opens stays open on `stack`, whose `ids` are the files that it needs."""
 
+    def __init__(self, stack: OpenFiles, options: Options, base: Any = None) -> None:
+        """`base` is the caller's argument: a mapping of tensors, a file in any format that we read, or a folder."""
+        self.stack, self.options = stack, options
+        self.base: Base | None = None if base is None else Opener(stack, options)._open_base(base)
 
-def open_as_it_is(file: Any, stack: ExitStack, options: Options, path: Path | Url | None = None) -> Reader | Checkpoint:
-    if streams.is_folder(file):
-        from tensorzip.archive.reading import folder_tensors
-
-        return folder_tensors.of_plain(Path(file), stack, options.max_bytes)
-    opened = stack.enter_context(streams.for_reading(file))
-    if detect.is_ours(opened):
-        return Reader(RandomReader(opened), options)
-    return detect.read(opened, path or path_behind(file), stack, options.max_bytes)
-
-
-def path_behind(file: Any) -> Path | Url | None:
-    return streams.path_of(file) or streams.path_of(getattr(file, "name", None))
-
-
-def open_ours(file: Any, stack: ExitStack, base: Any, threads: Any, max_bytes: Any = None) -> Reader:
-    options = read_options(stack, "numpy", base, max_bytes, "auto", threads)
-    opened = stack.enter_context(streams.for_reading(file))
-    try:
-        return Reader(RandomReader(opened), options)
-    except CorruptDataError:
-        if detect.is_ours(opened) or not (found := detect.describe(opened)):
-            raise
-    raise ForeignFormatError(f"this is not tensorzip data, but {found.description}")
-
-
-def open_with_bases(file: Any, stack: ExitStack, base: Any, threads: Any, max_bytes: Any = None) -> Reader:
-    follow_bases(reader := open_ours(file, stack, base, threads, max_bytes), path_behind(file), stack)
-    return reader
-
-
-def follow_bases(reader: Reader, path: Path | Url | None, stack: ExitStack) -> None:
-    """Give a delta that has no base the one that it remembers, and so on down the chain."""
-    chain: list[tuple[Reader, Reader | Checkpoint, Path]] = []
-    options = replace(reader.options, framework="numpy")
-    found: Reader | Checkpoint = reader
-    while isinstance(found, Reader) and found.index.base is not None and found.base is None:
-        limits.check(len(chain) + 1, bases.MAX_LINKS, "bases in a chain, or in a circle")
-        delta, path = found, bases.find_base(found.index, _local(path))
-        try:
-            found = open_as_it_is(path, stack, options)
-        except LimitError as error:
-            raise about(f"the base {str(path)!r}", error) from error
-        except TensorzipError as error:  # Its reason may quote the file, which a stranger's archive has named.
-            raise bases.MissingBaseError(f"the base {str(path)!r} is damaged, or is not a checkpoint") from error
-        chain.append((delta, found, path))
-    for delta, found, path in reversed(chain):
-        delta.base = _as_base(found, path.name, path, stack)
-
-
-def open_for_tensors(
-    file: Any, stack: ExitStack, options: Options, path: Path | Url | None = None
-) -> Reader | Checkpoint:
-    path = path or path_behind(file)
-    return unpacked(open_as_it_is(file, stack, options, path), stack, options, path)
-
-
-def unpacked(
-    found: Reader | Checkpoint, stack: ExitStack, options: Options, path: Path | Url | None
-) -> Reader | Checkpoint:
-    """A packed file whose tensors have no names in the archive, such as torch's, is restored and then read."""
-    for depth in itertools.count():
-        if isinstance(found, Checkpoint):
-            return found
-        follow_bases(found, path, stack)
-        if found.index.folder is not None and not any(member.has_tensors for member in found.index.folder):
-            raise TensorzipError(f"{_SOUND} folder, but that has no safetensors, .npy, .npz or torch files")
-        if found.index.names_all:
-            return found
-        if found.index.folder is not None:
+    def open(self, file: Any, path: Path | Url | None = None) -> Reader | Checkpoint:
+        """As it is, with no base followed and nothing unpacked."""
+        if streams.is_folder(file):
             from tensorzip.archive.reading import folder_tensors
 
-            return folder_tensors.of_packed(found, stack)
-        if depth == MAX_NESTING:
-            break
-        parts = packed.open_parts(found)
-        if detect.format_of(unrestored := views.as_file(PackedReader(parts, options.threads))) is None:
+            return folder_tensors.of_plain(Path(file), self.stack, self.options.max_bytes)
+        opened = self.stack.enter_context(streams.for_reading(file))
+        if detect.is_ours(opened):
+            return Reader(RandomReader(opened), self.options, self.base)
+        return detect.read(opened, path or path_behind(file), self.stack, self.options.max_bytes)
+
+    def open_archive(self, file: Any) -> Reader:
+        """Any other format is an error."""
+        opened = self.stack.enter_context(streams.for_reading(file))
+        try:
+            return Reader(RandomReader(opened), self.options, self.base)
+        except CorruptDataError:
+            if detect.is_ours(opened) or not (found := detect.describe(opened)):
+                raise
+        raise ForeignFormatError(f"this is not tensorzip data, but {found.description}")
+
+    def open_with_bases(self, file: Any) -> Reader:
+        self.follow_bases(reader := self.open_archive(file), path_behind(file))
+        return reader
+
+    def open_tensors(self, file: Any) -> Checkpoint:
+        return as_checkpoint(self.unpack(self.open(file), path_behind(file)))
+
+    def follow_bases(self, found: Reader | Checkpoint, path: Path | Url | None) -> None:
+        """Give a delta that has no base the one that it remembers, and so on down the chain."""
+        chain: list[tuple[Reader, Reader | Checkpoint, Path]] = []
+        while isinstance(found, Reader) and found.index.base is not None and found.base is None:
+            limits.check(len(chain) + 1, bases.MAX_LINKS, "bases in a chain, or in a circle")
+            delta, path = found, bases.find_base(found.index.base, found.index.base_path, path)
+            try:
+                found = self.open(path)
+            except LimitError as error:
+                raise about(f"the base {str(path)!r}", error) from error
+            except TensorzipError as error:  # Its reason may quote the file, which a stranger's archive has named.
+                raise bases.MissingBaseError(f"the base {str(path)!r} is damaged, or is not a checkpoint") from error
+            chain.append((delta, found, path))
+        for delta, found, path in reversed(chain):
+            delta.base = self._as_base(found, path.name, path)
+
+    def unpack(self, found: Reader | Checkpoint, path: Path | Url | None) -> Reader | Checkpoint:
+        """A packed file whose tensors have no names in the archive, such as torch's, is restored and then read."""
+        for depth in itertools.count():
+            if isinstance(found, Checkpoint):
+                return found
+            self.follow_bases(found, path)
+            if found.index.folder is not None and not any(member.has_tensors for member in found.index.folder):
+                raise TensorzipError(f"{_SOUND} folder, but that has no safetensors, .npy, .npz or torch files")
+            if found.index.names_all:
+                return found
+            if found.index.folder is not None:
+                from tensorzip.archive.reading import folder_tensors
+
+                return folder_tensors.of_packed(found, self.stack)
+            if depth == MAX_NESTING:
+                break
+            found = self._open_packed_file(found, path)
+        raise LimitError(f"archives are packed in archives more than {MAX_NESTING} deep")
+
+    def _open_packed_file(self, reader: Reader, path: Path | Url | None) -> Reader | Checkpoint:
+        parts = packed.open_parts(reader)
+        if detect.format_of(unrestored := views.as_file(PackedReader(parts, self.options.threads))) is None:
             known = detect.describe(unrestored)
             raise ForeignFormatError(
                 f"{_SOUND} file, but tensorzip does not read that: "
                 f"it is {known.description if known else 'of an unknown format'}"
             )
-        memory.check_claim(sum(part.header.nbytes for part in parts), options.max_bytes)
-        restored = stack.enter_context(streams.temporary())
-        packed.restore(parts, restored, options.threads, None)
+        memory.check_claim(sum(part.header.nbytes for part in parts), self.options.max_bytes)
+        restored = self.stack.enter_context(streams.temporary())
+        packed.restore(parts, restored, self.options.threads, None)
         try:
-            base, found = found.index.base, open_as_it_is(restored, stack, options, path)
+            found = self.open(restored, path)
         except CorruptDataError as error:
             raise CorruptDataError(f"the archive is sound, but not the file in it: {error}") from error
         except ForeignFormatError as error:
             raise ForeignFormatError(f"{_SOUND} file, but {error}") from error
         if isinstance(found, Checkpoint):
-            found.base = base
-    raise LimitError(f"archives are packed in archives more than {MAX_NESTING} deep")
+            found.base = reader.index.base
+        return found
+
+    def _open_base(self, base: Any) -> Base:
+        path = path_behind(base.name if isinstance(base, OpenCheckpoint) else base)
+        if isinstance(base, Mapping):
+            self.stack.ids |= in_memory.files_behind(base)
+            label = path.name if path else "a mapping of tensors"
+            tensors = LazyMapping(base, lambda name: as_source(labels.without(base[name]), name)[0])
+            if isinstance(base, OpenCheckpoint):
+                return Base(label, tensors, path, base.links)
+            return Base(label, tensors, path, in_memory=base)
+        if not streams.path_of(base) and not hasattr(base, "read"):
+            kind = type(base).__name__
+            raise TypeError(f"base must be a path, a binary file object or a mapping of tensors, not {kind}")
+        label = path.name if path else "a file object"
+        try:
+            self.follow_bases(found := self.open(base), path)
+        except TensorzipError as error:
+            raise about(f"the base {label!r}", error) from error
+        return self._as_base(found, label, path)
+
+    def _as_base(self, found: Reader | Checkpoint, label: str, path: Path | Url | None) -> Base:
+        if isinstance(found, Checkpoint):
+            return Base(label, _as_stored(found), path)
+        found.subject = f"the base {label!r}: "
+        tensors = named = as_checkpoint(found).tensors
+        if not found.index.names_all:
+            # Restoring the file is put off, or each link of a chain would take a temporary copy.
+            rest = functools.cache(lambda: _as_stored(as_checkpoint(self.unpack(found, path))))
+            tensors = LazyMapping(named, lambda name: (named if name in named else rest())[name]) if named else rest()
+        return Base(label, tensors, path, found.links)
+
+
+def path_behind(file: Any) -> Path | Url | None:
+    """Of a path, a URL or the caller's file object."""
+    return streams.path_of(file) or streams.path_of(getattr(file, "name", None))
 
 
 def as_checkpoint(found: Reader | Checkpoint) -> Checkpoint:
@@ -161,46 +186,5 @@ def as_source(value: Any, name: str) -> tuple[Source, dict[str, Any]]:
     return array, kind.attributes
 
 
-def open_base(base: Any, stack: ExitStack, threads: int | None, max_bytes: int | None = None) -> Base | None:
-    """A `base=` argument: a mapping of tensors, a file in any format that we read, or a folder of them."""
-    if base is None:
-        return None
-    if isinstance(base, Mapping):
-        tensors = LazyMapping(base, lambda name: as_source(labels.without(base[name]), name)[0])
-        return Base(
-            path.name if (path := path_behind(base)) else "a mapping of tensors",
-            tensors,
-            _local(path),
-            getattr(base, "links", 1),
-        )
-    if not streams.path_of(base) and not hasattr(base, "read"):
-        raise TypeError(f"base must be a path, a binary file object or a mapping of tensors, not {type(base).__name__}")
-    label = path.name if (path := path_behind(base)) else "a file object"
-    try:
-        found = open_as_it_is(base, stack, read_options(stack, "numpy", None, max_bytes, "auto", threads))
-        if isinstance(found, Reader):
-            follow_bases(found, path, stack)
-    except TensorzipError as error:
-        raise about(f"the base {label!r}", error) from error
-    return _as_base(found, label, path, stack)
-
-
-def _as_base(found: Reader | Checkpoint, label: str, path: Path | Url | None, stack: ExitStack) -> Base:
-    if isinstance(found, Checkpoint):
-        return Base(label, _as_stored(found), _local(path))
-    found.subject = f"the base {label!r}: "
-    tensors = as_checkpoint(found).tensors
-    if not found.index.names_all:
-        reader, named = found, tensors
-        rest = functools.cache(lambda: _as_stored(as_checkpoint(unpacked(reader, stack, reader.options, path))))
-        # Restoring the file is put off, or each link of a chain would take a temporary copy.
-        tensors = LazyMapping(named, lambda name: named[name] if name in named else rest()[name]) if named else rest()
-    return Base(label, tensors, _local(path), found.links)
-
-
 def _as_stored(checkpoint: Checkpoint) -> Mapping[str, Source]:
     return {**checkpoint.tensors, **checkpoint.as_stored} if checkpoint.as_stored else checkpoint.tensors
-
-
-def _local(path: Path | Url | None) -> Path | None:
-    return path if isinstance(path, Path) else None

@@ -5,14 +5,18 @@ import operator
 import os
 from collections import OrderedDict
 from collections.abc import Container, Iterator, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
 from tensorzip import arrays
 from tensorzip.archive.deltas import in_memory
+from tensorzip.archive.deltas.in_memory import OpenCheckpoint
 from tensorzip.archive.format import index
+from tensorzip.archive.format.options import FOR_READING, Options
 from tensorzip.archive.format.reader import Reader
 from tensorzip.archive.reading import inputs, to_device
+from tensorzip.archive.reading.inputs import Opener
 from tensorzip.codecs import checksum
 from tensorzip.common import float_modes, lazy, memory
 from tensorzip.common.lazy import Source
@@ -33,34 +37,33 @@ class StoredTensor(Chunked):
         kind = archive._device or arrays.kind_for(options.framework, source.frame.header.attributes)
         super().__init__(source, kind, options.backend)
         self.archive, self.name = archive, name  # The archive keeps the file open.
+        in_memory.note_origin([self], archive.source_files)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.getitem, (self.archive, self.name)
 
 
-class OpenArchive(Mapping[str, Any]):
+class OpenArchive(OpenCheckpoint):
     """The tensors of an open file, by name. Nothing is read until it is asked for.
 
     It pickles as its path and options, and is opened again by whoever unpickles it.
     """
 
-    def __init__(self, file: Any, options: dict[str, Any]) -> None:
-        """`options` are the keywords of `load`."""
-        for_the_host = dict(options)
-        self._device = _kind_on(for_the_host.pop("device", None), options["framework"])
+    def __init__(self, file: Any, options: Options, base: Any) -> None:
+        self._options, self._device = options, _kind_on(options.device, options.framework)
         with OpenFiles() as stack:
-            self._options = inputs.read_options(stack, **for_the_host)
+            opener, place = Opener(stack, options, base), inputs.path_behind(file)
             self._file = file if streams.is_folder(file) else stack.enter_context(streams.for_reading(file))
-            self._found = inputs.open_for_tensors(self._file, stack, self._options, inputs.path_behind(file))
+            self._found = opener.unpack(opener.open(self._file, place), place)
             self._checkpoint = inputs.as_checkpoint(self._found)
-            self.source_files = stack.ids | in_memory.files_behind(options["base"])
+            self.source_files = set(stack.ids)
             self.needed_files = self.source_files - identify([self._file])
             self._stack = stack.pop_all()
-        self._arguments = _by_path(file), options | {"base": _by_path(options["base"])}
+        self._given_file, self._given_base = _by_path(file), _by_path(base)
         self.name = str(path) if (path := streams.path_of(file)) else None
         self.metadata = self._checkpoint.metadata
         self.links = self._found.links if isinstance(self._found, Reader) else 1
-        self._metadata = self._checkpoint.module_versions  # Where torch looks for them.
+        self.module_versions = self._metadata = self._checkpoint.module_versions  # torch looks in `_metadata`.
         found = self._found
         can_grow = isinstance(found, Reader) and found.file.is_over(self._file) and not found.index.packed_frames()
         self._ends = found.layout.ends if isinstance(found, Reader) and can_grow else []
@@ -115,9 +118,11 @@ class OpenArchive(Mapping[str, Any]):
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if not isinstance(self._arguments[0], Path | streams.Url | io.BytesIO):
+        if not isinstance(self._given_file, Path | streams.Url | io.BytesIO):
             raise TypeError("an archive that is read from a stream cannot be pickled; open it by its path")
-        return _reopen, (*self._arguments, _fingerprint(self._file, self._ends[-1] if self._ends else None))
+        keywords = {key: value for key, value in asdict(self._options).items() if key in FOR_READING}
+        keywords["base"] = self._given_base
+        return _reopen, (self._given_file, keywords, _fingerprint(self._file, self._ends[-1] if self._ends else None))
 
 
 def _kind_on(device: Any, framework: Any) -> arrays.Kind | None:
@@ -131,8 +136,9 @@ def _kind_on(device: Any, framework: Any) -> arrays.Kind | None:
 
 
 @float_modes.standard
-def _reopen(file: Any, options: dict[str, Any], fingerprint: tuple[int, ...]) -> OpenArchive:
-    archive = OpenArchive(file, options)
+def _reopen(file: Any, keywords: dict[str, Any], fingerprint: tuple[int, ...]) -> OpenArchive:
+    base = keywords.pop("base")
+    archive = OpenArchive(file, Options(**keywords), base)
     end = fingerprint[0] if fingerprint and fingerprint[0] in archive._ends else None
     found = _fingerprint(archive._file, end)
     if end is not None and (len(archive._ends) > 1 or _is_growing(archive._file)):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensorzip import arrays
+from tensorzip.archive.format.packed import PackedReader
 from tensorzip.common import dtypes, float_modes
 from tensorzip.common.lazy import Source
 from tensorzip.io.ranges import FileTensor
@@ -24,8 +25,6 @@ def read(sources: Mapping[str, Source], kind: arrays.Kind, backend: str, threads
 
 def _frame_behind(source: Source) -> Frame | None:
     """A tensor in a packed file has a frame to itself, as a rule."""
-    from tensorzip.archive.format.packed import PackedReader
-
     if isinstance(source, FrameTensor):
         return source.frame
     reader, offset = source.origin() if isinstance(source, FileTensor) else (None, 0)

@@ -27,21 +27,13 @@ _FACTORIES: dict[Any, Any] = {None: None, "int": int, "float": float, **_COLLECT
 _Path: TypeAlias = tuple[Any, ...]
 
 
-class FlatState(OrderedDict[str, Any]):
-    """Tensors by name, which `save` stores with the tree that refers to them."""
-
-    state_tree: dict[str, Any] | None = None
-    _metadata: Any = None  # Where a state dict has its module versions.
-
-
-def flatten(state: Any) -> FlatState:
-    encoder = _Encoder()
+def flatten(state: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The tensors by name, and the tree that refers to them."""
+    encoder, tensors = _Encoder(), {}
     root = encoder.encode(state, ())
-    flat = FlatState()
     for name, (node, tensor) in nested.distinct(encoder.tensors):
-        node[1], flat[name] = name, tensor
-    flat.state_tree = {"root": root}
-    return flat
+        node[1], tensors[name] = name, tensor
+    return tensors, {"root": root}
 
 
 def unflatten(tree: Mapping[str, Any], tensors: dict[str, Any], framework: str | None = None) -> Any:

@@ -6,51 +6,42 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tensorzip import backend as backends
-from tensorzip.archive import saving
-from tensorzip.archive.deltas import bases, in_memory
+from tensorzip.archive.deltas.bases import Base
 from tensorzip.archive.format.addition import Addition
-from tensorzip.archive.format.options import ByName
-from tensorzip.archive.format.reader import Options, Reader
+from tensorzip.archive.format.options import Options
+from tensorzip.archive.format.reader import Reader
 from tensorzip.archive.reading import inputs
-from tensorzip.archive.states import state_tree
 from tensorzip.archive.writing import outputs
-from tensorzip.archive.writing.metadata import check_metadata
-from tensorzip.archive.writing.new_archive import NewArchive
-from tensorzip.backend import threads as pool
-from tensorzip.common import arguments
 from tensorzip.errors import TensorzipError
 from tensorzip.formats import detect
 from tensorzip.io import locks, streams
-from tensorzip.io.identity import OpenFiles, identify, regular_file
+from tensorzip.io.identity import OpenFiles, regular_file
 from tensorzip.io.ranges import RandomReader
 from tensorzip.tensor import decoding
 
 
-def append(
-    file: Any, quality: Any, metadata: Any, base: Any, backend: Any, threads: Any, by_name: ByName
-) -> NewArchive:
-    quality, threads = arguments.integer("quality", quality, 0, 2), pool.check(threads)
-    metadata = check_metadata({} if metadata is None else metadata)
-    backends.check(backend)
-    with OpenFiles() as stack:
-        opened_base = inputs.open_base(base, stack, threads)
-        if identify([file]) & (stack.ids | in_memory.files_behind(base)):
-            raise ValueError("file is the base itself, or a file that the base needs; it could never be loaded")
-        path = _local_path(file)
-        opened = stack.enter_context(_alone_at(path) if path else _alone(file))
-        if not opened.seek(0, os.SEEK_END):
-            archive = saving.create(file, quality, metadata, base, backend, threads, by_name)
-            archive.close_after(stack.pop_all())
-            return archive
-        reader = _read(opened, Options("numpy", opened_base, None, backend, threads))
-        outputs.check_archive_name(file)
-        if opened_base := bases.for_writing(opened_base, inputs.path_behind(file)):
-            _check_base(reader, opened_base.relative_path)
-        writer = Addition(opened, reader, quality, opened_base, backend, threads, by_name=by_name)
-        stack.enter_context(_adding(writer, opened, path))
-        metadata = check_metadata(reader.index.metadata) | metadata
-        return NewArchive(writer, metadata, base, stack.pop_all(), state_tree.top_names(reader.index.state))
+def begin(file: Any, options: Options, base: Base | None, stack: OpenFiles) -> Addition | None:
+    """The file is locked until `stack` closes. None if it is missing or empty, and so has yet to become an archive."""
+    path = _local_path(file)
+    opened = stack.enter_context(_alone_at(path) if path else _alone(file))
+    if not opened.seek(0, os.SEEK_END):
+        return None
+    reader = _read(opened, options, base)
+    outputs.check_archive_name(file)
+    if base := base and base.for_delta_at(inputs.path_behind(file)):
+        _check_base(reader, base.relative_path)
+    writer = Addition(opened, reader, base)
+    stack.enter_context(_adding(writer, opened, path))
+    return writer
+
+
+def lock(file: BinaryIO) -> None:
+    if not locks.acquire(file.fileno()):
+        raise _second_writer(file.name)
+
+
+def _second_writer(path: Any) -> TensorzipError:
+    return TensorzipError(f"{str(path)!r} is locked: another writer is adding to it")
 
 
 def _local_path(file: Any) -> Path | None:
@@ -71,8 +62,8 @@ def _local_path(file: Any) -> Path | None:
 @contextmanager
 def _alone(file: BinaryIO) -> Iterator[BinaryIO]:
     process, descriptor = os.getpid(), file.fileno() if streams.is_plain_file(file) else None
-    if descriptor is not None and not locks.acquire(descriptor):
-        raise saving.second_writer(file.name)
+    if descriptor is not None:
+        lock(file)
     try:
         yield file
     finally:
@@ -89,7 +80,7 @@ def _alone_at(path: Path) -> Iterator[BinaryIO]:
         _alone(file),
     ):
         if not _is_at(file, path):  # The writer before us replaced it between our opening and our locking.
-            raise saving.second_writer(path)
+            raise _second_writer(path)
         try:
             yield file
         finally:
@@ -102,11 +93,11 @@ def _is_at(file: BinaryIO, path: Path) -> bool:
     return status is not None and os.path.samestat(status, os.fstat(file.fileno()))
 
 
-def _read(file: BinaryIO, options: Options) -> Reader:
+def _read(file: BinaryIO, options: Options, base: Base | None) -> Reader:
     if not detect.is_ours(file):
         what = f", not {found.description}" if (found := detect.describe(file)) else ""
         raise TensorzipError(f"only a .tzip archive can be added to{what}; `tensorzip convert` makes one of tensors")
-    reader = Reader(RandomReader(file), options)
+    reader = Reader(RandomReader(file), options, base)
     if reader.is_bare_frame:
         raise TensorzipError("this is one compressed tensor and not an archive; `tensorzip convert` makes one of it")
     if reader.index.file is not None or reader.index.folder is not None:

@@ -1,7 +1,7 @@
-"""Mappings that hold more than their items show: xarray's datasets, HDF5's groups and our open archives."""
+"""What a save stores. Some mappings hold more than their items: state dicts, datasets, groups and open archives."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Container, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,22 +15,38 @@ from tensorzip.io.text import some
 _KEY = "xarray"
 
 
-def in_full(tensors: Any, metadata: Any) -> tuple[Any, Any]:
-    """The arguments of `save`, with all that the tensors' container holds. A warning names what has no place."""
+class Contents(NamedTuple):
+    tensors: Mapping[str, Any] | Iterable[tuple[str, Any]]
+    metadata: Any = None
+    module_versions: Any = None
+    state: dict[str, Any] | None = None  # The tree that refers to the tensors.
+    spared: Container[str] | None = None  # What a single bound leaves exact, if these alone cannot show it.
+
+
+def of(tensors: Any, metadata: Any) -> Contents:
+    """From the arguments of `save`, with all that the tensors' container holds. A warning names what has no place."""
+    is_iterable = isinstance(tensors, Iterable) and not isinstance(tensors, str | bytes)
+    if not is_iterable or hasattr(tensors, "shape"):
+        raise TypeError(f"tensors must be a mapping or (name, tensor) pairs, not {type(tensors).__name__}")
     if isinstance(tensors, OpenArchive):
-        return tensors, tensors.metadata if metadata is None else metadata
+        metadata = tensors.metadata if metadata is None else metadata
+        return Contents(tensors, metadata, tensors.module_versions, tensors.state_tree)
     if kinds.is_instance(tensors, "xarray", "DataTree") and not tensors.children:
         tensors = tensors.to_dataset()
     if kinds.is_instance(tensors, "xarray", "Dataset"):
         return _of_dataset(tensors, check_metadata({} if metadata is None else metadata))
     given = metadata if isinstance(metadata, Mapping) else {}
     if lost := [name for name in labels.attributes_of(tensors) if name not in given]:
-        message = f"the group's attributes are left out: {some(lost)}; pass them as metadata="
-        warn(message)
-    return tensors, metadata
+        warn(f"the group's attributes are left out: {some(lost)}; pass them as metadata=")
+    return Contents(tensors, metadata, module_versions(tensors))
 
 
-def _of_dataset(dataset: Any, metadata: dict[str, Any]) -> tuple[Mapping[str, Any], dict[str, Any]]:
+def module_versions(state_dict: Any) -> Any:
+    """Without these, torch takes each module for its oldest version."""
+    return getattr(state_dict, "_metadata", None)
+
+
+def _of_dataset(dataset: Any, metadata: dict[str, Any]) -> Contents:
     lost: list[str] = []
 
     def attributes(owner: Any, prefix: str) -> dict[str, Any]:
@@ -57,7 +73,7 @@ def _of_dataset(dataset: Any, metadata: dict[str, Any]) -> tuple[Mapping[str, An
         lost.append(f"its attributes and names of dimensions, as the metadata has a key {_KEY!r} already")
     if lost:
         warn(f"left out of the dataset, as an archive cannot hold them: {'; '.join(lost)}")
-    return LazyMapping(values, lambda name: np.asarray(values[name])), {_KEY: described} | metadata
+    return Contents(LazyMapping(values, lambda name: np.asarray(values[name])), {_KEY: described} | metadata)
 
 
 def _of_fixed_size(array: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorzip.common import limits
+from tensorzip.errors import warn
 
 
 def check_metadata(metadata: Any) -> dict[str, Any]:
@@ -18,6 +19,14 @@ def check_metadata(metadata: Any) -> dict[str, Any]:
     except (TypeError, ValueError) as error:
         raise TypeError(f"metadata must be JSON: {error}") from error
     return copy
+
+
+def check_module_versions(versions: Any) -> dict[str, Any] | None:
+    try:
+        return check_metadata(versions) if isinstance(versions, Mapping) else None
+    except TypeError as error:
+        warn(f"the state dict's _metadata is left out, since {error}")
+        return None
 
 
 def _plain(value: Any, place: str, depth: int) -> Any:

@@ -1,17 +1,21 @@
-"""What `tensorzip.open` returns for writing."""
+"""An archive of named tensors that is being written. `open` returns one, and `save` and `convert` fill one."""
 
 import os
 import threading
 from collections.abc import Callable, Container, Iterator, Mapping
-from contextlib import ExitStack
 from typing import Any, Self
 
-from tensorzip.archive.deltas import in_memory
-from tensorzip.archive.format.writer import Item, Writer
+from tensorzip.archive.format.options import Options
+from tensorzip.archive.format.writer import Item
 from tensorzip.archive.reading import inputs
-from tensorzip.archive.writing.metadata import check_metadata
+from tensorzip.archive.states import optimizers, state_tree
+from tensorzip.archive.writing import destination
+from tensorzip.archive.writing.contents import Contents
+from tensorzip.archive.writing.metadata import check_metadata, check_module_versions
+from tensorzip.backend.gpu import Resident
 from tensorzip.common import float_modes
 from tensorzip.errors import TensorzipError, warn
+from tensorzip.io.identity import OpenFiles
 
 
 class NewArchive:
@@ -22,29 +26,40 @@ class NewArchive:
 
     _is_open = False
 
-    def __init__(
-        self, writer: Writer, metadata: dict[str, Any], base: Any, stack: ExitStack, taken: Container[str] = ()
-    ) -> None:
-        """`taken` has the names in use that are no tensor's, as the keys of a state are."""
-        self._writer, self._stack, self._taken = writer, stack, taken
-        self._base_in_memory = in_memory.InMemory(base if in_memory.is_in_memory(base) else {})
+    @float_modes.standard
+    def __init__(self, file: Any, options: Options, base: Any, metadata: Any, *, append: bool = False) -> None:
+        metadata = check_metadata({} if metadata is None else metadata)
         self._process, self._lock, self._is_busy = os.getpid(), threading.RLock(), False
-        self.metadata, self._is_open = metadata, True
+        self._spared: Container[str] = ()  # An optimizer's tensors whose names do not say so.
+        with OpenFiles() as stack:
+            self._writer = destination.open_writer(file, options, base, stack, append=append)
+            self.metadata = check_metadata(self._writer.index.metadata) | metadata
+            self._taken = state_tree.top_names(self._writer.index.state)  # Names in use that are no tensor's.
+            self._stack, self._is_open = stack.pop_all(), True
 
     def __setitem__(self, name: str, tensor: Any) -> None:
         self._alone(lambda: self._writer.add(self._item(name, tensor)))
 
-    @float_modes.standard
-    def add_all(self, tensors: Mapping[str, Any]) -> None:
+    def add_contents(self, contents: Contents) -> None:
         """Only inside `with`, which abandons the archive on an error."""
+        tensors, index = contents.tensors, self._writer.index
+        index.module_versions, index.state = check_module_versions(contents.module_versions), contents.state
+        if contents.spared is not None:
+            self._spared = contents.spared
+        elif self._writer.options.has_single_bound and isinstance(tensors, Mapping):
+            self._spared = optimizers.spared(tensors, self.metadata, contents.state)
+        if isinstance(tensors, dict) and not any(map(_is_on_a_device, tensors.values())):
+            self._add_together(tensors)
+            return
+        for pair in tensors.items() if isinstance(tensors, Mapping) else tensors:
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise TypeError(f"tensors must be (name, tensor) pairs, but one is a {type(pair).__name__}")
+            self[pair[0]] = pair[1]
+            del pair  # So that a generator's next tensor need not fit in memory beside this one.
+
+    @float_modes.standard
+    def _add_together(self, tensors: Mapping[str, Any]) -> None:
         self._writer.add_together([self._item(name, tensor) for name, tensor in tensors.items()])
-
-    def set_state_tree(self, tree: dict[str, Any] | None) -> None:
-        self._writer.index.state = tree
-
-    def close_after(self, outer: ExitStack) -> None:
-        outer.enter_context(self._stack)
-        self._stack = outer
 
     @float_modes.standard
     def _alone(self, action: Callable[[], None]) -> None:
@@ -68,8 +83,9 @@ class NewArchive:
             raise ValueError(f"the archive already has a tensor named {name!r}")
         if name in self._taken:
             raise ValueError(f"the archive's state already has a value named {name!r}")
-        item = Item(name, *inputs.as_source(tensor, name))
-        if self._writer.base and self._base_in_memory.overlaps(name, tensor):
+        is_spared = self._writer.options.has_single_bound and (name in self._spared or optimizers.is_named_so(name))
+        item = Item(name, *inputs.as_source(tensor, name), is_spared=is_spared)
+        if (base := self._writer.base) and base.shares_memory(name, tensor):
             self._writer.drop_base()
             warn(
                 f"the base shares memory with {name!r}, so it changes with the tensors and they are stored whole; "
@@ -96,17 +112,13 @@ class NewArchive:
             self._writer.index.metadata = check_metadata(self.metadata)
             self._is_open = False
             with self._stack:
-                self._stack.callback(self._let_go_of_the_base)
+                # The caller may keep a closed archive for long, and a base in memory is as large as the model.
+                self._stack.callback(self._writer.drop_base)
                 self._writer.finish()
-
-    def _let_go_of_the_base(self) -> None:
-        """The caller may keep a closed archive for long, and a base in memory is as large as the model."""
-        self._writer.drop_base()
-        self._base_in_memory = in_memory.InMemory({})
 
     def _abandon(self, error: BaseException) -> None:
         self._is_open = False
-        self._let_go_of_the_base()
+        self._writer.drop_base()
         if os.getpid() == self._process:
             self._stack.__exit__(type(error), error, error.__traceback__)
 
@@ -127,3 +139,9 @@ class NewArchive:
         if self._is_open and os.getpid() == self._process:
             warn("an archive was never closed, so it was not saved; use `with tensorzip.open(...)`")
             self._abandon(ValueError())
+
+
+def _is_on_a_device(tensor: Any) -> bool:
+    """Such tensors are copied to the host, so they must be taken one at a time."""
+    kind = getattr(getattr(tensor, "device", None), "type", None)  # torch's
+    return kind != "cpu" if kind else Resident.of(tensor) is not None
