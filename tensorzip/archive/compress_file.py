@@ -100,7 +100,7 @@ def compress(
     **keywords: Any,
 ) -> str | None:
     """`keywords` are those of `Options`. Returns why the archive is no smaller than the input, if it is not."""
-    options = Options(backend="cpu", **keywords)
+    options = Options(**keywords)
     base_files = input_files.files_of(base)
     outputs.protect(in_memory.files_behind(base))
     label = str(source) if isinstance(source, Path | Url) else "standard input"

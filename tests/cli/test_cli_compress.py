@@ -114,7 +114,7 @@ def test_options_reach_the_library(monkeypatch):
     seen = {}
     monkeypatch.setattr(pack, "pack", lambda *_, **options: seen.update(options))
     succeed("compress", "model", "--quality", "2", "-T3")
-    assert seen == {"options": Options(backend="cpu", quality=2, threads=3), "base": None, "progress": None}
+    assert seen == {"options": Options(quality=2, threads=3), "base": None, "progress": None}
 
 
 def test_delta():

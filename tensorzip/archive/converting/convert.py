@@ -54,7 +54,7 @@ def convert(
     *,
     names: Sequence[str] | None = None,
     keep_palette: bool = False,
-    bounds: Mapping[str, float] | None = None,
+    bounds: Mapping[str, Any] | None = None,
     base: Path | Url | None = None,
     progress: Callable[[int, int], None] | None = None,
     **keywords: Any,
@@ -117,16 +117,14 @@ def convert(
             notes.append(f"an optimizer's tensors were left exact, since rounding harms training: {some(exact)}")
         if kind == "tzip":
             is_saved = isinstance(found, Reader) and not found.index.packed_frames()
-            single_bounds: dict[str, Any] = dict(bounds or {})
-            for_writing = replace(
-                options, max_bytes=None, chunks=_chunks(picked) if is_saved else None, **single_bounds
-            )
+            chunks = _chunks(picked) if is_saved else None
             given = Contents(tensors, metadata, checkpoint.module_versions, None if names else checkpoint.state, spared)
             if pictures:
-                given = Contents(_one_at_a_time(tensors, pictures if keep_palette else {}), metadata, spared=spared)
+                given = given._replace(tensors=_one_at_a_time(tensors, pictures if keep_palette else {}))
             elif checkpoint.module_versions is not None or checkpoint.state is not None:
                 given = given._replace(tensors=dict(tensors))  # Threads share the small tensors of a dict.
-            with NewArchive(target, for_writing, base, given.metadata) as archive:
+            for_writing = replace(options, max_bytes=None, chunks=chunks, **bounds or {})
+            with NewArchive(target, for_writing, base, metadata) as archive:
                 archive.add_contents(given)
                 archive.metadata |= _tones(pictures) if is_folder else {}
         elif kind == "safetensors":

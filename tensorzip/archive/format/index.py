@@ -18,10 +18,9 @@ from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.io.ranges import RandomReader
 from tensorzip.tensor import frame
 
-MAGIC = frame.ARCHIVE_MAGIC
-VERSION = 1
 SUFFIX = ".tzip"
-SIGNATURE = MAGIC + bytes([VERSION])
+MAGIC, SIGNATURE = frame.ARCHIVE_MAGIC, frame.ARCHIVE_SIGNATURE
+VERSION = SIGNATURE[-1]
 NEWER_SIGNATURE = MAGIC + bytes([2])  # For an archive that a reader of version 1 would misread.
 GROWN, GROWING = 3, 4  # The versions of an archive that has been added to, and of one whose end may be unfinished.
 MAX_INDEX_BYTES = 256 << 20

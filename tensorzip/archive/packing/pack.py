@@ -78,7 +78,7 @@ def _writing(
     base: Any = None,
     progress: Progress | None = None,
 ) -> Iterator[Writer]:
-    options, counter = options or Options(backend="cpu"), _counter(progress, size)
+    options, counter = options or Options(), _counter(progress, size)
     with OpenFiles() as stack:
         writer = destination.open_writer(
             target, options, base, stack, packs_file=True, signature=signature, progress=counter
