@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from tensorzip import formats
-from tensorzip.archive import index
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats.model import UNNAMED, Checkpoint, Located, Span
 from tensorzip.io.streams import Url
@@ -124,9 +123,11 @@ _FORMATS = (
 
 def is_ours(file: BinaryIO) -> bool:
     """Whether a seekable file is an archive or a frame. One damaged byte of the magic does not make it another's."""
-    head = _head(file)[: len(index.SIGNATURE)]
-    differences = [sum(a != b for a, b in zip(head, magic, strict=False)) for magic in (index.MAGIC, frame.MAGIC)]
-    return bool(head) and (min(differences) == 0 or (min(differences) == 1 and head[4:] == index.SIGNATURE[4:]))
+    head = _head(file)[: len(frame.ARCHIVE_SIGNATURE)]
+    differences = [
+        sum(a != b for a, b in zip(head, magic, strict=False)) for magic in (frame.ARCHIVE_MAGIC, frame.MAGIC)
+    ]
+    return bool(head) and (min(differences) == 0 or (min(differences) == 1 and head[4:] == frame.ARCHIVE_SIGNATURE[4:]))
 
 
 def format_of(file: BinaryIO) -> str | None:

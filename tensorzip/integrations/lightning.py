@@ -8,8 +8,8 @@ from lightning.fabric.plugins import TorchCheckpointIO
 from lightning.fabric.utilities import move_data_to_device
 
 import tensorzip as tz
+from tensorzip.archive import loading, training_states
 from tensorzip.common import arguments
-from tensorzip.files import loading, opening, states
 
 __all__ = ["CheckpointIO"]
 
@@ -29,13 +29,13 @@ class CheckpointIO(TorchCheckpointIO):  # type: ignore[misc]
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> Any:
         """Tensors come on the CPU, or on the device that `map_location` names. No code is run either way."""
-        with opening.open_to_load(path, {}, "load_checkpoint()") as archive, loading.naming(path):
+        with loading.open_to_load("load_checkpoint()", path, {}) as archive:
             if archive.state_tree is None:
                 raise tz.TensorzipError(
                     "this checkpoint was not written by CheckpointIO or save_state; if you trust it, convert it with "
                     "tensorzip.save_state(new_path, torch.load(path, weights_only=False))"
                 )
-            checkpoint = states.read_state(archive)
+            checkpoint = training_states.read_state(archive)
         if isinstance(map_location, dict):
             map_location = map_location.get("cpu")
         if map_location is None or callable(map_location):  # Lightning passes a function to mean the CPU.

@@ -4,7 +4,6 @@ import copy
 import json
 import tempfile
 from collections.abc import Mapping
-from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -12,12 +11,13 @@ import torch
 import transformers
 
 from tensorzip import arrays
+from tensorzip.archive.reading import to_device
+from tensorzip.archive.reading.folder_files import FolderFiles
 from tensorzip.arrays import devices
 from tensorzip.common import dtypes
 from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError
-from tensorzip.files import placing
-from tensorzip.files.folder_files import FolderFiles
+from tensorzip.io.identity import OpenFiles
 from tensorzip.io.streams import File
 
 __all__ = ["from_pretrained"]
@@ -40,7 +40,7 @@ def from_pretrained(
     kind = arrays.kind_for("torch", {}) if device is None else devices.kind_on(device)
     if device is not None and options.get("device_map") is not None:
         raise ValueError("pass either device= or device_map=, not both")
-    with ExitStack() as stack:
+    with OpenFiles() as stack:
         files = FolderFiles(path, options.pop("subfolder", ""), base, stack)
         settings = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         _write_settings(files, settings, with_code=bool(options.get("trust_remote_code")))
@@ -69,7 +69,7 @@ class _Weight:
         self.dtype = arrays.torch_dtype(dtypes.resolve(source.dtype))
 
     def __getitem__(self, index: Any) -> Any:
-        tensor = placing.read({"": self._source}, self._kind, "auto", None)[""]
+        tensor = to_device.read({"": self._source}, self._kind, "auto", None)[""]
         return tensor if index is ... else tensor[index].clone()  # A view would keep all of it.
 
     def get_shape(self) -> list[int]:

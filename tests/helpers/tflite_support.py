@@ -10,7 +10,7 @@ from tensorzip.formats.tflite import compress_model, schema
 MODELS = ("hello_world_float", "micro_speech_quantized", "person_detect", "trained_lstm")
 
 needs_extra = pytest.mark.skipif(not find_spec("ai_edge_litert"), reason="the tflite extra is not installed")
-needs_runtime = pytest.mark.skipif(not find_spec("tflite_micro"), reason="tflite-micro (dev extra) is not installed")
+needs_runtime = pytest.mark.skipif(not find_spec("tflite_micro"), reason="tflite-micro (test extra) is not installed")
 
 
 def real(shared, name):

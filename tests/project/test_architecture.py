@@ -9,7 +9,8 @@ from pathlib import Path
 from support import PACKAGE
 
 PAGE = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text("utf-8")
-ORDER = [name for cell in re.findall(r"^\| (`.*?) \|", PAGE, re.MULTILINE) for name in re.findall(r"\w+", cell)]
+CELLS = re.findall(r"^\| (`.*?) \|", PAGE, re.MULTILINE)
+ORDER = [name.strip("/").replace("/", ".") for cell in CELLS for name in re.findall(r"[\w/]+", cell)]
 MODULES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
     for path in PACKAGE.rglob("*.py")
@@ -30,12 +31,16 @@ def imports(nodes):
                     yield ".".join(parts) if ".".join(parts) in MODULES else ".".join(parts[:-1]) or "__init__"
 
 
+def row_of(module):
+    return max((name for name in ORDER if f"{module}.".startswith(f"{name}.")), key=len, default=None)
+
+
 def rank(module):
-    return ORDER.index(module.partition(".")[0])
+    return ORDER.index(row_of(module))
 
 
 def test_the_table_lists_every_module():
-    assert sorted(ORDER) == sorted({module.partition(".")[0] for module in MODULES})
+    assert set(ORDER) == set(map(row_of, MODULES))
 
 
 def test_imports_point_down_the_table():
@@ -49,7 +54,7 @@ def test_imports_point_down_the_table():
 
 
 def test_there_is_no_cycle_within_a_package():
-    graph = {module: set(imports(ast.parse(path.read_bytes()).body)) for module, path in MODULES.items()}
+    graph = {module: set(imports(ast.walk(ast.parse(path.read_bytes())))) for module, path in MODULES.items()}
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
 
 

@@ -15,9 +15,9 @@ from add_golden import FOLDER, MANIFEST, describe_folder, describe_image, descri
 from golden.frames import Xor
 
 import tensorzip as tz
-from tensorzip.archive import index
+from tensorzip.archive.format import index
+from tensorzip.archive.packing import pack
 from tensorzip.codecs import plug_ins, registry, steps
-from tensorzip.files import pack
 from tensorzip.io.ranges import RandomReader
 from tensorzip.tensor.frame import CHECKED_CODEC
 

@@ -2,11 +2,11 @@
 
 import argparse
 
+from tensorzip.archive import compress_file
+from tensorzip.archive.reading.input_files import files_of
 from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import UsageError
 from tensorzip.cli.outputs import Outputs, check_archive_name
-from tensorzip.files import whole
-from tensorzip.files.shards import files_of
 
 DESCRIPTION = """\
 Compress each FILE, or folder, to FILE.tzip, from which `tensorzip decompress`
@@ -41,10 +41,10 @@ def run(arguments: argparse.Namespace) -> int:
 
     def compress(name: str) -> None:
         output = arguments.output or (
-            name if name == streams.PIPE else whole.archive_name(streams.name_for_output(name))
+            name if name == streams.PIPE else compress_file.archive_name(streams.name_for_output(name))
         )
         with progress.bar(streams.label(name), quiet=arguments.quiet) as bar:
-            remark = whole.compress(streams.locate(name), output, outputs, **settings, progress=bar)
+            remark = compress_file.compress(streams.locate(name), output, outputs, **settings, progress=bar)
         if remark:
             outputs.note(remark)
 
