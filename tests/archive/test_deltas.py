@@ -177,3 +177,14 @@ def test_a_base_that_shares_memory_is_no_base(wrap, framework):
 def test_columns_of_one_array_do_not_share_memory():
     both = np.repeat(weights((9000, 1)), 2, axis=1)
     assert len(saved({"w": both[:, 0]}, base={"w": both[:, 1]})) < 1000
+
+
+def test_the_name_of_a_mapping_is_not_taken_for_a_path(tmp_path):
+    class Group(dict):
+        name = "/"
+
+    base = Group(w=np.arange(5000.0) ** 1.1)
+    tz.save(tmp_path / "delta.tzip", {"w": base["w"].copy()}, base=base)
+    described = tz.info(tmp_path / "delta.tzip")
+    assert described["base"] is not None
+    assert described["base_path"] is None

@@ -8,7 +8,7 @@ from color_support import few_colours, photo
 from command import fail, succeed
 from PIL import Image, ImageSequence
 
-from tensorzip.pictures.png.chunks import join, split
+from tensorzip.pictures.reading.png_chunks import join, split
 
 FRAMES = [Image.fromarray(np.roll(few_colours(30), step, axis=1)) for step in range(3)]
 DURATIONS = [40, 250, 70]

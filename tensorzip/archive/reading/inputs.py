@@ -156,6 +156,8 @@ class Opener:
 
 def path_behind(file: Any) -> Path | Url | None:
     """Of a path, a URL or the caller's file object."""
+    if isinstance(file, Mapping):  # The name of an HDF5 group looks like a path, and is none.
+        return None
     return streams.path_of(file) or streams.path_of(getattr(file, "name", None))
 
 

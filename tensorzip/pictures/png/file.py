@@ -4,7 +4,8 @@ import struct
 from collections.abc import Sequence
 
 from tensorzip.common import memory
-from tensorzip.pictures.png import chunks, stream
+from tensorzip.pictures.png import stream
+from tensorzip.pictures.reading import png_chunks
 
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by channels
 _INDEXED = 3
@@ -14,7 +15,7 @@ _DRAWING_RATIO = 8
 _LARGEST_FIRST_GUESS = 16 << 20
 
 
-def encode(raster: stream.Raster, ancillary: Sequence[chunks.Chunk], quality: int, threads: int | None) -> bytes:
+def encode(raster: stream.Raster, ancillary: Sequence[png_chunks.Chunk], quality: int, threads: int | None) -> bytes:
     """`ancillary` has the chunks that go between the header and the pixels, a palette among them."""
     data = _encode(raster, ancillary, quality, threads)
     # In drawings, masks and text, whole pixels repeat, and filtering may hide that.
@@ -24,7 +25,7 @@ def encode(raster: stream.Raster, ancillary: Sequence[chunks.Chunk], quality: in
     return data
 
 
-def _encode(raster: stream.Raster, ancillary: Sequence[chunks.Chunk], quality: int, threads: int | None) -> bytes:
+def _encode(raster: stream.Raster, ancillary: Sequence[png_chunks.Chunk], quality: int, threads: int | None) -> bytes:
     height, width, channels = raster.pixels.shape
     if max(height, width) > _LARGEST_NUMBER:
         raise ValueError(f"a PNG is at most {_LARGEST_NUMBER:,} pixels on a side, not {max(height, width):,}")
@@ -32,7 +33,7 @@ def _encode(raster: stream.Raster, ancillary: Sequence[chunks.Chunk], quality: i
     file = memory.BytesBuilder(min(height * raster.row_bytes + 1024, _LARGEST_FIRST_GUESS))
 
     def add_chunk(kind: bytes, pieces: Sequence[bytes | memoryview]) -> None:
-        file.write(chunks.framed(kind, pieces))
+        file.write(png_chunks.framed(kind, pieces))
 
     def add_pixels(pieces: list[bytes | memoryview]) -> None:
         front, middle, back = pieces
@@ -41,7 +42,7 @@ def _encode(raster: stream.Raster, ancillary: Sequence[chunks.Chunk], quality: i
             front, middle = b"", middle[_LONGEST_CHUNK:]
         add_chunk(b"IDAT", [front, middle, back])
 
-    file.write([chunks.SIGNATURE])
+    file.write([png_chunks.SIGNATURE])
     add_chunk(b"IHDR", [struct.pack(">IIBB3x", width, height, raster.depth, colour_type)])
     for kind, data in ancillary:
         add_chunk(kind, [data])

@@ -10,10 +10,10 @@ from PIL import ExifTags, Image, PngImagePlugin
 
 from tensorzip.common import limits
 from tensorzip.common.dtypes import Array
-from tensorzip.pictures.png.chunks import Chunk, join, split
 from tensorzip.pictures.png.stream import Raster
 from tensorzip.pictures.reading import appearance
 from tensorzip.pictures.reading.calibration import UNCALIBRATED, Calibration
+from tensorzip.pictures.reading.png_chunks import Chunk, join, split
 from tensorzip.pictures.reading.viewing import profiles
 
 _MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16L", "I;16B", "I;16N")

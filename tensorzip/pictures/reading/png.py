@@ -12,9 +12,9 @@ from PIL import Image, PngImagePlugin
 from tensorzip.common import memory
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import LimitError
-from tensorzip.pictures.png.chunks import Chunk, join, split
 from tensorzip.pictures.reading import appearance, loading
 from tensorzip.pictures.reading.decoded import Decoded, check_size, too_many_frames
+from tensorzip.pictures.reading.png_chunks import Chunk, join, split
 
 _BIT_DEPTH_AT, _COLOUR_TYPE_AT, _INTERLACE_AT = 24, 25, 28  # in IHDR, which always comes first
 _PASSES = 7  # of interlacing; each may give a row one more filter byte

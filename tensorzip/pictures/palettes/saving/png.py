@@ -9,8 +9,8 @@ import numpy as np
 
 from tensorzip.pictures.palettes.saving.frames import Frame, Timing, bounds, on_one_canvas, on_one_palette
 from tensorzip.pictures.png import encoding
-from tensorzip.pictures.png.chunks import Chunk, join, split
 from tensorzip.pictures.reading.decoded import check_size
+from tensorzip.pictures.reading.png_chunks import Chunk, join, split
 
 
 def encode(frames: list[Frame], timing: Timing) -> bytes:

@@ -12,9 +12,9 @@ from PIL import Image, ImageSequence
 from tensorzip.common import memory
 from tensorzip.errors import TensorzipError
 from tensorzip.io import streams
-from tensorzip.pictures.png.chunks import Chunk, join, split
 from tensorzip.pictures.reading import appearance, image_files, loading, png
 from tensorzip.pictures.reading.decoded import Decoded, check_size
+from tensorzip.pictures.reading.png_chunks import Chunk, join, split
 from tensorzip.pictures.reading.viewing import samples
 
 _ERASE, _RESTORE = 1, 2  # An animated PNG's dispose_op.
