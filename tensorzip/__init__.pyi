@@ -3,6 +3,7 @@ from .archive.compress_file import compress_file, decompress_file
 from .archive.info import info
 from .archive.loading import load
 from .archive.opening import open
+from .archive.salvage import salvage
 from .archive.saving import save
 from .archive.training_states import load_state, save_state
 from .codecs.prediction.sub_filter import inverse_sub_filter, sub_filter
@@ -39,6 +40,7 @@ __all__ = [
     "prune_weights",
     "quantize",
     "remap",
+    "salvage",
     "save",
     "save_state",
     "sub_filter",

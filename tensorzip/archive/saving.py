@@ -57,7 +57,7 @@ def save(
 
 def write(file: Any, given: Contents, options: Options, base: Any) -> None:
     """What `save` and `save_state` do once their arguments are parsed."""
-    if isinstance(given.tensors, Mapping) and (complaint := options.unused(given.tensors)):
+    if isinstance(given.tensors, Mapping) and (complaint := options.unused(given.tensors.__contains__)):
         raise ValueError(complaint)
     if (needed := _files_needed_by(given.tensors)) and needed & identify([streams.path_of(file) or file]):
         raise ValueError("file is a base or a shard of the archive that is being saved, which could not be read again")

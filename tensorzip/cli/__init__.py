@@ -24,6 +24,7 @@ _COMMANDS = {
     "tflite": "compress a model for TensorFlow Lite Micro",
     "info": "list the tensors in files",
     "verify": "check archives for damage",
+    "salvage": "rescue whatever is intact in a damaged archive",
     "compare": "measure size and speed beside other formats",
     "backends": "show which processors tensorzip can use, and why",
     "warmup": "compile every kernel ahead of its first use",

@@ -123,11 +123,10 @@ _FORMATS = (
 
 def is_ours(file: BinaryIO) -> bool:
     """Whether a seekable file is an archive or a frame. One damaged byte of the magic does not make it another's."""
-    head = _head(file)[: len(frame.ARCHIVE_SIGNATURE)]
-    differences = [
-        sum(a != b for a, b in zip(head, magic, strict=False)) for magic in (frame.ARCHIVE_MAGIC, frame.MAGIC)
-    ]
-    return bool(head) and (min(differences) == 0 or (min(differences) == 1 and head[4:] == frame.ARCHIVE_SIGNATURE[4:]))
+    head = _head(file)[: frame.SIGNATURE_BYTES]
+    magics = frame.ARCHIVE_MAGIC, frame.MAGIC
+    differences = min(sum(a != b for a, b in zip(head, magic, strict=False)) for magic in magics)
+    return bool(head) and (differences == 0 or (differences == 1 and head[4:] in (b"\1", b"\5")))  # The usual versions.
 
 
 def format_of(file: BinaryIO) -> str | None:

@@ -26,7 +26,6 @@ from tensorzip.errors import CorruptDataError, LimitError
 
 MAGIC = b"\x89TZF"
 ARCHIVE_MAGIC = b"\x89TZA"
-ARCHIVE_SIGNATURE = ARCHIVE_MAGIC + bytes([1])
 VERSION = 1
 MAX_HEADER_BYTES = 32 << 20
 _NAMED_CODEC, CHECKED_CODEC = 0, 13  # These two stand in front of the codec that does the work.

@@ -38,7 +38,7 @@ class Base:
         if self.links > MAX_LINKS:
             warn(f"the base ends a chain of {MAX_LINKS} deltas, so the tensors are stored whole")
             return None
-        return replace(self, relative_path=_relative_path(self.path, delta))
+        return replace(self, relative_path=path_from(self.path, delta))
 
     @cached_property
     def matcher(self) -> Matcher:
@@ -53,7 +53,7 @@ class Base:
         return Extents(self.in_memory or {})
 
 
-def _relative_path(base: Path | Url | None, delta: Path | Url | None) -> str | None:
+def path_from(base: Path | Url | None, delta: Path | Url | None) -> str | None:
     """A link to an archive, such as `latest.tzip`, is resolved, since it will soon lead elsewhere."""
     if not isinstance(base, Path) or not isinstance(delta, Path) or (delta.exists() and not delta.is_file()):
         return None

@@ -22,7 +22,7 @@ def parse(records: Any) -> list[Member]:
     """Each member lies in a folder that is listed before it, so none can lead outside the first."""
     if not isinstance(records, list) or not records:
         raise ValueError("its folder is not a list of members")
-    members = list(map(_parse_member, records))
+    members = list(map(parse_member, records))
     if members[0].path or members[0].frames is not None:
         raise ValueError("its list of members does not start with the folder itself")
     is_folder = {b"": True}
@@ -37,7 +37,7 @@ def parse(records: Any) -> list[Member]:
     return members
 
 
-def _parse_member(fields: Any) -> Member:
+def parse_member(fields: Any) -> Member:
     match fields:
         case [str(path), int(mode), int(modified), list() | None as frames, bool(has_tensors)] if (
             0 <= mode <= 0o777 and abs(modified) <= _LATEST and not (has_tensors and frames is None)

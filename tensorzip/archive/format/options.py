@@ -1,6 +1,6 @@
 """The keywords that the calls on archives share, checked once and passed down as one object."""
 
-from collections.abc import Callable, Collection, Container, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -57,10 +57,10 @@ class Options:
         bound = None if is_spared else bounds.for_tensor(source, **self._bounds_of(name))
         return encoding.Options(self.quality, chunks=_value_for(name, self.chunks), bound=bound)
 
-    def unused(self, names: Container[str]) -> str | None:
-        """A complaint, if a mapping has names that are not among these."""
+    def unused(self, is_a_name: Callable[[str], bool]) -> str | None:
+        """A complaint, if a mapping has names that no tensor has."""
         for key, value in {"chunks": self.chunks, **self._bounds}.items():
-            if isinstance(value, dict) and (strays := [name for name in value if name not in names]):
+            if isinstance(value, dict) and (strays := [name for name in value if not is_a_name(name)]):
                 return f"{key} has names that no tensor has: {', '.join(map(repr, strays[:_NAMES_SHOWN]))}"
         return None
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorzip import arrays
 from tensorzip.archive.deltas.bases import Base
-from tensorzip.archive.format import index
+from tensorzip.archive.format import head, labels, layout
 from tensorzip.archive.format.options import Options
 from tensorzip.codecs.deltas import bases
 from tensorzip.codecs.protocol import Chunk, Codec
@@ -23,11 +23,14 @@ from tensorzip.tensor.frame import Frame
 
 
 class Reader:
-    def __init__(self, file: RandomReader, options: Options, base: Base | None = None) -> None:
+    def __init__(
+        self, file: RandomReader, options: Options, base: Base | None = None, only_newest: bool = False
+    ) -> None:
+        """With `only_newest`, the index lacks the lists of its earlier pages."""
         self.file, self.options, self.base = file, options, base
         self.subject = ""  # What to call the file in an error, if it is not the one that the caller named.
-        self.index, self.layout = index.read(file)
-        self.is_bare_frame = not self.layout.ends
+        self.index, self.layout = layout.read(file, only_newest=only_newest)
+        self.is_bare_frame = self.layout.is_bare_frame
         # By frame and chunk, the bound of each rounded chunk decoded so far. Asking ahead would read a file twice.
         self.rounded: dict[int, dict[int, tuple[str, float]]] = {}
 
@@ -103,8 +106,11 @@ class StoredFrame(Frame):
     def __init__(self, reader: Reader, number: int, subject: str) -> None:
         self._reader, self._record, self.subject = reader, reader.index.frames[number], subject
         self._number, sizes = number, self._record.sizes
-        self._bounds = list(itertools.accumulate(sizes, initial=reader.layout.offsets[number]))
-        self.header = header = frame.read_header(reader.file.read(self._bounds[0], frame.check_header_size(sizes[0])))
+        self._bounds = list(itertools.accumulate(sizes, initial=self._record.offset))
+        try:
+            self.header = header = frame.read_header(self._read_header())
+        except CorruptDataError as error:
+            raise self._advising(error) from error
         if len(header.packed) != sizes[0] or header.chunk_count != len(sizes) - 1:
             raise CorruptDataError("its header does not agree with the index")
         if header.nbytes:
@@ -112,6 +118,18 @@ class StoredFrame(Frame):
         self.base_label, self.bounds = reader.index.base, self._bounds[1:]
         self.max_bytes = reader.options.max_bytes
         self._base: Frame | Source | None = None
+
+    def _read_header(self) -> bytes:
+        record, size = self._record, frame.check_header_size(self._record.sizes[0])
+        if len(record.sizes) == 1:  # It has no chunk to read its labels with.
+            labels.check(self._reader.file.read(record.offset + size, record.label_bytes))
+        stored = self._reader.file.read(record.offset, size)
+        if record.offset < head.SIZE and (displaced := bytes.fromhex(self._reader.index.displaced)):
+            return displaced + stored[len(displaced) :]
+        return stored
+
+    def _advising(self, error: CorruptDataError) -> CorruptDataError:
+        return CorruptDataError(str(error) if self._reader.is_bare_frame else f"{error}; {layout.SALVAGE}")
 
     @property
     def base(self) -> Frame | Source | None:
@@ -139,15 +157,27 @@ class StoredFrame(Frame):
         return None if self._record.base is None else self._record.digests[number]
 
     def expect(self, numbers: Iterable[int]) -> None:
-        self._reader.file.expect((self._bounds[number + 1], self._bounds[number + 2]) for number in numbers)
+        spans = (
+            (self._bounds[number + 1], self._bounds[number + 2] + self._labels_after(number)) for number in numbers
+        )
+        self._reader.file.expect(spans)
+
+    def _labels_after(self, number: int) -> int:
+        """They are read and checked with the last chunk."""
+        return self._record.label_bytes if number + 2 == len(self._record.sizes) else 0
 
     def read_into(self, offset: int, out: Any) -> None:
         self._reader.file.read_into(offset, out)
 
     def read_chunk(self, number: int) -> Chunk:
-        stored = memory.buffer(self._record.sizes[number + 1])
-        self._reader.file.read_into(self._bounds[number + 1], stored)
-        chunk = frame.open_chunk(self.header, number, stored.data)
+        size = self._record.sizes[number + 1]
+        stored = memory.buffer(size + self._labels_after(number))
+        try:
+            self._reader.file.read_into(self._bounds[number + 1], stored)
+            chunk = frame.open_chunk(self.header, number, stored.data[:size])
+            labels.check(stored.data[size:])
+        except CorruptDataError as error:
+            raise self._advising(error) from error
         return chunk if (digest := self.digest_of(number)) is None else chunk._replace(base_digest=digest)
 
     def note_loss(self, number: int, codec: Codec, chunk: Chunk) -> None:

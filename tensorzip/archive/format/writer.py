@@ -7,17 +7,19 @@ import math
 import operator
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tensorzip.archive.deltas.bases import Base
-from tensorzip.archive.format import duplicates, index
+from tensorzip.archive.format import blocks, duplicates, index, labels
 from tensorzip.archive.format.duplicates import Duplicates
+from tensorzip.archive.format.head import Head
 from tensorzip.archive.format.index import Entry, FrameRecord, Index
+from tensorzip.archive.format.members import Member
 from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.reader import StoredFrame
 from tensorzip.backend import threads as pool
@@ -29,12 +31,14 @@ from tensorzip.common.lazy import Source
 from tensorzip.common.wire import Bytes
 from tensorzip.errors import TensorzipError, warn
 from tensorzip.io import file_objects, streams
+from tensorzip.io.ranges import RandomReader
 from tensorzip.tensor import frame
 from tensorzip.tensor.chunked import FrameTensor
 from tensorzip.tensor.encoding import Encoder, Purpose
 from tensorzip.tensor.frame import Header
 
 _WORTH_A_WRITE = 32 << 10
+_NAME_THE_BASE_EVERY = 1 << 20  # Bytes. Often enough to outlast damage, and seldom enough to cost nothing.
 _LITTLE = 0.2  # Of the data. The weights are a third of a training state with Adam.
 
 
@@ -52,12 +56,8 @@ class _Planned(NamedTuple):
     key: duplicates.Key
 
 
-class _Part(NamedTuple):
-    """A frame's header or one of its chunks."""
-
-    record: FrameRecord
-    header: Header
-    pieces: tuple[Bytes, ...]
+# Any thread may call a task. What it returns does the writing, and is called in order.
+_Task: TypeAlias = Callable[[], Callable[[], None]]
 
 
 class _Attempt(NamedTuple):
@@ -77,7 +77,7 @@ class Writer:
         base: Base | None,
         *,
         packs_file: bool = False,
-        signature: bytes = index.SIGNATURE,
+        is_new: bool = True,
         progress: Callable[[int], object] | None = None,
     ) -> None:
         self.options, self.base = options, base
@@ -90,8 +90,21 @@ class Writer:
         self._origin = _offset_in(file)
         self._offset = 0  # Where the bytes that we have begun to write end.
         self._attempt: _Attempt | None = None
-        self._write([signature])
-        streams.flush(file)
+        self._last_written = FrameRecord()  # The frame that the next label follows.
+        self._early_labels: list[dict[str, Any]] = []  # They wait for the first frame.
+        self._base_is_named_at = -_NAME_THE_BASE_EVERY
+        if is_new:
+            self._write([bytes(Head())])
+            streams.flush(file)
+
+    def has(self, name: str) -> bool:
+        return name in self.index.tensors
+
+    def names(self) -> Iterator[str]:
+        return iter(list(self.index.tensors))
+
+    def count(self) -> int:
+        return len(self.index.tensors)
 
     def add(self, item: Item) -> None:
         """Store a tensor, which may change or go once this returns. After an error, the archive is as it was."""
@@ -109,7 +122,7 @@ class Writer:
         plans = [self._plan(item) for item in items]
         counts, firsts = Counter(each.key for each in plans), {each.key: each for each in reversed(plans)}
 
-        def tasks_of(planned: _Planned) -> Iterator[Callable[[], _Part]]:
+        def tasks_of(planned: _Planned) -> Iterator[_Task]:
             digests = [b""] * planned.encoder.header.chunk_count if counts[planned.key] > 1 else None
             self._enter(planned.item, number := len(self.index.frames))
             if digests is not None:
@@ -122,17 +135,49 @@ class Writer:
                 self._add(planned)
         self.index.tensors |= {item.name: self.index.tensors.pop(item.name) for item in items if item.name is not None}
 
-    def add_from_files(self, items: Iterable[Item]) -> None:
-        """Store tensors that can be read again with the same result, and so are hashed only if need be."""
+    def add_from_files(self, items: Iterable[Item | Member]) -> None:
+        """Store tensors that can be read again with the same result, and so are hashed only if need be.
 
-        def tasks_of(planned: _Planned) -> Iterable[Callable[[], _Part]]:
-            if self._enter_if_repeated(planned):
-                return ()
-            self._enter(planned.item, number := len(self.index.frames))
+        In a folder, each member comes after the items that are its bytes.
+        """
+
+        def tasks_of(item: Item | Member) -> Iterable[_Task]:
+            if isinstance(item, Member):
+                member = item._replace(frames=None if item.frames is None else self.index.file)
+                self.index.file = []
+                return [lambda: partial(self.add_member, member)]
+            if (number := self._find_repeated(planned := self._plan(item))) is not None:
+                self._enter(item, number)
+                return [lambda: partial(self._label_repeat, item.name, item.is_transposed, number)]
+            self._enter(item, number := len(self.index.frames))
             self._duplicates.add(planned.key, self._reading_digests(planned), number)
             return self._new_frame(planned, None)
 
-        self._run(task for item in items for task in tasks_of(self._plan(item)))
+        self._run(task for item in items for task in tasks_of(item))
+        if self.index.folder is not None:
+            self.index.file = None
+
+    def add_member(self, member: Member) -> None:
+        """A file or a subfolder of a packed folder, whose frames have been written."""
+        self.index.folder = self.index.folder or []
+        self.index.folder.append(member)
+        self._label_packed("member", member._replace(frames=member.frames and self._offsets(member.frames)))
+
+    def copy(self, source: RandomReader, old: FrameRecord, names: Mapping[str, bool]) -> int:
+        """A frame as it is stored in another archive, under names that each say whether it is transposed."""
+        number, starts = len(self.index.frames), itertools.accumulate(old.sizes, initial=old.offset)
+        self.index.frames.append(record := FrameRecord([], old.base, old.digests))
+        first, *others = names.items() or [(None, False)]
+        for start, size in zip(starts, old.sizes, strict=False):
+            self._write_part(record, len(old.sizes), _facts(*first), [source.read(start, size)])
+        for name, is_transposed in others:
+            self._label_repeat(name, is_transposed, number)
+        self.index.tensors |= {name: Entry(number, is_transposed) for name, is_transposed in names.items()}
+        return number
+
+    def name_base(self, label: str, path: str | None) -> None:
+        """For the deltas that are copied."""
+        self._base_label, self.index.base_path = label, path
 
     def drop_base(self) -> None:
         """Tensors that come later are stored whole."""
@@ -141,7 +186,7 @@ class Writer:
     def finish(self) -> None:
         self._roll_back_failed_attempt()
         self._warn_if_little_matched()
-        if complaint := self.options.unused(self.index.tensors):  # Not an error, which would lose what was written.
+        if complaint := self.options.unused(self.has):  # Not an error, which would lose what was written.
             warn(complaint)
         for record in self.index.frames:
             if any(record.digests):
@@ -153,7 +198,9 @@ class Writer:
         self._write_index()
 
     def _write_index(self) -> None:
-        self._write([index.pack(self.index, self._offset)])
+        if self.index.file is not None:
+            self._label_packed("file", self._offsets(self.index.file))
+        self._write([blocks.pack(index.lists(self.index) | index.properties(self.index), self._offset)[0]])
 
     def _warn_if_little_matched(self) -> None:
         frames, total, matched = self.index.frames, 0, 0
@@ -175,28 +222,30 @@ class Writer:
         return _Planned(item, encoder, duplicates.key_of(encoder, source))
 
     def _add(self, planned: _Planned) -> None:
-        if not self._enter_if_repeated(planned):
+        if (number := self._find_repeated(planned)) is not None:
+            self._label_repeat(planned.item.name, planned.item.is_transposed, number)
+            streams.flush(self._file)
+            self._enter(planned.item, number)
+        else:
             number, digests = len(self.index.frames), [b""] * planned.encoder.header.chunk_count
             self._run(self._new_frame(planned, digests), len(digests))
             streams.flush(self._file)  # A forked child must not inherit bytes that it would write again.
             self._enter(planned.item, number)
             self._duplicates.add(planned.key, digests.copy, number)
 
-    def _run(self, tasks: Iterable[Callable[[], _Part]], count: int = sys.maxsize) -> None:
-        pool.run(operator.call, tasks, count, self.options.threads, self._append)
+    def _run(self, tasks: Iterable[_Task], count: int = sys.maxsize) -> None:
+        pool.run(operator.call, tasks, count, self.options.threads, operator.call)
 
     def _reading_digests(self, planned: _Planned) -> duplicates.Digests:
         return partial(duplicates.read_digests, planned.encoder, planned.item.source, self.options.threads)
 
-    def _enter_if_repeated(self, planned: _Planned) -> bool:
-        if (number := self._duplicates.find(planned.key, self._reading_digests(planned))) is None:
-            return False
-        self._enter(planned.item, number)
-        if self._progress:
+    def _find_repeated(self, planned: _Planned) -> int | None:
+        number = self._duplicates.find(planned.key, self._reading_digests(planned))
+        if number is not None and self._progress:
             self._progress(planned.encoder.header.nbytes)
-        return True
+        return number
 
-    def _new_frame(self, planned: _Planned, digests: list[bytes] | None) -> Iterator[Callable[[], _Part]]:
+    def _new_frame(self, planned: _Planned, digests: list[bytes] | None) -> Iterator[_Task]:
         """The tasks that make the next frame. They fill `digests` from the very copies that they encode."""
         (item, encoder, _), header, frames = planned, planned.encoder.header, self.index.frames
         match = None
@@ -221,7 +270,7 @@ class Writer:
             record.digests[number] = chunk.base_digest
             return chunk
 
-        return _tasks(record, header, encode)
+        return self._tasks(record, header, encode, _facts(item.name, item.is_transposed))
 
     def _enter(self, item: Item, number: int) -> None:
         if item.name is not None:
@@ -229,11 +278,56 @@ class Writer:
         if self.index.file is not None:
             self.index.file.append(number)
 
-    def _append(self, part: _Part) -> None:
-        sizes, header = part.record.sizes, part.header
-        sizes.append(self._write(part.pieces))
-        if self._progress and len(sizes) > 1:
-            self._progress(math.prod(header.shape_of_chunk(len(sizes) - 2)) * header.stored_dtype.itemsize)
+    def _tasks(
+        self, record: FrameRecord, header: Header, encode: frame.EncodeRegion, facts: dict[str, Any]
+    ) -> Iterator[_Task]:
+        def write(pieces: Sequence[Bytes]) -> None:
+            self._write_part(record, header.chunk_count + 1, facts, pieces)
+            if self._progress and len(record.sizes) > 1:
+                self._progress(math.prod(header.shape_of_chunk(len(record.sizes) - 2)) * header.stored_dtype.itemsize)
+
+        def make(part: Callable[[], tuple[Bytes, ...]]) -> Callable[[], None]:
+            return partial(write, part())
+
+        return (partial(make, part) for part in frame.part_writers(header, encode))
+
+    def _write_part(self, record: FrameRecord, parts: int, facts: dict[str, Any], pieces: Sequence[Bytes]) -> None:
+        """A frame's header or one of its chunks. The last takes the frame's label with it."""
+        size, label = sum(map(len, pieces)), b""
+        if not record.sizes:
+            record.offset = self._offset
+        if len(record.sizes) == parts - 1:
+            label = labels.pack(self._offset + size, facts | self._delta_facts(record))
+        self._write([*pieces, label])
+        record.sizes.append(size)
+        if label:
+            record.label_bytes, self._last_written = len(label), record
+            while self._early_labels:
+                self._label(self._early_labels.pop())
+
+    def _delta_facts(self, record: FrameRecord) -> dict[str, Any]:
+        if not any(record.digests):
+            return {}
+        facts: dict[str, Any] = {"delta": [record.base, record.digests]}
+        if self._offset - self._base_is_named_at >= _NAME_THE_BASE_EVERY:
+            facts["base"], self._base_is_named_at = [self._base_label, self.index.base_path], self._offset
+        return facts
+
+    def _label_repeat(self, name: str | None, is_transposed: bool, number: int) -> None:
+        if name is not None:
+            self._label(_facts(name, is_transposed) | {"frame": self.index.frames[number].offset})
+
+    def _label_packed(self, kind: str, description: Any) -> None:
+        self._label({kind: description} | ({} if self.index.names_all else {"names_all": False}))
+
+    def _label(self, facts: dict[str, Any]) -> None:
+        if self._last_written.sizes:
+            self._last_written.label_bytes += self._write([labels.pack(self._offset, facts)])
+        else:
+            self._early_labels.append(facts)
+
+    def _offsets(self, numbers: list[int]) -> list[int]:
+        return [self.index.frames[number].offset for number in numbers]
 
     def _write(self, pieces: Sequence[Bytes]) -> int:
         self._offset += (size := sum(map(len, pieces)))
@@ -247,8 +341,10 @@ class Writer:
         if attempt and attempt.name not in self.index.tensors:
             if self._offset == attempt.offset or self._truncate(attempt.offset):
                 del frames[attempt.frames :]
-                self._offset = attempt.offset
-            elif self._offset == attempt.offset + sum(frames[-1].sizes):
+                self._offset, self._last_written = attempt.offset, frames[-1] if frames else FrameRecord()
+                if frames:
+                    frames[-1].label_bytes -= max(frames[-1].end - attempt.offset, 0)
+            elif self._offset == frames[-1].end:
                 self._pad(frames[-1], attempt.encoder)
             else:
                 raise TensorzipError(
@@ -275,9 +371,9 @@ class Writer:
         header, written = encoder.header, max(len(record.sizes) - 1, 0)
         record.digests[written:] = [None] * len(record.digests[written:])
         zeros = functools.cache(lambda shape: encoder.encode(np.zeros(shape, header.dtype)))
-        tasks = _tasks(record, header, lambda number, region: zeros(header.shape_of_chunk(number)))
+        tasks = self._tasks(record, header, lambda number, region: zeros(header.shape_of_chunk(number)), {})
         for task in itertools.islice(tasks, len(record.sizes), None):
-            self._append(task())
+            task()()
 
 
 def _stored_alike(source: Source, header: Header) -> StoredFrame | None:
@@ -291,8 +387,5 @@ def _offset_in(file: BinaryIO) -> int | None:
     return file.tell() if streams.can_seek(file) else None
 
 
-def _tasks(record: FrameRecord, header: Header, encode: frame.EncodeRegion) -> Iterator[Callable[[], _Part]]:
-    def make_part(write: Callable[[], tuple[Bytes, ...]]) -> _Part:
-        return _Part(record, header, write())
-
-    return (partial(make_part, write) for write in frame.part_writers(header, encode))
+def _facts(name: str | None, is_transposed: bool) -> dict[str, Any]:
+    return {} if name is None else {"name": name, "transposed": True} if is_transposed else {"name": name}

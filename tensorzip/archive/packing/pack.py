@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tensorzip.archive.format import index, packed
+from tensorzip.archive.format import packed
 from tensorzip.archive.format.members import Member, to_bytes
 from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.reader import Reader
@@ -32,7 +32,7 @@ def pack(source: BinaryIO, target: BinaryIO, **settings: Any) -> None:
     """`settings` are the keywords of `_writing`."""
     with streams.for_reading(source, from_start=False) as file:
         located, reader = detect.locate(file), RandomReader(file)
-        with _writing(target, reader.size, index.SIGNATURE, **settings) as writer:
+        with _writing(target, reader.size, **settings) as writer:
             writer.index.metadata, writer.index.names_all = located.metadata, located.is_complete
             writer.add_from_files(_items(reader, located))
 
@@ -51,28 +51,24 @@ def pack_folder(listed: list[folders.Listed], target: BinaryIO, **settings: Any)
         ]
         for path, reader in readers.items()
     }
-    names_all = all(found.is_complete for found in with_tensors.values())
-    with _writing(target, sum(reader.size for reader in readers.values()), _signature(names_all), **settings) as writer:
-        writer.add_from_files(itertools.chain.from_iterable(items.values()))
-        numbers = iter(writer.index.file or ())
-        writer.index.file, writer.index.folder, writer.index.names_all = None, [], names_all
+
+    def in_order() -> Iterator[Item | Member]:
         for path, _, status in listed:
-            frames = list(itertools.islice(numbers, len(items[path]))) if path in items else None
-            mode = status.st_mode & 0o777
-            writer.index.folder.append(Member(path, mode, status.st_mtime_ns, frames, path in with_tensors))
+            yield from items.get(path, ())
+            frames: list[int] | None = [] if path in items else None
+            yield Member(path, status.st_mode & 0o777, status.st_mtime_ns, frames, path in with_tensors)
+
+    with _writing(target, sum(reader.size for reader in readers.values()), **settings) as writer:
+        writer.index.names_all = all(found.is_complete for found in with_tensors.values())
+        writer.add_from_files(in_order())
         for reader in readers.values():
             reader.check_unchanged()
-
-
-def _signature(is_for_any_release: bool) -> bytes:
-    return index.SIGNATURE if is_for_any_release else index.NEWER_SIGNATURE
 
 
 @contextmanager
 def _writing(
     target: BinaryIO,
     size: int,
-    signature: bytes,
     *,
     options: Options | None = None,
     base: Any = None,
@@ -80,9 +76,7 @@ def _writing(
 ) -> Iterator[Writer]:
     options, counter = options or Options(), _counter(progress, size)
     with OpenFiles() as stack:
-        writer = destination.open_writer(
-            target, options, base, stack, packs_file=True, signature=signature, progress=counter
-        )
+        writer = destination.open_writer(target, options, base, stack, packs_file=True, progress=counter)
         yield writer
         writer.finish()
 
@@ -119,18 +113,24 @@ def make_whole(reader: Reader, target: BinaryIO, progress: Progress | None) -> N
     old = reader.index
     frames = {number: reader.frame(number) for number in range(len(old.frames))}
     size = sum(frame.header.nbytes for frame in frames.values())
-    signature = _signature(old.folder is None or old.names_all)
-    with _writing(target, size, signature, options=reader.options, progress=progress) as writer:
-        writer.add_from_files(Item(None, FrameTensor(frame, reader.options.threads, None)) for frame in frames.values())
+    names = {entry.frame: (name, entry.is_transposed) for name, entry in old.tensors.items()}
+
+    def items(numbers: list[int] | None) -> Iterator[Item]:
+        for number in numbers or ():
+            name, is_transposed = names.get(number, (None, False))
+            yield Item(name, FrameTensor(frames[number], reader.options.threads, None), None, is_transposed)
+
+    with _writing(target, size, options=reader.options, progress=progress) as writer:
         new = writer.index
-        moved = dict(zip(frames, new.file or (), strict=True))
         new.metadata, new.names_all = old.metadata, old.names_all
+        in_folder = (each for member in old.folder or () for each in (*items(member.frames), member))
+        writer.add_from_files(itertools.chain(items(old.file), in_folder))
+        moved = dict(zip(old.packed_frames(), new.packed_frames(), strict=True))
+        for name, entry in old.tensors.items():  # One that `salvage` kept may belong to no file.
+            if entry.frame not in moved:
+                writer.add_from_files(items([entry.frame]))
+                moved[entry.frame] = new.tensors[name].frame
         new.tensors = {name: entry._replace(frame=moved[entry.frame]) for name, entry in old.tensors.items()}
-        new.file = old.file and [moved[number] for number in old.file]
-        new.folder = old.folder and [
-            member._replace(frames=member.frames and [moved[number] for number in member.frames])
-            for member in old.folder
-        ]
 
 
 def restore_file(reader: Reader, target: BinaryIO, progress: Progress | None) -> None:

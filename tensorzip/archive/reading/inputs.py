@@ -89,7 +89,7 @@ class Opener:
             if isinstance(found, Checkpoint):
                 return found
             self.follow_bases(found, path)
-            if found.index.folder is not None and not any(member.has_tensors for member in found.index.folder):
+            if (folder := found.index.folder) and not (found.index.tensors or any(each.has_tensors for each in folder)):
                 raise TensorzipError(f"{_SOUND} folder, but that has no safetensors, .npy, .npz or torch files")
             if found.index.names_all:
                 return found

@@ -12,7 +12,7 @@ from typing import Any, Self
 from tensorzip import arrays
 from tensorzip.archive.deltas import in_memory
 from tensorzip.archive.deltas.in_memory import OpenCheckpoint
-from tensorzip.archive.format import index
+from tensorzip.archive.format import head, retired
 from tensorzip.archive.format.options import FOR_READING, Options
 from tensorzip.archive.format.reader import Reader
 from tensorzip.archive.reading import inputs, to_device
@@ -66,7 +66,7 @@ class OpenArchive(OpenCheckpoint):
         self.module_versions = self._metadata = self._checkpoint.module_versions  # torch looks in `_metadata`.
         found = self._found
         can_grow = isinstance(found, Reader) and found.file.is_over(self._file) and not found.index.packed_frames()
-        self._ends = found.layout.ends if isinstance(found, Reader) and can_grow else []
+        self._growable = found if isinstance(found, Reader) and can_grow and not found.is_bare_frame else None
         self.state_tree = self._checkpoint.state
 
     @float_modes.standard
@@ -122,7 +122,7 @@ class OpenArchive(OpenCheckpoint):
             raise TypeError("an archive that is read from a stream cannot be pickled; open it by its path")
         keywords = {key: value for key, value in asdict(self._options).items() if key in FOR_READING}
         keywords["base"] = self._given_base
-        return _reopen, (self._given_file, keywords, _fingerprint(self._file, self._ends[-1] if self._ends else None))
+        return _reopen, (self._given_file, keywords, _fingerprint(self._file, self._growable))
 
 
 def _kind_on(device: Any, framework: Any) -> arrays.Kind | None:
@@ -139,10 +139,12 @@ def _kind_on(device: Any, framework: Any) -> arrays.Kind | None:
 def _reopen(file: Any, keywords: dict[str, Any], fingerprint: tuple[int, ...]) -> OpenArchive:
     base = keywords.pop("base")
     archive = OpenArchive(file, Options(**keywords), base)
-    end = fingerprint[0] if fingerprint and fingerprint[0] in archive._ends else None
-    found = _fingerprint(archive._file, end)
-    if end is not None and (len(archive._ends) > 1 or _is_growing(archive._file)):
-        found = end, fingerprint[1], found[2]  # Adding to an archive changes its time, but nothing that it held.
+    reader = archive._growable
+    if reader and not reader.layout.is_new and fingerprint and fingerprint[0] <= reader.layout.end:
+        end, _, sample = _fingerprint(archive._file, reader, fingerprint[0])
+        found: tuple[int, ...] = end, fingerprint[1], sample  # Adding changes its time, but nothing that it held.
+    else:
+        found = _fingerprint(archive._file, reader)
     if found != fingerprint:
         archive.close()
         raise TensorzipError(f"{archive.name!r} has changed since the archive that was pickled was opened")
@@ -155,22 +157,15 @@ def _by_path(file: Any) -> Any:
     return path.absolute() if path else file
 
 
-def _is_growing(file: Any) -> bool:
-    return RandomReader(file).read(len(index.MAGIC), 1)[0] == index.GROWING
-
-
-def _fingerprint(file: Any, end: int | None) -> tuple[int, ...]:
+def _fingerprint(file: Any, growable: Reader | None, end: int | None = None) -> tuple[int, ...]:
     """The same on every machine that mounts the file. Its time alone is too coarse to tell two quick saves apart."""
     if streams.is_folder(file):
         from tensorzip.io import folders
 
         return tuple(each.status.st_mtime_ns ^ each.status.st_size for each in folders.walk(Path(file)) if each.is_file)
     reader = RandomReader(file)
-    signature = b""
-    if end is None:
-        end = reader.size
-    else:  # The version is the one byte that adding changes.
-        signature = index.SIGNATURE
+    end = end or (growable.layout.end if growable else reader.size)
+    signature = _head_before_additions(growable) if growable else b""
     size = min(end, _SAMPLE_BYTES)
     sample = b"".join(
         signature[start:] + reader.read(start, size)[len(signature[start:]) :] for start in (0, end - size)
@@ -179,3 +174,9 @@ def _fingerprint(file: Any, end: int | None) -> tuple[int, ...]:
     if isinstance(getattr(file, "name", None), streams.Url):
         modified = checksum.crc32(file.version.encode())
     return end, modified, checksum.crc32(sample)
+
+
+def _head_before_additions(reader: Reader) -> bytes:
+    if reader.layout.is_retired or reader.index.displaced:
+        return head.MAGIC + bytes([retired.NEW]) + bytes.fromhex(reader.index.displaced)
+    return bytes(head.Head())

@@ -97,7 +97,7 @@ def _read(file: BinaryIO, options: Options, base: Base | None) -> Reader:
     if not detect.is_ours(file):
         what = f", not {found.description}" if (found := detect.describe(file)) else ""
         raise TensorzipError(f"only a .tzip archive can be added to{what}; `tensorzip convert` makes one of tensors")
-    reader = Reader(RandomReader(file), options, base)
+    reader = Reader(RandomReader(file), options, base, only_newest=True)
     if reader.is_bare_frame:
         raise TensorzipError("this is one compressed tensor and not an archive; `tensorzip convert` makes one of it")
     if reader.index.file is not None or reader.index.folder is not None:
@@ -111,6 +111,8 @@ def _read(file: BinaryIO, options: Options, base: Base | None) -> Reader:
 def _check_base(reader: Reader, path: str | None) -> None:
     """An archive has one base, so the one given must serve the deltas that it has. A sample does for the same file."""
     is_remembered = path is not None and path == reader.index.base_path
+    if not is_remembered and reader.index.base is not None:
+        reader = Reader(reader.file, reader.options, reader.base)
     for number, record in enumerate(reader.index.frames):
         if deltas := [at for at, digest in enumerate(record.digests) if digest][: 1 if is_remembered else None]:
             frame = reader.frame(number)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from tensorzip.archive.deltas.bases import Base
-from tensorzip.archive.format import index
 from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.writer import Writer
 from tensorzip.archive.reading import inputs
@@ -47,10 +46,9 @@ def _refuse_if_growing(file: Any) -> None:
     """Replacing a file would lose what a writer is adding to it."""
     if isinstance(path := streams.path_of(file), Path) and regular_file(path):
         with suppress(OSError), path.open("rb", 0) as opened:
-            if opened.read(len(index.SIGNATURE)) == index.MAGIC + bytes([index.GROWING]):
-                from tensorzip.archive.writing import appending
+            from tensorzip.archive.writing import appending
 
-                appending.lock(opened)
+            appending.lock(opened)
 
 
 def _is_copy_of(file: Any, base: Base) -> bool:

@@ -94,13 +94,13 @@ class NewArchive:
         return item
 
     def __contains__(self, name: object) -> bool:
-        return name in self._writer.index.tensors
+        return isinstance(name, str) and self._writer.has(name)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(list(self._writer.index.tensors))
+        return self._writer.names()
 
     def __len__(self) -> int:
-        return len(self._writer.index.tensors)
+        return self._writer.count()
 
     def close(self) -> None:
         """Write the index and put the file in its place. If the metadata is not JSON, mend it and close again."""

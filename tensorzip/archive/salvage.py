@@ -1,0 +1,147 @@
+"""Writing a sound archive of whatever is intact in a damaged one."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tensorzip.archive.deltas import bases
+from tensorzip.archive.format import members
+from tensorzip.archive.format.index import Entry, FrameRecord
+from tensorzip.archive.format.members import Member
+from tensorzip.archive.format.options import Options
+from tensorzip.archive.format.writer import Writer
+from tensorzip.archive.reading import inputs
+from tensorzip.archive.salvaging.inventory import UNKNOWN_BASE, Inventory
+from tensorzip.archive.writing import destination
+from tensorzip.common import float_modes
+from tensorzip.errors import CorruptDataError
+from tensorzip.io import streams
+from tensorzip.io.identity import OpenFiles, identify
+from tensorzip.io.ranges import RandomReader
+from tensorzip.io.streams import File
+
+_DELTA_CODEC = 10
+
+
+@float_modes.standard
+def salvage(file: File, output: File, *, storage_options: Mapping[str, Any] | None = None) -> list[str]:
+    """Write a sound archive of every intact tensor and file in a damaged one, which is left as it is.
+
+    The input may be cut, have holes, or have lost its start or its index. A delta stays a delta of the same base.
+
+    Returns:
+        A sentence for each thing that was lost. There are none if the archive was sound.
+    """
+    file, output = streams.with_options(file, output, storage_options)
+    with OpenFiles() as stack:
+        opened = stack.enter_context(streams.for_reading(file))
+        if output is file or identify([streams.path_of(output) or output]) & identify([opened]):
+            raise ValueError("output is the damaged file itself; give it another name, so that nothing more is lost")
+        found = Inventory(source := RandomReader(opened))
+        if not (found.intact or found.unclaimed or found.has_index):
+            raise CorruptDataError("nothing in the file is intact, or it is not tensorzip data")
+        rescue = _Rescue(found, source, destination.open_writer(output, Options(backend="cpu"), None, stack))
+        return list(rescue.run(_base_path(found, inputs.path_behind(file), inputs.path_behind(output))))
+
+
+class _Rescue:
+    def __init__(self, found: Inventory, source: RandomReader, writer: Writer) -> None:
+        self._found, self._source, self._writer = found, source, writer
+        self._numbers: dict[int, int] = {}  # Of the frames that have been copied, by their old offsets.
+        self._names: dict[int, dict[str, bool]] = defaultdict(dict)
+
+    def run(self, base_path: str | None) -> Iterator[str]:
+        """Yields what was lost."""
+        found, new, old = self._found, self._writer.index, self._found.properties
+        self._writer.name_base(old.base or UNKNOWN_BASE, base_path)
+        if not found.has_index:
+            yield from self._without_the_index()
+        lost = {name for name, entry in found.tensors.items() if entry.frame not in found.intact}
+        for name, (offset, is_transposed) in found.tensors.items():
+            self._names[offset][name] = is_transposed
+            if name in lost:
+                yield f"tensor {name!r} is damaged"
+        if found.members:
+            yield from self._copy_folder()
+        elif old.file is not None and all(offset in found.intact for offset in old.file):
+            new.names_all, new.file = old.names_all, list(map(self._copy, old.file))
+        elif old.file is not None:
+            yield "the packed file is damaged, so only its intact tensors are kept"
+        for name, entry in found.tensors.items():
+            if name not in lost:
+                self._copy(entry.frame)
+        new.tensors = {name: new.tensors[name] for name in found.tensors if name not in lost}
+        new.metadata, new.module_versions = old.metadata, old.module_versions
+        new.state = _without(old.state, lost) if old.state and lost else old.state
+        self._writer.finish()
+
+    def _without_the_index(self) -> Iterator[str]:
+        found = self._found
+        yield "the archive's start, end or index is damaged, so it may have held more than was found"
+        if not found.has_properties:
+            yield "its metadata is lost, and so is the tree around the tensors if it was a state"
+        nameless = [each for each in found.unclaimed.values() if _DELTA_CODEC not in each.codecs]
+        for number, frame in enumerate([] if found.members else nameless):
+            offset = -1 - frame.position
+            found.intact[offset] = FrameRecord(frame.sizes, offset=frame.position)
+            found.tensors.setdefault(f"unnamed.{number}", Entry(offset))
+        if nameless and not found.members:
+            yield (
+                f"{len(nameless):,} of the intact frames lost their names, and are called 'unnamed.0' and so on; "
+                "they may be other parts of the file, transposed tensors, or the differences of a delta from 0.1.0"
+            )
+
+    def _copy_folder(self) -> Iterator[str]:
+        found, kept = self._found, dict[str, Member]()
+        for member in found.members.values():
+            if all(offset in found.intact for offset in member.frames or ()):
+                kept |= {path: _folder_at(found, path) for path in _parents(member.path) if path not in kept}
+                kept[member.path] = member
+            else:
+                yield f"the file {member.path!r} is damaged"
+        try:
+            members.parse([list(member) for member in kept.values()] or [list(_folder_at(found, ""))])
+        except ValueError as error:
+            raise CorruptDataError(f"the archive's labels are malformed: {error}") from None
+        self._writer.index.names_all = found.properties.names_all or not any(m.has_tensors for m in kept.values())
+        for member in kept.values():
+            self._writer.add_member(member._replace(frames=member.frames and list(map(self._copy, member.frames))))
+
+    def _copy(self, offset: int) -> int:
+        if offset not in self._numbers:
+            self._numbers[offset] = self._writer.copy(self._source, self._found.intact[offset], self._names[offset])
+        return self._numbers[offset]
+
+
+def _parents(path: str) -> list[str]:
+    """From the outermost."""
+    names = path.split("/")
+    return ["/".join(names[:count]) for count in range(len(names))] if path else []
+
+
+def _folder_at(found: Inventory, path: str) -> Member:
+    """One whose label is lost is kept private."""
+    return found.members.get(path) or Member(path, 0o700, time.time_ns())
+
+
+def _without(node: Any, lost: set[str]) -> Any:
+    """A state's tree with None for each lost tensor. Ties go by a count of the tensors, so they are dropped."""
+    match node:
+        case ["numpy" | "torch", str(name), dict(facts)]:
+            untied = {key: value for key, value in facts.items() if key not in ("same", "shares")}
+            return None if name in lost else [*node[:2], untied]
+        case list():
+            return [_without(each, lost) for each in node]
+        case dict():
+            return {key: _without(each, lost) for key, each in node.items()}
+    return node
+
+
+def _base_path(found: Inventory, damaged: Any, output: Any) -> str | None:
+    """The same base, from the folder of the output."""
+    if (stored := found.properties.base_path) is None or not isinstance(damaged, Path) or "\0" in stored:
+        return None
+    return bases.path_from(Path(os.path.normpath(damaged.resolve().parent / stored)), output)

@@ -1,0 +1,1 @@
+"""Rescuing what is intact from a damaged archive."""
