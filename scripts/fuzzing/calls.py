@@ -6,12 +6,13 @@ from pathlib import Path
 import tensorzip as tz
 from fuzzing import archives, foreign
 from tensorzip.archive import verifying
-from tensorzip.archive.format import packed
+from tensorzip.archive.format import layout, packed
 from tensorzip.archive.format.options import Options
 from tensorzip.archive.reading.inputs import Opener
 from tensorzip.common import memory
 from tensorzip.formats import detect
 from tensorzip.io.identity import OpenFiles
+from tensorzip.io.ranges import RandomReader
 from tensorzip.tensor.frame import MemoryFrame
 
 MAX_BYTES = 2 << 20
@@ -65,6 +66,20 @@ def info(data: bytes) -> None:
 def verify(data: bytes) -> None:
     if verifying.verify(io.BytesIO(data), max_bytes=MAX_BYTES).faults:
         raise tz.CorruptDataError("some tensors are damaged")
+
+
+def salvage(data: bytes) -> None:
+    tz.salvage(io.BytesIO(data), rescued := io.BytesIO())
+    try:
+        layout.read(RandomReader(rescued))
+    except tz.CorruptDataError as error:
+        raise AssertionError("what was rescued has no sound index") from error
+
+
+def append(data: bytes) -> None:
+    with tz.open(io.BytesIO(data), "a") as archive:
+        if "added" not in archive:
+            archive["added"] = archives.BASE["a"]
 
 
 def restore(data: bytes) -> None:

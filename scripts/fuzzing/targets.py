@@ -23,7 +23,7 @@ class Target(NamedTuple):
 
 _FRAME = [calls.decompress]
 _FILE = [calls.load, calls.load, calls.load, calls.info]
-_ARCHIVE = [calls.load, calls.open_and_index, calls.info, calls.verify]
+_ARCHIVE = [calls.load, calls.open_and_index, calls.info, calls.verify, calls.salvage]
 _PACKABLE = [*_FILE, calls.open_and_index, calls.locate_tensors]
 
 TARGETS = {
@@ -34,8 +34,8 @@ TARGETS = {
     "bounded": Target(frames.bounded, [*_FRAME * 3, calls.info], 3),
     "tflm-codecs": Target(frames.tflite_micro, _FRAME, 7),
     "fractal": Target(frames.fractal, [*_FRAME * 3, calls.zoom], 3),
-    "archive": Target(archives.plain, _ARCHIVE, 4),
-    "state": Target(archives.states, [calls.load_state], 2),
+    "archive": Target(archives.plain, [*_ARCHIVE, calls.append], 4),
+    "state": Target(archives.states, [calls.load_state, calls.load_state, calls.salvage], 2),
     "delta": Target(archives.deltas, [*_ARCHIVE, calls.restore], 3),
     "packed": Target(archives.packed_files, [*_ARCHIVE, calls.restore], 3),
     "safetensors": Target(foreign.safetensors_files, _PACKABLE, 3),

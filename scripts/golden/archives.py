@@ -29,6 +29,8 @@ from tensorzip.archive.packing import pack
 from tensorzip.codecs.deltas import codec
 from tensorzip.common.dtypes import Array
 
+_GOLDEN = Path(__file__).resolve().parents[2] / "tests" / "golden"
+
 
 def _archive(tensors: Tensors, quality: int = 1, metadata: dict[str, Any] | None = None, base: Any = None) -> Case:
     tz.save(file := io.BytesIO(), tensors, quality=quality, metadata=metadata, base=base)
@@ -154,7 +156,26 @@ def grown_archives() -> dict[str, Case]:
         return {"archive-grown.tzip": grown, "archive-growing.tzip": grown._replace(data=file.getvalue())}
 
 
+def _labelled() -> Cases:
+    """Version 5: as first written, in several pages, with a writer at work, and grown from version 1."""
+    tensors = {f"t{number}": np.arange(number, 9, dtype="i2") for number in range(6)}
+    yield "labelled", _archive({"a": tensors["t0"], "tied": tensors["t0"], "é\udce9": np.ones((0, 2))})
+    file = io.BytesIO()
+    for name, tensor in tensors.items():
+        with tz.open(file, "a", metadata={"kept": 1}) as archive:
+            archive[name] = tensor
+    yield "paged", Case(file.getvalue(), tensors, {"kept": 1})
+    with tz.open(file, "a") as archive:
+        archive["unfinished"] = np.arange(5)
+        yield "paged-growing", Case(file.getvalue(), tensors, {"kept": 1})
+    file = io.BytesIO(_GOLDEN.joinpath("archive-base.tzip").read_bytes())
+    old = tz.load(file)
+    with tz.open(file, "a") as archive:
+        archive["later"] = tensors["t0"]
+    yield "upgraded", Case(file.getvalue(), old | {"later": tensors["t0"]})
+
+
 def all_archives() -> dict[str, Case]:
     """By file name."""
-    makers = _archives, _deltas, _predicted_deltas, _subnormal_deltas, _packed_files, _packed_folders
+    makers = _archives, _deltas, _predicted_deltas, _subnormal_deltas, _packed_files, _packed_folders, _labelled
     return {f"{name}.tzip": case for make in makers for name, case in make()} | grown_archives()

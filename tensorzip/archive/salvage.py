@@ -14,6 +14,7 @@ from tensorzip.archive.format.members import Member
 from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.writer import Writer
 from tensorzip.archive.reading import inputs
+from tensorzip.archive.salvaging import inventory
 from tensorzip.archive.salvaging.inventory import UNKNOWN_BASE, Inventory
 from tensorzip.archive.writing import destination
 from tensorzip.common import float_modes
@@ -40,16 +41,16 @@ def salvage(file: File, output: File, *, storage_options: Mapping[str, Any] | No
         opened = stack.enter_context(streams.for_reading(file))
         if output is file or identify([streams.path_of(output) or output]) & identify([opened]):
             raise ValueError("output is the damaged file itself; give it another name, so that nothing more is lost")
-        found = Inventory(source := RandomReader(opened))
+        found = inventory.of(RandomReader(opened))
         if not (found.intact or found.unclaimed or found.has_index):
             raise CorruptDataError("nothing in the file is intact, or it is not tensorzip data")
-        rescue = _Rescue(found, source, destination.open_writer(output, Options(backend="cpu"), None, stack))
+        rescue = _Rescue(found, destination.open_writer(output, Options(backend="cpu"), None, stack))
         return list(rescue.run(_base_path(found, inputs.path_behind(file), inputs.path_behind(output))))
 
 
 class _Rescue:
-    def __init__(self, found: Inventory, source: RandomReader, writer: Writer) -> None:
-        self._found, self._source, self._writer = found, source, writer
+    def __init__(self, found: Inventory, writer: Writer) -> None:
+        self._found, self._writer = found, writer
         self._numbers: dict[int, int] = {}  # Of the frames that have been copied, by their old offsets.
         self._names: dict[int, dict[str, bool]] = defaultdict(dict)
 
@@ -112,7 +113,9 @@ class _Rescue:
 
     def _copy(self, offset: int) -> int:
         if offset not in self._numbers:
-            self._numbers[offset] = self._writer.copy(self._source, self._found.intact[offset], self._names[offset])
+            self._numbers[offset] = self._writer.copy(
+                self._found.source, self._found.intact[offset], self._names[offset]
+            )
         return self._numbers[offset]
 
 

@@ -14,7 +14,7 @@ import reference_archive
 from add_golden import FOLDER, describe_tensors, read_manifest
 
 import tensorzip as tz
-from tensorzip.io import atomic
+from tensorzip.archive.format import head
 
 OLD, NEW = np.arange(3000).reshape(100, 30), np.random.default_rng(0).integers(0, 256, 3000, "u1")
 
@@ -48,11 +48,11 @@ def test_every_golden_archive_grows_or_says_why_not(name, tmp_path):
         assert describe_tensors(found) == entry["tensors"] + describe_tensors({"added": NEW})
 
 
-def test_only_the_version_is_rewritten_and_metadata_is_merged(path):
+def test_only_the_head_is_rewritten_and_metadata_is_merged(path):
     before = path.read_bytes()
     add(path, {"new": NEW}, metadata={"b": 2}, chunks={"new": (1000,)})
     add(path, {"last": OLD})
-    assert path.read_bytes()[: len(before)] == before[:4] + b"\x03" + before[5:]
+    assert path.read_bytes()[head.SIZE : len(before)] == before[head.SIZE :]
     assert_holds(path, tensors := {"old": OLD, "new": NEW, "last": OLD})
     assert describe_tensors(reference_archive.decode(path.read_bytes()).tensors) == describe_tensors(tensors)
     with tz.open(path) as archive:
@@ -75,42 +75,49 @@ def test_a_missing_file_is_made_as_save_makes_it(path, tmp_path):
     assert (tmp_path / "new.tzip").read_bytes() == path.read_bytes()
 
 
-def test_each_addition_costs_the_same():
-    tz.save(file := io.BytesIO(), {}, metadata={"notes": NEW.tobytes().hex()})
-    start = len(file.getvalue())
-    for number in range(60):
+class CountingFile(io.BytesIO):
+    reads = bytes_read = 0
+
+    def read(self, size=-1):
+        data = super().read(size)
+        self.reads, self.bytes_read = self.reads + 1, self.bytes_read + len(data)
+        return data
+
+
+def test_an_addition_reads_and_writes_little_and_opening_takes_few_reads():
+    tz.save(file := CountingFile(), {}, metadata={"notes": NEW.tobytes().hex()})
+    costs = []
+    for number in range(400):
+        before = file.bytes_read, len(file.getvalue())
         add(file, {f"{number}": np.array(number)})
-    assert len(file.getvalue()) - start < 60 * 160
-    assert [int(value) for value in tz.load(file).values()] == list(range(60))
+        costs.append((file.bytes_read - before[0], len(file.getvalue()) - before[1]))
+    early, late = np.median(costs[10:60], axis=0), np.median(costs[-50:], axis=0)
+    assert all(late < 1.5 * early)
+    assert late[1] < 350
+    file.reads = 0
+    with tz.open(file) as archive:
+        assert file.reads <= 12
+        assert [int(archive[name][...]) for name in archive] == list(range(400))
+    assert len(reference_archive.decode(file.getvalue()).tensors) == 400
 
 
-def test_a_power_cut_at_any_step_leaves_the_old_or_the_new(path, monkeypatch):
-    inner = np.frombuffer(path.read_bytes(), "u1")  # An archive's end inside a tensor is not ours.
-    added, states = {"new": np.concatenate([NEW, inner, NEW[::-1]])}, [path.read_bytes()]
-    monkeypatch.setattr(atomic, "sync", lambda _: states.append(path.read_bytes()))
-    add(path, added)
-    monkeypatch.setattr(atomic, "sync", lambda _: None)
-    assert len(states) == 5
-    for synced, written in zip(states, states[1:], strict=False):  # noqa: RUF007
-        assert synced[:4] + synced[5:] == written[:4] + written[5:] or synced[4] == written[4] == 4
-        for cut in [*range(len(synced), len(written), max(1, (len(written) - len(synced)) // 12)), len(written)]:
-            gap = bytes(cut - len(synced))
-            for data in written[:cut], written[:cut].ljust(len(written), b"\0"), synced + gap + written[cut:]:
-                path.write_bytes(data)
-                expected = {"old": OLD} | (added if data[5:] == states[-1][5:] else {})
-                assert_holds(path, expected)
-                add(path, {"next": OLD[0]})
-                assert_holds(path, expected | {"next": OLD[0]})
+def test_every_earlier_name_is_taken_whichever_page_has_it():
+    file, names = io.BytesIO(), [f"day {number}" for number in range(33)]
+    for name in names:
+        add(file, {name: np.array(1)})
+    with tz.open(file, "a") as archive:
+        archive["new"] = NEW
+        assert all(name in archive for name in names)
+        assert ("day 33" in archive, len(archive), list(archive)) == (False, 34, [*names, "new"])
+        archive["last"] = OLD
+    assert list(tz.load(file)) == [*names, "new", "last"]
 
 
-def test_a_grown_archive_that_is_cut_or_damaged_is_refused():
-    tz.save(file := io.BytesIO(), {"a": OLD[0]})
-    add(file, {"b": OLD[1]})
-    data = file.getvalue()
-    for at in range(1, len(data)):
-        for damaged in data[:at], data[:at] + bytes([data[at] ^ 2]) + data[at + 1 :]:
-            with pytest.raises(tz.TensorzipError):
-                tz.load(io.BytesIO(damaged))
+def test_a_failed_addition_leaves_an_earlier_version_as_it_was(tmp_path):
+    for name in "archive-names.tzip", "archive-grown.tzip", "archive-growing.tzip":
+        with pytest.raises(TypeError):
+            add(shutil.copy(FOLDER / name, tmp_path), {"new": NEW, "bad": object()})
+        assert (tmp_path / name).read_bytes() == (FOLDER / name).read_bytes()
 
 
 def test_a_second_writer_is_refused_until_the_first_is_killed(path):

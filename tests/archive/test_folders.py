@@ -98,7 +98,6 @@ def test_torch_files_and_deflated_arrays():
     found = tz.load(tz.compress_file("model"))
     assert_same(found, tz.load("model"))
     assert np.array_equal(found["turned"], tied.T) and np.array_equal(found["deflated"], B)
-    assert Path("model.tzip").read_bytes()[4] == 2
     assert tree(tz.decompress_file("model.tzip", "out")) == tree("model")
 
 

@@ -151,13 +151,13 @@ def test_a_pickled_archive_notices_another_file():
         pickle.dumps(tz.open(gzip.GzipFile(fileobj=io.BytesIO(gzip.compress(saved({}))))))
 
 
-@pytest.mark.parametrize("place", [12, 5000])
+@pytest.mark.parametrize("place", [25, 5000])
 def test_info_lists_a_damaged_archive(place):
     data = bytearray(saved({"bad": weights(9000), "good": np.arange(9)}))
     data[place] ^= 1
     found = tz.info(data)
     assert "damaged" in found["damage"] == found["tensors"]["bad"]["damage"]
-    assert found["tensors"]["bad"]["dtype"] == ("unknown" if place == 12 else "float32")
+    assert found["tensors"]["bad"]["dtype"] == ("unknown" if place == 25 else "float32")
     assert (found["tensors"]["good"]["shape"], "damage" in found["tensors"]["good"]) == ((9,), False)
     assert list(verify(io.BytesIO(data)).faults) == ["bad"]
 

@@ -3,6 +3,8 @@
 import functools
 import hashlib
 import json
+import struct
+import zlib
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +23,9 @@ FEATURES = {
     "file without all names": lambda index: not index["names_all"],
     "grown": lambda index: index["version"] == 3,
     "growing": lambda index: index["version"] == 4,
+    "pages": lambda index: index.get("earlier"),
+    "writer at work": lambda index: index.get("at work"),
+    "upgraded": lambda index: "displaced" in index,
     "folder": lambda index: "folder" in index,
 }
 
@@ -37,20 +42,8 @@ def decode(data, base=None, seen=None):
     """What an archive holds, given its base's tensors by name. The set `seen` gets the features that it used."""
     seen = set() if seen is None else seen
     assert data[:4] == MAGIC
-    assert data[4] in (1, 2, 3, 4)
-    if data[4] == 4:
-        data = data[: next(end for end in range(len(data), 16, -1) if ends_an_index(data[:end]))]
-    index, body, count = read_indices(data)
-    assert data[4] == 4 or (count > 1) == (data[4] == 3)
+    index, body = read_version_5(data) if data[4] == 5 else read_earlier_version(data)
     index["version"] = data[4]
-    assert index.keys() - {"version", "base_path", "folder", "module_versions", "state"} == {
-        "frames",
-        "tensors",
-        "metadata",
-        "base",
-        "file",
-        "names_all",
-    }
 
     source, frames = reference_decoder.Reader(body), []
     for sizes, *delta in index["frames"]:
@@ -72,6 +65,61 @@ def decode(data, base=None, seen=None):
     folder = {path: join(numbers) for path, _, _, numbers, _ in index["folder"]} if "folder" in index else None
     seen.update(("archive", feature) for feature, is_used_by in FEATURES.items() if is_used_by(index))
     return Contents(tensors, index["metadata"], join(index["file"]), index["names_all"], folder)
+
+
+def checked(data):
+    assert zlib.crc32(data[:-4]).to_bytes(4, "little") == data[-4:]
+    return data[:-4]
+
+
+def read_block(data, start, end):
+    assert data[end - 12 : end] == struct.pack("<Q", start) + b"\x89TZE"
+    return json.loads(reference_decoder.decode(data[start : end - 12]).tobytes())
+
+
+def read_version_5(data):
+    """The whole index, and the frames end to end."""
+    state, end = struct.unpack("<BQ", checked(data[:18])[5:])
+    assert {0: end == 0, 1: end == len(data), 2: end <= len(data)}[state]
+    end = end or len(data)
+    newest = read_block(data, start := int.from_bytes(data[end - 12 : end - 4], "little"), end)
+    index = {"metadata": {}, "base": None, "file": None, "names_all": True, "at work": state == 2} | newest
+    if "properties" in newest:
+        index |= read_block(data, *newest["properties"][:2])
+    restored = data[:5] + bytes.fromhex(index["displaced"]) + data[18:] if "displaced" in index else data
+    index["frames"], index["tensors"], body = [], [], b""
+    for page_start, page_end, *_ in [*newest.get("earlier", []), (start, end)]:
+        page, offset = read_block(data, page_start, page_end), 0
+        if "earlier" in page:
+            hashes = checked(data[page_start - 4 * len(page["tensors"]) - 4 : page_start])
+            names = [name.encode("utf-8", "surrogatepass") for name, _, _ in page["tensors"]]
+            assert hashes == b"".join(zlib.crc32(name).to_bytes(4, "little") for name in names)
+        index["tensors"] += [[name, len(index["frames"]) + at, turned] for name, at, turned in page["tensors"]]
+        index["frames"] += page["frames"]
+        for (sizes, *_), gap, labels in zip(page["frames"], page["gaps"], page["labels"], strict=True):
+            body += restored[offset + gap : (offset := offset + gap + sum(sizes))]
+            check_labels(data, offset, offset := offset + labels)
+    return index, body
+
+
+def check_labels(data, offset, end):
+    while offset != end:
+        source = reference_decoder.Reader(data[offset:end])
+        assert source.take(2) in (b"\x89N", b"\x89J")
+        assert source.varint() == offset
+        source.take(source.varint() + 4)
+        checked(data[offset : (offset := end - len(source.rest()))])
+
+
+def read_earlier_version(data):
+    assert data[4] in (1, 2, 3, 4)
+    if data[4] == 4:
+        data = data[: next(end for end in range(len(data), 16, -1) if ends_an_index(data[:end]))]
+    index, body, count = read_indices(data)
+    assert data[4] == 4 or (count > 1) == (data[4] == 3)
+    required = {"frames", "tensors", "metadata", "base", "file", "names_all"}
+    assert index.keys() - {"base_path", "folder", "module_versions", "state"} == required
+    return index, body
 
 
 def ends_an_index(data):

@@ -15,7 +15,7 @@ from add_golden import FOLDER, MANIFEST, describe_folder, describe_image, descri
 from golden.frames import Xor
 
 import tensorzip as tz
-from tensorzip.archive.format import index
+from tensorzip.archive.format import layout
 from tensorzip.archive.packing import pack
 from tensorzip.codecs import plug_ins, registry, steps
 from tensorzip.io.ranges import RandomReader
@@ -108,7 +108,7 @@ def test_every_part_of_the_format_has_a_file():
 
 def test_every_field_of_the_index_has_a_file():
     """A field that is added later keeps its default in all the older files."""
-    indices = [index.read(RandomReader(io.BytesIO(contents(name))))[0] for name in ARCHIVES]
+    indices = [layout.read(RandomReader(io.BytesIO(contents(name))))[0] for name in ARCHIVES]
     blobs = [dataclasses.asdict(blob) for found in indices for blob in found.frames]
     entries = [entry._asdict() for found in indices for entry in found.tensors.values()]
     for records in [*map(dataclasses.asdict, indices)], blobs, entries:

@@ -22,7 +22,7 @@ from PIL import Image
 from support import assert_same, noise
 
 import tensorzip as tz
-from tensorzip.archive.format import index
+from tensorzip.archive.format import blocks
 from tensorzip.archive.verifying import verify
 from tensorzip.common import limits, wire
 from tensorzip.formats import numpy as numpy_format
@@ -39,7 +39,7 @@ def a_frame(dtype="|u1", shape=(1,), attributes="", codec=1, data=b"\0"):
 
 
 def an_archive(index_frame, body=b""):
-    return index.SIGNATURE + body + index_frame + struct.pack("<Q", len(index.SIGNATURE + body)) + index.MAGIC
+    return b"\x89TZA\1" + body + index_frame + struct.pack("<Q", 5 + len(body)) + b"\x89TZA"
 
 
 def index_text(**fields):
@@ -269,7 +269,7 @@ def test_what_could_not_be_read_is_not_written(name):
 
 
 def test_an_index_past_its_limit_is_not_written(monkeypatch):
-    monkeypatch.setattr(index, "MAX_INDEX_BYTES", 1000)
+    monkeypatch.setattr(blocks, "MAX_INDEX_BYTES", 1000)
     with pytest.raises(tz.LimitError, match="names and metadata"):
         written(tz.save, {"a" * 1000: noise(1)})
 

@@ -6,8 +6,9 @@ import zlib
 from typing import NamedTuple, Self
 
 from tensorzip.errors import CorruptDataError
-from tensorzip.tensor.frame import ARCHIVE_MAGIC as MAGIC
+from tensorzip.tensor import frame
 
+MAGIC = frame.ARCHIVE_MAGIC
 VERSION = 5
 SIGNATURE = MAGIC + bytes([VERSION])
 _FIELDS = struct.Struct("<5sBQ")

@@ -234,7 +234,7 @@ class Writer:
             self._duplicates.add(planned.key, digests.copy, number)
 
     def _run(self, tasks: Iterable[_Task], count: int = sys.maxsize) -> None:
-        pool.run(operator.call, tasks, count, self.options.threads, operator.call)
+        pool.run(lambda task: task(), tasks, count, self.options.threads, operator.call)
 
     def _reading_digests(self, planned: _Planned) -> duplicates.Digests:
         return partial(duplicates.read_digests, planned.encoder, planned.item.source, self.options.threads)

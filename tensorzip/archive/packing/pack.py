@@ -1,7 +1,7 @@
 """Keeping a whole file or folder byte for byte, with the tensors in it compressed as tensors."""
 
-import itertools
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -113,18 +113,25 @@ def make_whole(reader: Reader, target: BinaryIO, progress: Progress | None) -> N
     old = reader.index
     frames = {number: reader.frame(number) for number in range(len(old.frames))}
     size = sum(frame.header.nbytes for frame in frames.values())
-    names = {entry.frame: (name, entry.is_transposed) for name, entry in old.tensors.items()}
+    names: dict[int, list[tuple[str | None, bool]]] = defaultdict(list)
+    for name, entry in reversed(old.tensors.items()):
+        names[entry.frame].append((name, entry.is_transposed))
 
     def items(numbers: list[int] | None) -> Iterator[Item]:
         for number in numbers or ():
-            name, is_transposed = names.get(number, (None, False))
-            yield Item(name, FrameTensor(frames[number], reader.options.threads, None), None, is_transposed)
+            label, is_transposed = names[number].pop() if names[number] else (None, False)
+            yield Item(label, FrameTensor(frames[number], reader.options.threads, None), None, is_transposed)
+
+    def in_order() -> Iterator[Item | Member]:
+        yield from items(old.file)
+        for member in old.folder or ():
+            yield from items(member.frames)
+            yield member
 
     with _writing(target, size, options=reader.options, progress=progress) as writer:
         new = writer.index
         new.metadata, new.names_all = old.metadata, old.names_all
-        in_folder = (each for member in old.folder or () for each in (*items(member.frames), member))
-        writer.add_from_files(itertools.chain(items(old.file), in_folder))
+        writer.add_from_files(in_order())
         moved = dict(zip(old.packed_frames(), new.packed_frames(), strict=True))
         for name, entry in old.tensors.items():  # One that `salvage` kept may belong to no file.
             if entry.frame not in moved:

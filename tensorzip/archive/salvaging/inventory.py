@@ -6,7 +6,7 @@ Frames are known by the offset at which they were written, which is not their po
 from contextlib import suppress
 from typing import Any
 
-from tensorzip.archive.format import index, layout, members, retired
+from tensorzip.archive.format import head, index, layout, members, retired
 from tensorzip.archive.format.blocks import TRAILER, BlockReader
 from tensorzip.archive.format.index import Entry, FrameRecord, Index
 from tensorzip.archive.format.members import Member
@@ -17,8 +17,27 @@ from tensorzip.io.ranges import RandomReader
 UNKNOWN_BASE = "its base"
 
 
+def of(file: RandomReader) -> "Inventory":
+    found = Inventory(file, file)
+    if found.properties.displaced and all(record.offset >= head.SIZE for record in found.intact.values()):
+        return Inventory(file, _AsBeforeTheHead(file, bytes.fromhex(found.properties.displaced)))
+    return found
+
+
+class _AsBeforeTheHead(RandomReader):
+    """An archive that began in an earlier version, with the start of its first frame back in place."""
+
+    def __init__(self, file: RandomReader, displaced: bytes) -> None:
+        self._inner, self._start, self.size = file, bytes(retired.FIRST_FRAME) + displaced, file.size
+
+    def read(self, offset: int, size: int) -> bytes:
+        restored = self._start[offset : offset + size]
+        return restored + self._inner.read(offset, size)[len(restored) :]
+
+
 class Inventory:
-    def __init__(self, file: RandomReader) -> None:
+    def __init__(self, file: RandomReader, source: RandomReader) -> None:
+        self.source = source  # Of the frames.
         self.intact: dict[int, FrameRecord] = {}  # By offset. Each record has the frame's position in the file.
         self.tensors: dict[str, Entry] = {}  # These, and the files, give offsets in place of frame numbers.
         self.members: dict[str, Member] = {}
@@ -26,7 +45,7 @@ class Inventory:
         self.unclaimed: dict[int, Frame] = {}  # By position, the intact frames that nothing speaks of.
         self.has_properties = self.has_index = False
 
-        blocks = self._scan(file)
+        blocks = self._scan(source)
         try:
             whole = layout.read(file)[0]
         except TensorzipError:
