@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from tensorzip.archive.deltas import bases
+from tensorzip.archive.format import layout
 from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.packed import PackedReader
 from tensorzip.archive.format.reader import Reader
@@ -32,6 +33,8 @@ def verify(file: File, *, base: Any = None, max_bytes: int | None = None, thread
 
 
 def _verify(opener: Opener, reader: Reader, path: Path | Url | None, depth: int) -> Verdict:
+    for page in reader.layout.pages:  # Only a writer needs these, so no load checks them.
+        layout.read_hashes(reader.file, page)
     try:
         opener.follow_bases(reader, path)
     except bases.MissingBaseError as error:

@@ -9,6 +9,7 @@ import pytest
 from add_golden import FOLDER, describe_tensors
 
 import tensorzip as tz
+from tensorzip.archive.verifying import verify
 
 RNG = np.random.default_rng(0)
 NOISE = RNG.integers(0, 256, 300, "u1")
@@ -136,3 +137,10 @@ def test_no_cut_or_flipped_bit_gives_a_shorter_archive(data):
             contents(data[:at])
         with suppress(tz.TensorzipError):  # Pages that were merged into others are not read.
             assert contents(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]) == expected
+
+
+def test_verify_notices_damage_that_only_a_writer_would_meet():
+    data = bytearray(grown(1))
+    data[int.from_bytes(data[-12:-4], "little") - 5] ^= 1
+    with pytest.raises(tz.CorruptDataError, match="index is damaged"):
+        verify(io.BytesIO(data))

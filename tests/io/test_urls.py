@@ -240,3 +240,15 @@ def test_a_base_is_not_overwritten_under_another_url(base, alias, tmp_path):
         tz.save(alias, TENSORS, base=base)
     assert "is an input" in fail("convert", base, alias, "--to", "npz", "-f")
     assert_same(tz.load(base))
+
+
+def test_many_additions_open_in_a_few_requests(web):
+    file, parts = io.BytesIO(), np.split(TENSORS["big"][:4].ravel(), 128)[:100]
+    for number, part in enumerate(parts):
+        with tz.open(file, "a", metadata={"kind": "log"}) as archive:
+            archive[str(number)] = part
+    web.files["log"] = file.getvalue()
+    with tz.open(f"{web.url}/log") as archive:
+        assert len(archive) == 100
+        assert len(web.sent) <= 8
+        assert np.array_equal(archive["17"][...], parts[17])
