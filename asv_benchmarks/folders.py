@@ -46,6 +46,12 @@ class Folder:
         else:
             self.time_compress(format)
 
+    def time_decompress_one_file(self, format: str) -> None:
+        if format == "tensorzip":
+            tz.decompress_file(self.archive, tempfile.mkdtemp(dir=self.root), only=["50.json"])
+        else:
+            shutil.copy2(self.folder / "50.json", tempfile.mkdtemp(dir=self.root))
+
     def time_load(self, format: str) -> None:
         if format == "tensorzip":
             tz.load(self.archive)

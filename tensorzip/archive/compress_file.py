@@ -1,17 +1,17 @@
 """Compressing a whole file or folder, and restoring it. The commands of the same names are these."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, BinaryIO
 
 from tensorzip.archive.deltas import in_memory
 from tensorzip.archive.format import packed
 from tensorzip.archive.format.index import SUFFIX
 from tensorzip.archive.format.options import Options
-from tensorzip.archive.packing import pack, remarks
-from tensorzip.archive.reading import input_files
+from tensorzip.archive.packing import pack, remarks, selection
+from tensorzip.archive.reading import folder_tensors, input_files
 from tensorzip.archive.reading.inputs import Opener
 from tensorzip.archive.writing.outputs import Outputs, check_archive_name
 from tensorzip.common import arguments, float_modes
@@ -51,6 +51,7 @@ def decompress_file(
     path: str | os.PathLike[str],
     output: str | os.PathLike[str] | None = None,
     *,
+    only: str | Iterable[str] | None = None,
     base: Any = None,
     overwrite: bool = False,
     max_bytes: int | None = None,
@@ -60,16 +61,29 @@ def decompress_file(
 
     Args:
         output: By default, `path` without its ".tzip".
+        only: Glob patterns for the paths to take out of a folder's archive. A "*" matches slashes too, and a folder
+            that matches brings all that is in it. A pattern that matches nothing is an error.
         base: The checkpoint that a delta was made against.
         overwrite: Replace a file that exists, or write into a folder that is not empty. Its other files stay.
         max_bytes: The most that may be restored in all. More is a `LimitError`, before anything is written.
     """
     max_bytes = None if max_bytes is None else arguments.integer("max_bytes", max_bytes, 0)
+    patterns = None if only is None else _patterns(only)
     source = Path(_local(path))
     name = original_name(_local(path), "with output=") if output is None else _local(output)
     outputs = Outputs([source, *input_files.files_of(base, max_bytes)], force=overwrite)
-    decompress(source, name, outputs, base=base, max_bytes=max_bytes, threads=threads)
+    decompress(source, name, outputs, only=patterns, base=base, max_bytes=max_bytes, threads=threads)
     return Path(name)
+
+
+def _patterns(only: Any) -> list[str]:
+    is_many = isinstance(only, Iterable) and not isinstance(only, str)
+    patterns = [each.as_posix() if isinstance(each, PurePath) else each for each in (only if is_many else [only])]
+    if not all(isinstance(each, str) for each in patterns):
+        raise TypeError(f"only must be a glob pattern or a list of them, not {only!r}")
+    if not patterns:
+        raise ValueError("only has no pattern; leave it out to restore everything")
+    return patterns
 
 
 def _local(path: str | os.PathLike[str]) -> str:
@@ -107,21 +121,23 @@ def compress(
     readers: dict[str, RandomReader]
     with ExitStack() as stack:
         if isinstance(source, Path) and source.is_dir():
-            listed = folders.walk(source, outputs.note)  # Before the output appears, which may be inside it.
+            # Before the output appears, which may be inside it.
+            listed = folders.walk(source, lambda path, what: outputs.note(f"{what} is left out: {path}"))
             outputs.protect(identify(each.path for each in listed))
             target = stack.enter_context(_archive(outputs, name, like=_as_private_as(listed), also_from=base_files))
             base = input_files.base_for(source, base, outputs.note)
             pack.pack_folder(listed, target, options=options, base=base, progress=progress)
             readers = {str(each.path): views.PathReader(each.path, each.status) for each in listed if each.is_file}
+            loadable = [str(each.path) for each in listed if each.is_file and not folder_tensors.is_hidden(each.name)]
         else:
             file = stack.enter_context(source.open("rb")) if isinstance(source, Path | Url) else source
             target = stack.enter_context(_archive(outputs, name, like=source, also_from=base_files))
             file = stack.enter_context(streams.for_reading(file, from_start=False))
             base = input_files.base_for(source, base, outputs.note)
             pack.pack(file, target, options=options, base=base, progress=progress)
-            readers = {label: RandomReader(file)}
-        for path, reader in readers.items():
-            if damage := remarks.damage_of(path, reader):
+            readers, loadable = {label: RandomReader(file)}, [label]
+        for path in loadable:
+            if damage := remarks.damage_of(path, readers[path]):
                 outputs.note(f"{path} is stored as it is, but cannot be loaded: {damage}")
         return remarks.on_size(label, list(readers.values()), target.size)
 
@@ -144,6 +160,7 @@ def decompress(
     outputs: Outputs,
     *,
     base: Any,
+    only: Sequence[str] | None = None,
     progress: pack.Progress | None = None,
     **keywords: Any,
 ) -> None:
@@ -152,13 +169,16 @@ def decompress(
     base_files = input_files.files_of(base, options.max_bytes)
     with OpenFiles() as stack:
         reader = Opener(stack, options, base).open_with_bases(source)
-        packed.check_total(reader)
         outputs.protect(stack.ids)
-        if reader.index.folder is not None:
+        if (members := reader.index.folder) is not None:
+            members = members if only is None else selection.select(members, only)
             name = name.removeprefix("file://")
-            outputs.check_folder(name, pack.paths_in(reader.index.folder))
-            pack.restore_folder(reader, Path(name), progress)
+            outputs.check_folder(name, pack.paths_in(members))
+            pack.restore_folder(reader, members, Path(name), progress)
             return
+        if only is not None:
+            raise TensorzipError("this is not the archive of a folder, so it has no files to choose from")
+        packed.check_total(reader)
         with outputs.writing(name, like=source, also_from=base_files, binary=False) as target:
             pack.restore_file(reader, target, None if target.isatty() else progress)
 
@@ -167,6 +187,7 @@ def _as_private_as(listed: list[folders.Listed]) -> os.stat_result:
     """The folder's status, but letting others read the archive only if they may read everything in it."""
     status, shared = listed[0].status, 0o066
     for each in listed:
-        shared &= each.status.st_mode
+        if each.link is None:
+            shared &= each.status.st_mode
     times = {"st_atime_ns": status.st_atime_ns, "st_mtime_ns": status.st_mtime_ns}
     return os.stat_result((0o600 | shared, *status[1:]), times)

@@ -8,6 +8,7 @@ from typing import Any
 
 from tensorzip import arrays
 from tensorzip.archive.format.index import BARE_TENSOR
+from tensorzip.archive.format.members import Tree
 from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.reader import Reader
 from tensorzip.archive.reading import inputs
@@ -36,7 +37,8 @@ def info(
     and "codec" is the commonest of those. For an archive or another format, "tensors" has such a dict for each name.
     A tensor whose values were rounded within a bound is "lossy", and has that bound as "abs_error" or
     "pointwise_error".
-    The archive of a folder also has "files", with the size of each by its path.
+    The archive of a folder also has "files", with the size of each by its path, and "links", with the target of each.
+    A link to a file is in both.
     In a delta, the file has "base" and "base_path", and each tensor that matched has its match's name as "base".
     In a damaged archive, the file and each tensor concerned have a further key, "damage", that says what is wrong.
     Some other formats must be decoded to be described, and `max_bytes` limits that as it does for `load`.
@@ -67,8 +69,10 @@ def info(
         described = _describe_file("tzip", tensors, found.index.metadata, nbytes, found.file.size)
         described |= {"base": found.index.base, "holds_file": parts is not None}
         if folder is not None:
-            files = (member for member in folder if member.frames is not None)
-            described["files"] = {each.path: sum(frames[n]["nbytes"] for n in each.frames or ()) for each in files}
+            files = Tree(folder).files()
+            sizes = {each.path: sum(frames[n]["nbytes"] for n in each.frames or ()) for each in folder}
+            described["files"] = {path: sizes[file.path] for path, file in files.items()}
+            described["links"] = {each.path: each.link for each in folder if each.link is not None}
         if found.index.base is not None:
             described["base_path"] = found.index.base_path
         damage = next((each["damage"] for each in frames.values() if "damage" in each), None)

@@ -16,10 +16,11 @@ from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats import misnamed_files
 from tensorzip.formats.foreign import ForeignFormatError
 from tensorzip.formats.model import Checkpoint
+from tensorzip.io import views
 from tensorzip.io.streams import Url
 
 _MAX_INDEX_BYTES = 100_000_000
-_MAX_SHARDS = 1000  # They are all kept open, and a process may often open only 1,024 files.
+_MAX_SHARDS = 100_000  # Their names number them with five digits.
 
 
 def matches(head: bytes) -> bool:
@@ -41,7 +42,7 @@ def read(
     paths = {name: _find(path, name) for name in dict.fromkeys(shard_of.values())}
     shards: dict[str, Checkpoint] = {}
     loaded = 0
-    read_once = functools.cache(lambda path: read_shard(stack.enter_context(path.open("rb"))))  # "a" is also "./a".
+    read_once = functools.cache(lambda path: read_shard(_open(path, stack)))  # "a" is also "./a".
     for name, shard_path in paths.items():
         try:
             shards[name] = read_once(shard_path)
@@ -65,6 +66,15 @@ def read(
         metadata |= shard.metadata
     left_out = [phrase for shard in shards.values() for phrase in shard.left_out]
     return Checkpoint("sharded", tensors, metadata | index_metadata, None, versions or None, left_out)
+
+
+def _open(shard: Path | Url, stack: ExitStack) -> BinaryIO:
+    """A local shard is not held open, since there may be more of them than a process can hold."""
+    file = stack.enter_context(shard.open("rb"))  # The stack notes it as an input.
+    if isinstance(shard, Url):
+        return file
+    with file:
+        return views.as_file(views.PathReader(shard, os.fstat(file.fileno())))
 
 
 def shard_paths(file: BinaryIO, path: Path | Url) -> list[Path | Url]:

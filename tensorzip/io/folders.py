@@ -14,29 +14,64 @@ class Listed(NamedTuple):
     name: str  # From the folder, with "/" between names, and decoded as UTF-8 in any locale.
     path: Path
     status: os.stat_result
+    link: str | None = None  # The target of a link that stays inside the folder, from the folder that the link is in.
 
     @property
     def is_file(self) -> bool:
         return stat.S_ISREG(self.status.st_mode)
 
 
-def walk(folder: Path, note: Callable[[str], object] = lambda _: None) -> list[Listed]:
-    """The folder, and then all that is in it, each folder before its contents. Links to files are followed."""
-    found, waiting = [], [Listed("", folder, folder.stat())]
+def walk(folder: Path, on_left_out: Callable[[Path, str], object] = lambda *_: None) -> list[Listed]:
+    """The folder, and then all that is in it, each folder before its contents.
+
+    A link that stays inside is listed as a link, even if it is dead. One to a file outside is listed as that file.
+    """
+    root, found, waiting = folder.resolve(), [], [Listed("", folder, folder.stat())]
     while waiting:
         found.append(parent := waiting.pop())
-        for path in [] if parent.is_file else sorted(parent.path.iterdir(), key=os.fsencode, reverse=True):
-            if path.is_symlink() and not path.exists():
-                raise TensorzipError(f"{path} is a link to {path.readlink()}, which does not exist")
-            name = os.fsencode(path.name).decode("utf-8", "surrogateescape")
-            child = Listed(f"{parent.name}/{name}".removeprefix("/"), path, path.stat())
-            if child.is_file or (path.is_dir() and not path.is_symlink()):
-                waiting.append(child)
-            elif path.is_dir():
-                note(f"a link to a folder is not followed: {path}")
+        if not stat.S_ISDIR(parent.status.st_mode):
+            continue
+        for path in sorted(parent.path.iterdir(), key=os.fsencode, reverse=True):
+            name, status = f"{parent.name}/{_as_utf8(path.name)}".removeprefix("/"), path.lstat()
+            if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
+                waiting.append(Listed(name, path, status))
+            elif not stat.S_ISLNK(status.st_mode):
+                on_left_out(path, "a pipe, socket or device")
+            elif (target := _target_inside(path, root)) is not None:
+                waiting.append(Listed(name, path, status, _as_utf8(target).replace(os.sep, "/")))
+            elif path.is_file():
+                waiting.append(Listed(name, path, path.stat()))
             else:
-                note(f"a pipe, socket or device is left out: {path}")
+                on_left_out(path, "a link to a folder outside" if path.is_dir() else "a link to no file")
     return found
+
+
+def _as_utf8(name: str) -> str:
+    return os.fsencode(name).decode("utf-8", "surrogateescape")
+
+
+def _target_inside(link: Path, root: Path) -> str | None:
+    """Its own text if that will hold wherever the folder goes, and otherwise the direct way. None if it leads out."""
+
+    def is_inside(path: Path) -> bool:
+        return Path(os.path.realpath(path)).is_relative_to(root)  # `resolve` raises for a circle of links.
+
+    way = Path(text := os.readlink(link))  # noqa: PTH115 - Path.readlink tidies the text
+    is_plain = not way.anchor and os.path.normpath(way) == str(way)  # Any ".." is at the start.
+    passed = [way] if way.name == ".." else way.parents  # The last name may be a link that is listed as a file.
+    if is_plain and all(is_inside(link.parent / step) for step in passed):
+        return text
+    return os.path.relpath(os.path.realpath(link), link.parent.resolve()) if is_inside(link) else None
+
+
+def can_hold_links(empty_folder: Path) -> bool:
+    """FAT cannot, and Windows lets only some users make them."""
+    try:
+        (probe := empty_folder / "link").symlink_to("target")
+    except OSError:
+        return False
+    probe.unlink()
+    return True
 
 
 def check_place(path: Path, *, for_folder: bool) -> None:
@@ -44,7 +79,7 @@ def check_place(path: Path, *, for_folder: bool) -> None:
     if for_folder and path.is_symlink():
         raise TensorzipError(f"{path} is a link where the archive has a folder, and nothing is written through it")
     if os.path.lexists(path) and stat.S_ISDIR(path.lstat().st_mode) != for_folder:
-        here, stored = ("file", "folder") if for_folder else ("folder", "file")
+        here, stored = ("file", "folder") if for_folder else ("folder", "file or a link")
         raise TensorzipError(f"{path} is a {here} where the archive has a {stored}, and is never deleted")
 
 
@@ -73,8 +108,8 @@ def drafting(folder: Path) -> Iterator[Path]:
 def _merge(draft: Path, folder: Path) -> None:
     for path in list(draft.iterdir()):
         target = folder / path.name
-        check_place(target, for_folder=path.is_dir())
-        if path.is_dir() and target.exists():
+        check_place(target, for_folder=(is_folder := stat.S_ISDIR(path.lstat().st_mode)))
+        if is_folder and target.exists():
             if not os.access(target, os.W_OK):  # Its stored permissions are set afterwards.
                 target.chmod(target.stat().st_mode | stat.S_IRWXU)
             _merge(path, target)
@@ -83,8 +118,10 @@ def _merge(draft: Path, folder: Path) -> None:
 
 
 def set_status(path: Path, mode: int, modified_ns: int) -> None:
-    """As far as the file system and the user's rights allow."""
-    with suppress(OSError, OverflowError):
-        os.utime(path, ns=(modified_ns, modified_ns))
-    with suppress(OSError):
-        path.chmod(mode)
+    """As far as the file system and the user's rights allow. What a link leads to is left alone."""
+    is_link = path.is_symlink()
+    with suppress(OSError, OverflowError, NotImplementedError):
+        os.utime(path, ns=(modified_ns, modified_ns), follow_symlinks=not is_link)
+    if not is_link:
+        with suppress(OSError):
+            path.chmod(mode)

@@ -108,7 +108,7 @@ def test_a_damaged_file_in_the_folder_is_kept_and_named():
         assert "a" in tz.load("model.tzip")
 
 
-def test_repeats_are_stored_once_and_links_become_files():
+def test_repeats_are_stored_once_and_links_that_lead_out_become_files():
     Path("blob").write_bytes(noise(200_000).tobytes())
     Path("model/first").symlink_to("../blob")
     size = tz.compress_file("model").stat().st_size
@@ -116,11 +116,11 @@ def test_repeats_are_stored_once_and_links_become_files():
     Path("model/again.safetensors").symlink_to("one.safetensors")
     assert tz.compress_file("model", overwrite=True).stat().st_size < size + 500
     assert tree(tz.decompress_file("model.tzip", "out")) == tree("model")
-    assert not any(path.is_symlink() for path in Path("out").rglob("*"))
+    assert [path.name for path in Path("out").rglob("*") if path.is_symlink()] == ["again.safetensors"]
 
 
 def test_what_is_not_stored_is_named():
-    Path("model/loop").symlink_to(".")
+    Path("model/loop").symlink_to("..")
     os.mkfifo("model/pipe")
     with pytest.warns(UserWarning) as caught:
         tz.compress_file("model")

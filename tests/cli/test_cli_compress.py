@@ -171,10 +171,10 @@ def test_permissions_and_time_are_kept():
 
 def test_one_failure_does_not_stop_the_rest():
     Path("folder").mkdir()
-    Path("folder/link").symlink_to("nowhere")
+    Path("folder.tzip").mkdir()
     status, _, errors = run("compress", "missing", "folder", "model")
     assert errors[0] == "tensorzip: missing: No such file or directory"
-    assert errors[1].startswith("tensorzip: folder: folder/link is a link to nowhere")
+    assert errors[1].startswith("tensorzip: folder: the output must be a file")
     assert status == 1
     assert set(snapshot()) == {Path("model"), Path("model.tzip")}
 

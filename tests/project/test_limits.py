@@ -181,7 +181,7 @@ BOMBS = {
     "packed in archives": {"archive": lambda: packed(5)},
     "header claims": {"safetensors": lambda: struct.pack("<Q", 100_000_001) + b"{"},
     "bytes of JSON": {"sharded": lambda: b'{"'.ljust(100_000_001)},
-    "shards": {"sharded": lambda: json.dumps({"weight_map": {n: str(n) for n in range(1001)}}).encode()},
+    "shards": {"sharded": lambda: json.dumps({"weight_map": {n: str(n) for n in range(100_001)}}).encode()},
     "file's headers": {
         "npz": lambda: zip_of([(f"{n}.npy", npy(shape=(n,) * 40_000)) for n in range(100)], zipfile.ZIP_DEFLATED)
     },

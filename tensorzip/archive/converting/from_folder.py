@@ -10,7 +10,7 @@ from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError, about
 from tensorzip.formats import detect, foreign, misnamed_files
 from tensorzip.formats.model import Checkpoint
-from tensorzip.io.identity import OpenFiles
+from tensorzip.io.identity import OpenFiles, identify
 from tensorzip.io.ranges import RandomReader
 from tensorzip.io.text import some
 from tensorzip.pictures.reading import image_files
@@ -35,6 +35,10 @@ def open_folder(
     folder = ImageFolder(source, keep_palette=keep_palette)
     if folder.links:
         notes.append(f"{LINK_NOTE}: {', '.join(map(repr, folder.links))}")
+    if dead := [name for name in folder.images if not (source / name).exists()]:
+        notes.append(f"left out, as dead links: {some(dead)}")
+        for name in dead:
+            del folder.images[name]
     images = folder.images if max_bytes is None else _limited(source, folder.images, keep_palette, max_bytes)
     if names and all(name in images for name in names):
         return Checkpoint("images", images)
@@ -48,7 +52,8 @@ def open_folder(
         )
     if not files and not images:
         raise TensorzipError("; ".join(["this folder holds no images of its own, and no tensors", *notes]))
-    others = [name for name in folder.others if name not in files]
+    used = identify(source / name for name in files)  # A link and its file are one.
+    others = [name for name in folder.others if not identify([source / name]) & used]
     found = folder_tensors.of_files(source, files, stack, max_bytes)
     if not images or (weights and not names):
         notes.append(tensors_only([*others, *images]))
@@ -64,10 +69,7 @@ def open_folder(
 
 
 def tensor_files(source: Path, folder: ImageFolder) -> dict[str, RandomReader]:
-    if not folder.images:
-        return folder_tensors.files_in(source)
-    paths = {name: source / name for name in folder.others if (source / name).is_file()}  # None is hidden.
-    return folder_tensors.with_tensors({name: (path, path.stat()) for name, path in paths.items()})
+    return folder_tensors.files_in(source, set(folder.others) if folder.images else None)
 
 
 def tensors_only(others: list[str]) -> str:

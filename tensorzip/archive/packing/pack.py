@@ -1,21 +1,22 @@
 """Keeping a whole file or folder byte for byte, with the tensors in it compressed as tensors."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from tensorzip.archive.format import packed
-from tensorzip.archive.format.members import Member, to_bytes
+from tensorzip.archive.format.members import Member, Tree, to_bytes
 from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.reader import Reader
 from tensorzip.archive.format.writer import Item, Writer
+from tensorzip.archive.packing import selection
 from tensorzip.archive.reading import folder_tensors
 from tensorzip.archive.reading.inputs import Opener
 from tensorzip.archive.writing import destination
-from tensorzip.common import dtypes
+from tensorzip.common import dtypes, memory
 from tensorzip.errors import TensorzipError
 from tensorzip.formats import detect
 from tensorzip.formats.model import Located, Span
@@ -40,23 +41,23 @@ def pack(source: BinaryIO, target: BinaryIO, **settings: Any) -> None:
 def pack_folder(listed: list[folders.Listed], target: BinaryIO, **settings: Any) -> None:
     readers = {each.name: views.PathReader(each.path, each.status) for each in listed if each.is_file}
     located = {path: detect.locate(views.as_file(reader)) for path, reader in readers.items()}
-    with_tensors = {path: found for path, found in located.items() if folder_tensors.has_tensors(path, found)}
+    members = folder_tensors.as_members(listed)
+    shown = folder_tensors.shown_paths(members)
+    with_tensors = {path: located[path] for path in shown if folder_tensors.has_tensors(shown[path], located[path])}
     names = folder_tensors.names_in_folder(
-        {path: {span.name for span in found.spans if span.name is not None} for path, found in with_tensors.items()}
+        {shown[path]: {span.name for span in located[path].spans if span.name is not None} for path in with_tensors}
     )
-    items = {
-        path: [
-            item if item.name is None else item._replace(name=names[path, item.name])
-            for item in _items(reader, located[path])
-        ]
-        for path, reader in readers.items()
-    }
+
+    def named(path: str, item: Item) -> Item:
+        return item._replace(name=names[shown[path], item.name] if path in shown and item.name is not None else None)
+
+    items = {path: [named(path, item) for item in _items(reader, located[path])] for path, reader in readers.items()}
 
     def in_order() -> Iterator[Item | Member]:
-        for path, _, status in listed:
-            yield from items.get(path, ())
-            frames: list[int] | None = [] if path in items else None
-            yield Member(path, status.st_mode & 0o777, status.st_mtime_ns, frames, path in with_tensors)
+        # Hidden files come last, so that a copy in .git shares the frame of a tensor that may be a delta.
+        for member in sorted(members, key=lambda each: folder_tensors.is_hidden(each.path)):
+            yield from items.get(member.path, ())
+            yield member._replace(has_tensors=member.path in with_tensors)
 
     with _writing(target, sum(reader.size for reader in readers.values()), **settings) as writer:
         writer.index.names_all = all(found.is_complete for found in with_tensors.values())
@@ -151,36 +152,61 @@ def paths_in(members: list[Member]) -> list[tuple[Path, bool]]:
 
 
 def _local_path(member: Member) -> Path:
-    path = Path(os.fsdecode(to_bytes(member.path)))
-    if os.name == "nt" and any(
-        ":" in name or "\\" in name or name[-1:] in (".", " ") for name in member.path.split("/")
-    ):
-        raise TensorzipError(f"Windows would take the name {member.path!r} for another path")
-    return path
+    if os.name == "nt":
+        way = [name for name in (member.link or "").split("/") if name not in (".", "..")]
+        if any(":" in name or "\\" in name or name[-1:] in (".", " ") for name in (*member.path.split("/"), *way)):
+            raise TensorzipError(f"Windows would take the name {member.path!r} for another path")
+    return Path(os.fsdecode(to_bytes(member.path)))
 
 
-def restore_folder(reader: Reader, folder: Path, progress: Progress | None) -> None:
-    """Nothing in `folder` changes until every file has been decoded."""
+def restore_folder(reader: Reader, members: list[Member], folder: Path, progress: Progress | None) -> None:
+    """Only the frames of `members` are read. Nothing in `folder` changes until every file has been decoded."""
     reader.require_base()
-    members = reader.index.folder or []
-    reader.file.expect_all()
-    total = sum(reader.frame(number).header.nbytes for number in reader.index.packed_frames()) if progress else 0
-    counter, is_shared = _counter(progress, total), folder.is_dir() and any(folder.iterdir())
+    _expect(reader, members)
+    tree, is_shared = Tree(members), folder.is_dir() and any(folder.iterdir())
     with folders.drafting(folder) as draft:
-        for member in members[1:]:
+        if any(member.link for member in members) and not folders.can_hold_links(draft):
+            members = selection.without_links(members)
+        needs_size = progress or reader.options.max_bytes is not None
+        counter = _counter(progress, _checked_size(reader, members) if needs_size else 0)
+        for member in sorted(members[1:], key=lambda each: each.link is not None):  # So no write can meet a link.
             path = draft / _local_path(member)
             if member.frames is None:
                 path.mkdir(0o700)
                 continue
-            with atomic.buffered(atomic.NamedFile(path, "x")) as file:
-                packed.restore(packed.open_parts(reader, member), file, reader.options.threads, counter)
-                if is_shared:  # It may be about to replace a file.
-                    file.flush()
-                    os.fsync(file.fileno())
+            if member.link is not None:
+                end = tree.find(member.path)
+                path.symlink_to(os.fsdecode(to_bytes(member.link)), target_is_directory=bool(end and not end.is_file))
+            else:
+                with atomic.buffered(atomic.NamedFile(path, "x")) as file:
+                    packed.restore(packed.open_parts(reader, member), file, reader.options.threads, counter)
+                    if is_shared:  # It may be about to replace a file.
+                        file.flush()
+                        os.fsync(file.fileno())
             folders.set_status(path, member.mode, member.modified_ns)
     for member in reversed(members[is_shared:]):  # A folder that was in use keeps its own permissions.
         if member.frames is None:
             folders.set_status(folder / _local_path(member), member.mode, member.modified_ns)
+
+
+def _expect(reader: Reader, members: list[Member]) -> None:
+    if members == reader.index.folder:
+        reader.file.expect_all()
+    else:
+        records = (reader.index.frames[number] for number in sorted(_uses(members)))
+        reader.file.expect([(record.offset, record.end) for record in records])
+
+
+def _checked_size(reader: Reader, members: list[Member]) -> int:
+    size = sum(reader.frame(number).header.nbytes * count for number, count in _uses(members).items())
+    if reader.options.max_bytes is not None:
+        memory.check_claim(size, reader.options.max_bytes)
+    return size
+
+
+def _uses(members: list[Member]) -> Counter[int]:
+    """How often each frame occurs in these files."""
+    return Counter(number for member in members for number in member.frames or ())
 
 
 def _counter(progress: Progress | None, total: int) -> Callable[[int], None] | None:

@@ -1,13 +1,15 @@
 """The tensors of a folder's files, under the same names whether the folder is packed or not."""
 
-import os
+import posixpath
+import stat
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from tensorzip.archive.format import packed
+from tensorzip.archive.format.members import Member, Tree
 from tensorzip.archive.format.packed import PackedReader
 from tensorzip.archive.format.reader import Reader
 from tensorzip.common import memory
@@ -46,13 +48,48 @@ def names_in_folder(names: Mapping[str, Iterable[str]]) -> dict[tuple[str, str],
     return found
 
 
-def files_in(folder: Path) -> dict[str, RandomReader]:
+def is_hidden(path: str) -> bool:
+    return "/." in f"/{path}"
+
+
+def as_members(listed: list[folders.Listed]) -> list[Member]:
+    """With no frames yet."""
+    return [
+        Member(
+            name, status.st_mode & 0o777, status.st_mtime_ns, None if stat.S_ISDIR(status.st_mode) else [], link=link
+        )
+        for name, _, status, link in listed
+    ]
+
+
+def shown_paths(members: list[Member]) -> dict[str, str]:
+    """For each file that may give tensors, the one path under which it does: its own, or that of a link to it.
+
+    A hidden path is never chosen. One with a suffix is preferred, since a cache names its files by their hashes.
+    """
+    paths = defaultdict(list)
+    for path, file in Tree(members).files().items():
+        if not is_hidden(path):
+            paths[file.path].append(path)
+    return {
+        own: min(found, key=lambda path: (not posixpath.splitext(path)[1], path != own)) for own, found in paths.items()
+    }
+
+
+def files_in(folder: Path, among: Container[str] | None = None) -> dict[str, RandomReader]:
     """Those that hold tensors, by their paths from the folder."""
-    return with_tensors({each.name: (each.path, each.status) for each in folders.walk(folder) if each.is_file})
+    left_out: list[Path] = []
+    listed = {each.name: each for each in folders.walk(folder, lambda path, _: left_out.append(path))}
+    for path in *left_out, *(each.path for each in listed.values() if each.link):
+        name = path.relative_to(folder).as_posix()
+        if name.endswith(TENSOR_SUFFIXES) and not is_hidden(name) and not path.exists():
+            warn(f"the tensors of {name!r} are left out: it is a dead link")  # As a download that stopped may leave.
+    shown = shown_paths(as_members(list(listed.values())))
+    return _with_tensors({path: listed[own] for own, path in shown.items() if among is None or path in among})
 
 
-def with_tensors(files: Mapping[str, tuple[Path, os.stat_result]]) -> dict[str, RandomReader]:
-    readers = {name: views.PathReader(*file) for name, file in files.items()}
+def _with_tensors(files: Mapping[str, folders.Listed]) -> dict[str, RandomReader]:
+    readers = {name: views.PathReader(file.path, file.status) for name, file in files.items()}
     return {name: file for name, file in readers.items() if has_tensors(name, detect.locate(views.as_file(file)))}
 
 
@@ -69,7 +106,8 @@ def of_files(folder: Path, files: Mapping[str, RandomReader], stack: OpenFiles, 
 
 def of_packed(reader: Reader, stack: OpenFiles) -> Checkpoint:
     members, threads = reader.index.folder or [], reader.options.threads
-    parts = {member.path: packed.open_parts(reader, member) for member in members if member.has_tensors}
+    shown = shown_paths(members)  # Release 0.2.0 took tensors from hidden files too.
+    parts = {shown.get(each.path, each.path): packed.open_parts(reader, each) for each in members if each.has_tensors}
 
     def check_archive(path: str) -> None:
         for part in parts[path]:

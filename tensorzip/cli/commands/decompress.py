@@ -16,6 +16,7 @@ For an archive that tensorzip.save wrote, use `tensorzip convert`.
 EXAMPLES = """\
   tensorzip decompress model.safetensors.tzip        writes model.safetensors
   tensorzip decompress step2.pt.tzip --base step1.pt
+  tensorzip decompress run.tzip --only '*.json'      takes some files out of a folder
   tensorzip decompress -c model.tzip | sha256sum
 """
 
@@ -23,6 +24,12 @@ EXAMPLES = """\
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_inputs(parser, "an archive from `tensorzip compress`")
     options.add_destination(parser)
+    parser.add_argument(
+        "--only",
+        action="append",
+        metavar="PATTERN",
+        help="restore only the paths in a folder that match this glob; may be repeated",
+    )
     options.add_writing(parser)
     options.add_base(parser)
     options.add_max_bytes(parser, "no limit")
@@ -34,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError("-o names one file, so it takes one input")
     base_files = files_of(arguments.base, arguments.max_bytes)
     outputs = Outputs([*map(streams.locate, arguments.inputs), *base_files], force=arguments.force)
-    settings = {key: getattr(arguments, key) for key in ("base", "max_bytes", "threads")}
+    settings = {key: getattr(arguments, key) for key in ("only", "base", "max_bytes", "threads")}
 
     def decompress(name: str) -> None:
         output = arguments.output or _original(streams.name_for_output(name))

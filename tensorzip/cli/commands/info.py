@@ -11,6 +11,7 @@ from tensorzip.io.text import aligned, counted, printable
 
 DESCRIPTION = """\
 List each tensor's name, dtype, shape, codec, stored bytes and ratio.
+For the archive of a folder, list its files and links too.
 """
 EXAMPLES = """\
   tensorzip info model.safetensors.tzip
@@ -75,6 +76,14 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         yield printable(f"metadata: {text[:_LONGEST_METADATA]}{cut}")
     if report["tensors"]:
         yield from aligned([_COLUMNS, *(_row(name, tensor) for name, tensor in report["tensors"].items())], _SIDES)
+    if report.get("files") or report.get("links"):
+        yield ""
+        yield from aligned([("bytes", "file"), *_file_rows(report["files"], report["links"])], "><")
+
+
+def _file_rows(sizes: dict[str, int], links: dict[str, str]) -> Iterator[tuple[str, str]]:
+    for path in sorted(sizes.keys() | links.keys()):
+        yield f"{sizes[path]:,}" if path in sizes else "-", f"{path} -> {links[path]}" if path in links else path
 
 
 def _row(name: str, tensor: dict[str, Any]) -> tuple[str, ...]:
