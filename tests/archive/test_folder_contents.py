@@ -194,6 +194,16 @@ def test_an_archive_that_marks_a_hidden_file_still_gives_its_tensors(monkeypatch
     assert tz.load("repo.tzip").keys() == {"a", "b"}
 
 
+@pytest.mark.parametrize("name", ["blobs/abc/a", f"{MODEL}/a", ".git/object/a"])
+def test_a_delta_finds_its_base_by_the_names_of_release_0_2(name):
+    Path("repo/.git").mkdir()
+    Path("repo/.git/object").write_bytes(Path("repo/blobs/abc").read_bytes())
+    Path("repo/._model.safetensors").write_bytes(SIDECAR)
+    tz.save("delta.tzip", {"a": A}, base={name: A.copy()})
+    assert tz.info("delta.tzip")["tensors"]["a"]["base"] == name
+    assert np.array_equal(tz.load("delta.tzip", base="repo")["a"], A)
+
+
 @pytest.mark.parametrize(
     ("only", "wanted"),
     [

@@ -62,7 +62,7 @@ def decode(data, base=None, seen=None):
     def join(numbers):
         return None if numbers is None else b"".join(frames[number].tobytes() for number in numbers)
 
-    folder = {path: join(numbers) for path, _, _, numbers, _ in index["folder"]} if "folder" in index else None
+    folder = {path: join(numbers) for path, _, _, numbers, *_ in index["folder"]} if "folder" in index else None
     seen.update(("archive", feature) for feature, is_used_by in FEATURES.items() if is_used_by(index))
     return Contents(tensors, index["metadata"], join(index["file"]), index["names_all"], folder)
 

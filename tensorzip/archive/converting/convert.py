@@ -82,7 +82,7 @@ def convert(
                 pack.make_whole(found, target, progress)
                 return notes
             if found.index.folder is not None:
-                files = (member for member in found.index.folder if member.frames is not None)
+                files = (member for member in found.index.folder if member.is_file)
                 notes.append(tensors_only([member.path for member in files if not member.has_tensors]))
             found = opener.unpack(found, path)
         checkpoint = inputs.as_checkpoint(found)

@@ -1,9 +1,11 @@
 """The tensors of a folder's files, under the same names whether the folder is packed or not."""
 
+import functools
 import posixpath
 import stat
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,7 @@ from tensorzip.archive.format.members import Member, Tree
 from tensorzip.archive.format.packed import PackedReader
 from tensorzip.archive.format.reader import Reader
 from tensorzip.common import memory
-from tensorzip.common.lazy import Source
+from tensorzip.common.lazy import LazyMapping, Source
 from tensorzip.errors import LimitError, TensorzipError, warn
 from tensorzip.formats import detect
 from tensorzip.formats.model import TENSOR_SUFFIXES, Checkpoint, Located
@@ -104,6 +106,34 @@ def of_files(folder: Path, files: Mapping[str, RandomReader], stack: OpenFiles, 
     return _gather(files, stack, max_bytes, lambda path: None)
 
 
+def with_retired_names(
+    tensors: Mapping[str, Source], folder: Path, stack: OpenFiles, max_bytes: int | None
+) -> Mapping[str, Source]:
+    """For a base. Release 0.2.0 counted links and hidden files in naming tensors, and its deltas keep those names."""
+
+    @functools.cache
+    def retired() -> dict[str, Source]:
+        listed = {each.name: each for each in folders.walk(folder)}
+        tree = Tree(as_members(list(listed.values())))
+        files = {path: listed[file.path] for path, file in tree.files().items()}
+        if not any(is_hidden(path) or path != file.name for path, file in files.items()):
+            return {}
+        read: dict[str, Mapping[str, Source]] = {}
+        loaded = 0
+        for path, file in _with_tensors(files).items():
+            with suppress(TensorzipError):
+                each = detect.read(views.as_file(file), None, stack, max_bytes)
+                read[path] = {**each.tensors, **each.as_stored}
+            memory.check_claim(loaded := loaded + _bytes_in_memory(read.get(path, {})), max_bytes)
+        return {name: read[path][own] for (path, own), name in names_in_folder(read).items()}
+
+    return LazyMapping(tensors, lambda name: (tensors if name in tensors else retired())[name])
+
+
+def _bytes_in_memory(tensors: Mapping[str, Source]) -> int:
+    return sum(tensor.nbytes for tensor in tensors.values() if isinstance(tensor, np.ndarray))
+
+
 def of_packed(reader: Reader, stack: OpenFiles) -> Checkpoint:
     members, threads = reader.index.folder or [], reader.options.threads
     shown = shown_paths(members)  # Release 0.2.0 took tensors from hidden files too.
@@ -135,7 +165,7 @@ def _gather(
             warn(f"the tensors of {path!r} are left out: {error}")
             left_out.append(f"those of {path!r}")
         else:
-            loaded += sum(tensor.nbytes for tensor in read[path].tensors.values() if isinstance(tensor, np.ndarray))
+            loaded += _bytes_in_memory(read[path].tensors)
             memory.check_claim(loaded, max_bytes)
     names = names_in_folder({path: {**each.tensors, **each.as_stored} for path, each in read.items()})
     tensors: dict[str, Source] = {}

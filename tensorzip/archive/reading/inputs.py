@@ -144,7 +144,12 @@ class Opener:
 
     def _as_base(self, found: Reader | Checkpoint, label: str, path: Path | Url | None) -> Base:
         if isinstance(found, Checkpoint):
-            return Base(label, _as_stored(found), path)
+            stored = _as_stored(found)
+            if found.format == "folder" and isinstance(path, Path):
+                from tensorzip.archive.reading import folder_tensors
+
+                stored = folder_tensors.with_retired_names(stored, path, self.stack, self.options.max_bytes)
+            return Base(label, stored, path)
         found.subject = f"the base {label!r}: "
         tensors = named = as_checkpoint(found).tensors
         if not found.index.names_all:
