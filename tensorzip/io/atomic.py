@@ -1,13 +1,15 @@
-"""Writing a file so that it is either whole or as it was."""
+"""Writing a file so that it is either whole or as it was, and so that no other writer's work is lost."""
 
 import errno
 import io
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from tensorzip.io import locks
 
 _MAX_LINKS = 40  # As in Linux.
 # A bind mount, or a folder that we may not change, allows a file to be written but not replaced.
@@ -25,7 +27,8 @@ def atomic_write(
     """Yield a file that takes the place of `path` once the block has ended well and the bytes are on disk.
 
     A symbolic link is followed. The file gets the owner, permissions and times of `like`, or else the owner and
-    permissions of the file that it replaces. Only `force` replaces a write-protected file.
+    permissions of the file that it replaces. Only `force` replaces a write-protected file. It is an error if
+    another writer has the file's lock, or has changed or made the file by the end of the block.
     """
     target = Path(path)
     descriptor = descriptor_behind(target)
@@ -37,29 +40,99 @@ def atomic_write(
             yield file
         return
 
-    target = target.resolve()
-    old = target.stat() if target.exists() else None
-    if old and not force:
-        os.close(os.open(path, os.O_WRONLY))  # refuses what `open` would
-    with _blaming(path):
-        draft, raw = _create_draft(target, exists=old is not None, is_private=bool(like or old))
-    raw.name = os.fspath(path)  # the only name that the caller knows
-    try:
+    with ExitStack() as stack:
+        with _blaming(path):
+            place = stack.enter_context(_Place(target.resolve(), os.fspath(path), force))
+            draft, raw = _create_draft(place.path, exists=place.old is not None, is_private=bool(like or place.old))
+        stack.callback(_discard, draft)
+        raw.name = os.fspath(path)  # the only name that the caller knows
         with buffered(raw) as file:
             yield file
             file.flush()
             with _blaming(path):
-                if model := like or old:
+                if model := like or place.old:
                     _copy_permissions(model, draft)
                 if like:
                     with suppress(OSError):
                         os.utime(draft, ns=(like.st_atime_ns, like.st_mtime_ns))
                 sync(file.fileno())
         with _blaming(path):
-            _put_in_place(draft, target)
-    finally:
-        if draft in _drafts:
-            _discard(draft)
+            place.take(draft)
+        _discard(draft)
+        _sync_folder(place.path.parent)
+
+
+class _Place(ExitStack):
+    """Where a draft is to go, and what was there when the write began.
+
+    The lock is not held in between, so that a signal handler can still save to the same path.
+    """
+
+    def __init__(self, path: Path, name: str, force: bool) -> None:
+        super().__init__()
+        self.path, self._name = path, name
+        self.old = _status(path)
+        self._descriptor = self.old and _open_to_lock(path, force)  # while it is open, no other file gets its inode
+        if self._descriptor is None:
+            return
+        self.callback(os.close, self._descriptor)
+        try:
+            with self._locked():
+                self.old = os.fstat(self._descriptor)
+        except BaseException:
+            self.close()
+            raise
+
+    def take(self, draft: Path) -> None:
+        with self._locked() as lock:
+            if (now := _status(self.path)) is None:
+                self._create(draft)
+                return
+            if self.old is None or _version(now) != _version(self.old):
+                raise locks.overtaken(self._name)
+            if sys.platform == "win32":  # there, an open file cannot be replaced
+                lock.close()
+                self.close()
+            _replace(draft, self.path)
+
+    def _locked(self) -> ExitStack:
+        stack = ExitStack()
+        if self._descriptor is not None:
+            stack.enter_context(locks.holding(self._descriptor, self._name))
+        return stack
+
+    def _create(self, draft: Path) -> None:
+        try:
+            os.link(draft, self.path)  # unlike a rename, it fails if the name has just been taken
+        except OSError:
+            if (now := _status(self.path)) is None:  # a file system without hard links
+                draft.replace(self.path)
+            elif not os.path.samestat(now, draft.stat()):  # NFS can report a link that it has made as a failure
+                raise locks.overtaken(self._name) from None
+
+
+def _open_to_lock(path: Path, force: bool) -> int | None:
+    """For writing where we may, since NFS locks no other file. Without `force`, it refuses what `open` would."""
+    for flags in os.O_WRONLY, os.O_RDONLY:
+        try:
+            return os.open(path, flags)
+        except FileNotFoundError:
+            break
+        except OSError:
+            if not force:
+                raise
+    return None
+
+
+def _status(path: Path) -> os.stat_result | None:
+    try:
+        return path.stat()
+    except FileNotFoundError:
+        return None
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def discard_unfinished() -> None:
@@ -69,9 +142,10 @@ def discard_unfinished() -> None:
 
 
 def _discard(draft: Path) -> None:
-    with suppress(OSError):
-        draft.unlink()
-    _drafts.discard(draft)
+    if draft in _drafts:
+        with suppress(OSError):
+            draft.unlink()
+        _drafts.discard(draft)
 
 
 def descriptor_behind(path: Path) -> int | None:
@@ -136,15 +210,13 @@ def _create_draft(target: Path, exists: bool, is_private: bool) -> tuple[Path, N
     return create(Path(tempfile.gettempdir()))
 
 
-def _put_in_place(draft: Path, target: Path) -> None:
+def _replace(draft: Path, target: Path) -> None:
     try:
         draft.replace(target)
     except OSError as error:
         if error.errno not in _CANNOT_REPLACE or not target.is_file():
             raise
         _overwrite(draft, target)
-    else:
-        _sync_folder(target.parent)
 
 
 def _overwrite(draft: Path, target: Path) -> None:

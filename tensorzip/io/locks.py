@@ -2,22 +2,39 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from tensorzip.errors import TensorzipError
 
 _FAR_BYTE = (1 << 62) - 1  # Windows keeps readers from a locked range, so it is one that no file reaches.
 
 
-def acquire(descriptor: int) -> bool:
-    """False if another has it, even in this process."""
+@contextmanager
+def holding(descriptor: int, name: object) -> Iterator[None]:
+    """An error if another has the lock, even in this process. On a file system without locks, nobody has."""
+    process, descriptor = os.getpid(), os.dup(descriptor)  # The caller's may be closed first.
     try:
-        _set(descriptor, is_locked=True)
-    except (BlockingIOError, PermissionError):
-        return False
-    return True
+        try:
+            _set(descriptor, is_locked=True)
+        except (BlockingIOError, PermissionError):
+            raise TensorzipError(f"{str(name)!r} is locked: another writer is changing it") from None
+        except OSError:
+            pass
+        try:
+            yield
+        finally:
+            if os.getpid() == process:  # Closing is not enough, since a forked child has the file open too.
+                with suppress(OSError):
+                    _set(descriptor, is_locked=False)
+    finally:
+        os.close(descriptor)
 
 
-def release(descriptor: int) -> None:
-    """Closing is not enough, since a forked child has the file open too."""
-    _set(descriptor, is_locked=False)
+def overtaken(name: object) -> TensorzipError:
+    return TensorzipError(
+        f"another writer has written {str(name)!r} since this write began; that is kept, and this one is not saved"
+    )
 
 
 def _set(descriptor: int, is_locked: bool) -> None:

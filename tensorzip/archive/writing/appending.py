@@ -22,7 +22,8 @@ from tensorzip.tensor import decoding
 
 def begin(file: Any, options: Options, base: Base | None, stack: OpenFiles) -> Addition | None:
     """The file is locked until `stack` closes. None if it is missing or empty, and so has yet to become an archive."""
-    path = _local_path(file)
+    if (path := _local_path(file)) and not _has_contents(path):
+        return None
     opened = stack.enter_context(_alone_at(path) if path else _alone(file))
     if not opened.seek(0, os.SEEK_END):
         return None
@@ -35,13 +36,15 @@ def begin(file: Any, options: Options, base: Base | None, stack: OpenFiles) -> A
     return writer
 
 
-def lock(file: BinaryIO) -> None:
-    if not locks.acquire(file.fileno()):
-        raise _second_writer(file.name)
+def check_still_empty(file: Any) -> None:
+    """For when `begin` found nothing to add to, and a draft has since been begun to take the file's place."""
+    if isinstance(path := streams.path_of(file), Path) and _has_contents(path):
+        raise locks.overtaken(path)
 
 
-def _second_writer(path: Any) -> TensorzipError:
-    return TensorzipError(f"{str(path)!r} is locked: another writer is adding to it")
+def _has_contents(path: Path) -> bool:
+    status = regular_file(path)
+    return status is not None and status.st_size > 0
 
 
 def _local_path(file: Any) -> Path | None:
@@ -61,31 +64,21 @@ def _local_path(file: Any) -> Path | None:
 
 @contextmanager
 def _alone(file: BinaryIO) -> Iterator[BinaryIO]:
-    process, descriptor = os.getpid(), file.fileno() if file_objects.is_plain_file(file) else None
-    if descriptor is not None:
-        lock(file)
-    try:
+    if not file_objects.is_plain_file(file):
         yield file
-    finally:
-        if descriptor is not None and os.getpid() == process and not file.closed:
-            locks.release(descriptor)
+        return
+    with locks.holding(file.fileno(), file.name):
+        if isinstance(file.name, str) and not os.fstat(file.fileno()).st_nlink and regular_file(file.name):
+            raise locks.overtaken(file.name)  # It was replaced after the caller opened it.
+        yield file
 
 
 @contextmanager
 def _alone_at(path: Path) -> Iterator[BinaryIO]:
-    """A missing file is made, empty, so that there is something to lock."""
-    process, is_new = os.getpid(), not path.exists()
-    with (
-        open(path, "r+b", 0, opener=lambda name, flags: os.open(name, flags | os.O_CREAT, 0o666)) as file,
-        _alone(file),
-    ):
+    with path.open("r+b", 0) as file, locks.holding(file.fileno(), path):
         if not _is_at(file, path):  # The writer before us replaced it between our opening and our locking.
-            raise _second_writer(path)
-        try:
-            yield file
-        finally:
-            if is_new and os.getpid() == process and _is_at(file, path) and not file.seek(0, os.SEEK_END):
-                path.resolve().unlink()
+            raise locks.overtaken(path)
+        yield file
 
 
 def _is_at(file: BinaryIO, path: Path) -> bool:

@@ -1,7 +1,6 @@
 """Every write starts here: the base is opened and checked against the file, and the file gets its writer."""
 
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from tensorzip.common import dtypes, lazy
 from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError, warn
 from tensorzip.io import streams
-from tensorzip.io.identity import OpenFiles, identify, regular_file
+from tensorzip.io.identity import OpenFiles, identify
 
 
 def open_writer(
@@ -33,22 +32,15 @@ def open_writer(
 
         if addition := appending.begin(file, options, opened, stack):
             return addition
-    _refuse_if_growing(file)
     outputs.check_archive_name(file)
     if opened and _is_copy_of(file, opened):
         warn("the base is what the file held until now, so the tensors are stored whole")
         opened = None
     opened = opened and opened.for_delta_at(inputs.path_behind(file))
-    return Writer(stack.enter_context(streams.for_writing(file)), options, opened, **packing)
-
-
-def _refuse_if_growing(file: Any) -> None:
-    """Replacing a file would lose what a writer is adding to it."""
-    if isinstance(path := streams.path_of(file), Path) and regular_file(path):
-        with suppress(OSError), path.open("rb", 0) as opened:
-            from tensorzip.archive.writing import appending
-
-            appending.lock(opened)
+    target = stack.enter_context(streams.for_writing(file))
+    if append:
+        appending.check_still_empty(file)
+    return Writer(target, options, opened, **packing)
 
 
 def _is_copy_of(file: Any, base: Base) -> bool:

@@ -55,6 +55,8 @@ class Outputs:
             self.check(name)
         model = like if isinstance(like, os.stat_result) else regular_file(like) if isinstance(like, Path) else None
         with self._open(name, model) as file:
+            if not (in_place or self._force or is_url(name)):
+                self.check(name)  # Another writer may have made it before the draft was begun.
             if binary and file.isatty() and not self._force:
                 raise TensorzipError(f"binary data is not written to a terminal; redirect it, or {self.force_option}")
             yield file
