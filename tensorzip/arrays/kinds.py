@@ -58,6 +58,22 @@ def is_instance(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
+def is_out_of_core(value: Any) -> bool:
+    """Whether it is another library's array that is read or computed when it is sliced, and has values to slice."""
+    if type(value) is np.ndarray:
+        return False
+    if is_instance(value, "xarray", "DataArray") or is_instance(value, "xarray", "Variable"):
+        is_lazy = not getattr(value, "_in_memory", True)
+    else:
+        is_lazy = is_stored_array(value)
+    # Dask gives NaN for a length that it does not know, and h5py gives an element's own axes only when it is read.
+    return is_lazy and bool(value.shape) and all(size > 0 for size in value.shape) and not value.dtype.shape
+
+
+def is_stored_array(value: Any) -> bool:
+    return any(is_instance(value, *kind) for kind in (("h5py", "Dataset"), ("zarr", "Array"), ("dask.array", "Array")))
+
+
 def is_a_file(value: Any) -> bool:
     return isinstance(value, str | os.PathLike | io.IOBase) and not isinstance(value, np.generic)
 

@@ -20,6 +20,9 @@ class LazyTensor(ABC):
     dtype: DType
     shape: Shape
     attributes: Mapping[str, Any] = MappingProxyType({})  # What the values alone do not say, such as a palette.
+    # Another library's array. It is cut into the chunks that its NumPy copy would be, and only the caller's thread
+    # reads it, as that thread may be holding the library's lock: h5py's is held throughout a loop over a group.
+    is_foreign = False
 
     @abstractmethod
     def __getitem__(self, region: Region) -> Array:
@@ -27,6 +30,10 @@ class LazyTensor(ABC):
 
 
 Source: TypeAlias = Array | LazyTensor
+
+
+def is_foreign(source: Source) -> bool:
+    return isinstance(source, LazyTensor) and source.is_foreign
 
 
 def nbytes(source: Source) -> int:

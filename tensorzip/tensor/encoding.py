@@ -17,7 +17,7 @@ from tensorzip.codecs.bounded.bounds import Bound
 from tensorzip.codecs.deltas.bases import BaseBox
 from tensorzip.codecs.prediction import sub_filter
 from tensorzip.codecs.protocol import Chunk, Codec, Settings
-from tensorzip.common import arguments, grid, memory
+from tensorzip.common import arguments, grid, lazy, memory
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.grid import Shape
 from tensorzip.common.lazy import Source
@@ -102,9 +102,9 @@ class Encoder:
         self.header, self._settings = _plan_plain(*plan) if is_plain else _plan(*plan, attributes)
         self._codec = codec
         is_free = chunks is None and filtered is None and options.codec is AUTO and purpose in _BY_THE_VALUES
-        if is_free and self.header.chunk_shape != shape and isinstance(source, np.ndarray):
+        if is_free and self.header.chunk_shape != shape and (isinstance(source, np.ndarray) or lazy.is_foreign(source)):
             wider = layouts.for_structure(source, layout, self.header.chunk_shape, chunk_bytes)
-            if wider and (not _is_streamed(source.nbytes, purpose) or grid.is_in_order(shape, wider)):
+            if wider and (not _is_streamed(lazy.nbytes(source), purpose) or grid.is_in_order(shape, wider)):
                 self.header = Header(dtype, shape, wider, None, attributes)
 
     def to_bytes(self, array: Array) -> bytes:

@@ -6,8 +6,9 @@ from typing import Any
 from tensorzip.codecs.prediction import slices
 from tensorzip.codecs.values import fields
 from tensorzip.common import arguments, dtypes, grid
-from tensorzip.common.dtypes import Array, DType
+from tensorzip.common.dtypes import DType
 from tensorzip.common.grid import Shape
+from tensorzip.common.lazy import Source
 
 LAYOUTS = ("HW", "HWC", "CHW", "NHW", "NHWC", "NCHW")
 _MAX_CHANNELS = 4
@@ -76,18 +77,18 @@ def chunk_shape(
     return grid.fit(shape, elements, wanted | at_least)
 
 
-def for_structure(array: Array, layout: str | None, usual: Shape, chunk_bytes: int) -> Shape | None:
+def for_structure(array: Source, layout: str | None, usual: Shape, chunk_bytes: int) -> Shape | None:
     """Larger chunks for a table, and ones that span the first axis for a stack of like slices; or else None."""
-    if array.ndim < 2 or array.dtype.kind not in "iuf":
+    if len(array.shape) < 2 or array.dtype.kind not in "iuf":
         return None
-    shape, elements = array.shape, STRUCTURE_FACTOR * chunk_bytes // array.itemsize
-    if array.ndim == 2:
-        is_table = shape[1] <= fields.MAX_FIELDS and fields.is_table(dtypes.little_endian(array[: usual[0]]), 1)
+    shape, elements = array.shape, STRUCTURE_FACTOR * chunk_bytes // array.dtype.itemsize
+    if len(shape) == 2:
+        is_table = shape[1] <= fields.MAX_FIELDS and fields.is_table(dtypes.little_endian(array[: usual[0], :]), 1)
         return grid.fit(shape, elements) if is_table else None
     layout = layout or detect(array.dtype, shape)
-    rows_axis = layout.index("H") if layout else array.ndim - 2
+    rows_axis = layout.index("H") if layout else len(shape) - 2
     is_stack = (layout is None or layout[0] == "N") and min(shape[rows_axis:][:2]) >= _MIN_SIDE
-    if not is_stack or usual[0] >= min(len(array), slices.LONG_SPAN // 2):
+    if not is_stack or usual[0] >= min(shape[0], slices.LONG_SPAN // 2):
         return None
     if (span := slices.span(array, rows_axis)) <= 2 * usual[0]:
         return None

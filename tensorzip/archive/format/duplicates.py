@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from tensorzip.backend import threads as pool
-from tensorzip.common import dtypes, grid, memory
+from tensorzip.common import dtypes, grid, lazy, memory
 from tensorzip.common.dtypes import Array
 from tensorzip.common.lazy import Source
 from tensorzip.tensor.encoding import Encoder
@@ -52,5 +52,6 @@ def digest(snapshot: Array) -> bytes:
 def read_digests(encoder: Encoder, source: Source, threads: int | None) -> list[bytes]:
     found: list[bytes] = []
     regions, count = (region for _, region in encoder.header.regions()), encoder.header.chunk_count
+    threads = 1 if lazy.is_foreign(source) else threads
     pool.run(lambda region: digest(memory.snapshot(source[region])), regions, count, threads, found.append)
     return found

@@ -25,7 +25,8 @@ from tensorzip.archive.format.reader import StoredFrame
 from tensorzip.backend import threads as pool
 from tensorzip.codecs import checksum
 from tensorzip.codecs.protocol import Chunk
-from tensorzip.common import dtypes, grid, memory
+from tensorzip.common import dtypes, grid, lazy, memory
+from tensorzip.common.dtypes import Array
 from tensorzip.common.grid import Region
 from tensorzip.common.lazy import Source
 from tensorzip.common.wire import Bytes
@@ -256,9 +257,10 @@ class Writer:
         record = FrameRecord([], match.name, [None] * header.chunk_count) if match else FrameRecord()
         frames.append(record)
         stored = None if encoder.bound else _stored_alike(item.source, header)
+        ready: dict[int, Array] = {}
 
         def encode(number: int, region: Region) -> Chunk:
-            values = item.source[region]
+            values = ready.pop(number) if number in ready else item.source[region]
             if digests is not None:
                 digests[number] = duplicates.digest(values := memory.snapshot(values))
             if stored and stored.was_rounded(number):  # Stored exactly, it would grow and no longer say it is lossy.
@@ -270,7 +272,8 @@ class Writer:
             record.digests[number] = chunk.base_digest
             return chunk
 
-        return self._tasks(record, header, encode, _facts(item.name, item.is_transposed))
+        tasks = self._tasks(record, header, encode, _facts(item.name, item.is_transposed))
+        return _reading_ahead(tasks, header, item.source, ready) if lazy.is_foreign(item.source) else tasks
 
     def _enter(self, item: Item, number: int) -> None:
         if item.name is not None:
@@ -374,6 +377,14 @@ class Writer:
         tasks = self._tasks(record, header, lambda number, region: zeros(header.shape_of_chunk(number)), {})
         for task in itertools.islice(tasks, len(record.sizes), None):
             task()()
+
+
+def _reading_ahead(tasks: Iterator[_Task], header: Header, source: Source, ready: dict[int, Array]) -> Iterator[_Task]:
+    """The same tasks, with each chunk's values put in `ready` by the thread that deals them out."""
+    yield next(tasks)  # The header's.
+    for task, (number, region) in zip(tasks, header.regions(), strict=True):
+        ready[number] = source[region]
+        yield task
 
 
 def _stored_alike(source: Source, header: Header) -> StoredFrame | None:

@@ -14,7 +14,7 @@ from tensorzip.archive.format import packed
 from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.packed import PackedReader
 from tensorzip.archive.format.reader import Reader
-from tensorzip.arrays import labels
+from tensorzip.arrays import kinds, labels
 from tensorzip.common import dtypes, limits, memory
 from tensorzip.common.lazy import LazyMapping, LazyTensor, Source
 from tensorzip.errors import CorruptDataError, LimitError, TensorzipError, about
@@ -191,6 +191,17 @@ def as_source(value: Any, name: str) -> tuple[Source, dict[str, Any]]:
     array, kind = arrays.to_numpy(value, f"tensor {name!r}")
     dtypes.to_text(array.dtype)  # Refuses a dtype that cannot be stored, before anything is written.
     return array, kind.attributes
+
+
+def in_flat_memory(value: Any, name: str) -> Any:
+    """Another library's array that is not in memory, as a lazy tensor. Any other value stays as it is."""
+    if not kinds.is_out_of_core(value):
+        return value
+    from tensorzip.arrays.out_of_core import OutOfCoreArray
+
+    tensor = OutOfCoreArray(value, f"tensor {name!r}")
+    labels.warn_of(value, f"tensor {name!r}")
+    return tensor
 
 
 def _as_stored(checkpoint: Checkpoint) -> Mapping[str, Source]:

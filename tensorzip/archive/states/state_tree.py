@@ -149,7 +149,7 @@ def _is_tensor(value: Any) -> bool:
         torch = state_values.torch()
         return type(value) in (torch.Tensor, torch.nn.Parameter)
     is_array = hasattr(type(value), "__dlpack__") or hasattr(type(value), "__cuda_array_interface__")
-    return is_array or isinstance(value, Chunked)
+    return is_array or isinstance(value, Chunked) or kinds.is_stored_array(value)
 
 
 def _torch_facts(tensor: Any) -> dict[str, Any]:

@@ -73,7 +73,15 @@ def _of_dataset(dataset: Any, metadata: dict[str, Any]) -> Contents:
         lost.append(f"its attributes and names of dimensions, as the metadata has a key {_KEY!r} already")
     if lost:
         warn(f"left out of the dataset, as an archive cannot hold them: {'; '.join(lost)}")
-    return Contents(LazyMapping(values, lambda name: np.asarray(values[name])), {_KEY: described} | metadata)
+    return Contents(LazyMapping(values, lambda name: _unlabelled(values[name], name)), {_KEY: described} | metadata)
+
+
+def _unlabelled(variable: Any, name: Any) -> Any:
+    if not kinds.is_out_of_core(variable):
+        return np.asarray(variable)
+    from tensorzip.arrays.out_of_core import OutOfCoreArray
+
+    return OutOfCoreArray(variable, f"tensor {name!r}")
 
 
 def _of_fixed_size(array: Any) -> Any:

@@ -12,6 +12,7 @@ from tensorzip.archive.states import optimizers, state_tree
 from tensorzip.archive.writing import destination
 from tensorzip.archive.writing.contents import Contents
 from tensorzip.archive.writing.metadata import check_metadata, check_module_versions
+from tensorzip.arrays import kinds
 from tensorzip.backend.gpu import Resident
 from tensorzip.common import float_modes
 from tensorzip.errors import TensorzipError, warn
@@ -48,7 +49,7 @@ class NewArchive:
             self._spared = contents.spared
         elif self._writer.options.has_single_bound and isinstance(tensors, Mapping):
             self._spared = optimizers.spared(tensors, self.metadata, contents.state)
-        if isinstance(tensors, dict) and not any(map(_is_on_a_device, tensors.values())):
+        if isinstance(tensors, dict) and not any(map(_is_elsewhere, tensors.values())):
             self._add_together(tensors)
             return
         for pair in tensors.items() if isinstance(tensors, Mapping) else tensors:
@@ -84,7 +85,7 @@ class NewArchive:
         if name in self._taken:
             raise ValueError(f"the archive's state already has a value named {name!r}")
         is_spared = self._writer.options.has_single_bound and (name in self._spared or optimizers.is_named_so(name))
-        item = Item(name, *inputs.as_source(tensor, name), is_spared=is_spared)
+        item = Item(name, *inputs.as_source(inputs.in_flat_memory(tensor, name), name), is_spared=is_spared)
         if (base := self._writer.base) and base.shares_memory(name, tensor):
             self._writer.drop_base()
             warn(
@@ -141,7 +142,9 @@ class NewArchive:
             self._abandon(ValueError())
 
 
-def _is_on_a_device(tensor: Any) -> bool:
-    """Such tensors are copied to the host, so they must be taken one at a time."""
+def _is_elsewhere(tensor: Any) -> bool:
+    """Tensors on a device or in a file are copied into memory, so they must be taken one at a time."""
+    if kinds.is_out_of_core(tensor):
+        return True
     kind = getattr(getattr(tensor, "device", None), "type", None)  # torch's
     return kind != "cpu" if kind else Resident.of(tensor) is not None

@@ -9,6 +9,7 @@ from tensorzip.codecs.sampling import Strides
 from tensorzip.codecs.tree import Encode, Fill, Node, Step, read_numbers, require
 from tensorzip.common import dtypes, memory, wire
 from tensorzip.common.dtypes import Array
+from tensorzip.common.lazy import Source
 from tensorzip.common.wire import Bytes
 
 _ROWS = 24
@@ -33,13 +34,14 @@ def _costs(words: Array, west: int, north: int, is_float: bool) -> tuple[float, 
     return cost(), cost(back=back)
 
 
-def span(array: Array, rows_axis: int) -> int:
+def span(array: Source, rows_axis: int) -> int:
     """How many slices along the first axis should share a chunk, from some rows of two of them."""
-    index = [slice(None)] * array.ndim
-    index[0] = slice((len(array) - 1) // 2, (len(array) + 3) // 2)
-    index[rows_axis] = slice(None, None, -(-array.shape[rows_axis] // _ROWS))
+    shape = array.shape
+    index = [slice(None)] * len(shape)
+    index[0] = slice((shape[0] - 1) // 2, (shape[0] + 3) // 2)
+    index[rows_axis] = slice(None, None, -(-shape[rows_axis] // _ROWS))
     rows = memory.snapshot(array[tuple(index)])
-    west = rows.shape[-1] if rows_axis == array.ndim - 3 else 1
+    west = rows.shape[-1] if rows_axis == len(shape) - 3 else 1
     alone, subtracted = _costs(rows, west, 0, dtypes.exponent_bits(array.dtype) > 0)
     if subtracted < _NEARLY_STILL * alone:
         return LONG_SPAN
