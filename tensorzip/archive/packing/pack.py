@@ -129,12 +129,6 @@ def make_whole(reader: Reader, target: BinaryIO, progress: Progress | None) -> N
             yield from items(member.frames)
             yield member
 
-    def in_order() -> Iterator[Item | Member]:
-        yield from items(old.file)
-        for member in old.folder or ():
-            yield from items(member.frames)
-            yield member
-
     with _writing(target, size, options=reader.options, progress=progress) as writer:
         new = writer.index
         new.metadata, new.names_all = old.metadata, old.names_all
