@@ -103,6 +103,7 @@ def compress(
     options = Options(**keywords)
     base_files = input_files.files_of(base)
     outputs.protect(in_memory.files_behind(base))
+    outputs.allow_earlier_link(name, base, [source])
     label = str(source) if isinstance(source, Path | Url) else "standard input"
     readers: dict[str, RandomReader]
     with ExitStack() as stack:
@@ -151,7 +152,7 @@ def decompress(
     options = Options(**keywords)
     base_files = input_files.files_of(base, options.max_bytes)
     with OpenFiles() as stack:
-        reader = Opener(stack, options, base).open_with_bases(source)
+        reader = Opener(stack, options, base, source).open_with_bases(source)
         packed.check_total(reader)
         outputs.protect(stack.ids)
         if reader.index.folder is not None:

@@ -27,7 +27,7 @@ class Verdict(NamedTuple):
 def verify(file: File, *, base: Any = None, max_bytes: int | None = None, threads: int | None = None) -> Verdict:
     """Decode everything, and keep nothing. A damaged index raises."""
     with OpenFiles() as stack:
-        opener = Opener(stack, Options(threads=threads, max_bytes=max_bytes), base)
+        opener = Opener(stack, Options(threads=threads, max_bytes=max_bytes), base, file)
         return _verify(opener, opener.open_archive(file), inputs.path_behind(file), 0)
 
 

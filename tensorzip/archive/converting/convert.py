@@ -73,7 +73,7 @@ def convert(
         elif detect.format_of(file := stack.enter_context(streams.for_reading(source))) == "image":
             found = _open_image(file, keep_palette, options.max_bytes)
         else:
-            opener = Opener(stack, options, base)
+            opener = Opener(stack, options, base, source)
             opener.follow_bases(found := opener.open(file, path), path)
         if isinstance(found, Reader):
             is_packed_delta = found.index.base is not None and found.index.packed_frames()

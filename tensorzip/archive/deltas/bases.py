@@ -13,6 +13,7 @@ from tensorzip.archive.deltas.matching import Matcher
 from tensorzip.common.first_use import cached_property
 from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError, warn
+from tensorzip.formats import detect
 from tensorzip.io.streams import Url
 
 MAX_LINKS = 200  # In a chain of bases. Each is an open file, of which macOS allows a process 256.
@@ -38,7 +39,8 @@ class Base:
         if self.links > MAX_LINKS:
             warn(f"the base ends a chain of {MAX_LINKS} deltas, so the tensors are stored whole")
             return None
-        return replace(self, relative_path=path_from(self.path, delta))
+        label = _target_of(self.path).name if isinstance(self.path, Path) and self.path.is_symlink() else self.label
+        return replace(self, label=label, relative_path=path_from(self.path, delta))
 
     @cached_property
     def matcher(self) -> Matcher:
@@ -54,25 +56,52 @@ class Base:
 
 
 def path_from(base: Path | Url | None, delta: Path | Url | None) -> str | None:
-    """A link to an archive, such as `latest.tzip`, is resolved, since it will soon lead elsewhere."""
     if not isinstance(base, Path) or not isinstance(delta, Path) or (delta.exists() and not delta.is_file()):
         return None
-    base = base.resolve() if base.suffix == ".tzip" else base.absolute().parent.resolve() / base.name
     with suppress(ValueError):  # Another drive.
-        return Path(os.path.relpath(base, delta.resolve().parent)).as_posix()
+        return Path(os.path.relpath(_target_of(base), delta.resolve().parent)).as_posix()
     return None
 
 
-def find_base(label: str | None, stored: str | None, delta: Path | Url | None) -> Path:
-    """Only ever a local file or folder. The base may have been compressed since."""
+def _target_of(base: Path) -> Path:
+    """A link such as `last.ckpt` will soon lead elsewhere. But an index stays with its shards, as in a Hub cache."""
+    given, target = base.absolute().parent.resolve() / base.name, base.resolve()
+    if given.parent != target.parent and target.is_file():
+        with suppress(OSError), target.open("rb") as file:
+            if detect.format_of(file) == "sharded":
+                return given
+    return target
+
+
+def find_base(
+    label: str | None,
+    stored: str | None,
+    delta: Path | Url | None,
+    is_base: bool = False,
+    moved_from: Path | Url | None = None,
+) -> Path:
+    """Only ever a local file or folder. The base may have been compressed since.
+
+    If the delta is itself a base, passing what it lacks would not help. It may have lain beside `moved_from`.
+    """
     advice = "pass that checkpoint as the base"
     if stored is None or not isinstance(delta, Path) or "\0" in stored or PureWindowsPath(stored).anchor:
+        if is_base:
+            name = repr(delta.name) if delta else "it"
+            raise MissingBaseError(
+                f"{name} is a delta of {label!r}; make it stand alone by `tensorzip convert` with that checkpoint "
+                "as --base, and put the result in its place"
+            )
         raise MissingBaseError(f"this archive is a delta of {label!r}; {advice}")
-    for folder in delta.resolve().parent, delta.absolute().parent:
+    folders = [delta.resolve().parent, delta.absolute().parent]
+    if isinstance(moved_from, Path):
+        folders.append(moved_from.resolve().parent)
+    for folder in folders:
         for path in folder / stored, folder / f"{stored}.tzip":
             with suppress(OSError, ValueError):
                 status = path.stat()  # Files of no size, as in /proc, may wait for ever as a pipe does.
                 if stat.S_ISDIR(status.st_mode) or (stat.S_ISREG(status.st_mode) and status.st_size):
                     return path
-    missing = os.path.normpath(delta.parent / stored)
+    missing = os.path.normpath(folders[0] / stored if delta.is_symlink() else delta.parent / stored)
+    advice = "put that checkpoint, or a link to it, back there" if is_base else advice
     raise MissingBaseError(f"{delta.name!r} is a delta of {missing!r}, which is missing or is not a file; {advice}")

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import threading
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -17,9 +18,11 @@ from tensorzip.common import dtypes, memory
 from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError, about
 from tensorzip.io.ranges import RandomReader
-from tensorzip.tensor import assembly, decoding, frame
+from tensorzip.tensor import assembly, chunk_cache, decoding, frame
 from tensorzip.tensor.chunked import FrameTensor
 from tensorzip.tensor.frame import Frame
+
+_MOST_CACHED_LINKS = 64  # Each cache calls the next, so a whole chain of them would overflow the stack.
 
 
 class Reader:
@@ -118,6 +121,7 @@ class StoredFrame(Frame):
         self.base_label, self.bounds = reader.index.base, self._bounds[1:]
         self.max_bytes = reader.options.max_bytes
         self._base: Frame | Source | None = None
+        self._base_lock = threading.RLock()
 
     def _read_header(self) -> bytes:
         record, size = self._record, frame.check_header_size(self._record.sizes[0])
@@ -134,7 +138,8 @@ class StoredFrame(Frame):
     @property
     def base(self) -> Frame | Source | None:
         if self._base is None:  # Not a `cached_property`, whose lock Python 3.11 shares among all instances.
-            self._base = self._find_base()
+            with self._base_lock:  # Threads must share one cache of its chunks.
+                self._base = self._find_base() if self._base is None else self._base
         return self._base
 
     def _find_base(self) -> Frame | Source | None:
@@ -147,6 +152,8 @@ class StoredFrame(Frame):
                 f"the base has no {name!r} that fits {self.subject or 'this tensor'}, "
                 f"so it is not {self.base_label!r}, which this archive is a delta of"
             )
+        if self._reader.links <= _MOST_CACHED_LINKS:
+            found = chunk_cache.for_boxes(found, header.chunk_shape)
         return found.frame if isinstance(found, FrameTensor) else found
 
     @property

@@ -32,7 +32,7 @@ from tensorzip.common.wire import Bytes
 from tensorzip.errors import TensorzipError, warn
 from tensorzip.io import file_objects, streams
 from tensorzip.io.ranges import RandomReader
-from tensorzip.tensor import frame
+from tensorzip.tensor import chunk_cache, encoding, frame
 from tensorzip.tensor.chunked import FrameTensor
 from tensorzip.tensor.encoding import Encoder, Purpose
 from tensorzip.tensor.frame import Header
@@ -175,6 +175,22 @@ class Writer:
         self.index.tensors |= {name: Entry(number, is_transposed) for name, is_transposed in names.items()}
         return number
 
+    def copy_without_base(self, old: StoredFrame, names: Mapping[str, bool]) -> None:
+        """Like `copy`, but the chunks that are deltas are encoded afresh. Those are never the rounded ones."""
+        header, source, number = old.header, FrameTensor(old, 1, None), len(self.index.frames)
+        options = encoding.Options(sub_filter_axis=header.sub_filter_axis, chunks=header.chunk_shape)
+        encoder = functools.cache(lambda: Encoder(source, options))
+
+        def encode(chunk: int, region: Region) -> Chunk:
+            return old.read_chunk(chunk) if old.digest_of(chunk) is None else encoder().encode(source[region])
+
+        self.index.frames.append(record := FrameRecord())
+        first, *others = names.items() or [(None, False)]
+        self._run(self._tasks(record, header, encode, _facts(*first)), header.chunk_count)
+        for name, is_transposed in others:
+            self._label_repeat(name, is_transposed, number)
+        self.index.tensors |= {name: Entry(number, is_transposed) for name, is_transposed in names.items()}
+
     def name_base(self, label: str, path: str | None) -> None:
         """For the deltas that are copied."""
         self._base_label, self.index.base_path = label, path
@@ -251,6 +267,7 @@ class Writer:
         match = None
         if self.base and item.name is not None and not item.is_transposed:
             match = self.base.matcher.find(item.name, item.source)
+            match = match and match._replace(source=chunk_cache.for_boxes(match.source, header.chunk_shape))
         if self.base:
             self._bytes_by_frame[len(frames)] = header.nbytes, bool(match and match.is_similar)
         record = FrameRecord([], match.name, [None] * header.chunk_count) if match else FrameRecord()

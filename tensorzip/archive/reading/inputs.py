@@ -34,10 +34,13 @@ _SOUND = "`tensorzip decompress` restores the archive's"
 class Opener:
     """Every read starts here. What it opens stays open on `stack`, whose `ids` are the files that it needs."""
 
-    def __init__(self, stack: OpenFiles, options: Options, base: Any = None) -> None:
-        """`base` is the caller's argument: a mapping of tensors, a file in any format that we read, or a folder."""
+    def __init__(self, stack: OpenFiles, options: Options, base: Any = None, delta: Any = None) -> None:
+        """`base` is the caller's argument: a mapping of tensors, a file in any format that we read, or a folder.
+
+        If it has been moved away from `delta`, its own base may still be there.
+        """
         self.stack, self.options = stack, options
-        self.base: Base | None = None if base is None else Opener(stack, options)._open_base(base)
+        self.base: Base | None = None if base is None else Opener(stack, options)._open_base(base, path_behind(delta))
 
     def open(self, file: Any, path: Path | Url | None = None) -> Reader | Checkpoint:
         """As it is, with no base followed and nothing unpacked."""
@@ -67,12 +70,21 @@ class Opener:
     def open_tensors(self, file: Any) -> Checkpoint:
         return as_checkpoint(self.unpack(self.open(file), path_behind(file)))
 
-    def follow_bases(self, found: Reader | Checkpoint, path: Path | Url | None) -> None:
+    def follow_bases(
+        self,
+        found: Reader | Checkpoint,
+        path: Path | Url | None,
+        *,
+        is_base: bool = False,
+        moved_from: Path | Url | None = None,
+    ) -> None:
         """Give a delta that has no base the one that it remembers, and so on down the chain."""
         chain: list[tuple[Reader, Reader | Checkpoint, Path]] = []
         while isinstance(found, Reader) and found.index.base is not None and found.base is None:
             limits.check(len(chain) + 1, bases.MAX_LINKS, "bases in a chain, or in a circle")
-            delta, path = found, bases.find_base(found.index.base, found.index.base_path, path)
+            delta, listed = found, found.index
+            path = bases.find_base(listed.base, listed.base_path, path, is_base or bool(chain), moved_from)
+            moved_from = None
             try:
                 found = self.open(path)
             except LimitError as error:
@@ -123,7 +135,7 @@ class Opener:
             found.base = reader.index.base
         return found
 
-    def _open_base(self, base: Any) -> Base:
+    def _open_base(self, base: Any, delta: Path | Url | None) -> Base:
         path = path_behind(base.name if isinstance(base, OpenCheckpoint) else base)
         if isinstance(base, Mapping):
             self.stack.ids |= in_memory.files_behind(base)
@@ -137,7 +149,7 @@ class Opener:
             raise TypeError(f"base must be a path, a binary file object or a mapping of tensors, not {kind}")
         label = path.name if path else "a file object"
         try:
-            self.follow_bases(found := self.open(base), path)
+            self.follow_bases(found := self.open(base), path, is_base=True, moved_from=delta)
         except TensorzipError as error:
             raise about(f"the base {label!r}", error) from error
         return self._as_base(found, label, path)

@@ -52,7 +52,7 @@ class OpenArchive(OpenCheckpoint):
     def __init__(self, file: Any, options: Options, base: Any) -> None:
         self._options, self._device = options, _kind_on(options.device, options.framework)
         with OpenFiles() as stack:
-            opener, place = Opener(stack, options, base), inputs.path_behind(file)
+            opener, place = Opener(stack, options, base, file), inputs.path_behind(file)
             self._file = file if streams.is_folder(file) else stack.enter_context(streams.for_reading(file))
             self._found = opener.unpack(opener.open(self._file, place), place)
             self._checkpoint = inputs.as_checkpoint(self._found)

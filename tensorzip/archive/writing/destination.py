@@ -11,7 +11,7 @@ from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.writer import Writer
 from tensorzip.archive.reading import inputs
 from tensorzip.archive.reading.inputs import Opener
-from tensorzip.archive.writing import outputs
+from tensorzip.archive.writing import dependents, outputs, standalone
 from tensorzip.common import dtypes, lazy
 from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError, warn
@@ -24,7 +24,8 @@ def open_writer(
 ) -> Writer:
     """The file changes for good when `stack` closes without an error. `packing` has the keywords of `Writer`."""
     opened = Opener(stack, options, base).base
-    if identify([file]) & stack.ids:
+    is_in_chain = bool(identify([file]) & stack.ids)
+    if is_in_chain and (append or not standalone.is_earlier_link(file, opened and opened.path, stack.ids)):
         raise ValueError(
             "file is the base itself, or a file that the base needs; a delta written over it could never be loaded"
         )
@@ -32,6 +33,8 @@ def open_writer(
         from tensorzip.archive.writing import appending
 
         if addition := appending.begin(file, options, opened, stack):
+            if opened and isinstance(path := inputs.path_behind(file), Path):
+                stack.callback(dependents.forget, path.absolute())
             return addition
     _refuse_if_growing(file)
     outputs.check_archive_name(file)
@@ -39,7 +42,8 @@ def open_writer(
         warn("the base is what the file held until now, so the tensors are stored whole")
         opened = None
     opened = opened and opened.for_delta_at(inputs.path_behind(file))
-    return Writer(stack.enter_context(streams.for_writing(file)), options, opened, **packing)
+    draft = stack.enter_context(standalone.replacing(file, streams.for_writing(file), is_in_chain=is_in_chain))
+    return Writer(draft, options, opened, **packing)
 
 
 def _refuse_if_growing(file: Any) -> None:

@@ -6,7 +6,9 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tensorzip.archive.reading import inputs
+from tensorzip.archive.deltas import in_memory
+from tensorzip.archive.reading import input_files, inputs
+from tensorzip.archive.writing import standalone
 from tensorzip.errors import TensorzipError, warn
 from tensorzip.formats.model import TENSOR_SUFFIXES
 from tensorzip.io.atomic import atomic_write, descriptor_behind
@@ -26,10 +28,19 @@ class Outputs:
     def __init__(self, inputs: Iterable[Any], *, force: bool) -> None:
         inputs = list(inputs)
         self._inputs, self._snapshot, self._force = identify(inputs), Snapshot(inputs), force
+        self._link: str | None = None
 
     def protect(self, files: set[FileId]) -> None:
         """More inputs."""
         self._inputs |= files
+
+    def allow_earlier_link(self, name: str, base: Any, sources: Iterable[Any]) -> None:
+        """The output may replace an earlier link of its base's chain, as in a ring of names."""
+        replaced = identify([path_of(name)]) & self._inputs
+        if replaced and not replaced & identify(sources):
+            chain = identify(input_files.files_of(base)) | in_memory.files_behind(base)
+            if standalone.is_earlier_link(name, base, chain):
+                self._inputs, self._link = self._inputs - replaced, name
 
     def note(self, message: str) -> None:
         warn(message)
@@ -54,7 +65,8 @@ class Outputs:
         if not in_place:
             self.check(name)
         model = like if isinstance(like, os.stat_result) else regular_file(like) if isinstance(like, Path) else None
-        with self._open(name, model) as file:
+        replaced = None if self.is_stream(name) else name
+        with standalone.replacing(replaced, self._open(name, model), is_in_chain=name == self._link) as file:
             if binary and file.isatty() and not self._force:
                 raise TensorzipError(f"binary data is not written to a terminal; redirect it, or {self.force_option}")
             yield file

@@ -52,8 +52,10 @@ def run(arguments: argparse.Namespace) -> int:
 
     def work(name: str) -> None:
         source = streams.locate(name)
-        read = [*files_read(source, arguments.max_bytes), *files_of(arguments.base, arguments.max_bytes)]
+        sources = files_read(source, arguments.max_bytes)
+        read = [*sources, *files_of(arguments.base, arguments.max_bytes)]
         outputs = Outputs(read, force=arguments.force)
+        outputs.allow_earlier_link(arguments.output, arguments.base, sources)
         settings = {
             key: getattr(arguments, key) for key in ("names", "keep_palette", "quality", "max_bytes", "threads")
         }

@@ -1,0 +1,153 @@
+"""Finding the deltas in a folder that need a file."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from tensorzip.archive.deltas import bases
+from tensorzip.archive.format import head, layout
+from tensorzip.archive.reading import input_files
+from tensorzip.errors import TensorzipError
+from tensorzip.io.ranges import RandomReader
+
+_FOLDERS_KEPT = 16
+_MANY_FILES = 256  # A folder with fewer is listed again for every save.
+_LISTING_LIFETIME = 20  # Times as long as listing took, so that a run of saves spends 5% of its time on that.
+
+
+class _File(NamedTuple):
+    version: tuple[int, ...]
+    is_archive: bool
+    base_path: str | None
+
+
+class _Listing:
+    """What a folder's files need. A file is read again only once it has changed."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._files: dict[str, _File] = {}
+        self.deltas_of: dict[Path, set[Path]] = {}
+        self._changed_ns, self._expiry = 0, 0.0
+
+    def is_current(self) -> bool:
+        """The folder's time misses what others do during a save of ours, so a listing also expires."""
+        with suppress(OSError):
+            return time.monotonic() < self._expiry and self._folder.stat().st_mtime_ns == self._changed_ns
+        return False
+
+    def note_time(self) -> None:
+        """The folder's last change was ours."""
+        with suppress(OSError):
+            self._changed_ns = self._folder.stat().st_mtime_ns
+
+    def expire(self) -> None:
+        self._expiry = 0.0
+
+    def refresh(self) -> None:
+        start, statuses = time.monotonic(), {}
+        with suppress(OSError), os.scandir(self._folder) as entries:
+            self.note_time()
+            for entry in entries:
+                with suppress(OSError):
+                    if entry.is_file(follow_symlinks=False) and not entry.name.startswith(".tensorzip-"):  # A draft.
+                        statuses[entry.name] = entry.stat()
+        lifetime = _LISTING_LIFETIME * (time.monotonic() - start) if len(statuses) >= _MANY_FILES else 0
+        self._files = files = {name: self._read(name, status) for name, status in statuses.items()}
+        by_base, deltas_of = defaultdict(list), defaultdict(set)
+        for name, file in files.items():
+            if file.base_path is not None:
+                by_base[file.base_path].append(self._folder / name)
+        for base_path, deltas in by_base.items():
+            for needed in self._needed(base_path, deltas[0]):
+                deltas_of[needed].update(deltas)
+        self.deltas_of, self._expiry = deltas_of, time.monotonic() + lifetime
+
+    def note_saved(self, name: str) -> None:
+        """It stays current after a save of ours, unless a delta came or went."""
+        old = self._files.get(name)
+        try:
+            if (old and old.base_path) or self._read(name, (self._folder / name).stat()).base_path:
+                self.expire()
+        except OSError:
+            self.expire()
+        self.note_time()
+
+    def _read(self, name: str, status: os.stat_result) -> _File:
+        version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        if (known := self._files.get(name)) and known.version == version:
+            return known
+        if status.st_size > len(head.MAGIC):
+            with suppress(OSError, TensorzipError), (self._folder / name).open("rb", 0) as file:
+                if file.read(len(head.MAGIC)) == head.MAGIC:
+                    return _File(version, True, layout.read(RandomReader(file), only_newest=True)[0].base_path)
+        return _File(version, False, None)
+
+    def _needed(self, base_path: str, delta: Path) -> list[Path]:
+        """The chain is not followed past an archive in this folder, which is made to stand alone itself."""
+        with suppress(OSError, TensorzipError):
+            base = bases.find_base(None, base_path, delta)
+            real = _real(base)
+            is_beside = real.parent == self._folder and (file := self._files.get(real.name)) and file.is_archive
+            if is_beside or real.is_dir():
+                return [real]
+            return [_real(each) for each in input_files.files_of(base) if isinstance(each, Path)]
+        return []
+
+
+_listings: dict[Path, _Listing] = {}
+
+
+def _find(files: Iterable[Path], folders: Iterable[Path]) -> list[Path]:
+    """The deltas in the folders that need one of the files, or a folder that holds it."""
+    replaced = set(map(_real, files))
+    needed = replaced.union(*(file.parents for file in replaced))
+    found: set[Path] = set()
+    for folder in set(map(_real, folders)):
+        if folder not in _listings and len(_listings) >= _FOLDERS_KEPT:
+            _listings.clear()
+        if not (listing := _listings.setdefault(folder, _Listing(folder))).is_current():
+            listing.refresh()
+        found.update(*(listing.deltas_of.get(each, ()) for each in needed))
+    return sorted(found - replaced)
+
+
+def beside(file: Path) -> list[Path]:
+    """A link is written through, so the deltas beside its target count too."""
+    return _find([file], [file.parent, _real(file).parent]) if file.is_file() else []
+
+
+def of_files_in(folder: Path, paths: Iterable[Path]) -> list[Path]:
+    """Of those that exist. A folder can be a base, so the deltas beside it count too."""
+    files = [file for path in paths if (file := folder / path).is_file() and not file.is_symlink()]
+    return _find(files, {_real(folder).parent, *(file.parent for file in files)}) if files else []
+
+
+def forget(file: Path) -> None:
+    """For a change that the time of the file's folder may not show."""
+    if listing := _listings.get(_real(file).parent):
+        listing.expire()
+
+
+@contextmanager
+def saving(file: Path, writing: AbstractContextManager[BinaryIO]) -> Iterator[BinaryIO]:
+    """Enters `writing`, whose changes to the folder are then no reason to list it again."""
+    real = _real(file)
+    if (listing := _listings.get(real.parent)) and not listing.is_current():
+        listing.expire()
+    with writing as draft:
+        if listing:
+            listing.note_time()
+        yield draft
+        if (listing := _listings.get(real.parent)) and not listing.is_current():
+            listing.expire()
+    if listing:
+        listing.note_saved(real.name)
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # `resolve` raises for a link that leads to itself.
