@@ -13,6 +13,7 @@ from tensorzip.archive.format.options import Options
 from tensorzip.archive.packing import pack, remarks
 from tensorzip.archive.reading import input_files
 from tensorzip.archive.reading.inputs import Opener
+from tensorzip.archive.writing import dependents, standalone
 from tensorzip.archive.writing.outputs import Outputs, check_archive_name
 from tensorzip.common import arguments, float_modes
 from tensorzip.errors import TensorzipError
@@ -157,7 +158,9 @@ def decompress(
         outputs.protect(stack.ids)
         if reader.index.folder is not None:
             name = name.removeprefix("file://")
-            outputs.check_folder(name, pack.paths_in(reader.index.folder))
+            outputs.check_folder(name, paths := pack.paths_in(reader.index.folder))
+            # First, since the draft would be taken for a part of a folder that is a base.
+            standalone.detach(dependents.of_files_in(Path(name), (path for path, _ in paths)))
             pack.restore_folder(reader, Path(name), progress)
             return
         with outputs.writing(name, like=source, also_from=base_files, binary=False) as target:

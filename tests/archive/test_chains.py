@@ -78,16 +78,16 @@ def test_a_circle_is_refused():
         tz.load("run/3")
 
 
-def test_no_command_overwrites_a_link():
+def test_no_command_overwrites_its_base_or_a_link_of_its_input():
     np.savez("4.npz", **step(4))
-    for line in "compress 4.npz --base run/3 -fo run/1", "convert run/3 run/0 --to npz -f":
+    for line in "compress 4.npz --base run/3 -fo run/3", "convert run/3 run/0 --to npz -f":
         status, _, [error] = run(*line.split())
         assert (status, "is an input" in error) == (1, True)
     succeed("compress", "4.npz", "--base", "run/3")
     assert run("decompress", "4.npz.tzip", "-fo", "run/0")[0] == 1
     assert succeed("decompress", "4.npz.tzip", "-c") == Path("4.npz").read_bytes()
     with pytest.raises(ValueError, match="a file that the base needs"):
-        tz.save("run/1", step(4), base="run/3")
+        tz.save("run/3", step(4), base="run/3")
 
 
 def test_a_chain_of_folders():
@@ -171,7 +171,7 @@ def test_a_packed_delta_is_still_restored_once_it_is_whole(name):
 
 def test_the_bases_of_a_delta_that_was_compressed_are_inputs_too():
     succeed("compress", "run/3")
-    for line in "convert run/3.tzip run/1 --to npz -f", "compress run/0 --base run/3.tzip -fo run/1":
+    for line in "convert run/3.tzip run/1 --to npz -f", "compress run/0 --base run/3.tzip -fo run/2":
         assert "is an input" in run(*line.split())[2][-1]
     assert_same(tz.load("run/3.tzip")["w"], step(3)["w"])
 

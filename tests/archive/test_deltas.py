@@ -139,13 +139,17 @@ def chain(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("target", ["0", "1", "2", "link"])
 @pytest.mark.parametrize("how", [tz.open, tz.load, lambda *file, **options: dict(tz.open(*file, **options))])
-def test_no_link_of_the_chain_is_overwritten(chain, how, target):
+def test_no_link_of_the_chain_is_lost(chain, how, target):
     Path("link").symlink_to("0")
-    with pytest.raises(ValueError, match="a file that the base needs"):
-        tz.save(target, step(3), base=chain(how))
     with open(target, "r+b") as file, pytest.raises(ValueError, match="a file that the base needs"):  # noqa: PTH123
         tz.open(file, "w", base=chain(how))
-    assert_all_same(chain(tz.load), step(2))
+    if target == "2":
+        with pytest.raises(ValueError, match="a file that the base needs"):
+            tz.save(target, step(3), base=chain(how))
+    else:
+        tz.save(target, step(3), base=chain(how))
+        assert_all_same(tz.load(target, base="2"), step(3))
+    assert_all_same(tz.load("2"), step(2))
 
 
 def test_a_shard_or_a_mapped_file_of_the_base_is_not_overwritten(chain):

@@ -105,7 +105,8 @@ def test_a_detached_state_keeps_everything():
     after, status = tz.info("last"), Path("last").stat()
     assert (status.st_mode & 0o777, status.st_mtime_ns) == (0o440, 10**18)
     assert (after["metadata"], list(after["tensors"]), after["base"]) == ({"a": 1}, list(tensors), None)
-    assert "bounded" in str(before["tensors"]["mixed"]) and "bounded" in str(after["tensors"]["mixed"])
+    assert "delta > same" in before["tensors"]["mixed"]["codecs"]
+    assert (after["tensors"]["mixed"]["lossy"], after["tensors"]["mixed"]["abs_error"]) == (True, 0.1)
     assert tz.load_state("last")["more"] == (1, [None])
     for name, tensor in tz.load("last").items():
         assert_same(tensor, tensors[name])
@@ -169,20 +170,47 @@ def test_a_delta_that_was_orphaned_already_stops_nothing():
     holds("1.tzip", 1, base=step(0))
 
 
-def test_other_archives_are_read_once_and_not_for_a_new_name():
+def crowd():
     tz.save("other", {"w": np.ones(3)})
     for number in range(300):
         shutil.copy("other", f"other{number}")
+
+
+def test_other_archives_are_read_once_at_most_and_not_for_a_new_name():
+    crowd()
     with mock.patch.object(layout, "read", wraps=layout.read) as read:
         tz.save("0.tzip", step(0))
         assert read.call_count == 0
-        tz.save("0.tzip", step(0))
+        tz.save("other", step(0))
         read.reset_mock()
         for number in range(5):
             tz.save("1.tzip", step(number + 1), base="0.tzip")
-            tz.save("0.tzip", step(0, (100, 300)) if number % 2 else step(7))
+            tz.save("0.tzip", step(number + 20))
             holds("1.tzip", number + 1)
         assert read.call_count < 100
+
+
+def test_archives_older_than_the_file_are_not_read():
+    crowd()
+    while Path("other").stat().st_ctime_ns <= Path("other299").stat().st_ctime_ns:  # The clock is coarse.
+        Path("other").touch()
+    chain(2)
+    if not hasattr(os, "listxattr") or not os.listxattr("0.tzip"):
+        pytest.skip("the file system has no extended attributes")
+    with mock.patch.object(layout, "read", wraps=layout.read) as read:
+        tz.save("0.tzip", step(9))
+    assert read.call_count < 10
+    holds("1.tzip", 1)
+
+
+@pytest.mark.parametrize("way", ["copied", "restored"])
+def test_a_base_may_be_newer_than_its_delta(way):
+    chain(2)
+    crowd()
+    tz.compress_file(Path("0.tzip").rename("away"), "packed.tzip")
+    shutil.copy("away", "0.tzip") if way == "copied" else tz.decompress_file("packed.tzip", "0.tzip")
+    tz.save("0.tzip", step(9))
+    holds("1.tzip", 1)
 
 
 def test_a_link_is_remembered_as_its_target_but_an_index_stays_with_its_shards():

@@ -14,7 +14,7 @@ from tensorzip.archive.format.reader import Reader
 from tensorzip.archive.format.writer import Item, Writer
 from tensorzip.archive.reading import folder_tensors
 from tensorzip.archive.reading.inputs import Opener
-from tensorzip.archive.writing import dependents, destination, standalone
+from tensorzip.archive.writing import destination
 from tensorzip.common import dtypes
 from tensorzip.errors import TensorzipError
 from tensorzip.formats import detect
@@ -171,8 +171,6 @@ def restore_folder(reader: Reader, folder: Path, progress: Progress | None) -> N
                     file.flush()
                     os.fsync(file.fileno())
             folders.set_status(path, member.mode, member.modified_ns)
-        if is_shared:
-            standalone.detach(dependents.of_files_in(folder, map(_local_path, members[1:])))
     for member in reversed(members[is_shared:]):  # A folder that was in use keeps its own permissions.
         if member.frames is None:
             folders.set_status(folder / _local_path(member), member.mode, member.modified_ns)

@@ -1,6 +1,11 @@
-"""Finding the deltas in a folder that need a file."""
+"""Finding the deltas in a folder that need a file.
+
+A delta does not tell its base, so the folder is searched. Two things keep that cheap among many files: a process
+remembers what it has read, and a file that we wrote has a stamp, before which none of its deltas can have been made.
+"""
 
 import os
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -9,13 +14,15 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from tensorzip.archive.deltas import bases
-from tensorzip.archive.format import head, layout
+from tensorzip.archive.format import layout
 from tensorzip.archive.reading import input_files
 from tensorzip.errors import TensorzipError
 from tensorzip.io.ranges import RandomReader
+from tensorzip.tensor.frame import ARCHIVE_MAGIC
 
+_STAMP = "user.tensorzip.written"  # An extended attribute. A file's own time would not do: a plain copy renews it.
 _FOLDERS_KEPT = 16
-_MANY_FILES = 256  # A folder with fewer is listed again for every save.
+_MANY_FILES = 256  # A folder with fewer is searched whole for every save.
 _LISTING_LIFETIME = 20  # Times as long as listing took, so that a run of saves spends 5% of its time on that.
 
 
@@ -28,8 +35,9 @@ class _File(NamedTuple):
 class _Listing:
     """What a folder's files need. A file is read again only once it has changed."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, since_ns: int) -> None:
         self._folder = folder
+        self.since_ns = since_ns  # Among many files, those that last changed before this are not read.
         self._files: dict[str, _File] = {}
         self.deltas_of: dict[Path, set[Path]] = {}
         self._changed_ns, self._expiry = 0, 0.0
@@ -37,13 +45,16 @@ class _Listing:
     def is_current(self) -> bool:
         """The folder's time misses what others do during a save of ours, so a listing also expires."""
         with suppress(OSError):
-            return time.monotonic() < self._expiry and self._folder.stat().st_mtime_ns == self._changed_ns
+            return not self.has_expired() and self._folder.stat().st_mtime_ns == self._changed_ns
         return False
 
     def note_time(self) -> None:
         """The folder's last change was ours."""
         with suppress(OSError):
             self._changed_ns = self._folder.stat().st_mtime_ns
+
+    def has_expired(self) -> bool:
+        return time.monotonic() >= self._expiry
 
     def expire(self) -> None:
         self._expiry = 0.0
@@ -56,7 +67,10 @@ class _Listing:
                 with suppress(OSError):
                     if entry.is_file(follow_symlinks=False) and not entry.name.startswith(".tensorzip-"):  # A draft.
                         statuses[entry.name] = entry.stat()
-        lifetime = _LISTING_LIFETIME * (time.monotonic() - start) if len(statuses) >= _MANY_FILES else 0
+        lifetime = 0.0
+        if len(statuses) >= _MANY_FILES:
+            lifetime = _LISTING_LIFETIME * (time.monotonic() - start)
+            statuses = {name: status for name, status in statuses.items() if status.st_ctime_ns >= self.since_ns}
         self._files = files = {name: self._read(name, status) for name, status in statuses.items()}
         by_base, deltas_of = defaultdict(list), defaultdict(set)
         for name, file in files.items():
@@ -81,9 +95,9 @@ class _Listing:
         version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
         if (known := self._files.get(name)) and known.version == version:
             return known
-        if status.st_size > len(head.MAGIC):
+        if status.st_size > len(ARCHIVE_MAGIC):
             with suppress(OSError, TensorzipError), (self._folder / name).open("rb", 0) as file:
-                if file.read(len(head.MAGIC)) == head.MAGIC:
+                if file.read(len(ARCHIVE_MAGIC)) == ARCHIVE_MAGIC:
                     return _File(version, True, layout.read(RandomReader(file), only_newest=True)[0].base_path)
         return _File(version, False, None)
 
@@ -106,11 +120,16 @@ def _find(files: Iterable[Path], folders: Iterable[Path]) -> list[Path]:
     """The deltas in the folders that need one of the files, or a folder that holds it."""
     replaced = set(map(_real, files))
     needed = replaced.union(*(file.parents for file in replaced))
+    since_ns = min(map(_stamp_of, replaced))
     found: set[Path] = set()
     for folder in set(map(_real, folders)):
         if folder not in _listings and len(_listings) >= _FOLDERS_KEPT:
             _listings.clear()
-        if not (listing := _listings.setdefault(folder, _Listing(folder))).is_current():
+        listing = _listings.setdefault(folder, _Listing(folder, since_ns))
+        if since_ns < listing.since_ns:
+            listing.since_ns = 0
+            listing.expire()
+        if not listing.is_current():
             listing.refresh()
         found.update(*(listing.deltas_of.get(each, ()) for each in needed))
     return sorted(found - replaced)
@@ -145,8 +164,24 @@ def saving(file: Path, writing: AbstractContextManager[BinaryIO]) -> Iterator[Bi
         yield draft
         if (listing := _listings.get(real.parent)) and not listing.is_current():
             listing.expire()
-    if listing:
+    if listing and not listing.has_expired():
         listing.note_saved(real.name)
+
+
+def stamp(draft: BinaryIO) -> None:
+    """Note that no delta needs this file yet, where the system can."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            status = os.fstat(draft.fileno())
+            os.setxattr(draft.fileno(), _STAMP, b"%d %d" % (status.st_ino, status.st_ctime_ns))
+
+
+def _stamp_of(file: Path) -> int:
+    if sys.platform == "linux":
+        with suppress(OSError, ValueError):
+            inode, written_ns = map(int, os.getxattr(file, _STAMP).split())
+            return written_ns if inode == file.stat().st_ino else 0  # A copy may be from a machine with another clock.
+    return 0
 
 
 def _real(path: Path) -> Path:

@@ -65,8 +65,8 @@ class Outputs:
         if not in_place:
             self.check(name)
         model = like if isinstance(like, os.stat_result) else regular_file(like) if isinstance(like, Path) else None
-        replaced = None if self.is_stream(name) else name
-        with standalone.replacing(replaced, self._open(name, model), is_in_chain=name == self._link) as file:
+        replaced, opening = None if self.is_stream(name) else name, self._open(name, model)
+        with standalone.replacing(replaced, opening, is_in_chain=name == self._link, may_be_a_base=True) as file:
             if binary and file.isatty() and not self._force:
                 raise TensorzipError(f"binary data is not written to a terminal; redirect it, or {self.force_option}")
             yield file

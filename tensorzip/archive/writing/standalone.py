@@ -24,10 +24,13 @@ class _UnreadableError(TensorzipError):
 
 
 @contextmanager
-def replacing(file: Any, writing: AbstractContextManager[BinaryIO], *, is_in_chain: bool) -> Iterator[BinaryIO]:
+def replacing(
+    file: Any, writing: AbstractContextManager[BinaryIO], *, is_in_chain: bool, may_be_a_base: bool = False
+) -> Iterator[BinaryIO]:
     """Enters `writing`. The deltas change only once the block has ended well, and before the file does.
 
     `is_in_chain` says that the new contents are a delta of one of them, so none may be passed over.
+    `may_be_a_base` says that older deltas may need them, as when a base is compressed or restored.
     """
     if (path := _local(file)) is None:
         with writing as stream:
@@ -35,7 +38,9 @@ def replacing(file: Any, writing: AbstractContextManager[BinaryIO], *, is_in_cha
         return
     with dependents.saving(path, writing) as draft:
         yield draft
-        detach(dependents.beside(path), must_load=is_in_chain)
+        are_detached = detach(dependents.beside(path), must_load=is_in_chain)
+        if are_detached and (path.is_file() or not may_be_a_base):
+            dependents.stamp(draft)
 
 
 def is_earlier_link(file: Any, base: Any, chain: set[FileId]) -> bool:
@@ -52,8 +57,9 @@ def _local(file: Any) -> Path | None:
     return path.absolute() if isinstance(path, Path) and descriptor_behind(path) is None else None
 
 
-def detach(deltas: Iterable[Path], *, must_load: bool = False) -> None:
-    """Replace each by an archive with the same contents and no base."""
+def detach(deltas: Iterable[Path], *, must_load: bool = False) -> bool:
+    """Replace each by an archive with the same contents and no base. False if one did not load, and was left."""
+    are_detached = True
     for delta in deltas:
         try:
             _detach(delta)
@@ -61,8 +67,10 @@ def detach(deltas: Iterable[Path], *, must_load: bool = False) -> None:
             if must_load or not isinstance(error, _UnreadableError):
                 raise about(f"{str(delta)!r} needs the file that would be replaced", error) from error
             warn(f"{str(delta)!r} is a delta of the file that is replaced, but did not load even before: {error}")
+            are_detached = False
         finally:
             dependents.forget(delta)
+    return are_detached
 
 
 @float_modes.standard
