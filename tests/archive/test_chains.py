@@ -65,7 +65,7 @@ def test_a_missing_or_changed_link_is_named_and_base_overrides():
 def test_a_stored_path_opens_only_a_checkpoint(stored):
     os.mkfifo("pipe")
     Path("secret").write_text("password")
-    with mock.patch.object(bases, "_relative_path", return_value=stored):
+    with mock.patch.object(bases, "path_from", return_value=stored):
         tz.save("forged", step(1), base="run/0")
     with pytest.raises(bases.MissingBaseError) as caught:
         tz.load("forged")
