@@ -13,6 +13,7 @@ from tensorzip.archive.format.options import Options
 from tensorzip.archive.packing import pack, remarks, selection
 from tensorzip.archive.reading import folder_tensors, input_files
 from tensorzip.archive.reading.inputs import Opener
+from tensorzip.archive.writing import dependents, standalone
 from tensorzip.archive.writing.outputs import Outputs, check_archive_name
 from tensorzip.common import arguments, float_modes
 from tensorzip.errors import TensorzipError
@@ -117,6 +118,7 @@ def compress(
     options = Options(**keywords)
     base_files = input_files.files_of(base)
     outputs.protect(in_memory.files_behind(base))
+    outputs.allow_earlier_link(name, base, [source])
     label = str(source) if isinstance(source, Path | Url) else "standard input"
     readers: dict[str, RandomReader]
     with ExitStack() as stack:
@@ -168,12 +170,14 @@ def decompress(
     options = Options(**keywords)
     base_files = input_files.files_of(base, options.max_bytes)
     with OpenFiles() as stack:
-        reader = Opener(stack, options, base).open_with_bases(source)
+        reader = Opener(stack, options, base, source).open_with_bases(source)
         outputs.protect(stack.ids)
         if (members := reader.index.folder) is not None:
             members = members if only is None else selection.select(members, only)
             name = name.removeprefix("file://")
-            outputs.check_folder(name, pack.paths_in(members))
+            outputs.check_folder(name, paths := pack.paths_in(members))
+            # First, since the draft would be taken for a part of a folder that is a base.
+            standalone.detach(dependents.of_files_in(Path(name), (path for path, _ in paths)))
             pack.restore_folder(reader, members, Path(name), progress)
             return
         if only is not None:

@@ -10,7 +10,7 @@ from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.writer import Writer
 from tensorzip.archive.reading import inputs
 from tensorzip.archive.reading.inputs import Opener
-from tensorzip.archive.writing import outputs
+from tensorzip.archive.writing import dependents, outputs, standalone
 from tensorzip.common import dtypes, lazy
 from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError, warn
@@ -23,7 +23,8 @@ def open_writer(
 ) -> Writer:
     """The file changes for good when `stack` closes without an error. `packing` has the keywords of `Writer`."""
     opened = Opener(stack, options, base).base
-    if identify([file]) & stack.ids:
+    is_in_chain = bool(identify([file]) & stack.ids)
+    if is_in_chain and (append or not standalone.is_earlier_link(file, opened and opened.path, stack.ids)):
         raise ValueError(
             "file is the base itself, or a file that the base needs; a delta written over it could never be loaded"
         )
@@ -31,16 +32,18 @@ def open_writer(
         from tensorzip.archive.writing import appending
 
         if addition := appending.begin(file, options, opened, stack):
+            if opened and isinstance(path := inputs.path_behind(file), Path):
+                stack.callback(dependents.forget, path.absolute())
             return addition
     outputs.check_archive_name(file)
     if opened and _is_copy_of(file, opened):
         warn("the base is what the file held until now, so the tensors are stored whole")
         opened = None
     opened = opened and opened.for_delta_at(inputs.path_behind(file))
-    target = stack.enter_context(streams.for_writing(file))
+    draft = stack.enter_context(standalone.replacing(file, streams.for_writing(file), is_in_chain=is_in_chain))
     if append:
         appending.check_still_empty(file)
-    return Writer(target, options, opened, **packing)
+    return Writer(draft, options, opened, **packing)
 
 
 def _is_copy_of(file: Any, base: Base) -> bool:
