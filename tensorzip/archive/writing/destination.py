@@ -1,6 +1,7 @@
 """Every write starts here: the base is opened and checked against the file, and the file gets its writer."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
