@@ -1,5 +1,6 @@
 """Writing a sound archive of whatever is intact in a damaged one."""
 
+import itertools
 import os
 import time
 from collections import defaultdict
@@ -9,11 +10,11 @@ from typing import Any
 
 from tensorzip.archive.deltas import bases
 from tensorzip.archive.format import members
-from tensorzip.archive.format.index import Entry, FrameRecord
+from tensorzip.archive.format.index import SUFFIX, Entry, FrameRecord
 from tensorzip.archive.format.members import Member
 from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.writer import Writer
-from tensorzip.archive.reading import inputs
+from tensorzip.archive.reading import input_files, inputs
 from tensorzip.archive.salvaging import inventory
 from tensorzip.archive.salvaging.inventory import UNKNOWN_BASE, Inventory
 from tensorzip.archive.writing import destination
@@ -44,8 +45,11 @@ def salvage(file: File, output: File, *, storage_options: Mapping[str, Any] | No
         found = inventory.of(RandomReader(opened))
         if not (found.intact or found.unclaimed or found.has_index):
             raise CorruptDataError("nothing in the file is intact, or it is not tensorzip data")
+        base, target = _base_of(found, inputs.path_behind(file)), inputs.path_behind(output)
+        if base and identify([target]) & identify([*input_files.files_of(base), Path(f"{base}{SUFFIX}")]):
+            raise ValueError("output is the base that the damaged file needs; give it another name")
         rescue = _Rescue(found, destination.open_writer(output, Options(backend="cpu"), None, stack))
-        return list(rescue.run(_base_path(found, inputs.path_behind(file), inputs.path_behind(output))))
+        return list(rescue.run(bases.path_from(base, target)))
 
 
 class _Rescue:
@@ -130,21 +134,28 @@ def _folder_at(found: Inventory, path: str) -> Member:
     return found.members.get(path) or Member(path, 0o700, time.time_ns())
 
 
-def _without(node: Any, lost: set[str]) -> Any:
-    """A state's tree with None for each lost tensor. Ties go by a count of the tensors, so they are dropped."""
-    match node:
-        case ["numpy" | "torch", str(name), dict(facts)]:
-            untied = {key: value for key, value in facts.items() if key not in ("same", "shares")}
-            return None if name in lost else [*node[:2], untied]
-        case list():
-            return [_without(each, lost) for each in node]
-        case dict():
-            return {key: _without(each, lost) for key, each in node.items()}
-    return node
+def _without(tree: dict[str, Any], lost: set[str]) -> Any:
+    """A state's tree with None for each lost tensor. Ties go by a count of the tensors, so they are renumbered."""
+    old_numbers, new_numbers = itertools.count(), dict[Any, int]()
+
+    def pruned(node: Any) -> Any:
+        match node:
+            case ["numpy" | "torch", str(name), dict(facts)]:
+                number = next(old_numbers)
+                if name in lost:
+                    return None
+                new_numbers[number] = len(new_numbers)
+                ties = {key: facts.pop(key, None) for key in ("same", "shares")}
+                kept = {key: new_numbers[to] for key, to in ties.items() if isinstance(to, int) and to in new_numbers}
+                return [node[0], name, facts | kept]
+            case list():
+                return list(map(pruned, node))
+        return node
+
+    return {key: pruned(node) for key, node in tree.items()}
 
 
-def _base_path(found: Inventory, damaged: Any, output: Any) -> str | None:
-    """The same base, from the folder of the output."""
+def _base_of(found: Inventory, damaged: Any) -> Path | None:
     if (stored := found.properties.base_path) is None or not isinstance(damaged, Path) or "\0" in stored:
         return None
-    return bases.path_from(Path(os.path.normpath(damaged.resolve().parent / stored)), output)
+    return Path(os.path.normpath(damaged.resolve().parent / stored))

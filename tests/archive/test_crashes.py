@@ -144,3 +144,11 @@ def test_verify_notices_damage_that_only_a_writer_would_meet():
     data[int.from_bytes(data[-12:-4], "little") - 5] ^= 1
     with pytest.raises(tz.CorruptDataError, match="index is damaged"):
         verify(io.BytesIO(data))
+
+
+@pytest.mark.parametrize("version", [1, 3, 4])
+def test_a_damaged_version_does_not_bring_back_the_earlier_index(version):
+    data = bytearray((FOLDER / "upgraded.tzip").read_bytes())
+    data[4] = version
+    with pytest.raises(tz.CorruptDataError, match="start is damaged"):
+        tz.open(io.BytesIO(data))

@@ -16,7 +16,7 @@ from support import assert_same
 import tensorzip as tz
 from tensorzip.archive.format import layout
 from tensorzip.archive.format.reader import StoredFrame
-from tensorzip.archive.writing import standalone
+from tensorzip.archive.writing import dependents, standalone
 
 
 @pytest.fixture(autouse=True)
@@ -194,7 +194,9 @@ def test_archives_older_than_the_file_are_not_read():
     crowd()
     while Path("other").stat().st_ctime_ns <= Path("other299").stat().st_ctime_ns:  # The clock is coarse.
         Path("other").touch()
+    tz.save("0.tzip", step(5))
     chain(2)
+    dependents._listings.clear()  # As in a new process.
     if not hasattr(os, "listxattr") or not os.listxattr("0.tzip"):
         pytest.skip("the file system has no extended attributes")
     with mock.patch.object(layout, "read", wraps=layout.read) as read:
@@ -259,3 +261,28 @@ def test_a_base_is_decoded_once_whatever_its_chunks(chunks, threads):
         reads.clear()
         holds("delta", 1, threads=threads)
     assert max(Counter(reads).values()) == 1
+
+
+@pytest.mark.parametrize("way", ["saved anew", "renamed"])
+def test_a_base_that_was_put_back_is_still_needed(way):
+    crowd()
+    chain(2)
+    Path("0.tzip").unlink()
+    for _ in range(2 if way == "renamed" else 1):
+        tz.save(name := "copy.tzip" if way == "renamed" else "0.tzip", step(0))
+    Path(name).replace("0.tzip")
+    dependents._listings.clear()
+    tz.save("0.tzip", step(9))
+    holds("1.tzip", 1)
+
+
+@pytest.mark.parametrize("mode", ["w", "a"])
+def test_a_write_whose_base_is_replaced_meanwhile_is_refused(mode):
+    tz.save("best.tzip", step(0))
+    tz.save("last.tzip", {"kept": np.arange(3)})
+    archive = tz.open("last.tzip", mode, base="best.tzip")
+    archive["w"] = step(1)["w"]
+    tz.save("best.tzip", step(9))
+    with pytest.raises(tz.TensorzipError, match="was replaced during this write"):
+        archive.close()
+    assert list(tz.load("last.tzip")) == ["kept"]

@@ -1,6 +1,7 @@
 """Rescuing what is intact."""
 
 import io
+import json
 import random
 import shutil
 
@@ -12,7 +13,7 @@ from support import weights
 
 import tensorzip as tz
 from tensorzip import cli
-from tensorzip.archive.format import labels, layout
+from tensorzip.archive.format import blocks, labels, layout
 from tensorzip.common import wire
 from tensorzip.io.ranges import RandomReader
 
@@ -178,3 +179,45 @@ def test_the_command(tmp_path, capsys):
     assert_rescued(tz.load(tmp_path / "rescued.tzip"), NAMES[:6])
     assert cli.main(arguments) == 1
     assert "already exists" in capsys.readouterr().err
+
+
+def test_the_output_is_never_the_base(tmp_path):
+    tz.save(base := tmp_path / "best.tzip", TENSORS)
+    tz.save(delta := tmp_path / "last.tzip", TENSORS, base=base)
+    before = base.read_bytes(), delta.read_bytes()
+    with pytest.raises(ValueError, match="the base that the damaged file needs"):
+        tz.salvage(delta, base)
+    assert cli.main(["salvage", "-f", str(delta), str(base)]) == 1
+    assert (base.read_bytes(), delta.read_bytes()) == before
+
+
+def test_ties_outlast_a_lost_tensor():
+    tz.save_state(file := io.BytesIO(), {"lost": weights(900), "embedding": (tied := weights(901)), "head": tied})
+    state, _ = rescue(flipped(file.getvalue(), 500), tz.load_state)
+    assert state["lost"] is None
+    assert state["embedding"] is state["head"]
+
+
+def test_a_lost_start_is_told_from_an_unknown_format():
+    with pytest.raises(tz.CorruptDataError, match=r"lost its start.*salvage"):
+        tz.load(io.BytesIO(saved()[100:]))
+
+
+def in_version_1(tensors):
+    frames = [tz.compress(tensor, chunks=(1, -1)) for tensor in tensors.values()]
+    records = [[blocks.sizes_at(RandomReader(io.BytesIO(frame)), 0)] for frame in frames]
+    fields = {"frames": records, "tensors": [[name, number, False] for number, name in enumerate(tensors)]}
+    text = json.dumps(fields | {"metadata": {}, "base": None, "file": None, "names_all": True})
+    body = b"".join([b"\x89TZA\1", *frames])
+    return body + tz.compress(text.encode()) + len(body).to_bytes(8, "little") + b"\x89TZA"
+
+
+@pytest.mark.parametrize("write", [in_version_1, lambda tensors: saved(tensors, chunks=(1, -1))])
+def test_a_hole_of_just_one_tensors_length_gives_no_name_to_other_values(write):
+    tensors = {f"t{n}": np.random.default_rng(n).integers(0, 256, (2, 40), "u1") for n in range(8)}
+    places = spans(data := write(tensors))
+    start, stride = places["t4"][0], places["t5"][0] - places["t4"][0]
+    for at in range(start, start + stride):
+        found, losses = rescue(data[:at] + data[at + stride :])
+        assert_rescued(found, [name for name in tensors if name in found], tensors)
+        assert losses

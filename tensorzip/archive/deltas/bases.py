@@ -14,6 +14,7 @@ from tensorzip.common.first_use import cached_property
 from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError, warn
 from tensorzip.formats import detect
+from tensorzip.io.identity import regular_file
 from tensorzip.io.streams import Url
 
 MAX_LINKS = 200  # In a chain of bases. Each is an open file, of which macOS allows a process 256.
@@ -33,6 +34,7 @@ class Base:
     links: int = 1  # In the chain that it ends.
     in_memory: Mapping[str, Any] | None = None  # The caller's own tensors, if it is neither a file nor an open archive.
     relative_path: str | None = None  # From the folder of the delta that is being written.
+    status: os.stat_result | None = None  # Of its file, when that delta was begun.
 
     def for_delta_at(self, delta: Path | Url | None) -> Self | None:
         """The base with its path from the delta; or None, if the chain would be too long to read."""
@@ -40,7 +42,15 @@ class Base:
             warn(f"the base ends a chain of {MAX_LINKS} deltas, so the tensors are stored whole")
             return None
         label = _target_of(self.path).name if isinstance(self.path, Path) and self.path.is_symlink() else self.label
-        return replace(self, label=label, relative_path=path_from(self.path, delta))
+        path = _target_of(self.path) if isinstance(self.path, Path) else self.path
+        status = regular_file(path) if isinstance(path, Path) else None
+        return replace(self, label=label, path=path, relative_path=path_from(self.path, delta), status=status)
+
+    def check_not_replaced(self) -> None:
+        """A save of the base cannot see a delta that is still being written, and so has not made it stand alone."""
+        now = regular_file(self.path) if isinstance(self.path, Path) else None
+        if self.status and now and not os.path.samestat(self.status, now):
+            raise TensorzipError(f"the base {self.label!r} was replaced during this write, so nothing was saved")
 
     @cached_property
     def matcher(self) -> Matcher:

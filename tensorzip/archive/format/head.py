@@ -5,6 +5,7 @@ import struct
 import zlib
 from typing import NamedTuple, Self
 
+from tensorzip.codecs import checksum
 from tensorzip.errors import CorruptDataError
 from tensorzip.tensor import frame
 
@@ -46,3 +47,7 @@ class Head(NamedTuple):
         if file_size > self.end and self.state == State.GROWN:
             raise CorruptDataError("the archive is followed by other bytes")
         return self.end
+
+
+def is_sound_but_for_its_version(data: bytes) -> bool:
+    return len(data) == SIZE and zlib.crc32(SIGNATURE + data[len(SIGNATURE) :]) == checksum.RESIDUE

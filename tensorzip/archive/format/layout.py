@@ -65,6 +65,11 @@ def read(file: RandomReader, *, only_newest: bool = False) -> tuple[Index, Layou
             raise CorruptDataError(f"{error}; {SALVAGE}") from error
 
 
+def ends_as_an_archive(file: RandomReader) -> bool:
+    size = min(file.size, len(head.MAGIC))
+    return file.read(file.size - size, size) in (blocks.MAGIC, head.MAGIC)
+
+
 def _head(file: RandomReader) -> bytes:
     return file.read(0, min(file.size, head.SIZE))
 
@@ -73,6 +78,8 @@ def _read(reader: BlockReader, first: bytes, only_newest: bool) -> tuple[Index, 
     if not first.startswith(head.MAGIC):
         return _of_bare_frame(reader.file), Layout(first, reader.file.size)
     version = first[len(head.MAGIC)] if first != head.MAGIC else head.VERSION
+    if version != head.VERSION and head.is_sound_but_for_its_version(first):  # It may still hold an earlier index.
+        raise CorruptDataError("the archive's start is damaged")
     if version in retired.VERSIONS:
         found, end = retired.read(reader, version)
         return found, Layout(first, end)

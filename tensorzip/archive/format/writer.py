@@ -212,6 +212,8 @@ class Writer:
                 record.base = None
         if self.index.base is None:
             self.index.base_path = None
+        elif self.base:
+            self.base.check_not_replaced()
         self._write_index()
 
     def _write_index(self) -> None:

@@ -10,7 +10,7 @@ from tensorzip import arrays
 from tensorzip.archive.deltas import bases, in_memory
 from tensorzip.archive.deltas.bases import Base
 from tensorzip.archive.deltas.in_memory import OpenCheckpoint
-from tensorzip.archive.format import packed
+from tensorzip.archive.format import layout, packed
 from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.packed import PackedReader
 from tensorzip.archive.format.reader import Reader
@@ -51,7 +51,12 @@ class Opener:
         opened = self.stack.enter_context(streams.for_reading(file))
         if detect.is_ours(opened):
             return Reader(RandomReader(opened), self.options, self.base)
-        return detect.read(opened, path or path_behind(file), self.stack, self.options.max_bytes)
+        try:
+            return detect.read(opened, path or path_behind(file), self.stack, self.options.max_bytes)
+        except CorruptDataError as error:
+            if not layout.ends_as_an_archive(RandomReader(opened)):
+                raise
+            raise CorruptDataError(f"this is an archive that has lost its start; {layout.SALVAGE}") from error
 
     def open_archive(self, file: Any) -> Reader:
         """Any other format is an error."""

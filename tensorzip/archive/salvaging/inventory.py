@@ -4,6 +4,7 @@ Frames are known by the offset at which they were written, which is not their po
 """
 
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 from tensorzip.archive.format import head, index, layout, members, retired
@@ -51,21 +52,29 @@ class Inventory:
         except TensorzipError:
             self._take_remains(file, blocks)
         else:
-            self._take_index(whole, 0)
+            self._take_index(whole, self._positions(whole.frames, 0))
             self.tensors = {name: self.tensors[name] for name in whole.tensors} | self.tensors  # In its order.
             self._take_properties(whole)
             self.has_index = True
 
     def _scan(self, file: RandomReader) -> list[Block]:
         blocks, last = [], None
+        # Where the last thing that knew its own offset ended, and the bytes that were missing before it.
+        anchor = (head.SIZE, 0) if file.read(0, min(file.size, len(head.SIGNATURE))) == head.SIGNATURE else (-1, 0)
         for found in Scanner(file):
             if isinstance(found, Frame):
                 self.unclaimed[found.position] = found
             elif isinstance(found, Block):
                 blocks.append(found)
+                anchor = found.end, found.offset - found.position
             else:
+                shift = found.label.offset - found.position
+                before = last if isinstance(last, Frame) and last.end == found.position else None
+                if before and before.position == anchor[0] and shift != anchor[1]:
+                    before = None  # Bytes went missing and left no trace, so this may be spliced from two frames.
                 with suppress(ValueError, TensorzipError):
-                    self._take_label(found, last if isinstance(last, Frame) and last.end == found.position else None)
+                    self._take_label(found, before)
+                anchor = found.end, shift
             last = found
         return blocks
 
@@ -114,18 +123,34 @@ class Inventory:
         else:
             records = []
         found = index.parse({"tensors": [], "base": self.properties.base or UNKNOWN_BASE} | fields, records)
-        self._take_index(found, offset - position)
+        self._take_index(found, self._positions(records, offset - position))
         if "earlier" not in fields:
             found.base = fields.get("base")
             self._take_properties(found)
         self.has_properties |= "earlier" in fields and "properties" not in fields
 
-    def _take_index(self, found: Index, shift: int) -> None:
-        for record in found.frames:
+    def _positions(self, records: list[FrameRecord], shift: int) -> dict[int, int]:
+        """By offset, where the intact frames of an index are, if `shift` bytes are missing before that index.
+
+        Then only those are sure that lie with no damage between them and the index, or the file's start.
+        """
+
+        def fits(record: FrameRecord, shift: int) -> bool:
             frame = self.unclaimed.get(record.offset - shift)
-            if frame and frame.sizes == record.sizes and record.offset not in self.intact:
+            return frame is not None and frame.sizes == record.sizes
+
+        if not shift:
+            return {record.offset: record.offset for record in records if fits(record, 0)}
+        early = {each.offset: each.offset for each in takewhile(lambda each: fits(each, 0), records)}
+        late = {each.offset: each.offset - shift for each in takewhile(lambda each: fits(each, shift), records[::-1])}
+        disputed = set(early.values()) & set(late.values())
+        return {offset: position for offset, position in (early | late).items() if position not in disputed}
+
+    def _take_index(self, found: Index, positions: dict[int, int]) -> None:
+        for record in found.frames:
+            if record.offset in positions and record.offset not in self.intact:
+                frame = self.unclaimed.pop(positions[record.offset])
                 self.intact[record.offset] = FrameRecord(record.sizes, record.base, record.digests, frame.position)
-                del self.unclaimed[frame.position]
         offsets = [record.offset for record in found.frames]
         listed = {name: Entry(offsets[number], turned) for name, (number, turned) in found.tensors.items()}
         self.tensors |= listed

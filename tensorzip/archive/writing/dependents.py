@@ -1,7 +1,7 @@
 """Finding the deltas in a folder that need a file.
 
 A delta does not tell its base, so the folder is searched. Two things keep that cheap among many files: a process
-remembers what it has read, and a file that we wrote has a stamp, before which none of its deltas can have been made.
+remembers what it has read, and a file that we replaced has a stamp, before which none of its deltas can have been made.
 """
 
 import os
@@ -168,21 +168,26 @@ def saving(file: Path, writing: AbstractContextManager[BinaryIO]) -> Iterator[Bi
         listing.note_saved(real.name)
 
 
-def stamp(draft: BinaryIO) -> None:
+def stamp(draft: BinaryIO, file: Path) -> None:
     """Note that no delta needs this file yet, where the system can."""
     if sys.platform == "linux":
         with suppress(OSError):
             status = os.fstat(draft.fileno())
-            os.setxattr(draft.fileno(), _STAMP, b"%d %d" % (status.st_ino, status.st_ctime_ns))
+            os.setxattr(draft.fileno(), _STAMP, b"%d %b" % (status.st_ctime_ns, _identity(status, _real(file))))
 
 
 def _stamp_of(file: Path) -> int:
     if sys.platform == "linux":
         with suppress(OSError, ValueError):
-            inode, written_ns = map(int, os.getxattr(file, _STAMP).split())
-            return written_ns if inode == file.stat().st_ino else 0  # A copy may be from a machine with another clock.
+            written_ns, identity = os.getxattr(file, _STAMP).split(b" ", 1)
+            return int(written_ns) if identity == _identity(file.stat(), file) else 0
     return 0
 
 
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))  # `resolve` raises for a link that leads to itself.
+
+
+def _identity(status: os.stat_result, file: Path) -> bytes:
+    """A stamp says nothing of a copy, or of a file that has been moved to a name that older deltas may need."""
+    return b"%d %b" % (status.st_ino, os.fsencode(file))

@@ -66,7 +66,7 @@ class Outputs:
             self.check(name)
         model = like if isinstance(like, os.stat_result) else regular_file(like) if isinstance(like, Path) else None
         replaced, opening = None if self.is_stream(name) else name, self._open(name, model)
-        with standalone.replacing(replaced, opening, is_in_chain=name == self._link, may_be_a_base=True) as file:
+        with standalone.replacing(replaced, opening, is_in_chain=name == self._link) as file:
             if not (in_place or self._force or is_url(name)):
                 self.check(name)  # Another writer may have made it before the draft was begun.
             if binary and file.isatty() and not self._force:

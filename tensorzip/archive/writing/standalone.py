@@ -24,13 +24,10 @@ class _UnreadableError(TensorzipError):
 
 
 @contextmanager
-def replacing(
-    file: Any, writing: AbstractContextManager[BinaryIO], *, is_in_chain: bool, may_be_a_base: bool = False
-) -> Iterator[BinaryIO]:
+def replacing(file: Any, writing: AbstractContextManager[BinaryIO], *, is_in_chain: bool) -> Iterator[BinaryIO]:
     """Enters `writing`. The deltas change only once the block has ended well, and before the file does.
 
     `is_in_chain` says that the new contents are a delta of one of them, so none may be passed over.
-    `may_be_a_base` says that older deltas may need them, as when a base is compressed or restored.
     """
     if (path := _local(file)) is None:
         with writing as stream:
@@ -39,8 +36,8 @@ def replacing(
     with dependents.saving(path, writing) as draft:
         yield draft
         are_detached = detach(dependents.beside(path), must_load=is_in_chain)
-        if are_detached and (path.is_file() or not may_be_a_base):
-            dependents.stamp(draft)
+        if are_detached and path.is_file():  # Under a new name there was no search, and older deltas may need that.
+            dependents.stamp(draft, path)
 
 
 def is_earlier_link(file: Any, base: Any, chain: set[FileId]) -> bool:
