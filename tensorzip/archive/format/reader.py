@@ -18,7 +18,7 @@ from tensorzip.common import dtypes, memory
 from tensorzip.common.lazy import Source
 from tensorzip.errors import CorruptDataError, TensorzipError, about
 from tensorzip.io.ranges import RandomReader
-from tensorzip.tensor import assembly, chunk_cache, decoding, frame
+from tensorzip.tensor import assembly, decoding, frame
 from tensorzip.tensor.chunked import FrameTensor
 from tensorzip.tensor.frame import Frame
 
@@ -153,6 +153,8 @@ class StoredFrame(Frame):
                 f"so it is not {self.base_label!r}, which this archive is a delta of"
             )
         if self._reader.links <= _MOST_CACHED_LINKS:
+            from tensorzip.tensor import chunk_cache
+
             found = chunk_cache.for_boxes(found, header.chunk_shape)
         return found.frame if isinstance(found, FrameTensor) else found
 

@@ -33,7 +33,7 @@ from tensorzip.common.wire import Bytes
 from tensorzip.errors import TensorzipError, warn
 from tensorzip.io import file_objects, streams
 from tensorzip.io.ranges import RandomReader
-from tensorzip.tensor import chunk_cache, encoding, frame
+from tensorzip.tensor import encoding, frame
 from tensorzip.tensor.chunked import FrameTensor
 from tensorzip.tensor.encoding import Encoder, Purpose
 from tensorzip.tensor.frame import Header
@@ -270,6 +270,8 @@ class Writer:
         match = None
         if self.base and item.name is not None and not item.is_transposed:
             match = self.base.matcher.find(item.name, item.source)
+            from tensorzip.tensor import chunk_cache
+
             match = match and match._replace(source=chunk_cache.for_boxes(match.source, header.chunk_shape))
         if self.base:
             self._bytes_by_frame[len(frames)] = header.nbytes, bool(match and match.is_similar)

@@ -69,7 +69,7 @@ class Inventory:
                 anchor = found.end, found.offset - found.position
             else:
                 shift = found.label.offset - found.position
-                before = last if isinstance(last, Frame) and last.end == found.position else None
+                before: Frame | None = last if isinstance(last, Frame) and last.end == found.position else None
                 if before and before.position == anchor[0] and shift != anchor[1]:
                     before = None  # Bytes went missing and left no trace, so this may be spliced from two frames.
                 with suppress(ValueError, TensorzipError):

@@ -15,7 +15,6 @@ from typing import BinaryIO, NamedTuple
 
 from tensorzip.archive.deltas import bases
 from tensorzip.archive.format import layout
-from tensorzip.archive.reading import input_files
 from tensorzip.errors import TensorzipError
 from tensorzip.io.ranges import RandomReader
 from tensorzip.tensor.frame import ARCHIVE_MAGIC
@@ -109,6 +108,8 @@ class _Listing:
             is_beside = real.parent == self._folder and (file := self._files.get(real.name)) and file.is_archive
             if is_beside or real.is_dir():
                 return [real]
+            from tensorzip.archive.reading import input_files
+
             return [_real(each) for each in input_files.files_of(base) if isinstance(each, Path)]
         return []
 

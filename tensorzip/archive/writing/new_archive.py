@@ -8,7 +8,6 @@ from typing import Any, Self
 from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.writer import Item
 from tensorzip.archive.reading import inputs
-from tensorzip.archive.states import optimizers, state_tree
 from tensorzip.archive.writing import destination
 from tensorzip.archive.writing.contents import Contents
 from tensorzip.archive.writing.metadata import check_metadata, check_module_versions
@@ -35,7 +34,7 @@ class NewArchive:
         with OpenFiles() as stack:
             self._writer = destination.open_writer(file, options, base, stack, append=append)
             self.metadata = check_metadata(self._writer.index.metadata) | metadata
-            self._taken = state_tree.top_names(self._writer.index.state)  # Names in use that are no tensor's.
+            self._taken = _names_in(self._writer.index.state)  # Names in use that are no tensor's.
             self._stack, self._is_open = stack.pop_all(), True
 
     def __setitem__(self, name: str, tensor: Any) -> None:
@@ -48,6 +47,8 @@ class NewArchive:
         if contents.spared is not None:
             self._spared = contents.spared
         elif self._writer.options.has_single_bound and isinstance(tensors, Mapping):
+            from tensorzip.archive.states import optimizers
+
             self._spared = optimizers.spared(tensors, self.metadata, contents.state)
         if isinstance(tensors, dict) and not any(map(_is_elsewhere, tensors.values())):
             self._add_together(tensors)
@@ -84,7 +85,7 @@ class NewArchive:
             raise ValueError(f"the archive already has a tensor named {name!r}")
         if name in self._taken:
             raise ValueError(f"the archive's state already has a value named {name!r}")
-        is_spared = self._writer.options.has_single_bound and (name in self._spared or optimizers.is_named_so(name))
+        is_spared = self._writer.options.has_single_bound and (name in self._spared or _is_named_as_an_optimizers(name))
         item = Item(name, *inputs.as_source(inputs.in_flat_memory(tensor, name), name), is_spared=is_spared)
         if (base := self._writer.base) and base.shares_memory(name, tensor):
             self._writer.drop_base()
@@ -148,3 +149,17 @@ def _is_elsewhere(tensor: Any) -> bool:
         return True
     kind = getattr(getattr(tensor, "device", None), "type", None)  # torch's
     return kind != "cpu" if kind else Resident.of(tensor) is not None
+
+
+def _names_in(state: dict[str, Any] | None) -> Container[str]:
+    if state is None:
+        return ()
+    from tensorzip.archive.states import state_tree  # A plain save need not wait for the code for states.
+
+    return state_tree.top_names(state)
+
+
+def _is_named_as_an_optimizers(name: str) -> bool:
+    from tensorzip.archive.states import optimizers
+
+    return optimizers.is_named_so(name)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from tensorzip.archive.deltas import in_memory
-from tensorzip.archive.reading import input_files, inputs
+from tensorzip.archive.reading import inputs
 from tensorzip.archive.writing import standalone
 from tensorzip.errors import TensorzipError, warn
 from tensorzip.formats.model import TENSOR_SUFFIXES
@@ -38,6 +38,8 @@ class Outputs:
         """The output may replace an earlier link of its base's chain, as in a ring of names."""
         replaced = identify([path_of(name)]) & self._inputs
         if replaced and not replaced & identify(sources):
+            from tensorzip.archive.reading import input_files
+
             chain = identify(input_files.files_of(base)) | in_memory.files_behind(base)
             if standalone.is_earlier_link(name, base, chain):
                 self._inputs, self._link = self._inputs - replaced, name
