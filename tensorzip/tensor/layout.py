@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-from tensorzip.codecs.prediction import slices
-from tensorzip.codecs.values import fields
 from tensorzip.common import arguments, dtypes, grid
 from tensorzip.common.dtypes import DType
 from tensorzip.common.grid import Shape
@@ -81,6 +79,10 @@ def for_structure(array: Source, layout: str | None, usual: Shape, chunk_bytes: 
     """Larger chunks for a table, and ones that span the first axis for a stack of like slices; or else None."""
     if len(array.shape) < 2 or array.dtype.kind not in "iuf":
         return None
+    # A small array or a palette never gets here, and need not wait for these steps to be imported.
+    from tensorzip.codecs.prediction import slices
+    from tensorzip.codecs.values import fields
+
     shape, elements = array.shape, STRUCTURE_FACTOR * chunk_bytes // array.dtype.itemsize
     if len(shape) == 2:
         is_table = shape[1] <= fields.MAX_FIELDS and fields.is_table(dtypes.little_endian(array[: usual[0], :]), 1)
