@@ -286,3 +286,16 @@ def test_a_write_whose_base_is_replaced_meanwhile_is_refused(mode):
     with pytest.raises(tz.TensorzipError, match="was replaced during this write"):
         archive.close()
     assert list(tz.load("last.tzip")) == ["kept"]
+
+
+def test_a_damaged_delta_keeps_its_intact_tensors():
+    tz.save("best.tzip", step(0))
+    tz.save("last.tzip", {"bad": np.random.default_rng(0).integers(0, 256, 900, "u1")} | step(1), base="best.tzip")
+    data = bytearray(Path("last.tzip").read_bytes())
+    data[400] ^= 1
+    Path("last.tzip").write_bytes(data)
+    tz.save("best.tzip", step(9))
+    with pytest.raises(tz.CorruptDataError, match="'bad'"):
+        tz.load("last.tzip")
+    assert tz.salvage("last.tzip", "rescued.tzip") == ["tensor 'bad' is damaged"]
+    assert np.array_equal(tz.load("rescued.tzip")["w"], step(1)["w"])

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,7 +14,7 @@ from tensorzip.archive.reading import inputs
 from tensorzip.archive.reading.inputs import Opener
 from tensorzip.archive.writing import dependents
 from tensorzip.common import float_modes
-from tensorzip.errors import TensorzipError, about, warn
+from tensorzip.errors import CorruptDataError, TensorzipError, about, warn
 from tensorzip.io import streams
 from tensorzip.io.atomic import atomic_write, descriptor_behind
 from tensorzip.io.identity import FileId, OpenFiles, identify
@@ -90,9 +91,15 @@ def _copy(reader: Reader, target: BinaryIO) -> None:
     for name, entry in old.tensors.items():
         names[entry.frame][name] = entry.is_transposed
 
+    for record in old.frames:  # Labels are written afresh, so damage to the old ones does not count.
+        record.label_bytes = 0
+
     def copy_frames(stop: int) -> None:
         for number in range(len(new.frames), stop):
-            writer.copy_without_base(reader.frame(number), names[number])
+            if _is_intact(reader, number):
+                writer.copy_without_base(reader.frame(number), names[number])
+            else:  # It stays damaged, and must not cost the other tensors their base.
+                writer.copy(reader.file, replace(old.frames[number], base=None, digests=[]), names[number])
 
     for member in old.folder or ():  # Its label follows its frames, for `salvage`.
         copy_frames(max(member.frames or (), default=-1) + 1)
@@ -100,3 +107,13 @@ def _copy(reader: Reader, target: BinaryIO) -> None:
     copy_frames(len(old.frames))
     new.tensors = old.tensors
     writer.finish()
+
+
+def _is_intact(reader: Reader, number: int) -> bool:
+    try:
+        stored = reader.frame(number)
+        for chunk in range(stored.header.chunk_count):
+            stored.read_chunk(chunk)
+    except CorruptDataError:
+        return False
+    return True
