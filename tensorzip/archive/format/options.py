@@ -19,7 +19,7 @@ FOR_WRITING = ("backend", "threads", "quality", "chunks", *bounds.KINDS)
 _NAMES_SHOWN = 5
 
 
-@dataclass(eq=False, repr=False)
+@dataclass
 class Options:
     """`load` and `save` say what each means."""
 
