@@ -168,12 +168,9 @@ class Writer:
         """A frame as it is stored in another archive, under names that each say whether it is transposed."""
         number, starts = len(self.index.frames), itertools.accumulate(old.sizes, initial=old.offset)
         self.index.frames.append(record := FrameRecord([], old.base, old.digests))
-        first, *others = names.items() or [(None, False)]
         for start, size in zip(starts, old.sizes, strict=False):
-            self._write_part(record, len(old.sizes), _facts(*first), [source.read(start, size)])
-        for name, is_transposed in others:
-            self._label_repeat(name, is_transposed, number)
-        self.index.tensors |= {name: Entry(number, is_transposed) for name, is_transposed in names.items()}
+            self._write_part(record, len(old.sizes), _facts_of_first(names), [source.read(start, size)])
+        self._enter_copy(number, names)
         return number
 
     def copy_without_base(self, old: StoredFrame, names: Mapping[str, bool]) -> None:
@@ -186,9 +183,12 @@ class Writer:
             return old.read_chunk(chunk) if old.digest_of(chunk) is None else encoder().encode(source[region])
 
         self.index.frames.append(record := FrameRecord())
-        first, *others = names.items() or [(None, False)]
-        self._run(self._tasks(record, header, encode, _facts(*first)), header.chunk_count)
-        for name, is_transposed in others:
+        self._run(self._tasks(record, header, encode, _facts_of_first(names)), header.chunk_count)
+        self._enter_copy(number, names)
+
+    def _enter_copy(self, number: int, names: Mapping[str, bool]) -> None:
+        """The frame's own label has the first name."""
+        for name, is_transposed in itertools.islice(names.items(), 1, None):
             self._label_repeat(name, is_transposed, number)
         self.index.tensors |= {name: Entry(number, is_transposed) for name, is_transposed in names.items()}
 
@@ -421,3 +421,7 @@ def _offset_in(file: BinaryIO) -> int | None:
 
 def _facts(name: str | None, is_transposed: bool) -> dict[str, Any]:
     return {} if name is None else {"name": name, "transposed": True} if is_transposed else {"name": name}
+
+
+def _facts_of_first(names: Mapping[str, bool]) -> dict[str, Any]:
+    return _facts(*next(iter(names.items()), (None, False)))
