@@ -5,38 +5,49 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tensorzip.archive.deltas import bases
+from tensorzip.archive.deltas import bases, in_memory
 from tensorzip.archive.format import members
-from tensorzip.archive.format.index import SUFFIX, Entry, FrameRecord
+from tensorzip.archive.format.index import Entry, FrameRecord, Index
 from tensorzip.archive.format.members import Member
 from tensorzip.archive.format.options import Options
+from tensorzip.archive.format.reader import Reader
 from tensorzip.archive.format.writer import Writer
 from tensorzip.archive.reading import input_files, inputs
+from tensorzip.archive.reading.inputs import Opener
 from tensorzip.archive.salvaging import inventory
 from tensorzip.archive.salvaging.inventory import UNKNOWN_BASE, Inventory
 from tensorzip.archive.writing import destination
 from tensorzip.common import float_modes
-from tensorzip.errors import CorruptDataError
+from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.io import streams
 from tensorzip.io.identity import OpenFiles, identify
 from tensorzip.io.ranges import RandomReader
 from tensorzip.io.streams import File
+from tensorzip.tensor import decoding
 
 _DELTA_CODEC = 10
+_OPTIONS = Options(backend="cpu")
 
 
 @float_modes.standard
-def salvage(file: File, output: File, *, storage_options: Mapping[str, Any] | None = None) -> list[str]:
+def salvage(
+    file: File, output: File, *, base: Any = None, storage_options: Mapping[str, Any] | None = None
+) -> list[str]:
     """Write a sound archive of every intact tensor and file in a damaged one, which is left as it is.
 
-    The input may be cut, have holes, or have lost its start or its index. A delta stays a delta of the same base.
+    The input may be cut, have holes, or have lost its start or its index. A delta stays a delta.
+
+    Args:
+        base: The checkpoint that a delta was made against, if it has moved or had to be salvaged too.
 
     Returns:
         A sentence for each thing that was lost. There are none if the archive was sound.
     """
+    base = streams.with_options(file, base, storage_options)[1]
     file, output = streams.with_options(file, output, storage_options)
     with OpenFiles() as stack:
         opened = stack.enter_context(streams.for_reading(file))
@@ -45,11 +56,36 @@ def salvage(file: File, output: File, *, storage_options: Mapping[str, Any] | No
         found = inventory.of(RandomReader(opened))
         if not (found.intact or found.unclaimed or found.has_index):
             raise CorruptDataError("nothing in the file is intact, or it is not tensorzip data")
-        base, target = _base_of(found, inputs.path_behind(file)), inputs.path_behind(output)
-        if base and identify([target]) & identify([*input_files.files_of(base), Path(f"{base}{SUFFIX}")]):
+        base, target = _base_of(found, inputs.path_behind(file)) if base is None else base, inputs.path_behind(output)
+        if identify([target]) & (identify(input_files.files_of(base)) | in_memory.files_behind(base)):
             raise ValueError("output is the base that the damaged file needs; give it another name")
-        rescue = _Rescue(found, destination.open_writer(output, Options(backend="cpu"), None, stack))
-        return list(rescue.run(bases.path_from(base, target)))
+        losses = list(_drop_what_the_base_cannot_give(found, base, stack))
+        rescue = _Rescue(found, destination.open_writer(output, _OPTIONS, None, stack))
+        return [*losses, *rescue.run(bases.path_from(inputs.path_behind(base), target))]
+
+
+def _drop_what_the_base_cannot_give(found: Inventory, base: Any, stack: OpenFiles) -> Iterator[str]:
+    """If the base does not open at all, the deltas are kept for when it does."""
+    deltas = {offset: record for offset, record in found.intact.items() if any(record.digests)}
+    if not deltas or base is None:
+        return
+    label = found.properties.base or UNKNOWN_BASE
+    try:
+        opened = Opener(stack, _OPTIONS, base).base
+    except (TensorzipError, FileNotFoundError) as error:
+        yield f"the result does not load until its base does; salvage this again with a sound one as the base: {error}"
+        return
+    reader, count = (
+        Reader(found.source, _OPTIONS, opened, index=Index(list(deltas.values()), base=label)),
+        len(found.intact),
+    )
+    for number, offset in enumerate(deltas):
+        try:
+            decoding.check(reader.frame(number), None)
+        except TensorzipError:
+            del found.intact[offset]
+    if lost := count - len(found.intact):
+        yield f"the base {label!r} is damaged or has changed, so {lost:,} of the intact frames cannot be decoded"
 
 
 class _Rescue:
@@ -158,4 +194,6 @@ def _without(tree: dict[str, Any], lost: set[str]) -> Any:
 def _base_of(found: Inventory, damaged: Any) -> Path | None:
     if (stored := found.properties.base_path) is None or not isinstance(damaged, Path) or "\0" in stored:
         return None
+    with suppress(bases.MissingBaseError):
+        return bases.find_base(None, stored, damaged)
     return Path(os.path.normpath(damaged.resolve().parent / stored))

@@ -140,7 +140,10 @@ def test_an_abandoned_save_changes_nothing():
     before = {path: path.read_bytes() for path in Path().iterdir()}
     with pytest.raises(KeyError), tz.open("0.tzip", "w"):
         raise KeyError
-    with mock.patch.object(standalone, "_copy", side_effect=OSError("full")), pytest.raises(OSError, match="full"):
+    with (
+        mock.patch.object(standalone, "_copy", side_effect=OSError("full")),
+        pytest.raises(OSError, match="full"),
+    ):
         tz.save("0.tzip", step(9))
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
@@ -165,7 +168,7 @@ def test_a_delta_that_was_orphaned_already_stops_nothing():
     chain(2)
     Path("0.tzip").unlink()
     tz.save("0.tzip", step(8))
-    with pytest.warns(UserWarning, match="did not load even before"):
+    with pytest.warns(UserWarning, match="cannot be made to stand alone"):
         tz.save("0.tzip", step(9))
     holds("1.tzip", 1, base=step(0))
 
@@ -299,3 +302,41 @@ def test_a_damaged_delta_keeps_its_intact_tensors():
         tz.load("last.tzip")
     assert tz.salvage("last.tzip", "rescued.tzip") == ["tensor 'bad' is damaged"]
     assert np.array_equal(tz.load("rescued.tzip")["w"], step(1)["w"])
+
+
+@pytest.mark.parametrize("harm", ["cut", "lost start", "packed"])
+def test_a_delta_that_cannot_be_rewritten_keeps_one_copy_of_its_base(harm):
+    chain(2)
+    delta = Path("1.tzip")
+    if harm == "packed":
+        delta = tz.compress_file(delta)
+        Path("1.tzip").unlink()
+    else:
+        delta.write_bytes(delta.read_bytes()[:-20] if harm == "cut" else bytes(8) + delta.read_bytes()[8:])
+    before = delta.read_bytes()
+    with pytest.warns(UserWarning, match="is kept as") as caught:
+        tz.save("0.tzip", step(8))
+    tz.save("0.tzip", step(9))
+    [kept] = Path().glob("base-*")
+    assert kept.name in str(caught[0].message)
+    assert delta.read_bytes() == before
+    if harm == "packed":
+        holds(delta, 1, base=kept)
+    else:
+        tz.salvage(delta, "rescued.tzip", base=kept)
+        holds("rescued.tzip", 1)
+
+
+@pytest.mark.parametrize("mode", ["w", "a"])
+def test_a_delta_that_another_process_writes_during_our_save_is_found(mode):
+    crowd()
+    tz.save("1.tzip", {"other": np.ones(3)})
+    with mock.patch.object(dependents, "_LISTING_LIFETIME", 10**9):
+        for _ in range(3):
+            tz.save("0.tzip", step(0))
+        status = Path().stat()
+        with mock.patch.object(dependents, "_listings", {}), tz.open("1.tzip", mode, base="0.tzip") as archive:
+            archive["w"] = step(1)["w"]
+        os.utime(".", ns=(status.st_atime_ns, status.st_mtime_ns))  # The folder's time does not show it.
+        tz.save("0.tzip", step(9))
+    holds("1.tzip", 1)

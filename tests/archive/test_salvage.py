@@ -221,3 +221,20 @@ def test_a_hole_of_just_one_tensors_length_gives_no_name_to_other_values(write):
         found, losses = rescue(data[:at] + data[at + stride :])
         assert_rescued(found, [name for name in tensors if name in found], tensors)
         assert losses
+
+
+@pytest.mark.parametrize("harm", ["flip", "cut"])
+def test_a_damaged_base_is_a_loss_and_the_advice_works(tmp_path, harm):
+    tuned = {name: np.where(tensor > 0.05, 0, tensor) for name, tensor in TENSORS.items()}
+    tz.save(base := tmp_path / "base.tzip", TENSORS)
+    tz.save(delta := tmp_path / "delta.tzip", tuned, base=base)
+    at = spans(data := base.read_bytes())[NAMES[-1]][0] + 100
+    base.write_bytes(flipped(data, at) if harm == "flip" else data[:at])
+    losses = tz.salvage(delta, rescued := tmp_path / "rescued.tzip")
+    if harm == "cut":
+        assert "salvage this again with a sound one" in losses[0]
+        tz.salvage(base, sound := tmp_path / "sound.tzip")
+        losses = tz.salvage(delta, rescued, base=sound)
+    assert "'base.tzip' is damaged or has changed" in losses[0]
+    assert losses[1:] == [f"tensor {NAMES[-1]!r} is damaged"]
+    assert_rescued(tz.load(rescued), NAMES[:-1], tuned)

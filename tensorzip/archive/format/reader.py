@@ -11,6 +11,7 @@ import numpy as np
 from tensorzip import arrays
 from tensorzip.archive.deltas.bases import Base
 from tensorzip.archive.format import head, labels, layout
+from tensorzip.archive.format.index import Index
 from tensorzip.archive.format.options import Options
 from tensorzip.codecs.deltas import bases
 from tensorzip.codecs.protocol import Chunk, Codec
@@ -27,12 +28,21 @@ _MOST_CACHED_LINKS = 64  # Each cache calls the next, so a whole chain of them w
 
 class Reader:
     def __init__(
-        self, file: RandomReader, options: Options, base: Base | None = None, only_newest: bool = False
+        self,
+        file: RandomReader,
+        options: Options,
+        base: Base | None = None,
+        only_newest: bool = False,
+        index: Index | None = None,
     ) -> None:
-        """With `only_newest`, the index lacks the lists of its earlier pages."""
+        """With `only_newest`, the index lacks the lists of its earlier pages. An `index` stands in for a lost one."""
         self.file, self.options, self.base = file, options, base
         self.subject = ""  # What to call the file in an error, if it is not the one that the caller named.
-        self.index, self.layout = layout.read(file, only_newest=only_newest)
+        self.index, self.layout = (
+            layout.read(file, only_newest=only_newest)
+            if index is None
+            else (index, layout.Layout(head.SIGNATURE, file.size, [], None))
+        )
         self.is_bare_frame = self.layout.is_bare_frame
         # By frame and chunk, the bound of each rounded chunk decoded so far. Asking ahead would read a file twice.
         self.rounded: dict[int, dict[int, tuple[str, float]]] = {}

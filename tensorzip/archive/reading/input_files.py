@@ -17,6 +17,7 @@ from tensorzip.errors import TensorzipError
 from tensorzip.formats import detect, sharded
 from tensorzip.io import folders, streams, views
 from tensorzip.io.identity import OpenFiles, identify
+from tensorzip.io.ranges import RandomReader
 from tensorzip.io.streams import Url
 
 _LARGEST_PACKED_INDEX = 1 << 25
@@ -36,19 +37,23 @@ def _bases_of(checkpoint: Any, max_bytes: int | None) -> list[Path | Url | Binar
         for _ in range(bases.MAX_LINKS):
             if not isinstance(checkpoint, Path) or not checkpoint.is_file():
                 break
-            with OpenFiles() as stack:
-                index = _innermost(checkpoint, Opener(stack, Options(threads=1, max_bytes=max_bytes))).index
+            with checkpoint.open("rb") as file:
+                index = innermost(file, max_bytes).index
             checkpoint = bases.find_base(index.base, index.base_path, checkpoint)
             found += _own_files(checkpoint)
     return found
 
 
-def _innermost(path: Path, opener: Opener) -> Reader:
-    """An archive, or the one that it packs: a delta may itself have been compressed."""
-    reader = opener.open_archive(path)
+def innermost(file: BinaryIO, max_bytes: int | None = None) -> Reader:
+    """An archive, or the one that it packs: a delta may itself have been compressed. Only its base is of use."""
+    options = Options(threads=1, max_bytes=max_bytes)
+    reader = Reader(RandomReader(file), options, only_newest=True)
     for _ in range(inputs.MAX_NESTING):
-        if reader.index.base is None and reader.index.file and not reader.index.tensors:
-            reader = opener.open_archive(views.as_file(PackedReader.of(reader)))
+        if reader.index.base is not None or not reader.index.file or reader.index.tensors:
+            break
+        if not detect.is_ours(views.as_file(inner := PackedReader.of(reader))):
+            break
+        reader = Reader(inner, options, only_newest=True)
     return reader
 
 

@@ -1,7 +1,8 @@
 """Finding the deltas in a folder that need a file.
 
-A delta does not tell its base, so the folder is searched. Two things keep that cheap among many files: a process
-remembers what it has read, and a file that we replaced has a stamp, before which none of its deltas can have been made.
+A delta does not tell its base, so the folder is searched. Two things keep that cheap among many files. A process keeps
+its listing until the folder changes, or a delta's writer renews the folder's token. And a file that we replaced has a
+stamp, before which none of its deltas can have been made. Both are extended attributes; without them, we search.
 """
 
 import os
@@ -14,12 +15,13 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from tensorzip.archive.deltas import bases
-from tensorzip.archive.format import layout
+from tensorzip.archive.format.index import SUFFIX
 from tensorzip.errors import TensorzipError
 from tensorzip.io.ranges import RandomReader
 from tensorzip.tensor.frame import ARCHIVE_MAGIC
 
-_STAMP = "user.tensorzip.written"  # An extended attribute. A file's own time would not do: a plain copy renews it.
+_STAMP = "user.tensorzip.written"  # A file's own time would not do: a plain copy renews it.
+_TOKEN = "user.tensorzip.deltas"
 _FOLDERS_KEPT = 16
 _MANY_FILES = 256  # A folder with fewer is searched whole for every save.
 _LISTING_LIFETIME = 20  # Times as long as listing took, so that a run of saves spends 5% of its time on that.
@@ -39,12 +41,16 @@ class _Listing:
         self.since_ns = since_ns  # Among many files, those that last changed before this are not read.
         self._files: dict[str, _File] = {}
         self.deltas_of: dict[Path, set[Path]] = {}
-        self._changed_ns, self._expiry = 0, 0.0
+        self._changed_ns, self._expiry, self._token = 0, 0.0, b""
 
     def is_current(self) -> bool:
-        """The folder's time misses what others do during a save of ours, so a listing also expires."""
+        """The folder's time misses what other programs do during a save of ours, so a listing also expires."""
         with suppress(OSError):
-            return not self.has_expired() and self._folder.stat().st_mtime_ns == self._changed_ns
+            is_unchanged = (self._folder.stat().st_mtime_ns, _get(self._folder, _TOKEN)) == (
+                self._changed_ns,
+                self._token,
+            )
+            return is_unchanged and time.monotonic() < self._expiry
         return False
 
     def note_time(self) -> None:
@@ -52,23 +58,21 @@ class _Listing:
         with suppress(OSError):
             self._changed_ns = self._folder.stat().st_mtime_ns
 
-    def has_expired(self) -> bool:
-        return time.monotonic() >= self._expiry
-
     def expire(self) -> None:
         self._expiry = 0.0
 
     def refresh(self) -> None:
-        start, statuses = time.monotonic(), {}
+        start, statuses, self._token = time.monotonic(), {}, _get(self._folder, _TOKEN)
         with suppress(OSError), os.scandir(self._folder) as entries:
             self.note_time()
             for entry in entries:
                 with suppress(OSError):
                     if entry.is_file(follow_symlinks=False) and not entry.name.startswith(".tensorzip-"):  # A draft.
                         statuses[entry.name] = entry.stat()
-        lifetime = 0.0
+        lifetime = _LISTING_LIFETIME * (time.monotonic() - start) if self._token else 0.0
         if len(statuses) >= _MANY_FILES:
-            lifetime = _LISTING_LIFETIME * (time.monotonic() - start)
+            if not self._token:  # Writers renew it from now on, so the next listing can be kept.
+                _set(self._folder, _TOKEN, os.urandom(8))
             statuses = {name: status for name, status in statuses.items() if status.st_ctime_ns >= self.since_ns}
         self._files = files = {name: self._read(name, status) for name, status in statuses.items()}
         by_base, deltas_of = defaultdict(list), defaultdict(set)
@@ -80,25 +84,11 @@ class _Listing:
                 deltas_of[needed].update(deltas)
         self.deltas_of, self._expiry = deltas_of, time.monotonic() + lifetime
 
-    def note_saved(self, name: str) -> None:
-        """It stays current after a save of ours, unless a delta came or went."""
-        old = self._files.get(name)
-        try:
-            if (old and old.base_path) or self._read(name, (self._folder / name).stat()).base_path:
-                self.expire()
-        except OSError:
-            self.expire()
-        self.note_time()
-
     def _read(self, name: str, status: os.stat_result) -> _File:
         version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
         if (known := self._files.get(name)) and known.version == version:
             return known
-        if status.st_size > len(ARCHIVE_MAGIC):
-            with suppress(OSError, TensorzipError), (self._folder / name).open("rb", 0) as file:
-                if file.read(len(ARCHIVE_MAGIC)) == ARCHIVE_MAGIC:
-                    return _File(version, True, layout.read(RandomReader(file), only_newest=True)[0].base_path)
-        return _File(version, False, None)
+        return _File(version, *_read(self._folder / name))
 
     def _needed(self, base_path: str, delta: Path) -> list[Path]:
         """The chain is not followed past an archive in this folder, which is made to stand alone itself."""
@@ -117,6 +107,20 @@ class _Listing:
 _listings: dict[Path, _Listing] = {}
 
 
+def _read(path: Path) -> tuple[bool, str | None]:
+    """Whether a file is an archive, and the path of the base that it needs, even if it is damaged or packed."""
+    with suppress(OSError, TensorzipError), path.open("rb", 0) as file:
+        if file.read(len(ARCHIVE_MAGIC)) == ARCHIVE_MAGIC or path.suffix == SUFFIX:
+            from tensorzip.archive.reading import input_files
+
+            with suppress(TensorzipError):
+                return True, input_files.innermost(file).index.base_path
+            from tensorzip.archive.salvaging import inventory
+
+            return True, inventory.of(RandomReader(file)).properties.base_path
+    return False, None
+
+
 def _find(files: Iterable[Path], folders: Iterable[Path]) -> list[Path]:
     """The deltas in the folders that need one of the files, or a folder that holds it."""
     replaced = set(map(_real, files))
@@ -133,7 +137,7 @@ def _find(files: Iterable[Path], folders: Iterable[Path]) -> list[Path]:
         if not listing.is_current():
             listing.refresh()
         found.update(*(listing.deltas_of.get(each, ()) for each in needed))
-    return sorted(found - replaced)
+    return sorted(delta for delta in found - replaced if _read(delta)[1] is not None)
 
 
 def beside(file: Path) -> list[Path]:
@@ -147,42 +151,58 @@ def of_files_in(folder: Path, paths: Iterable[Path]) -> list[Path]:
     return _find(files, {_real(folder).parent, *(file.parent for file in files)}) if files else []
 
 
-def forget(file: Path) -> None:
-    """For a change that the time of the file's folder may not show."""
-    if listing := _listings.get(_real(file).parent):
-        listing.expire()
+def announce(file: Path) -> None:
+    """If this is a delta, have every process search its folder again."""
+    real = _real(file)
+    if _get(real.parent, _TOKEN) and _read(real)[1] is not None:
+        _set(real.parent, _TOKEN, os.urandom(8))
 
 
 @contextmanager
 def saving(file: Path, writing: AbstractContextManager[BinaryIO]) -> Iterator[BinaryIO]:
     """Enters `writing`, whose changes to the folder are then no reason to list it again."""
-    real = _real(file)
-    if (listing := _listings.get(real.parent)) and not listing.is_current():
-        listing.expire()
+    folder = _real(file).parent
+
+    def look_for_changes() -> _Listing | None:
+        if (listing := _listings.get(folder)) and not listing.is_current():
+            listing.expire()
+        return listing
+
+    listing = look_for_changes()
     with writing as draft:
         if listing:
             listing.note_time()
         yield draft
-        if (listing := _listings.get(real.parent)) and not listing.is_current():
-            listing.expire()
-    if listing and not listing.has_expired():
-        listing.note_saved(real.name)
+        listing = look_for_changes()
+    announce(file)
+    if listing:
+        listing.note_time()
 
 
 def stamp(draft: BinaryIO, file: Path) -> None:
-    """Note that no delta needs this file yet, where the system can."""
-    if sys.platform == "linux":
-        with suppress(OSError):
-            status = os.fstat(draft.fileno())
-            os.setxattr(draft.fileno(), _STAMP, b"%d %b" % (status.st_ctime_ns, _identity(status, _real(file))))
+    """Note that no delta needs this file yet."""
+    status = os.fstat(draft.fileno())
+    _set(draft.fileno(), _STAMP, b"%d %b" % (status.st_ctime_ns, _identity(status, _real(file))))
 
 
 def _stamp_of(file: Path) -> int:
-    if sys.platform == "linux":
-        with suppress(OSError, ValueError):
-            written_ns, identity = os.getxattr(file, _STAMP).split(b" ", 1)
-            return int(written_ns) if identity == _identity(file.stat(), file) else 0
+    with suppress(OSError, ValueError):
+        written_ns, identity = _get(file, _STAMP).split(b" ", 1)
+        return int(written_ns) if identity == _identity(file.stat(), file) else 0
     return 0
+
+
+def _get(path: Path, attribute: str) -> bytes:
+    if sys.platform == "linux":
+        with suppress(OSError):
+            return os.getxattr(path, attribute)
+    return b""
+
+
+def _set(file: Path | int, attribute: str, value: bytes) -> None:
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.setxattr(file, attribute, value)
 
 
 def _real(path: Path) -> Path:

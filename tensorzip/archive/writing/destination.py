@@ -32,9 +32,9 @@ def open_writer(
     if append:
         from tensorzip.archive.writing import appending
 
+        if opened and isinstance(path := inputs.path_behind(file), Path):
+            stack.callback(dependents.announce, path.absolute())  # Once the addition has ended.
         if addition := appending.begin(file, options, opened, stack):
-            if opened and isinstance(path := inputs.path_behind(file), Path):
-                stack.callback(dependents.forget, path.absolute())
             return addition
     outputs.check_archive_name(file)
     if opened and _is_copy_of(file, opened):

@@ -1,5 +1,7 @@
 """Making the deltas beside a file stand alone, before that file is replaced."""
 
+import os
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -16,12 +18,12 @@ from tensorzip.archive.writing import dependents
 from tensorzip.common import float_modes
 from tensorzip.errors import CorruptDataError, TensorzipError, about, warn
 from tensorzip.io import streams
-from tensorzip.io.atomic import atomic_write, descriptor_behind
+from tensorzip.io.atomic import atomic_write, descriptor_behind, sync
 from tensorzip.io.identity import FileId, OpenFiles, identify
 
 
 class _UnreadableError(TensorzipError):
-    """A delta that does not load even with its base in place."""
+    """A delta that cannot be rewritten, even with its base in place."""
 
 
 @contextmanager
@@ -36,8 +38,10 @@ def replacing(file: Any, writing: AbstractContextManager[BinaryIO], *, is_in_cha
         return
     with dependents.saving(path, writing) as draft:
         yield draft
-        are_detached = detach(dependents.beside(path), must_load=is_in_chain)
-        if are_detached and path.is_file():  # Under a new name there was no search, and older deltas may need that.
+        if path.is_file():  # Under a new name there is no search, and so no stamp: older deltas may need that name.
+            draft.flush()
+            sync(draft.fileno())  # Now, so that little time lies between the search and the renaming.
+            detach(dependents.beside(path), None if is_in_chain else path)
             dependents.stamp(draft, path)
 
 
@@ -47,7 +51,9 @@ def is_earlier_link(file: Any, base: Any, chain: set[FileId]) -> bool:
         return False
     if isinstance(own := inputs.path_behind(base), Path) and path.resolve().is_relative_to(own.resolve()):
         return False
-    return bool(identify(dependents.beside(path)) & chain)
+    with OpenFiles() as stack:  # One that is packed in another archive is not detached.
+        links = (each for each in dependents.beside(path) if identify([each]) & chain)
+        return any(Opener(stack, Options()).open_archive(each).index.base is not None for each in links)
 
 
 def _local(file: Any) -> Path | None:
@@ -55,20 +61,33 @@ def _local(file: Any) -> Path | None:
     return path.absolute() if isinstance(path, Path) and descriptor_behind(path) is None else None
 
 
-def detach(deltas: Iterable[Path], *, must_load: bool = False) -> bool:
-    """Replace each by an archive with the same contents and no base. False if one did not load, and was left."""
-    are_detached = True
+def detach(deltas: Iterable[Path], base: Path | None = None) -> None:
+    """Replace each by an archive with the same contents and no base.
+
+    One that cannot be read is left as it is, and gets a copy of `base`. Without that, it is an error.
+    """
     for delta in deltas:
         try:
             _detach(delta)
         except TensorzipError as error:
-            if must_load or not isinstance(error, _UnreadableError):
+            if base is None or not isinstance(error, _UnreadableError):
                 raise about(f"{str(delta)!r} needs the file that would be replaced", error) from error
-            warn(f"{str(delta)!r} is a delta of the file that is replaced, but did not load even before: {error}")
-            are_detached = False
-        finally:
-            dependents.forget(delta)
-    return are_detached
+            _keep_copy(base, delta, error)
+
+
+def _keep_copy(base: Path, delta: Path, reason: Exception) -> None:
+    """It is named for this version of the delta, so that later saves do not add more."""
+    import shutil
+
+    status = delta.stat()
+    mark = zlib.crc32(b"%d %d %b" % (status.st_size, status.st_mtime_ns, os.fsencode(delta.name)))
+    if not (kept := delta.with_name(f"base-{mark:08x}{base.suffix}")).exists():
+        with base.open("rb") as old, atomic_write(kept, like=base.stat()) as copy:
+            shutil.copyfileobj(old, copy)
+        warn(
+            f"{str(delta)!r} is a delta of the file that is replaced, and cannot be made to stand alone ({reason}); "
+            f"that file is kept as {str(kept)!r}, to pass as its base"
+        )
 
 
 @float_modes.standard
@@ -76,7 +95,10 @@ def _detach(delta: Path) -> None:
     # The files that are read close first, since Windows does not replace an open one.
     with atomic_write(delta, like=delta.stat(), force=True) as draft, OpenFiles() as stack:
         try:
-            _copy(Opener(stack, Options(backend="cpu")).open_with_bases(delta), draft)
+            reader = Opener(stack, Options(backend="cpu")).open_with_bases(delta)
+            if reader.index.base is None:
+                raise TensorzipError("it is packed, and must come back byte for byte")
+            _copy(reader, draft)
         except TensorzipError as error:
             raise _UnreadableError(str(error)) from error
 

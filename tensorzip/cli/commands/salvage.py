@@ -19,6 +19,7 @@ EXAMPLES = """\
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", metavar="FILE", help="a damaged .tzip file, or - for stdin")
     parser.add_argument("output", metavar="OUTPUT", help="the archive to write, or - for stdout")
+    options.add_base(parser)
     options.add_writing(parser)
 
 
@@ -26,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
     def rescue(name: str) -> None:
         outputs = Outputs([source := streams.locate(name)], force=arguments.force)
         with outputs.writing(arguments.output, like=source) as file:
-            losses = salvage.salvage(source, file)
+            losses = salvage.salvage(source, file, base=arguments.base)
         for loss in losses or ["nothing was lost"] * (not arguments.quiet):
             say(f"{streams.label(name)}: {loss}")
 
