@@ -21,7 +21,7 @@ from tensorzip.integrations.lightning import CheckpointIO
 from tensorzip.integrations.numcodecs import Tensorzip
 from tensorzip.integrations.torch_distributed import StorageReader, StorageWriter
 from tensorzip.integrations.zarr import TensorzipCodec
-from tensorzip.io.streams import Url
+from tensorzip.io.urls import Url
 from tensorzip.pictures.reading.loading import CutImageError
 
 FOLDER = Path(__file__).resolve().parents[1] / "tests" / "golden_pickles"

@@ -1,7 +1,7 @@
 """Compressing a whole file or folder, and restoring it. The commands of the same names are these."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import Any, BinaryIO
@@ -20,7 +20,8 @@ from tensorzip.errors import TensorzipError
 from tensorzip.io import folders, streams, views
 from tensorzip.io.identity import OpenFiles, identify
 from tensorzip.io.ranges import RandomReader
-from tensorzip.io.streams import Url, is_url
+from tensorzip.io.streams import is_url
+from tensorzip.io.urls import Url
 
 
 @float_modes.standard
@@ -32,19 +33,19 @@ def compress_file(
     base: Any = None,
     overwrite: bool = False,
     threads: int | None = None,
-) -> Path:
-    """Compress a file or a folder, which `decompress_file` restores byte for byte. Returns the archive's path.
+    storage_options: Mapping[str, Any] | None = None,
+) -> Path | str:
+    """Compress a file or a folder, which `decompress_file` restores byte for byte. Returns the archive's path or URL.
 
     Args:
         output: By default, `path` with ".tzip" added.
         base: A checkpoint, a model's folder or a mapping of tensors. Only what differs from it is stored.
         overwrite: Replace an output that exists, which is otherwise a `FileExistsError`. An input is never replaced.
     """
-    source = Path(_local(path))
-    name = archive_name(_local(path)) if output is None else _local(output)
-    outputs = Outputs([source, *input_files.files_of(base)], force=overwrite)
+    name = archive_name(os.fspath(path)) if output is None else os.fspath(output)
+    source, base, outputs = _places(path, name, base, storage_options, overwrite)
     compress(source, name, outputs, base=base, quality=quality, threads=threads)
-    return Path(name)
+    return _as_result(name)
 
 
 @float_modes.standard
@@ -57,8 +58,9 @@ def decompress_file(
     overwrite: bool = False,
     max_bytes: int | None = None,
     threads: int | None = None,
-) -> Path:
-    """Restore the file or folder that `compress_file` was given. Returns its path.
+    storage_options: Mapping[str, Any] | None = None,
+) -> Path | str:
+    """Restore the file or folder that `compress_file` was given. Returns its path or URL.
 
     Args:
         output: By default, `path` without its ".tzip".
@@ -70,11 +72,22 @@ def decompress_file(
     """
     max_bytes = None if max_bytes is None else arguments.integer("max_bytes", max_bytes, 0)
     patterns = None if only is None else _patterns(only)
-    source = Path(_local(path))
-    name = original_name(_local(path), "with output=") if output is None else _local(output)
-    outputs = Outputs([source, *input_files.files_of(base, max_bytes)], force=overwrite)
+    name = original_name(os.fspath(path), "with output=") if output is None else os.fspath(output)
+    source, base, outputs = _places(path, name, base, storage_options, overwrite, max_bytes)
     decompress(source, name, outputs, only=patterns, base=base, max_bytes=max_bytes, threads=threads)
-    return Path(name)
+    return _as_result(name)
+
+
+def _places(
+    path: Any, output: str, base: Any, options: Any, overwrite: bool, max_bytes: int | None = None
+) -> tuple[Path | Url, Any, Outputs]:
+    source, target, base = streams.with_options(os.fspath(path), output, base, options=options)
+    source, own = streams.path_of(source) or Path(source), target.options if isinstance(target, Url) else None
+    return source, base, Outputs([source, *input_files.files_of(base, max_bytes)], force=overwrite, storage_options=own)
+
+
+def _as_result(name: str) -> Path | str:
+    return place if isinstance(place := streams.path_of(name), Path) else name
 
 
 def _patterns(only: Any) -> list[str]:
@@ -87,19 +100,14 @@ def _patterns(only: Any) -> list[str]:
     return patterns
 
 
-def _local(path: str | os.PathLike[str]) -> str:
-    if is_url(path):
-        raise ValueError("this takes local paths; the commands, `load` and `save` take URLs")
-    return os.fspath(path)
-
-
 def archive_name(name: str) -> str:
     if not is_url(name) and (folder := Path(name)).is_dir():
         name = str(folder.resolve() if folder.name in ("", "..") else folder)
-    return name + SUFFIX
+    return streams.name_for_output(name) + SUFFIX
 
 
 def original_name(name: str, how: str) -> str:
+    name = streams.name_for_output(name)
     if Path(name).suffix.lower() != SUFFIX:
         raise TensorzipError(f"the name does not end in {SUFFIX}; if it is an archive, name the output {how}")
     return name[: -len(SUFFIX)]
@@ -122,9 +130,15 @@ def compress(
     label = str(source) if isinstance(source, Path | Url) else "standard input"
     readers: dict[str, RandomReader]
     with ExitStack() as stack:
-        if isinstance(source, Path) and source.is_dir():
+        # A pipe is read only once the output has been checked.
+        opened = (
+            stack.enter_context(streams.file_or_folder(source))
+            if isinstance(source, Url) or streams.is_folder(source)
+            else None
+        )
+        if isinstance(opened, Path):
             # Before the output appears, which may be inside it.
-            listed = folders.walk(source, lambda path, what: outputs.note(f"{what} is left out: {path}"))
+            listed = folders.walk(opened, lambda path, what: outputs.note(f"{what} is left out: {path}"))
             outputs.protect(identify(each.path for each in listed))
             target = stack.enter_context(_archive(outputs, name, like=_as_private_as(listed), also_from=base_files))
             base = input_files.base_for(source, base, outputs.note)
@@ -132,7 +146,7 @@ def compress(
             readers = {str(each.path): views.PathReader(each.path, each.status) for each in listed if each.is_file}
             loadable = [str(each.path) for each in listed if each.is_file and not folder_tensors.is_hidden(each.name)]
         else:
-            file = stack.enter_context(source.open("rb")) if isinstance(source, Path | Url) else source
+            file = stack.enter_context(source.open("rb")) if isinstance(source, Path) else opened or source
             target = stack.enter_context(_archive(outputs, name, like=source, also_from=base_files))
             file = stack.enter_context(streams.for_reading(file, from_start=False))
             base = input_files.base_for(source, base, outputs.note)
@@ -176,6 +190,14 @@ def decompress(
             members = members if only is None else selection.select(members, only)
             name = name.removeprefix("file://")
             outputs.check_folder(name, paths := pack.paths_in(members))
+            if isinstance(url := outputs.place(name), Url):
+                from tensorzip.io.remote.folders import uploading
+
+                with uploading(url) as copy:
+                    pack.restore_folder(reader, members, copy, progress)
+                    for replaced in url, *(url / path.as_posix() for path, is_folder in paths if not is_folder):
+                        standalone.detach(dependents.beside(replaced))
+                return
             # First, since the draft would be taken for a part of a folder that is a base.
             standalone.detach(dependents.of_files_in(Path(name), (path for path, _ in paths)))
             pack.restore_folder(reader, members, Path(name), progress)

@@ -47,7 +47,7 @@ def info(
     (10000,)
     """
     source = bytes(data_or_file) if isinstance(data_or_file, CompressedTensor) else data_or_file
-    source, _ = streams.with_options(source, None, storage_options, is_read_whole=False)
+    [source] = streams.with_options(source, options=storage_options, is_read_whole=False)
     if not streams.path_of(source) and (isinstance(source, mmap.mmap) or not hasattr(source, "read")):
         source = io.BytesIO(source if type(source) is bytes else arrays.byte_view(source))
     with OpenFiles() as stack:

@@ -39,7 +39,7 @@ def load(
         max_bytes: The most that the tensors may take together. By default, the size of this machine's memory.
         storage_options: For fsspec, if the file or the base is a URL.
     """
-    file, base = streams.with_options(file, base, storage_options)
+    file, base = streams.with_options(file, base, options=storage_options)
     with naming(file), OpenArchive(file, Options(backend, threads, framework, device, max_bytes), base) as archive:
         return archive.read_all()
 

@@ -5,7 +5,6 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +26,7 @@ from tensorzip.io import streams
 from tensorzip.io.identity import OpenFiles, identify
 from tensorzip.io.ranges import RandomReader
 from tensorzip.io.streams import File
+from tensorzip.io.urls import Url
 from tensorzip.tensor import decoding
 
 _DELTA_CODEC = 10
@@ -47,8 +47,7 @@ def salvage(
     Returns:
         A sentence for each thing that was lost. There are none if the archive was sound.
     """
-    base = streams.with_options(file, base, storage_options)[1]
-    file, output = streams.with_options(file, output, storage_options)
+    file, output, base = streams.with_options(file, output, base, options=storage_options)
     with OpenFiles() as stack:
         opened = stack.enter_context(streams.for_reading(file))
         if output is file or identify([streams.path_of(output) or output]) & identify([opened]):
@@ -191,9 +190,9 @@ def _without(tree: dict[str, Any], lost: set[str]) -> Any:
     return {key: pruned(node) for key, node in tree.items()}
 
 
-def _base_of(found: Inventory, damaged: Any) -> Path | None:
-    if (stored := found.properties.base_path) is None or not isinstance(damaged, Path) or "\0" in stored:
-        return None
-    with suppress(bases.MissingBaseError):
-        return bases.find_base(None, stored, damaged)
-    return Path(os.path.normpath(damaged.resolve().parent / stored))
+def _base_of(found: Inventory, damaged: Path | Url | None) -> Path | Url | None:
+    """Where it should be, even if it is missing."""
+    stored = found.properties.base_path
+    if isinstance(damaged, Path) and stored is not None and "\0" not in stored:
+        return bases.local_base(stored, damaged) or Path(os.path.normpath(damaged.resolve().parent / stored))
+    return next(bases.places_of(stored, damaged), None)

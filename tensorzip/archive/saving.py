@@ -42,7 +42,7 @@ def save(
         abs_error, rel_error, pointwise_error: As for `compress`: one bound for every tensor of floats but an
             optimizer's, or a mapping with the bounds of any.
     """
-    file, base = streams.with_options(file, base, storage_options)
+    file, base = streams.with_options(file, base, options=storage_options)
     options = Options(
         backend,
         threads,

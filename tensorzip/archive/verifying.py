@@ -16,7 +16,8 @@ from tensorzip.errors import CorruptDataError
 from tensorzip.formats import detect
 from tensorzip.io import views
 from tensorzip.io.identity import OpenFiles
-from tensorzip.io.streams import File, Url
+from tensorzip.io.streams import File
+from tensorzip.io.urls import Url
 from tensorzip.tensor import decoding
 
 

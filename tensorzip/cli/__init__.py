@@ -8,12 +8,14 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from typing import NoReturn
 
-from tensorzip.cli import parsing, signals
+from tensorzip.cli import parsing, progress, signals
 from tensorzip.cli.messages import UsageError, describe, explaining_compilation, say, saying_warnings
 from tensorzip.errors import BackendError, TensorzipError
+from tensorzip.io import watching
 
 _COMMANDS = {
     "compress": "compress files, to be restored byte for byte",
@@ -82,7 +84,8 @@ def _run(argv: Sequence[str]) -> int:
         from tensorzip.common import float_modes  # not sooner, as it imports NumPy
 
         try:
-            return int(float_modes.standard(command.run)(arguments))
+            with watching.by(partial(progress.bar, quiet=getattr(arguments, "quiet", False))):
+                return int(float_modes.standard(command.run)(arguments))
         except UsageError as error:
             parser.error(str(error))
     finally:

@@ -10,7 +10,8 @@ from typing import BinaryIO
 from tensorzip.cli.messages import Failures, UsageError
 from tensorzip.errors import TensorzipError
 from tensorzip.io.identity import Snapshot
-from tensorzip.io.streams import Url, is_url, path_of
+from tensorzip.io.streams import is_url, open_path, path_of
+from tensorzip.io.urls import Url
 
 PIPE = "-"
 SUFFIX = ".tzip"
@@ -60,14 +61,6 @@ def place(name: str) -> Path | Url:
     return path_of(name) or Path(name)
 
 
-def name_for_output(name: str) -> str:
-    """What an input's output is named after. A web server cannot be written to, so the working folder stands in."""
-    from urllib.parse import unquote
-
-    url = place(name)
-    return f"./{Path(unquote(url.name)).name}" if isinstance(url, Url) and url.is_http else name
-
-
 def locate(name: str) -> Path | Url | BinaryIO:
     """An input as the library takes it."""
     return sys.stdin.buffer if name == PIPE else place(name)
@@ -75,4 +68,4 @@ def locate(name: str) -> Path | Url | BinaryIO:
 
 def reading(name: str) -> AbstractContextManager[BinaryIO]:
     source = locate(name)
-    return source.open("rb") if isinstance(source, Path | Url) else nullcontext(source)
+    return open_path(source) if isinstance(source, Path | Url) else nullcontext(source)

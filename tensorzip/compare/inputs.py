@@ -13,7 +13,7 @@ from tensorzip.archive.states import optimizers
 from tensorzip.common import dtypes
 from tensorzip.common.lazy import LazyMapping
 from tensorzip.formats import detect
-from tensorzip.io.streams import Url
+from tensorzip.io.urls import Url
 from tensorzip.pictures.reading import image_folder
 
 SAMPLE_PHOTO = Path(__file__).parents[1] / "data" / "chelsea.png"

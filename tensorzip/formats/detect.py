@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 from tensorzip import formats
 from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats.model import UNNAMED, Checkpoint, Located, Span
-from tensorzip.io.streams import Url
+from tensorzip.io.urls import Url
 from tensorzip.tensor import frame
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ from tensorzip.errors import CorruptDataError, TensorzipError
 from tensorzip.formats import misnamed_files
 from tensorzip.formats.foreign import ForeignFormatError
 from tensorzip.formats.model import Checkpoint
-from tensorzip.io import views
-from tensorzip.io.streams import Url
+from tensorzip.io import streams, views
+from tensorzip.io.urls import Url
 
 _MAX_INDEX_BYTES = 100_000_000
 _MAX_SHARDS = 100_000  # Their names number them with five digits.
@@ -70,7 +70,7 @@ def read(
 
 def _open(shard: Path | Url, stack: ExitStack) -> BinaryIO:
     """A local shard is not held open, since there may be more of them than a process can hold."""
-    file = stack.enter_context(shard.open("rb"))  # The stack notes it as an input.
+    file = stack.enter_context(streams.open_path(shard))  # The stack notes it as an input.
     if isinstance(shard, Url):
         return file
     with file:

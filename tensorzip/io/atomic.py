@@ -12,8 +12,9 @@ from typing import Any, BinaryIO
 from tensorzip.io import locks
 
 _MAX_LINKS = 40  # As in Linux.
-# A bind mount, or a folder that we may not change, allows a file to be written but not replaced.
-_CANNOT_REPLACE = (errno.EBUSY, errno.EXDEV, errno.EACCES, errno.EPERM, errno.EROFS)
+_UNSUPPORTED = (errno.ENOSYS, errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP)  # As mounts of object stores answer.
+# There, on a bind mount, or in a folder that we may not change, a file can be written but not replaced.
+_CANNOT_REPLACE = (errno.EBUSY, errno.EXDEV, errno.EACCES, errno.EPERM, errno.EROFS, *_UNSUPPORTED)
 
 _drafts: set[Path] = set()
 if hasattr(os, "register_at_fork"):
@@ -93,7 +94,7 @@ class _Place(ExitStack):
             if sys.platform == "win32":  # there, an open file cannot be replaced
                 lock.close()
                 self.close()
-            _replace(draft, self.path)
+            replace(draft, self.path)
 
     def _locked(self) -> ExitStack:
         stack = ExitStack()
@@ -106,7 +107,7 @@ class _Place(ExitStack):
             os.link(draft, self.path)  # unlike a rename, it fails if the name has just been taken
         except OSError:
             if (now := _status(self.path)) is None:  # a file system without hard links
-                draft.replace(self.path)
+                replace(draft, self.path)
             elif not os.path.samestat(now, draft.stat()):  # NFS can report a link that it has made as a failure
                 raise locks.overtaken(self._name) from None
 
@@ -118,8 +119,8 @@ def _open_to_lock(path: Path, force: bool) -> int | None:
             return os.open(path, flags)
         except FileNotFoundError:
             break
-        except OSError:
-            if not force:
+        except OSError as error:
+            if not force and error.errno in (errno.EACCES, errno.EROFS):
                 raise
     return None
 
@@ -210,36 +211,54 @@ def _create_draft(target: Path, exists: bool, is_private: bool) -> tuple[Path, N
     return create(Path(tempfile.gettempdir()))
 
 
-def _replace(draft: Path, target: Path) -> None:
+def replace(draft: Path, target: Path) -> None:
+    """By renaming, or else by copying. If a copy fails once the old contents are touched, the draft is kept."""
     try:
         draft.replace(target)
+        return
     except OSError as error:
-        if error.errno not in _CANNOT_REPLACE or not target.is_file():
+        if error.errno not in _CANNOT_REPLACE:
             raise
-        _overwrite(draft, target)
-
-
-def _overwrite(draft: Path, target: Path) -> None:
     import shutil
 
-    draft.chmod(0o600)
-    with draft.open("rb") as source, os.fdopen(os.open(target, os.O_WRONLY), "wb") as file:
-        _reserve(file.fileno(), draft.stat().st_size)
-        shutil.copyfileobj(source, file)
-        file.truncate()
-        sync(file.fileno())
+    with suppress(OSError):
+        draft.chmod(draft.stat().st_mode | 0o400)
+    status, is_new = draft.stat(), not os.path.lexists(target)
+    if not is_new:
+        _reserve(target, status.st_size)
+    is_ours = draft in _drafts
+    _drafts.discard(draft)
+    try:
+        # Such mounts take only a file that is emptied and then written in order.
+        with (
+            draft.open("rb") as source,
+            open(target, "wb", opener=lambda name, flags: os.open(name, flags, status.st_mode & 0o777)) as file,
+        ):
+            shutil.copyfileobj(source, file)
+            file.flush()
+            sync(file.fileno())
+    except OSError as error:
+        if is_new:
+            target.unlink(missing_ok=True)
+        raise OSError(error.errno, f"{error.strerror}; the new contents are whole in {draft}", str(target)) from error
+    if is_ours:
+        _drafts.add(draft)
 
 
-def _reserve(descriptor: int, size: int) -> None:
+def _reserve(target: Path, size: int) -> None:
     """Find out that the disk is full before the old contents are touched."""
-    old_size = os.fstat(descriptor).st_size
-    if size > old_size and hasattr(os, "posix_fallocate"):
-        try:
-            os.posix_fallocate(descriptor, old_size, size - old_size)
-        except OSError as error:
-            os.ftruncate(descriptor, old_size)
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise
+    old_size = target.stat().st_size
+    if size <= old_size or not hasattr(os, "posix_fallocate"):
+        return
+    try:
+        with target.open("r+b", 0) as file:
+            try:
+                os.posix_fallocate(file.fileno(), old_size, size - old_size)
+            finally:
+                file.truncate(old_size)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
 
 
 @contextmanager
@@ -277,7 +296,11 @@ def sync(descriptor: int) -> None:
         with suppress(OSError):  # network file systems lack it
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
             return
-    os.fsync(descriptor)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
 
 
 def _sync_folder(folder: Path) -> None:

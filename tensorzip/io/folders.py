@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tensorzip.errors import TensorzipError
+from tensorzip.io import atomic
 
 
 class Listed(NamedTuple):
@@ -88,33 +89,42 @@ def drafting(folder: Path) -> Iterator[Path]:
     """Yield a private folder whose contents move into `folder` once the block has ended well. Other files stay."""
     import shutil  # Slow to import, and seldom needed.
 
-    exists = folder.is_dir()
+    exists, is_needed = folder.is_dir(), False
     draft = (folder if exists else folder.parent) / f".tensorzip-{os.urandom(8).hex()}.tmp"
     try:
         draft.mkdir(0o700)
         yield draft
-        if exists:
-            _merge(draft, folder)
-        else:
-            draft.rename(folder)
+        if not exists:
+            with suppress(OSError):  # Mounts of object stores rename no folders.
+                draft.rename(folder)
+                return
+            folder.mkdir(0o700)
+        _merge(draft, folder)
     except OSError as error:
+        is_needed = str(draft) in (error.strerror or "")  # It has the only whole copy of a file.
         if isinstance(error.filename, str | Path) and Path(error.filename).is_relative_to(draft):
             error.filename = str(folder / Path(error.filename).relative_to(draft))  # The name that the caller knows.
         raise
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        if not is_needed:
+            shutil.rmtree(draft, ignore_errors=True)
 
 
 def _merge(draft: Path, folder: Path) -> None:
     for path in list(draft.iterdir()):
         target = folder / path.name
         check_place(target, for_folder=(is_folder := stat.S_ISDIR(path.lstat().st_mode)))
-        if is_folder and target.exists():
+        if is_folder:
+            target.mkdir(0o700, exist_ok=True)
             if not os.access(target, os.W_OK):  # Its stored permissions are set afterwards.
                 target.chmod(target.stat().st_mode | stat.S_IRWXU)
             _merge(path, target)
-        else:
+        elif path.is_symlink() or target.is_symlink():  # A copy would go through the link.
             path.replace(target)
+        else:
+            status = path.stat()
+            atomic.replace(path, target)
+            set_status(target, stat.S_IMODE(status.st_mode), status.st_mtime_ns)
 
 
 def set_status(path: Path, mode: int, modified_ns: int) -> None:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import Any, TypeAlias, TypeVar
 
 from tensorzip.errors import TensorzipError
-from tensorzip.io.streams import Url
+from tensorzip.io.urls import Url
 
 FileId: TypeAlias = tuple[int, int, int] | str  # With the size, since a deleted file's inode is soon reused; or a URL.
 Entered = TypeVar("Entered")
@@ -25,7 +25,7 @@ def identify(files: Iterable[Any]) -> set[FileId]:
     found: set[FileId] = set()
     for file in files:
         if isinstance(url := file if isinstance(file, Url) else getattr(file, "name", None), Url):
-            from tensorzip.io import stores
+            from tensorzip.io.remote import stores
 
             place = stores.canonical(url)
             found |= {place} if isinstance(place, str) else identify([place])

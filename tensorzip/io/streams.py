@@ -4,33 +4,12 @@ import io
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, TypeAlias, cast
+from typing import Any, BinaryIO, TypeAlias, cast
 
-from tensorzip.io.address import Address
 from tensorzip.io.atomic import atomic_write
-
-
-class Url(Address):
-    """An address with as much of a path's behaviour as opening a file and finding its neighbours takes."""
-
-    def with_name(self, name: str) -> "Url":
-        from urllib.parse import quote
-
-        if "::" in name:
-            raise ValueError(f"{name!r} cannot be part of a URL, where '::' starts another")
-        name = quote(name) if self.protocol.endswith(("http", "https")) else name
-        return Url(self._path.removesuffix(self.name) + name + self._rest, self.options, self.is_read_whole)
-
-    def open(self, mode: Literal["rb"]) -> BinaryIO:
-        from tensorzip.io.remote import RemoteFile
-
-        return cast(BinaryIO, RemoteFile(self))
-
-    def absolute(self) -> "Url":
-        return self
-
+from tensorzip.io.urls import Url
 
 File: TypeAlias = str | os.PathLike[str] | BinaryIO | Url
 
@@ -47,15 +26,18 @@ def path_of(file: Any) -> Path | Url | None:
     return Path(file) if isinstance(file, str | os.PathLike) else file if isinstance(file, Url) else None
 
 
-def with_options(file: Any, base: Any, options: Any, *, is_read_whole: bool = True) -> tuple[Any, Any]:
-    """A file and its base, each as a `Url` if it is one. A base in another kind of store does not get the options."""
+def with_options(*files: Any, options: Any, is_read_whole: bool = True) -> list[Any]:
+    """Each as a `Url` if it is one. Only those in the same kind of store as the first URL get the options."""
     if options is not None and not isinstance(options, Mapping):
         raise TypeError(f"storage_options must be a dict, not {type(options).__name__}")
-    file, base = (path_of(each) if is_url(each) else each for each in (file, base))
-    if isinstance(base, Url):
-        is_alike = not isinstance(file, Url) or file.protocol == base.protocol
-        base = Url(base.text, base.options or (options if is_alike else None), is_read_whole)
-    return Url(file.text, file.options or options, is_read_whole) if isinstance(file, Url) else file, base
+    places = [path_of(each) if is_url(each) else each for each in files]
+    urls = [each for each in places if isinstance(each, Url)]
+    return [
+        Url(each.text, each.options or (options if each.protocol == urls[0].protocol else None), is_read_whole)
+        if isinstance(each, Url)
+        else each
+        for each in places
+    ]
 
 
 def is_folder(file: Any) -> bool:
@@ -70,6 +52,30 @@ def check_file_object(file: Any, method: str) -> None:
         raise TypeError(f"file must be a path or a binary file object, not {type(file).__name__}{advice}")
 
 
+def open_path(path: Path | Url) -> BinaryIO:
+    if isinstance(path, Path):
+        return path.open("rb")
+    from tensorzip.io.remote.file import RemoteFile
+
+    return cast(BinaryIO, RemoteFile(path))
+
+
+@contextmanager
+def file_or_folder(file: Any, from_start: bool = True) -> Iterator[BinaryIO | Path]:
+    """Like `for_reading`, but a folder gives its path, or for a URL the path of a temporary copy."""
+    with ExitStack() as stack:
+        found: BinaryIO | Path
+        try:
+            found = Path(file) if is_folder(file) else stack.enter_context(for_reading(file, from_start))
+        except IsADirectoryError:
+            if not isinstance(url := path_of(file), Url):
+                raise
+            from tensorzip.io.remote import folders
+
+            found = stack.enter_context(folders.downloaded(url))
+        yield found
+
+
 @contextmanager
 def for_reading(file: Any, from_start: bool = True) -> Iterator[BinaryIO]:
     """A seekable file whose contents start at 0. A pipe is first copied to a temporary file.
@@ -77,7 +83,7 @@ def for_reading(file: Any, from_start: bool = True) -> Iterator[BinaryIO]:
     A file object that can seek is read from its start, wherever it stands, unless `from_start` is false.
     """
     if path := path_of(file):
-        with path.open("rb") as opened, for_reading(opened) as readable:
+        with open_path(path) as opened, for_reading(opened) as readable:
             yield readable
         return
     check_file_object(file, "read")
@@ -95,10 +101,18 @@ def for_reading(file: Any, from_start: bool = True) -> Iterator[BinaryIO]:
         yield copy
 
 
+def exists(path: Path | Url) -> bool:
+    if isinstance(path, Path):
+        return path.exists()
+    from tensorzip.io.remote import stores
+
+    return not path.is_http and stores.look(path) is not None
+
+
 def size_of(path: Path | Url) -> int:
     if isinstance(path, Path):
         return path.stat().st_size
-    with path.open("rb") as file:
+    with open_path(path) as file:
         return file.seek(0, io.SEEK_END)
 
 
@@ -131,7 +145,7 @@ def for_writing(file: Any) -> Iterator[BinaryIO]:
     A path is not buffered, so that a write that fails leaves nothing behind to fail again.
     """
     if isinstance(path := path_of(file), Url):
-        from tensorzip.io.stores import uploading
+        from tensorzip.io.remote.uploads import uploading
 
         with uploading(path) as opened:
             yield opened
@@ -146,3 +160,13 @@ def for_writing(file: Any) -> Iterator[BinaryIO]:
 
 def flush(file: Any) -> None:
     getattr(file, "flush", lambda: None)()
+
+
+def name_for_output(name: str) -> str:
+    """What an input's output is named after. A web server cannot be written to, so the working folder stands in."""
+    from urllib.parse import unquote
+
+    url = path_of(name)
+    if not isinstance(url, Url):
+        return name
+    return f"./{Path(unquote(url.name)).name}" if url.protocol.endswith(("http", "https")) else name.rstrip("/")

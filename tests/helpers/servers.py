@@ -1,5 +1,6 @@
-"""A web server and an S3 server on the loopback address."""
+"""A web server, an S3 server and an SFTP server on the loopback address."""
 
+import asyncio
 import contextlib
 import hashlib
 import re
@@ -17,7 +18,9 @@ class _Handler(BaseHTTPRequestHandler):
         if (data := server.files.get(unquote(urlsplit(self.path).path[1:]))) is None:
             return self.send_error(404)
         start, stop = 0, len(data)
-        asked = len(server.sent) < server.ranges_served and re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"])
+        asked = len(server.sent) < server.ranges_served and re.fullmatch(
+            r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""
+        )
         self.send_response(206 if asked else 200)
         if asked:
             start, stop = int(asked[1]), min(int(asked[2]) + 1, stop)
@@ -61,3 +64,34 @@ def s3_server():
             yield options
         finally:
             server.stop()
+
+
+@contextlib.contextmanager
+def sftp_server(root):
+    """The storage options of a server that keeps its files in `root`."""
+    import asyncssh
+
+    class Server(asyncssh.SSHServer):
+        def password_auth_supported(self):
+            return True
+
+        def validate_password(self, username, password):
+            return password == "dummy-password"
+
+    async def listen():
+        return await asyncssh.listen(
+            "127.0.0.1",
+            0,
+            server_factory=Server,
+            server_host_keys=[asyncssh.generate_private_key("ssh-ed25519")],
+            sftp_factory=lambda channel: asyncssh.SFTPServer(channel, chroot=root),
+        )
+
+    loop = asyncio.new_event_loop()
+    server = loop.run_until_complete(listen())
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    try:
+        alone = {"config": None, "client_keys": None, "agent_path": None, "known_hosts": None}
+        yield {"port": server.get_port(), "username": "user", "password": "dummy-password", **alone}
+    finally:
+        loop.call_soon_threadsafe(server.close)

@@ -1,5 +1,6 @@
 """Reading and writing through URLs."""
 
+import contextlib
 import io
 import json
 import pickle
@@ -12,10 +13,12 @@ import pytest
 import safetensors.numpy
 from command import fail, succeed
 from PIL import Image
-from servers import s3_server, web_server
+from servers import s3_server, sftp_server, web_server
 
 import tensorzip as tz
-from tensorzip.io import remote
+from tensorzip.cli import progress
+from tensorzip.io.remote import file as remote
+from tensorzip.io.remote import transfers
 
 
 def noise(seed):
@@ -41,6 +44,7 @@ def assert_same(found, expected=TENSORS):
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(transfers, "_PAUSES", (0, 0, 0, 0))
 
 
 @pytest.fixture
@@ -56,9 +60,19 @@ def s3():
         yield options
 
 
-@pytest.fixture(params=["s3", "memory"])
-def store(request, s3, tmp_path):
-    return f"{request.param}://models/{tmp_path.name}", s3 if request.param == "s3" else {}
+@pytest.fixture(scope="module")
+def sftp(tmp_path_factory):
+    with sftp_server(tmp_path_factory.mktemp("sftp")) as options:
+        yield options
+
+
+@pytest.fixture(params=["s3", "memory", "sftp", "simplecache::s3", "filecache::sftp", "blockcache::s3"])
+def store(request, tmp_path):
+    *cache, protocol = request.param.split("::")
+    options = {} if protocol == "memory" else request.getfixturevalue(protocol)
+    if cache:
+        options = {protocol: options, cache[0]: {"cache_storage": str(tmp_path / "cache")}}
+    return f"{request.param}://{'127.0.0.1' if protocol == 'sftp' else 'models'}/{tmp_path.name}/lr=[1]", options
 
 
 def as_torch(tensors):
@@ -71,7 +85,7 @@ def as_torch(tensors):
 )
 def test_a_load_fetches_each_byte_once_in_a_few_requests(web, encode, monkeypatch):
     monkeypatch.setattr(remote, "_LARGEST_REQUEST", 3 << 20)
-    monkeypatch.setattr(remote, "_MOST_IN_MEMORY", 0)
+    monkeypatch.setattr(remote, "_MOST_KEPT", 0)
     web.files["m"] = encode(TENSORS)
     assert_same(tz.load(f"{web.url}/m?download=true"))
     assert (sum(web.sent), len(web.sent)) == (len(web.files["m"]), 4)
@@ -88,12 +102,12 @@ def test_a_slice_fetches_only_its_chunks(web):
         assert np.array_equal(pickle.loads(pickle.dumps(big))[7], TENSORS["big"][7])
 
 
-def test_memory_is_bounded(web, monkeypatch):
+def test_what_is_kept_is_bounded(web, monkeypatch):
     monkeypatch.setattr(remote, "_LARGEST_REQUEST", 700_000)
-    monkeypatch.setattr(remote, "_MOST_IN_MEMORY", 1_400_000)
+    monkeypatch.setattr(remote, "_MOST_KEPT", 700_000)
     with tz.open(f"{web.url}/m") as archive:
         assert_same({name: archive[name][...] for name in archive})
-        assert sum(map(len, archive._file._in_memory.values())) <= 1_400_000
+        assert sum(stop - start for start, stop in archive._file._held) <= 1_400_000
 
 
 @pytest.mark.parametrize("ranges_served", [0, 1, 2])
@@ -104,11 +118,18 @@ def test_a_server_that_ignores_ranges(web, ranges_served):
     assert len(web.sent) == ranges_served + 1
 
 
-@pytest.mark.parametrize("ranges_served", [0, 99])
-def test_a_dropped_connection(web, ranges_served):
-    web.ranges_served, web.drops_after = ranges_served, 100_000
+def test_a_download_resumes_where_it_broke(web):
+    web.drops_after = 1 << 20
+    assert_same(tz.load(f"{web.url}/m"))
+    assert len(web.sent) <= 12
+
+
+@pytest.mark.parametrize(("ranges_served", "drops_after"), [(0, 300_000), (99, 0)])
+def test_a_download_that_gets_no_further_fails(web, ranges_served, drops_after):
+    web.ranges_served, web.drops_after = ranges_served, drops_after
     with pytest.raises(OSError, match=r"the transfer failed.*/m'"):
         tz.load(f"{web.url}/m")
+    assert len(web.sent) <= 7
 
 
 def test_errors_name_the_url_without_its_secrets(web):
@@ -180,9 +201,10 @@ def test_a_failed_save_leaves_the_old_object_alone(store):
             tz.save(f"{folder}/{name}", [*noise(1).items(), ("bad", {})], storage_options=options)
     assert_same(tz.load(f"{folder}/old", storage_options=options))
     filesystem, path = fsspec.url_to_fs(folder, **options)
-    assert filesystem.find(path) == [f"{path}/old"]
+    assert [name.rpartition("/")[2] for name in filesystem.ls(path, detail=False)] == ["old"]
 
 
+@pytest.mark.parametrize("store", ["s3", "memory"], indirect=True)
 def test_an_object_that_changes(store):
     folder, options = store
     tz.save(url := f"{folder}/m", TENSORS, storage_options=options)
@@ -252,3 +274,75 @@ def test_many_additions_open_in_a_few_requests(web):
         assert len(archive) == 100
         assert len(web.sent) <= 8
         assert np.array_equal(archive["17"][...], parts[17])
+
+
+def step(number):
+    weight = np.random.default_rng(0).standard_normal((100, 300), "f4")
+    weight[: number + 1, 0] += number
+    return {"w": weight}
+
+
+def test_a_load_sees_the_last_save(store):
+    folder, options = store
+    for number in range(3):
+        tz.save(f"{folder}/m", step(number), storage_options=options)
+        assert_same(tz.load(f"{folder}/m", storage_options=options), step(number))
+
+
+def test_a_ring_of_deltas(store):
+    folder, options = store
+    for number in range(5):
+        base = f"{folder}/{(number - 1) % 3}" if number else None
+        tz.save(f"{folder}/{number % 3}", step(number), base=base, storage_options=options)
+    assert tz.info(f"{folder}/1", storage_options=options)["base"] == "0"
+    for number in 2, 3, 4:
+        assert_same(tz.load(f"{folder}/{number % 3}", storage_options=options), step(number))
+
+
+def test_a_second_writer_is_refused(store):
+    folder, options = store
+    archive = tz.open(f"{folder}/m", "w", storage_options=options)
+    tz.save(f"{folder}/m", step(1), storage_options=options)
+    with pytest.raises(tz.TensorzipError, match="another writer"):
+        archive.close()
+    assert_same(tz.load(f"{folder}/m", storage_options=options), step(1))
+
+
+def test_files_and_folders_go_both_ways(store):
+    folder, options = store
+    Path("model/sub").mkdir(parents=True)
+    Path("model/sub/config.json").write_text("{}")
+    safetensors.numpy.save_file(step(0), "model/model.safetensors")
+    packed = f"{folder}/model.tzip"
+    assert tz.compress_file("model", packed, storage_options=options) == packed
+    assert tz.decompress_file(packed, storage_options=options) == f"{folder}/model"
+    with pytest.raises(FileExistsError):
+        tz.decompress_file(packed, storage_options=options)
+    assert_same(tz.load(f"{folder}/model/", storage_options=options), step(0))
+    copy = tz.decompress_file(tz.compress_file(f"{folder}/model", "again.tzip", storage_options=options))
+    assert (copy / "sub/config.json").read_text() == "{}"
+    assert tz.salvage(packed, f"{folder}/sound.tzip", storage_options=options) == []
+    assert_same(tz.load(f"{folder}/sound.tzip", storage_options=options), step(0))
+
+
+def test_a_chain_is_followed_on_its_host_and_no_further(web):
+    Path("a/run 1").mkdir(parents=True)
+    tz.save("a/run 1/base%", step(0))
+    tz.save("a/delta", step(1), base="a/run 1/base%")
+    tz.save("a/run 1/next", step(2), base="a/delta")
+    web.files |= {name: Path("a", name).read_bytes() for name in ("run 1/base%", "delta", "run 1/next")}
+    assert_same(tz.load(f"{web.url}/run%201/next?token=secret"), step(2))
+    assert sum(web.sent) == sum(len(data) for name, data in web.files.items() if name != "m")
+    web.files["next"] = web.files["run 1/next"]
+    with pytest.raises(tz.TensorzipError, match="pass that checkpoint as the base"):
+        tz.load(f"{web.url}/next")
+
+
+def test_the_commands_show_transfers(web, monkeypatch):
+    seen = []
+    monkeypatch.setattr(
+        progress, "bar", lambda label, quiet: contextlib.nullcontext(lambda *at: seen.append((label, *at)))
+    )
+    succeed("convert", f"{web.url}/m?token=secret", "memory://shown/out.npz")
+    assert ("m", len(web.files["m"]), len(web.files["m"])) in seen
+    assert any(label == "out.npz" and done == total for label, done, total in seen)

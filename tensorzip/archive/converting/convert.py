@@ -31,8 +31,8 @@ from tensorzip.formats import detect, numpy, safetensors
 from tensorzip.formats.model import UNNAMED, Checkpoint, summary
 from tensorzip.io import streams
 from tensorzip.io.identity import OpenFiles
-from tensorzip.io.streams import Url
 from tensorzip.io.text import some
+from tensorzip.io.urls import Url
 from tensorzip.pictures.png import encoding
 from tensorzip.pictures.reading import appearance, image_files, png
 from tensorzip.pictures.reading.image_folder import ImageFolder, LazyImage
@@ -68,9 +68,9 @@ def convert(
     notes: list[str] = []
     options, path = Options(**keywords), inputs.path_behind(source)
     with OpenFiles() as stack:
-        if isinstance(source, Path) and source.is_dir():
-            found: Reader | Checkpoint = open_folder(source, stack, names, keep_palette, options.max_bytes, notes)
-        elif detect.format_of(file := stack.enter_context(streams.for_reading(source))) == "image":
+        if isinstance(file := stack.enter_context(streams.file_or_folder(source)), Path):
+            found: Reader | Checkpoint = open_folder(file, stack, names, keep_palette, options.max_bytes, notes)
+        elif detect.format_of(file) == "image":
             found = _open_image(file, keep_palette, options.max_bytes)
         else:
             opener = Opener(stack, options, base, source)

@@ -13,7 +13,7 @@ from tensorzip.archive.info import info
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import TensorzipError
 from tensorzip.formats import detect, numpy
-from tensorzip.io.streams import Url
+from tensorzip.io.urls import Url
 from tensorzip.pictures.png import encoding as png
 from tensorzip.pictures.reading.viewing import display
 from tensorzip.pictures.reading.viewing.samples import to_bytes

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
@@ -15,7 +15,7 @@ from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError, warn
 from tensorzip.formats import detect
 from tensorzip.io.identity import regular_file
-from tensorzip.io.streams import Url
+from tensorzip.io.urls import Url
 
 MAX_LINKS = 200  # In a chain of bases. Each is an open file, of which macOS allows a process 256.
 
@@ -66,6 +66,8 @@ class Base:
 
 
 def path_from(base: Path | Url | None, delta: Path | Url | None) -> str | None:
+    if isinstance(base, Url) and isinstance(delta, Url):
+        return delta.path_to(base)
     if not isinstance(base, Path) or not isinstance(delta, Path) or (delta.exists() and not delta.is_file()):
         return None
     with suppress(ValueError):  # Another drive.
@@ -83,35 +85,53 @@ def _target_of(base: Path) -> Path:
     return target
 
 
-def find_base(
-    label: str | None,
-    stored: str | None,
-    delta: Path | Url | None,
-    is_base: bool = False,
-    moved_from: Path | Url | None = None,
-) -> Path:
-    """Only ever a local file or folder. The base may have been compressed since.
+def places_of(
+    stored: str | None, delta: Path | Url | None, moved_from: Path | Url | None = None
+) -> Iterator[Path | Url]:
+    """Where a delta's base may be: among local files for a local delta, and otherwise in the delta's own store.
 
-    If the delta is itself a base, passing what it lacks would not help. It may have lain beside `moved_from`.
+    The base may have been compressed since, and the delta may have lain beside `moved_from`.
     """
-    advice = "pass that checkpoint as the base"
-    if stored is None or not isinstance(delta, Path) or "\0" in stored or PureWindowsPath(stored).anchor:
-        if is_base:
-            name = repr(delta.name) if delta else "it"
-            raise MissingBaseError(
-                f"{name} is a delta of {label!r}; make it stand alone by `tensorzip convert` with that checkpoint "
-                "as --base, and put the result in its place"
-            )
-        raise MissingBaseError(f"this archive is a delta of {label!r}; {advice}")
-    folders = [delta.resolve().parent, delta.absolute().parent]
-    if isinstance(moved_from, Path):
-        folders.append(moved_from.resolve().parent)
-    for folder in folders:
-        for path in folder / stored, folder / f"{stored}.tzip":
-            with suppress(OSError, ValueError):
-                status = path.stat()  # Files of no size, as in /proc, may wait for ever as a pipe does.
-                if stat.S_ISDIR(status.st_mode) or (stat.S_ISREG(status.st_mode) and status.st_size):
-                    return path
-    missing = os.path.normpath(folders[0] / stored if delta.is_symlink() else delta.parent / stored)
-    advice = "put that checkpoint, or a link to it, back there" if is_base else advice
-    raise MissingBaseError(f"{delta.name!r} is a delta of {missing!r}, which is missing or is not a file; {advice}")
+    if stored is None or not _is_relative(stored):
+        return
+    names = stored, f"{stored}.tzip"
+    if isinstance(delta, Url):
+        with suppress(ValueError):
+            yield from [delta.with_name(name) for name in names]
+    elif delta:
+        folders = [delta.resolve().parent, delta.absolute().parent]
+        folders += [moved_from.resolve().parent] if isinstance(moved_from, Path) else []
+        yield from filter(_has_contents, (folder / name for folder in folders for name in names))
+
+
+def _is_relative(stored: str) -> bool:
+    return "\0" not in stored and not PureWindowsPath(stored).anchor
+
+
+def _has_contents(path: Path) -> bool:
+    with suppress(OSError, ValueError):
+        status = path.stat()  # Files of no size, as in /proc, may wait for ever as a pipe does.
+        return stat.S_ISDIR(status.st_mode) or (stat.S_ISREG(status.st_mode) and status.st_size > 0)
+    return False
+
+
+def local_base(stored: str | None, delta: Path) -> Path | None:
+    return next((place for place in places_of(stored, delta) if isinstance(place, Path)), None)
+
+
+def missing(label: str | None, stored: str | None, delta: Path | Url | None, is_base: bool) -> MissingBaseError:
+    """If the delta is itself a base, passing what it lacks would not help."""
+    advice, place = "pass that checkpoint as the base", next(places_of(stored, delta), None)
+    if isinstance(delta, Path) and stored is not None and _is_relative(stored):
+        place = Path(os.path.normpath((delta.resolve() if delta.is_symlink() else delta).parent / stored))
+    if delta and place:
+        advice = "put that checkpoint, or a link to it, back there" if is_base else advice
+        return MissingBaseError(
+            f"{delta.name!r} is a delta of {str(place)!r}, which is missing or is not a file; {advice}"
+        )
+    if is_base:
+        return MissingBaseError(
+            f"{repr(delta.name) if delta else 'it'} is a delta of {label!r}; make it stand alone by "
+            "`tensorzip convert` with that checkpoint as --base, and put the result in its place"
+        )
+    return MissingBaseError(f"this archive is a delta of {label!r}; {advice}")

@@ -80,7 +80,7 @@ def parse_keywords(
     base, storage_options = keywords.pop("base", None), keywords.pop("storage_options", None)
     if unknown := keywords.keys() - accepted:
         raise TypeError(f"{caller} takes no argument {min(unknown)!r}")
-    file, base = streams.with_options(file, base, storage_options, is_read_whole=is_read_whole)
+    file, base = streams.with_options(file, base, options=storage_options, is_read_whole=is_read_whole)
     return file, Options(**keywords), base
 
 

@@ -182,7 +182,7 @@ def restore_folder(reader: Reader, members: list[Member], folder: Path, progress
                     packed.restore(packed.open_parts(reader, member), file, reader.options.threads, counter)
                     if is_shared:  # It may be about to replace a file.
                         file.flush()
-                        os.fsync(file.fileno())
+                        atomic.sync(file.fileno())
             folders.set_status(path, member.mode, member.modified_ns)
     for member in reversed(members[is_shared:]):  # A folder that was in use keeps its own permissions.
         if member.frames is None:

@@ -18,7 +18,7 @@ from tensorzip.formats import detect, sharded
 from tensorzip.io import folders, streams, views
 from tensorzip.io.identity import OpenFiles, identify
 from tensorzip.io.ranges import RandomReader
-from tensorzip.io.streams import Url
+from tensorzip.io.urls import Url
 
 _LARGEST_PACKED_INDEX = 1 << 25
 
@@ -39,7 +39,8 @@ def _bases_of(checkpoint: Any, max_bytes: int | None) -> list[Path | Url | Binar
                 break
             with checkpoint.open("rb") as file:
                 index = innermost(file, max_bytes).index
-            checkpoint = bases.find_base(index.base, index.base_path, checkpoint)
+            if (checkpoint := bases.local_base(index.base_path, checkpoint)) is None:
+                break
             found += _own_files(checkpoint)
     return found
 

@@ -11,6 +11,7 @@ from tensorzip.archive.deltas import bases, in_memory
 from tensorzip.archive.deltas.bases import Base
 from tensorzip.archive.deltas.in_memory import OpenCheckpoint
 from tensorzip.archive.format import layout, packed
+from tensorzip.archive.format.index import Index
 from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.packed import PackedReader
 from tensorzip.archive.format.reader import Reader
@@ -24,7 +25,7 @@ from tensorzip.formats.model import Checkpoint
 from tensorzip.io import streams, views
 from tensorzip.io.identity import OpenFiles
 from tensorzip.io.ranges import RandomReader
-from tensorzip.io.streams import Url
+from tensorzip.io.urls import Url
 from tensorzip.tensor.chunked import Chunked, source_of
 
 MAX_NESTING = 4  # Of a packed file inside a packed file.
@@ -44,11 +45,10 @@ class Opener:
 
     def open(self, file: Any, path: Path | Url | None = None) -> Reader | Checkpoint:
         """As it is, with no base followed and nothing unpacked."""
-        if streams.is_folder(file):
+        if isinstance(opened := self.stack.enter_context(streams.file_or_folder(file)), Path):
             from tensorzip.archive.reading import folder_tensors
 
-            return folder_tensors.of_plain(Path(file), self.stack, self.options.max_bytes)
-        opened = self.stack.enter_context(streams.for_reading(file))
+            return folder_tensors.of_plain(opened, self.stack, self.options.max_bytes)
         if detect.is_ours(opened):
             return Reader(RandomReader(opened), self.options, self.base)
         try:
@@ -84,21 +84,29 @@ class Opener:
         moved_from: Path | Url | None = None,
     ) -> None:
         """Give a delta that has no base the one that it remembers, and so on down the chain."""
-        chain: list[tuple[Reader, Reader | Checkpoint, Path]] = []
+        chain: list[tuple[Reader, Reader | Checkpoint, Path | Url]] = []
         while isinstance(found, Reader) and found.index.base is not None and found.base is None:
             limits.check(len(chain) + 1, bases.MAX_LINKS, "bases in a chain, or in a circle")
-            delta, listed = found, found.index
-            path = bases.find_base(listed.base, listed.base_path, path, is_base or bool(chain), moved_from)
+            delta = found
+            found, path = self.open_base_of(delta.index, path, is_base or bool(chain), moved_from)
             moved_from = None
+            chain.append((delta, found, path))
+        for delta, found, path in reversed(chain):
+            delta.base = self._as_base(found, path.name, path)
+
+    def open_base_of(
+        self, index: Index, delta: Path | Url | None, is_base: bool = False, moved_from: Path | Url | None = None
+    ) -> tuple[Reader | Checkpoint, Path | Url]:
+        for path in bases.places_of(index.base_path, delta, moved_from):
             try:
-                found = self.open(path)
+                return self.open(path), path
+            except FileNotFoundError:  # Asking first would cost a URL another request.
+                continue
             except LimitError as error:
                 raise about(f"the base {str(path)!r}", error) from error
             except TensorzipError as error:  # Its reason may quote the file, which a stranger's archive has named.
                 raise bases.MissingBaseError(f"the base {str(path)!r} is damaged, or is not a checkpoint") from error
-            chain.append((delta, found, path))
-        for delta, found, path in reversed(chain):
-            delta.base = self._as_base(found, path.name, path)
+        raise bases.missing(index.base, index.base_path, delta, is_base)
 
     def unpack(self, found: Reader | Checkpoint, path: Path | Url | None) -> Reader | Checkpoint:
         """A packed file whose tensors have no names in the archive, such as torch's, is restored and then read."""

@@ -24,6 +24,7 @@ from tensorzip.errors import TensorzipError
 from tensorzip.io import file_objects, streams
 from tensorzip.io.identity import OpenFiles, identify
 from tensorzip.io.ranges import RandomReader
+from tensorzip.io.urls import Url
 from tensorzip.tensor.chunked import Chunked
 
 _SAMPLE_BYTES = 64 << 10
@@ -53,7 +54,7 @@ class OpenArchive(OpenCheckpoint):
         self._options, self._device = options, _kind_on(options.device, options.framework)
         with OpenFiles() as stack:
             opener, place = Opener(stack, options, base, file), inputs.path_behind(file)
-            self._file = file if streams.is_folder(file) else stack.enter_context(streams.for_reading(file))
+            self._file = stack.enter_context(streams.file_or_folder(file))
             self._found = opener.unpack(opener.open(self._file, place), place)
             self._checkpoint = inputs.as_checkpoint(self._found)
             self.source_files = set(stack.ids)
@@ -118,7 +119,7 @@ class OpenArchive(OpenCheckpoint):
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if not isinstance(self._given_file, Path | streams.Url | io.BytesIO):
+        if not isinstance(self._given_file, Path | Url | io.BytesIO):
             raise TypeError("an archive that is read from a stream cannot be pickled; open it by its path")
         keywords = {key: value for key, value in asdict(self._options).items() if key in FOR_READING}
         keywords["base"] = self._given_base
@@ -171,7 +172,7 @@ def _fingerprint(file: Any, growable: Reader | None, end: int | None = None) -> 
         signature[start:] + reader.read(start, size)[len(signature[start:]) :] for start in (0, end - size)
     )
     modified = os.fstat(file.fileno()).st_mtime_ns if file_objects.is_plain_file(file) else 0
-    if isinstance(getattr(file, "name", None), streams.Url):
+    if isinstance(getattr(file, "name", None), Url):
         modified = checksum.crc32(file.version.encode())
     return end, modified, checksum.crc32(sample)
 

@@ -17,6 +17,7 @@ from tensorzip.formats import detect
 from tensorzip.io import file_objects, locks, streams
 from tensorzip.io.identity import OpenFiles, regular_file
 from tensorzip.io.ranges import RandomReader
+from tensorzip.io.urls import Url
 from tensorzip.tensor import decoding
 
 
@@ -50,7 +51,7 @@ def _has_contents(path: Path) -> bool:
 def _local_path(file: Any) -> Path | None:
     """None for a file object, once that is found fit."""
     path = streams.path_of(file)
-    if isinstance(path, streams.Url):
+    if isinstance(path, Url):
         raise ValueError("mode 'a' needs a local file: an object at a URL can only be replaced")
     if path is None:
         streams.check_file_object(file, "write")

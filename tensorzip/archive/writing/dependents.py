@@ -9,7 +9,7 @@ import os
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -17,11 +17,15 @@ from typing import BinaryIO, NamedTuple
 from tensorzip.archive.deltas import bases
 from tensorzip.archive.format.index import SUFFIX
 from tensorzip.errors import TensorzipError
+from tensorzip.io import streams
+from tensorzip.io.identity import identify
 from tensorzip.io.ranges import RandomReader
+from tensorzip.io.urls import Url
 from tensorzip.tensor.frame import ARCHIVE_MAGIC
 
 _STAMP = "user.tensorzip.written"  # A file's own time would not do: a plain copy renews it.
 _TOKEN = "user.tensorzip.deltas"
+_DRAFT = ".tensorzip-"
 _FOLDERS_KEPT = 16
 _MANY_FILES = 256  # A folder with fewer is searched whole for every save.
 _LISTING_LIFETIME = 20  # Times as long as listing took, so that a run of saves spends 5% of its time on that.
@@ -67,7 +71,7 @@ class _Listing:
             self.note_time()
             for entry in entries:
                 with suppress(OSError):
-                    if entry.is_file(follow_symlinks=False) and not entry.name.startswith(".tensorzip-"):  # A draft.
+                    if entry.is_file(follow_symlinks=False) and not entry.name.startswith(_DRAFT):
                         statuses[entry.name] = entry.stat()
         lifetime = _LISTING_LIFETIME * (time.monotonic() - start) if self._token else 0.0
         if len(statuses) >= _MANY_FILES:
@@ -93,7 +97,8 @@ class _Listing:
     def _needed(self, base_path: str, delta: Path) -> list[Path]:
         """The chain is not followed past an archive in this folder, which is made to stand alone itself."""
         with suppress(OSError, TensorzipError):
-            base = bases.find_base(None, base_path, delta)
+            if (base := bases.local_base(base_path, delta)) is None:
+                return []
             real = _real(base)
             is_beside = real.parent == self._folder and (file := self._files.get(real.name)) and file.is_archive
             if is_beside or real.is_dir():
@@ -105,20 +110,28 @@ class _Listing:
 
 
 _listings: dict[Path, _Listing] = {}
+_base_paths: dict[tuple[str, str], str | None] = {}  # By a URL and its version.
 
 
 def _read(path: Path) -> tuple[bool, str | None]:
-    """Whether a file is an archive, and the path of the base that it needs, even if it is damaged or packed."""
-    with suppress(OSError, TensorzipError), path.open("rb", 0) as file:
-        if file.read(len(ARCHIVE_MAGIC)) == ARCHIVE_MAGIC or path.suffix == SUFFIX:
-            from tensorzip.archive.reading import input_files
-
-            with suppress(TensorzipError):
-                return True, input_files.innermost(file).index.base_path
-            from tensorzip.archive.salvaging import inventory
-
-            return True, inventory.of(RandomReader(file)).properties.base_path
+    with suppress(OSError), path.open("rb", 0) as file:
+        return _describe(file, path.name)
     return False, None
+
+
+def _describe(file: BinaryIO, name: str) -> tuple[bool, str | None]:
+    """Whether a file is an archive, and the path of the base that it needs, even if it is damaged or packed."""
+    if file.read(len(ARCHIVE_MAGIC)) != ARCHIVE_MAGIC and not name.endswith(SUFFIX):
+        return False, None
+    from tensorzip.archive.reading import input_files
+
+    with suppress(TensorzipError):
+        return True, input_files.innermost(file).index.base_path
+    from tensorzip.archive.salvaging import inventory
+
+    with suppress(TensorzipError):
+        return True, inventory.of(RandomReader(file)).properties.base_path
+    return True, None
 
 
 def _find(files: Iterable[Path], folders: Iterable[Path]) -> list[Path]:
@@ -140,9 +153,38 @@ def _find(files: Iterable[Path], folders: Iterable[Path]) -> list[Path]:
     return sorted(delta for delta in found - replaced if _read(delta)[1] is not None)
 
 
-def beside(file: Path) -> list[Path]:
+def beside(file: Path | Url) -> Sequence[Path | Url]:
     """A link is written through, so the deltas beside its target count too."""
+    if isinstance(file, Url):
+        with suppress(PermissionError):  # Some may write where they may not list.
+            return list(_in_store(file))
+        return []
     return _find([file], [file.parent, _real(file).parent]) if file.is_file() else []
+
+
+def _in_store(url: Url) -> Iterator[Url]:
+    """Each look costs requests. So among many objects, those older than this one are passed over."""
+    from tensorzip.io.remote import stores
+
+    if url.protocol.endswith(("http", "https")) or not stores.look(url):
+        return
+    listed = stores.files_in(url.folder)
+    since = stores.time_of(listed.get(url.name, {})) if len(listed) >= _MANY_FILES else None
+    for name, facts in listed.items():
+        if (
+            name == url.name
+            or name.startswith(_DRAFT)
+            or "::" in name
+            or (since and (stores.time_of(facts) or since) < since)
+        ):
+            continue
+        other = url.with_name(name)
+        other.is_read_whole, key = False, (other.text, stores.version_of(facts))
+        if key not in _base_paths or stores.time_of(facts) is None:
+            with suppress(FileNotFoundError, PermissionError), streams.open_path(other) as file:
+                _base_paths[key] = _describe(file, name)[1]
+        if identify([url]) & identify(bases.places_of(_base_paths.get(key), other)):
+            yield url.with_name(name)
 
 
 def of_files_in(folder: Path, paths: Iterable[Path]) -> list[Path]:

@@ -51,7 +51,7 @@ def _is_copy_of(file: Any, base: Base) -> bool:
     """Whether a file holds the tensors of a base in memory, and so may be the only lasting copy of them."""
     if base.in_memory is None or not streams.path_of(file) or not identify([file]):
         return False
-    with suppress(OSError, TensorzipError, TypeError, ImportError), OpenFiles() as stack:
+    with suppress(FileNotFoundError, PermissionError, TensorzipError, TypeError, ImportError), OpenFiles() as stack:
         stored, tensors = Opener(stack, Options(backend="cpu")).open_tensors(file).tensors, base.tensors
         return bool(tensors) and all(name in stored and _are_equal(stored[name], tensors[name]) for name in tensors)
     return False

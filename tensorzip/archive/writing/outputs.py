@@ -1,7 +1,7 @@
 """Outputs that are made from files: each appears only once it is whole, and none replaces a file by accident."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -11,9 +11,11 @@ from tensorzip.archive.reading import inputs
 from tensorzip.archive.writing import standalone
 from tensorzip.errors import TensorzipError, warn
 from tensorzip.formats.model import TENSOR_SUFFIXES
+from tensorzip.io import streams
 from tensorzip.io.atomic import atomic_write, descriptor_behind
 from tensorzip.io.identity import FileId, Snapshot, identify, regular_file
-from tensorzip.io.streams import Url, for_writing, is_url, path_of
+from tensorzip.io.streams import for_writing, is_url, path_of
+from tensorzip.io.urls import Url
 
 
 class OutputExistsError(TensorzipError, FileExistsError):
@@ -25,10 +27,14 @@ class Outputs:
 
     force_option = "pass overwrite=True"
 
-    def __init__(self, inputs: Iterable[Any], *, force: bool) -> None:
+    def __init__(self, inputs: Iterable[Any], *, force: bool, storage_options: Mapping[str, Any] | None = None) -> None:
         inputs = list(inputs)
         self._inputs, self._snapshot, self._force = identify(inputs), Snapshot(inputs), force
         self._link: str | None = None
+        self._storage_options = storage_options
+
+    def place(self, name: str) -> Path | Url:
+        return path_of(streams.with_options(name, options=self._storage_options)[0]) or Path(name)
 
     def protect(self, files: set[FileId]) -> None:
         """More inputs."""
@@ -36,12 +42,12 @@ class Outputs:
 
     def allow_earlier_link(self, name: str, base: Any, sources: Iterable[Any]) -> None:
         """The output may replace an earlier link of its base's chain, as in a ring of names."""
-        replaced = identify([path_of(name)]) & self._inputs
+        replaced = identify([self.place(name)]) & self._inputs
         if replaced and not replaced & identify(sources):
             from tensorzip.archive.reading import input_files
 
             chain = identify(input_files.files_of(base)) | in_memory.files_behind(base)
-            if standalone.is_earlier_link(name, base, chain):
+            if standalone.is_earlier_link(self.place(name), base, chain):
                 self._inputs, self._link = self._inputs - replaced, name
 
     def note(self, message: str) -> None:
@@ -67,7 +73,7 @@ class Outputs:
         if not in_place:
             self.check(name)
         model = like if isinstance(like, os.stat_result) else regular_file(like) if isinstance(like, Path) else None
-        replaced, opening = None if self.is_stream(name) else name, self._open(name, model)
+        replaced, opening = None if self.is_stream(name) else self.place(name), self._open(name, model)
         with standalone.replacing(replaced, opening, is_in_chain=name == self._link) as file:
             if not (in_place or self._force or is_url(name)):
                 self.check(name)  # Another writer may have made it before the draft was begun.
@@ -77,27 +83,33 @@ class Outputs:
             self._snapshot.check([like, *also_from])
 
     def _open(self, name: str, model: os.stat_result | None) -> AbstractContextManager[BinaryIO]:
-        return for_writing(name) if is_url(name) else atomic_write(name, like=model, force=self._force)
+        return for_writing(self.place(name)) if is_url(name) else atomic_write(name, like=model, force=self._force)
 
     def check(self, name: str) -> None:
-        if isinstance(target := path_of(name), Url):
-            from tensorzip.io import stores
-
-            exists = stores.exists(target)
+        if isinstance(target := self.place(name), Url):
+            exists = streams.exists(target)
         else:
             if Path(local := name.removeprefix("file://")).is_dir() or name.endswith(("/", os.sep)):
                 raise TensorzipError(f"the output must be a file, but {name} names a folder")
             _check_parent(local)
             exists = regular_file(target) is not None
-        self._check_not_input(target if exists else None, name)
+        self._check_not_input(target if exists else None, _shown(name))
         if exists and not self._force and not self.is_stream(name):
-            raise OutputExistsError(f"{name} already exists; {self.force_option} to overwrite it")
+            raise OutputExistsError(f"{_shown(name)} already exists; {self.force_option} to overwrite it")
 
     def check_folder(self, name: str, contents: Iterable[tuple[Path, bool]]) -> None:
         """`contents` are the paths to be written, from the folder, and whether each is a folder."""
         folder = Path(name)
-        if self.is_stream(name) or is_url(name):
-            raise TensorzipError("this holds a folder, which cannot go to a stream or a URL; name a local folder")
+        if self.is_stream(name):
+            raise TensorzipError("this holds a folder, which cannot go to a stream; name a folder")
+        if isinstance(url := self.place(name), Url):
+            from tensorzip.io.remote import stores
+
+            if not self._force and stores.files_in(url, is_recursive=True):
+                raise OutputExistsError(f"{url} already exists; {self.force_option} to overwrite files in it")
+            for path, _ in contents:
+                self._check_not_input(url / path.as_posix(), str(url / path.as_posix()))
+            return
         _check_parent(name)
         if not os.path.lexists(folder):
             return
@@ -114,6 +126,10 @@ class Outputs:
     def _check_not_input(self, file: Any, label: str) -> None:
         if identify([file]) & self._inputs:
             raise TensorzipError(f"{label} is an input, and is never overwritten")
+
+
+def _shown(name: str) -> str:
+    return str(Url(name)) if is_url(name) else name
 
 
 def _check_parent(name: str) -> None:

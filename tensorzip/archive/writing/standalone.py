@@ -1,7 +1,6 @@
 """Making the deltas beside a file stand alone, before that file is replaced."""
 
 import os
-import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -20,6 +19,9 @@ from tensorzip.errors import CorruptDataError, TensorzipError, about, warn
 from tensorzip.io import streams
 from tensorzip.io.atomic import atomic_write, descriptor_behind, sync
 from tensorzip.io.identity import FileId, OpenFiles, identify
+from tensorzip.io.urls import Url
+
+_SAMPLE_BYTES = 1 << 16
 
 
 class _UnreadableError(TensorzipError):
@@ -32,9 +34,11 @@ def replacing(file: Any, writing: AbstractContextManager[BinaryIO], *, is_in_cha
 
     `is_in_chain` says that the new contents are a delta of one of them, so none may be passed over.
     """
-    if (path := _local(file)) is None:
+    if not isinstance(path := _place(file), Path):
         with writing as stream:
             yield stream
+            if path:
+                detach(dependents.beside(path), None if is_in_chain else path)
         return
     with dependents.saving(path, writing) as draft:
         yield draft
@@ -47,21 +51,29 @@ def replacing(file: Any, writing: AbstractContextManager[BinaryIO], *, is_in_cha
 
 def is_earlier_link(file: Any, base: Any, chain: set[FileId]) -> bool:
     """Whether a base, whose files are `chain`, needs this one only through a delta that `replacing` detaches."""
-    if (path := _local(file)) is None or not identify([path]) & chain:
+    if (path := _place(file)) is None or not identify([path]) & chain:
         return False
-    if isinstance(own := inputs.path_behind(base), Path) and path.resolve().is_relative_to(own.resolve()):
+    own = inputs.path_behind(base)
+    if isinstance(own, Path) and isinstance(path, Path) and path.resolve().is_relative_to(own.resolve()):
         return False
     with OpenFiles() as stack:  # One that is packed in another archive is not detached.
         links = (each for each in dependents.beside(path) if identify([each]) & chain)
         return any(Opener(stack, Options()).open_archive(each).index.base is not None for each in links)
 
 
-def _local(file: Any) -> Path | None:
+def _place(file: Any) -> Path | Url | None:
     path = streams.path_of(file)
-    return path.absolute() if isinstance(path, Path) and descriptor_behind(path) is None else None
+    return None if path is None or (isinstance(path, Path) and descriptor_behind(path) is not None) else path.absolute()
 
 
-def detach(deltas: Iterable[Path], base: Path | None = None) -> None:
+def _replacing_quietly(path: Path | Url, like: Path | Url) -> AbstractContextManager[BinaryIO]:
+    """With the permissions and times of `like`, and no search for deltas."""
+    if isinstance(path, Path) and isinstance(like, Path):
+        return atomic_write(path, like=like.stat(), force=True)
+    return streams.for_writing(path)
+
+
+def detach(deltas: Iterable[Path | Url], base: Path | Url | None = None) -> None:
     """Replace each by an archive with the same contents and no base.
 
     One that cannot be read is left as it is, and gets a copy of `base`. Without that, it is an error.
@@ -75,14 +87,16 @@ def detach(deltas: Iterable[Path], base: Path | None = None) -> None:
             _keep_copy(base, delta, error)
 
 
-def _keep_copy(base: Path, delta: Path, reason: Exception) -> None:
+def _keep_copy(base: Path | Url, delta: Path | Url, reason: Exception) -> None:
     """It is named for this version of the delta, so that later saves do not add more."""
+    import hashlib
     import shutil
 
-    status = delta.stat()
-    mark = zlib.crc32(b"%d %d %b" % (status.st_size, status.st_mtime_ns, os.fsencode(delta.name)))
-    if not (kept := delta.with_name(f"base-{mark:08x}{base.suffix}")).exists():
-        with base.open("rb") as old, atomic_write(kept, like=base.stat()) as copy:
+    with streams.open_path(delta) as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - _SAMPLE_BYTES, 0))
+        mark = hashlib.sha256(os.fsencode(delta.name) + file.read()).hexdigest()[:8]
+    if not streams.exists(kept := delta.with_name(f"base-{mark}{Path(base.name).suffix}")):
+        with streams.open_path(base) as old, _replacing_quietly(kept, like=base) as copy:
             shutil.copyfileobj(old, copy)
         warn(
             f"{str(delta)!r} is a delta of the file that is replaced, and cannot be made to stand alone ({reason}); "
@@ -91,9 +105,9 @@ def _keep_copy(base: Path, delta: Path, reason: Exception) -> None:
 
 
 @float_modes.standard
-def _detach(delta: Path) -> None:
+def _detach(delta: Path | Url) -> None:
     # The files that are read close first, since Windows does not replace an open one.
-    with atomic_write(delta, like=delta.stat(), force=True) as draft, OpenFiles() as stack:
+    with _replacing_quietly(delta, like=delta) as draft, OpenFiles() as stack:
         try:
             reader = Opener(stack, Options(backend="cpu")).open_with_bases(delta)
             if reader.index.base is None:

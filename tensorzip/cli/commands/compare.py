@@ -12,7 +12,7 @@ from tensorzip.compare import table
 from tensorzip.compare.inputs import SAMPLE_PHOTO, find_files, open_source
 from tensorzip.compare.measure import Report, measure, total
 from tensorzip.errors import TensorzipError
-from tensorzip.io.streams import Url
+from tensorzip.io.urls import Url
 from tensorzip.pictures.reading.image_folder import LINK_NOTE
 
 DESCRIPTION = """\

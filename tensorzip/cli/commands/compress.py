@@ -40,9 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
     settings = {key: getattr(arguments, key) for key in ("quality", "base", "threads")}
 
     def compress(name: str) -> None:
-        output = arguments.output or (
-            name if name == streams.PIPE else compress_file.archive_name(streams.name_for_output(name))
-        )
+        output = arguments.output or (name if name == streams.PIPE else compress_file.archive_name(name))
         with progress.bar(streams.label(name), quiet=arguments.quiet) as bar:
             remark = compress_file.compress(streams.locate(name), output, outputs, **settings, progress=bar)
         if remark:

@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
     settings = {key: getattr(arguments, key) for key in ("only", "base", "max_bytes", "threads")}
 
     def decompress(name: str) -> None:
-        output = arguments.output or _original(streams.name_for_output(name))
+        output = arguments.output or _original(name)
         with progress.bar(streams.label(name), quiet=arguments.quiet) as bar:
             compress_file.decompress(streams.locate(name), output, outputs, **settings, progress=bar)
 

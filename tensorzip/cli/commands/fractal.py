@@ -9,7 +9,8 @@ from tensorzip.cli import options, streams
 from tensorzip.cli.messages import UsageError
 from tensorzip.cli.outputs import Outputs
 from tensorzip.errors import TensorzipError
-from tensorzip.io.streams import Url
+from tensorzip.io.streams import name_for_output
+from tensorzip.io.urls import Url
 from tensorzip.pictures.reading import image_folder
 
 DESCRIPTION = """\
@@ -79,7 +80,7 @@ def _decode(name: str, arguments: argparse.Namespace) -> bytes:
 def _beside(name: str, suffix: str) -> str:
     if name == streams.PIPE:
         return name
-    path = streams.place(streams.name_for_output(name))
+    path = streams.place(name_for_output(name))
     if isinstance(path, Url):
         return path.with_name(Path(path.name).with_suffix(suffix).name).text
     if not path.is_dir():

@@ -13,8 +13,9 @@ from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import Failures, UsageError, say
 from tensorzip.cli.outputs import Outputs
 from tensorzip.errors import TensorzipError
-from tensorzip.io.streams import Url, size_of
+from tensorzip.io.streams import name_for_output, size_of
 from tensorzip.io.text import counted, printable
+from tensorzip.io.urls import Url
 from tensorzip.pictures.palettes.file_quantizer import FileQuantizer, Job, Result
 from tensorzip.pictures.palettes.quantization import DITHERS, METHODS
 from tensorzip.pictures.reading.image_folder import LINK_NOTE, ImageFolder
@@ -105,7 +106,7 @@ def _destination(output: str | None) -> tuple[Path | Url | None, Path | Url | No
         return None, None
     place = streams.place(output)
     path = Path(place.name) if isinstance(place, Url) else place
-    if isinstance(place, Url) and not path.suffix:
+    if isinstance(place, Url) and (output.endswith("/") or not path.suffix):
         return None, Url(output.removesuffix("/") + "/")
     if path.is_dir() or output.endswith(("/", os.sep)) or not path.suffix:
         if path.exists() and not path.is_dir():
@@ -124,7 +125,7 @@ def _find(inputs: list[str], output: Path | Url | None, failures: Failures) -> I
             if isinstance(path := streams.place(name), Path) and path.is_dir():
                 yield from ((path / inner, inner) for inner in _images_in(path, output))
             else:
-                yield path, Path(Path(streams.name_for_output(name)).name)
+                yield path, Path(Path(name_for_output(name)).name)
 
 
 def _images_in(folder: Path, output: Path | Url | None) -> list[Path]:

@@ -1,5 +1,6 @@
 """Zip files, which .npz files and torch checkpoints both are, and where their members' bytes lie."""
 
+import errno
 import struct
 import threading
 from collections.abc import Iterable, Iterator
@@ -51,6 +52,9 @@ def _naming_damage(what: str) -> Iterator[None]:
     except (TensorzipError, MemoryError):
         raise
     except Exception as error:  # zipfile and its decompressors raise many unrelated types
+        for cause in error, error.__context__:  # zipfile takes a failed read for a bad file.
+            if isinstance(cause, OSError) and cause.errno not in (None, errno.EINVAL):
+                raise cause from None
         raise CorruptDataError(f"{what} is damaged or cut short: {error}") from error
 
 

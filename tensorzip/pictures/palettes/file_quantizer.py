@@ -15,7 +15,8 @@ from PIL import Image
 
 from tensorzip.backend import threads
 from tensorzip.errors import TensorzipError
-from tensorzip.io.streams import Url, size_of
+from tensorzip.io.streams import size_of
+from tensorzip.io.urls import Url
 from tensorzip.pictures.palettes import quantization
 from tensorzip.pictures.palettes.quantized import Quantized
 from tensorzip.pictures.png.pillow import with_appearance
