@@ -52,7 +52,6 @@ class Settings(NamedTuple):
     """What an encoder knows of a chunk beside its values."""
 
     quality: int
-    channel_axis: int | None = None  # -1 or -3, for images with several channels.
     may_predict: bool = True  # False once the Sub filter has been applied.
 
 

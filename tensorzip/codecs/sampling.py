@@ -3,14 +3,13 @@
 It must cost next to nothing, for on weights it finds nothing.
 """
 
-import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorzip.codecs.entropy.histogram import X_LOG2_X
-from tensorzip.codecs.words import GOLDEN, ordered, read_item, scattered, slot_of, zigzag
+from tensorzip.codecs.words import GOLDEN, ordered, read_item, scattered, slot_of
 from tensorzip.common import dtypes
 from tensorzip.common.dtypes import Array
 from tensorzip.kernels.decorators import inline, kernel, routine
@@ -18,6 +17,7 @@ from tensorzip.kernels.language import (
     Pointer,
     bit_length,
     cast,
+    constants,
     count_ones,
     fill,
     itemsize,
@@ -31,49 +31,47 @@ _MAX_SAMPLES = 512
 _DECIMAL_SAMPLES = 64
 _SLOT_BITS = 11
 _SLOTS = 1 << _SLOT_BITS
-_PREDICTORS, _LENGTHS = 6, 65
-_ALL_LENGTHS = _PREDICTORS * _LENGTHS
+_CLASSES, _MOST_DIFFERENCES = 130, 6
+_TERM_SLOTS, _TERM_ROOM = 1 + 3 * 64, 48 * _MAX_SAMPLES  # Six differences and their rivals take at most 45 terms.
+_BINOMIALS = np.array([(-1) ** k * math.comb(n, k) for n in range(8) for k in range(8)], np.int64)
 _WINDOW, _WINDOW_SLOTS = 16, 2 * _SLOTS
 _MIN_VARIETY = 20  # Bits that change from item to item. Duller windows repeat by chance, and are cheap to code anyway.
 
 
 class Strides(NamedTuple):
-    """How far back, in words, the neighbours lie along up to three axes; 0 where there is none."""
+    """How far back, in words, the neighbours lie: in the row, in the column and in the plane before. 0 is for none."""
 
     west: int
-    north: int
-    other: int
-
-    @classmethod
-    @functools.lru_cache(maxsize=256)
-    def of(cls, shape: tuple[int, ...], is_interleaved: bool) -> "Strides":
-        strides = [math.prod(shape[axis + 1 :]) for axis in reversed(range(len(shape))) if shape[axis] > 1]
-        west, north, other, *_ = [*strides, 0, 0, 0]
-        return cls(north, other, west) if is_interleaved else cls(west, north, other)
+    north: int = 0
+    before: int = 0
+    planes: int = 1 << 62  # After this many, the next plane has none before it.
 
 
-class Neighbours(NamedTuple):
+class Costs(NamedTuple):
     """The bits a word that each prediction leaves."""
 
-    unrelated: float
-    west: float
-    north: float
-    other: float
+    unrelated: float  # From a word that lies far away.
+    simple: float  # The best of the west, the gradient and the median.
     median: float
-    gradient: float
+    median_with_before: float  # On the changes from the plane before.
+    alone: float  # The best within a plane,
+    with_before: float  # and the best on those changes.
+    differences: float
+    orders: tuple[int, int, int]  # How often that subtracts along each stride.
 
     @classmethod
-    def of(cls, words: Array, strides: Strides, is_float: bool = False) -> "Neighbours":
-        return cls(*neighbours(dtypes.as_bytes(words), words.itemsize, is_float, *strides))
+    def of(cls, words: Array, is_float: bool, samples: int, strides: Strides) -> "Costs":
+        *bits, west, north, before = costs(dtypes.as_bytes(words), words.itemsize, is_float, samples, *strides)
+        return cls(*bits, (int(west), int(north), int(before)))  # type: ignore[call-arg, arg-type]
 
     @property
     def best(self) -> float:
-        return min(self[1:])
+        return min(self.alone, self.with_before)
 
     @property
-    def saving(self) -> float:
-        """What the best prediction saves. Subtracting an unrelated word costs about half a bit more than none."""
-        return self.unrelated - min(0.55, 0.4 * self.unrelated) - self.best
+    def plain(self) -> float:
+        """Subtracting an unrelated word costs about half a bit more than subtracting none."""
+        return self.unrelated - min(0.55, 0.4 * self.unrelated)
 
 
 class Values(NamedTuple):
@@ -86,6 +84,11 @@ class Values(NamedTuple):
     def of(cls, words: Array, group: int = 1) -> "Values":
         return cls(*values(dtypes.as_bytes(words), group * words.itemsize))
 
+    @property
+    def whole_entropy(self) -> float:
+        share = min(max(self.common_share, 1e-6), 1 - 1e-6)
+        return (1 - share) * (self.entropy - math.log2(1 - share)) - share * math.log2(share)
+
 
 class Repeats(NamedTuple):
     windows: int
@@ -94,6 +97,10 @@ class Repeats(NamedTuple):
     @classmethod
     def of(cls, words: Array, group: int = 1, skips_runs: bool = False) -> "Repeats":
         return cls(*repeats(dtypes.as_bytes(words), group * words.itemsize, skips_runs))
+
+    @property
+    def are_many(self) -> bool:
+        return self.windows >= 3
 
 
 def sample(words: Array, count: int = 257) -> Array:
@@ -123,61 +130,112 @@ def skips_levels(symbols: Array) -> bool:
     return bool(2 * np.count_nonzero(np.diff(levels) > 1) > len(levels))
 
 
-def has_few_colours(pixels: Array) -> bool:
-    """Whether pixels, along the last axis, look as if they came from a palette, and not mostly from one entry."""
-    found = Values.of(pixels, pixels.shape[-1])
-    return found.new_share < 0.5 and found.common_share < 0.4
-
-
 @kernel(data="u8")
-def neighbours(data: Pointer, width: int, is_float: bool, west: int, north: int, other: int) -> tuple[float, ...]:
-    """The bits a word that are left after each of six predictions. The last three arguments are strides, or 0.
+def costs(
+    data: Pointer, width: int, is_float: bool, most: int, west: int, north: int, before: int, planes: int
+) -> tuple[float, ...]:
+    """The fields of `Costs`, from one sample of at most `most` words.
 
-    In order: an unrelated word; the word one stride back, for each stride; the median predictor; and the gradient.
+    A term is the sample's words so many steps back along each stride. It is gathered when it is first needed.
     """
-    count, bits, reach = len(data) // width, 8 * width, max(west + north, other)
-    samples = min(_MAX_SAMPLES, max((count - reach) // 8, 32), count - reach)
-    lengths = stack(_ALL_LENGTHS, np.int16)
-    fill(lengths, 0)
-    values, differing = stack(_MAX_SAMPLES, np.int64), 0
-    for sample in range(samples):
-        i = reach + scattered(sample, (count - reach) // samples)
-        here, w = _number(data, i, width, is_float), _number(data, i - west, width, is_float)
-        n, nw = _number(data, i - north, width, is_float), _number(data, i - north - west, width, is_float)
-        median = w + n - min(max(nw, min(w, n)), max(w, n))
-        predictions = (w, n, _number(data, i - other, width, is_float), median, w + n - nw)
-        for predictor in range(1, _PREDICTORS):
-            lengths[predictor * _LENGTHS + bit_length(zigzag(here - predictions[predictor - 1], bits))] += 1
-        values[sample] = here
-        differing |= here ^ values[0]
-    for sample in range(samples):
-        far = sample + samples // 3 + 1
-        lengths[bit_length(zigzag(values[sample] - values[far - samples * (far >= samples)], bits))] += 1
-
-    dead, unusable = trailing_zeros(differing) & 63, 2.0 * bits
-    return (
-        _bits_a_word(lengths, samples, dead),
-        _bits_a_word(lengths + _LENGTHS, samples, dead) if west else unusable,
-        _bits_a_word(lengths + 2 * _LENGTHS, samples, dead) if north else unusable,
-        _bits_a_word(lengths + 3 * _LENGTHS, samples, dead) if other else unusable,
-        _bits_a_word(lengths + 4 * _LENGTHS, samples, dead) if north else unusable,
-        _bits_a_word(lengths + 5 * _LENGTHS, samples, dead) if north else unusable,
+    count = len(data) // width
+    size = min(most, max(count // 8, 64), count)
+    places, depths, residuals = (
+        stack(_MAX_SAMPLES, np.int64),
+        stack(_MAX_SAMPLES, np.int64),
+        stack(_MAX_SAMPLES, np.int64)[:size],
     )
+    step, rest = divmod(count, size)
+    for sample in range(size):
+        places[sample] = scattered(sample, step) + ((rest * sample) >> 9)
+        depths[sample] = np.uint32(places[sample]) // np.uint32(before) % np.uint32(min(planes, count)) if before else 0
+    room, slots = stack(_TERM_ROOM, np.int64), stack(_TERM_SLOTS, np.uint8)
+    fill(slots, 0)
+    terms = data, width, is_float, west, north, before, places[:size], depths, room, slots
 
+    here, differing = _term(terms, 0, 0, 0), 0
+    for sample in range(size):
+        far = sample + size // 3 + 1
+        residuals[sample] = here[sample] - here[far - size * (far >= size)]
+        differing |= residuals[sample]
+    dead, unusable = trailing_zeros(differing) & 63, 16.0 * width
+    unrelated = _bits_a_word(residuals, width, dead)
+    median = _by_median(terms, 0, residuals, dead) if north else unusable
+    median_with_before = _by_median(terms, 1, residuals, dead) if north and before else unusable
 
-@inline
-def _number(data: Pointer, index: int, width: int, is_float: bool) -> int:
-    word = read_item(data, index, width)
-    return ordered(word, 8 * width) if is_float else word
+    # Subtract along whichever stride helps most, and again for as long as that helps.
+    a = b = c = 0
+    least, simple, alone, with_before = unusable, median, median, median_with_before
+    for _ in range(_MOST_DIFFERENCES):
+        choice, best = -1, least - 0.1
+        for axis in range(3):
+            x, y, z = a + (axis == 0), b + (axis == 1), c + (axis == 2)
+            if (west, north, before)[axis] and z <= 2:
+                bits = _by_differences(terms, x, y, z, residuals, dead)
+                simple = min(simple, bits) if x == 1 and y <= 1 and not z else simple
+                alone, with_before = (alone, min(with_before, bits)) if z else (min(alone, bits), with_before)
+                if bits < best:
+                    choice, best = axis, bits
+        if choice < 0:
+            break
+        a, b, c, least = a + (choice == 0), b + (choice == 1), c + (choice == 2), best
+    return unrelated, simple, median, median_with_before, alone, with_before, least, float(a), float(b), float(c)
 
 
 @routine
-def _bits_a_word(lengths: Pointer, samples: int, dead: int) -> float:
-    """The entropy of the residuals' bit lengths, plus their lower bits but for the `dead` ones that never vary."""
-    total = X_LOG2_X[samples] + 0.0
-    for length in range(_LENGTHS):
-        total += lengths[length] * max(length - 1 - dead, 0) - X_LOG2_X[lengths[length]]
-    return total / max(samples, 1)
+def _term(terms: Any, x: int, y: int, z: int) -> Pointer:
+    """0 before the start and before the first plane, as for the predictors themselves."""
+    data, width, is_float, west, north, before, places, depths, room, slots = terms
+    slot, back, spare = 1 + x + 8 * y + 64 * z, x * west + y * north + z * before, 64 - 8 * width
+    if not slots[slot]:
+        slots[0] = slots[slot] = slots[0] + 1
+        term = room + (slots[slot] - 1) * len(places)
+        for sample in range(len(places)):
+            is_inside = places[sample] >= back and depths[sample] >= z
+            term[sample] = read_item(data, places[sample] - back, width) if is_inside else 0
+        for sample in range(len(places) if is_float else 0):
+            term[sample] = (ordered(term[sample], 8 * width) << spare) >> spare
+    return room + (slots[slot] - 1) * len(places)
+
+
+@routine
+def _by_median(terms: Any, z: int, residuals: Pointer, dead: int) -> float:
+    """On the changes from the plane before, if `z` is 1."""
+    now = _term(terms, 0, 0, 0), _term(terms, 1, 0, 0), _term(terms, 0, 1, 0), _term(terms, 1, 1, 0)
+    then = _term(terms, 0, 0, z), _term(terms, 1, 0, z), _term(terms, 0, 1, z), _term(terms, 1, 1, z)
+    for i in range(len(residuals)):
+        w, n, nw = now[1][i] - (then[1][i] & -z), now[2][i] - (then[2][i] & -z), now[3][i] - (then[3][i] & -z)
+        residuals[i] = now[0][i] - (then[0][i] & -z) - (w + n - min(max(nw, min(w, n)), max(w, n)))
+    return _bits_a_word(residuals, terms[1], dead)
+
+
+@routine
+def _by_differences(terms: Any, a: int, b: int, c: int, residuals: Pointer, dead: int) -> float:
+    binomials = constants(_BINOMIALS)
+    fill(residuals, 0)
+    for z in range(c + 1):
+        for y in range(b + 1):
+            for x in range(a + 1):
+                term, weight = _term(terms, x, y, z), binomials[8 * a + x] * binomials[8 * b + y] * binomials[8 * c + z]
+                for sample in range(len(residuals)):
+                    residuals[sample] += weight * term[sample]
+    return _bits_a_word(residuals, terms[1], dead)
+
+
+@routine
+def _bits_a_word(residuals: Pointer, width: int, dead: int) -> float:
+    """The entropy of the residuals' signs and lengths, plus their lower bits but for `dead` ones that never vary."""
+    counts, spare, lower = stack(_CLASSES, np.int16), 64 - 8 * width, 0
+    fill(counts, 0)
+    for sample in range(len(residuals)):
+        residual = (residuals[sample] << spare) >> spare
+        length = bit_length(abs(residual))
+        counts[2 * length + (residual < 0)] += 1
+        lower += max(length - 1 - dead, 0)
+    total = X_LOG2_X[len(residuals)] + float(lower)
+    for each in range(16 * width + 2):
+        total -= X_LOG2_X[counts[each]]
+    return total / len(residuals)
 
 
 @kernel(data="u8")

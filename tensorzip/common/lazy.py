@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -30,6 +30,19 @@ class LazyTensor(ABC):
 
 
 Source: TypeAlias = Array | LazyTensor
+
+
+class Squeezed(LazyTensor):
+    """A tensor with only these axes. The others have a length of one."""
+
+    def __init__(self, source: Source, axes: Sequence[int]) -> None:
+        self._source, self._axes = source, axes
+        self.dtype, self.shape = source.dtype, tuple(source.shape[axis] for axis in axes)
+
+    def __getitem__(self, region: Region) -> Array:
+        cuts = dict(zip(self._axes, () if region is ... else region, strict=False))
+        values = self._source[tuple(cuts.get(axis, slice(None)) for axis in range(len(self._source.shape)))]
+        return values.reshape([values.shape[axis] for axis in self._axes])
 
 
 def is_foreign(source: Source) -> bool:

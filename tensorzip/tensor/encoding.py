@@ -4,6 +4,7 @@ import enum
 import functools
 import math
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,7 +104,10 @@ class Encoder:
         self._codec = codec
         is_free = chunks is None and filtered is None and options.codec is AUTO and purpose in _BY_THE_VALUES
         if is_free and self.header.chunk_shape != shape and (isinstance(source, np.ndarray) or lazy.is_foreign(source)):
-            wider = layouts.for_structure(source, layout, self.header.chunk_shape, chunk_bytes)
+            axes = _long_axes(shape, layout)
+            usual = tuple(self.header.chunk_shape[axis] for axis in axes)
+            wider = layouts.for_structure(lazy.Squeezed(source, axes), layout, usual, chunk_bytes)
+            wider = wider and _widened(wider, axes, shape)
             if wider and (not _is_streamed(lazy.nbytes(source), purpose) or grid.is_in_order(shape, wider)):
                 self.header = Header(dtype, shape, wider, None, attributes)
 
@@ -139,19 +143,29 @@ def _plan(
     chunks: Shape | None,
     attributes: dict[str, Any] | None = None,
 ) -> tuple[Header, Settings]:
+    axes = _long_axes(shape, layout) if purpose != Purpose.INDEXING and filtered is None else range(len(shape))
+    whole, shape = shape, tuple(shape[axis] for axis in axes)
     layout = layout or layouts.detect(dtype, shape)
     if dtype.names and len(dtype.names) > 1 and chunk_bytes != sys.maxsize:
         chunk_bytes *= layouts.STRUCTURE_FACTOR
     elements, at_least = chunk_bytes // (dtype.itemsize or 1), {} if filtered is None else {filtered: _FILTERED_RUN}
-    if chunks is not None:
-        chunk_shape = chunks
-    elif layout is None or chunk_bytes == sys.maxsize or _is_streamed(math.prod(shape) * dtype.itemsize, purpose):
+    if layout is None or chunk_bytes == sys.maxsize or _is_streamed(math.prod(shape) * dtype.itemsize, purpose):
         chunk_shape = grid.fit(shape, elements, at_least)
     else:
         is_alone = purpose == Purpose.INDEXING
         chunk_shape = layouts.chunk_shape(layout, shape, dtype.itemsize, _IMAGE_FACTOR * elements, at_least, is_alone)
-    settings = Settings(quality, layouts.channel_axis(layout, shape), may_predict=filtered is None)
-    return Header(dtype, shape, chunk_shape, filtered, attributes), settings
+    chunk_shape = _widened(chunk_shape, axes, whole) if chunks is None else chunks
+    return Header(dtype, whole, chunk_shape, filtered, attributes), Settings(quality, may_predict=filtered is None)
+
+
+def _long_axes(shape: Shape, layout: str | None) -> Sequence[int]:
+    """An axis of one changes nothing, unless the caller has named it."""
+    return [axis for axis, length in enumerate(shape) if length != 1 or layout]
+
+
+def _widened(lengths: Shape, axes: Sequence[int], shape: Shape) -> Shape:
+    along = dict(zip(axes, lengths, strict=True))
+    return tuple(along.get(axis, 1) for axis in range(len(shape)))
 
 
 _plan_plain = functools.lru_cache(maxsize=256)(_plan)

@@ -56,13 +56,6 @@ def tell(shape: Shape, name: str) -> str:
     return batch + ("HWC" if last <= _MAX_CHANNELS else "CHW")
 
 
-def channel_axis(layout: str | None, shape: Shape) -> int | None:
-    """Counted from the end; None unless there are several channels."""
-    if layout is None or "C" not in layout or shape[layout.index("C")] == 1:
-        return None
-    return layout.index("C") - len(layout)
-
-
 def chunk_shape(
     layout: str, shape: Shape, itemsize: int, elements: int, at_least: dict[int, int], alone: bool
 ) -> Shape:
@@ -84,9 +77,12 @@ def for_structure(array: Source, layout: str | None, usual: Shape, chunk_bytes: 
     from tensorzip.codecs.values import fields
 
     shape, elements = array.shape, STRUCTURE_FACTOR * chunk_bytes // array.dtype.itemsize
+    if shape[-1] <= fields.MAX_FIELDS and fields.may_be_table(
+        dtypes.little_endian(array[tuple(map(slice, usual))]).squeeze()
+    ):
+        return grid.fit(shape, elements)
     if len(shape) == 2:
-        is_table = shape[1] <= fields.MAX_FIELDS and fields.is_table(dtypes.little_endian(array[: usual[0], :]), 1)
-        return grid.fit(shape, elements) if is_table else None
+        return None
     layout = layout or detect(array.dtype, shape)
     rows_axis = layout.index("H") if layout else len(shape) - 2
     is_stack = (layout is None or layout[0] == "N") and min(shape[rows_axis:][:2]) >= _MIN_SIDE

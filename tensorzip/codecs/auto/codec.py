@@ -20,7 +20,9 @@ class Automatic(Codec):
         from tensorzip.codecs.auto import search  # With all its steps, which weights need not wait for.
 
         values = memory.copy(values) if values is shared else values
-        return search.as_chunk(search.Search(*settings).find_structure(values, as_weights), values)
+        found = search.Search.at(settings.quality)
+        tree = found.find_structure(values, as_weights) if settings.may_predict else found.encode_filtered(values)
+        return search.as_chunk(tree, values)
 
     def decode(self, chunk: Chunk, out: Array) -> None:
         raise NotImplementedError

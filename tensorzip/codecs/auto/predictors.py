@@ -1,184 +1,167 @@
-"""The choice among predictors, and of how to code what they leave."""
+"""The bids of the predictors. Mosaics, channels, signals and stacks are one question: which strides predict best?"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from tensorzip.codecs import sampling
 from tensorzip.codecs.auto import lz
+from tensorzip.codecs.auto.bidding import Bid, Quality, best_of
 from tensorzip.codecs.entropy import bins, blocks
 from tensorzip.codecs.images import channels, wavefront
-from tensorzip.codecs.prediction import difference, median, slices, tap_fitting, taps
-from tensorzip.codecs.sampling import Neighbours, Strides
-from tensorzip.codecs.tree import Encode, Node, bits_a_word
+from tensorzip.codecs.prediction import difference, median, slices, taps
+from tensorzip.codecs.sampling import Costs, Strides
+from tensorzip.codecs.tree import Encode, Node
 from tensorzip.codecs.values import zigzag
 from tensorzip.codecs.weights import planes
 from tensorzip.common.dtypes import Array
 
-_MAX_DIFFERENCES = 6
-_MIN_PICTURE_SIDE, _MIN_MOSAIC_ROWS = 4, 16
-_MIN_LINEAR_AREA = 8192  # Below this, a plane's weights and tables cost more than they save.
-_SURE_OF_LINEAR = 2.0  # Bits a byte. The median predictor wins only on pictures flatter than this.
+MIN_SIDE = 8  # A shorter last axis is of channels, and fewer rows make no plane.
+_MOST_CHANNELS = 32  # Of a recording.
 _SIGNAL_ASPECT = 64  # Rows that are this many times longer than they are many are signals, and no picture.
-_FEW_BANDS, _MIN_BAND_SIDE = 32, 8
-# In bits a word, the savings at which taps get a try: for bytes and for wider words, at each quality.
-_WORTH_FITTING = ((math.inf, 0.6, -0.3), (math.inf, 0.0, -0.5))
-_SURE_OF_FITTING = 1.2
-_NEARLY_CONSTANT = 2.0  # Bits a word. Then a sample says little of prediction.
-_MUST_SAVE = (0.0, 0.035, 0.0)  # For each quality, the share by which taps must beat the plain predictors.
-_WORTH_REARRANGING, _BANDS_ARE_RELATED = 0.25, 2.0
-_WORTH_SLICING, _SURE_OF_SLICING = (0.25, -0.15, -0.15), (0.25, 0.5, 1.0)
-_BEYOND_FITTING = 4.0  # Where taps save this much the data may be a polynomial, which differences leave nothing of.
+_MIN_WAVEFRONT_AREA = 8192  # Below this, a plane's weights and tables cost more than they save.
+_REARRANGING = 0.03  # The handicap of a pass that moves words.
+
+
+class View(NamedTuple):
+    """The words as planes, once every `channels`-th of them has been set apart."""
+
+    channels: int
+    planes: int  # That belong together, such as an image's colours.
+    height: int
+    width: int
+    costs: Costs
+    handicap: float = 0.0
+
+    @property
+    def bits(self) -> float:
+        return self.costs.best * (1 + self.handicap)
+
+
+def views_of(words: Array, quality: Quality, is_float: bool = False) -> list[View]:
+    """`words` has no axis of one. The best view comes first."""
+    *_, depth, height, width = 1, 1, 1, *words.shape
+    measure, found = partial(Costs.of, words, is_float, quality.samples), []
+    if words.ndim > 1 and (width <= _MOST_CHANNELS or depth >= MIN_SIDE):
+        rows = words.size // (height * width) if depth >= MIN_SIDE // 2 and height < _SIGNAL_ASPECT * depth else 1
+        costs = measure(Strides(width, height * width * (rows > 1), 1, width))
+        is_narrowest = width < (min(height, depth) if rows > 1 else height)
+        handicap = 2 * _REARRANGING * (-1 if is_narrowest else 1)
+        found.append(View(width, width, rows, words.size // (width * rows), costs, handicap))
+    if width >= MIN_SIDE or not found:
+        found.append(_as_laid_out(words, measure))
+    if width % 2 == 0 and min(height, width) >= 2 * MIN_SIDE and words.size % (4 * width) == 0:
+        # Under a camera's colour filter, the nearest words of one colour are two apart.
+        rows = words.size // (2 * width)
+        found.append(View(2, 1, rows, width, measure(Strides(2, 2 * width)), 2 * _REARRANGING))
+    return sorted(found, key=lambda view: view.bits)
+
+
+def _as_laid_out(words: Array, measure: Callable[[Strides], Costs]) -> View:
+    *_, depth, height, width = 1, 1, 1, *words.shape
+    return View(1, depth, height, width, measure(Strides(1, width * (height > 1), height * width * (depth > 1))))
 
 
 @dataclass(frozen=True, slots=True)
 class Prediction:
     """Each method encodes unsigned words that start near zero."""
 
-    quality: int
-    channel_axis: int | None = None
-    may_fit: bool = True
+    quality: Quality
     may_match: bool = True  # False if the data is known to have no repeats.
 
-    def strides(self, words: Array) -> Strides:
-        return Strides.of(words.shape, self.channel_axis == -1)
+    def bids(self, words: Array, views: list[View], encode_slices: Encode | None) -> Iterator[Bid]:
+        best, doubt = views[0], 1 + max(self.quality.doubt, 0)
+        hope = self.quality.hope if self.quality.screen or best.bits > lz.FEW_BITS else 0.25  # Such residuals repeat.
+        for view in views:
+            if view.bits <= best.bits * doubt:
+                yield Bid(hope * view.costs.best, partial(self._through, words, view), view.handicap)
+        west, north = best.channels, best.channels * best.width * (best.height > 1)
+        for axis in range(1, words.ndim - 1 - (best.channels == words.shape[-1])):
+            stack = words.reshape(-1, *words.shape[axis:])
+            if encode_slices and (len(stack), axis) != (3, words.ndim - 2):  # Those may be colours.
+                costs = Costs.of(words, False, self.quality.samples, Strides(west, north, stack[0].size))
+                # Channels go on gaining from each other after this step.
+                bits = costs.with_before * (best.costs.best / max(best.costs.alone, 0.01) if west > 1 else 1)
+                if costs.with_before * (1 - _REARRANGING) < costs.alone * doubt:
+                    yield Bid(hope * bits, partial(slices.encode, stack, encode_slices), -_REARRANGING)
 
-    def candidates(self, words: Array, near: Neighbours, encode_slices: Encode | None) -> Iterator[Node]:
-        """`encode_slices` takes the parts of a stack, if subtracting each slice from the next is allowed."""
-        words = words if self.channel_axis else words.squeeze()
-        if self.channel_axis is None and self._has_channels_last(words):
-            shape = (words.shape[-1], -1, words.shape[-2])
-            yield channels.encode(words, lambda moved: self._best_of_planes(moved.reshape(shape)))
-            if self.quality < 2:
-                return
-        yield from self._candidates_as_laid_out(words, near, encode_slices)
+    def as_laid_out(self, words: Array) -> Node:
+        """The one way that a small sample favours, which takes a fraction of the time of the bidding."""
+        view = _as_laid_out(words, partial(Costs.of, words, False, self.quality.samples // 2))
+        if lz.FEW_BITS < view.costs.plain <= view.costs.best:
+            return self.plain(words)
+        # Rounding alone leaves over a bit, and taps gain enough only on signals.
+        is_signal = view.width >= _SIGNAL_ASPECT * view.height and view.costs.best > 2 * lz.FEW_BITS
+        hurried = self.quality._replace(doubt=0, taps=0.15 if is_signal else math.inf)
+        return Prediction(hurried, self.may_match)._through(words, view)
 
-    def by_neighbours(self, words: Array) -> Node:
-        """The one way that a sample favours, which takes a fraction of the time of trying them."""
-        near, (height, width) = Neighbours.of(words, self.strides(words)), (1, 1, *words.shape)[-2:]
-        if near.saving <= 0 and near.unrelated > _NEARLY_CONSTANT:
-            return self.planes(words) if words.itemsize == 1 else bins.encode(words, self.planes)
-        is_signal = height < _MIN_PICTURE_SIDE or width >= _SIGNAL_ASPECT * height
-        if is_signal and near.best > 2 * _SURE_OF_FITTING:  # Rounding alone leaves over a bit.
-            fitted, saving = self._fitted(words, height, width)
-            if fitted and saving > _SURE_OF_FITTING:
-                return fitted()
-        return next(self._plain_candidates(words, near, height, width))
+    def _through(self, words: Array, view: View) -> Node:
+        def encode(moved: Array) -> Node:
+            stack = moved.reshape(-1, view.planes, view.height, view.width)
+            # These bids are all too high by the same unknown share, so they are held against each other.
+            bids = sorted(self._predictors(stack, view.costs), key=Bid.handicapped)
+            limit = min((bid.handicapped() for bid in bids if bid.bits), default=0) * (1 + max(self.quality.doubt, 0))
+            rivals = [bid._replace(bits=0) for bid in bids if bid.handicapped() <= limit or bid.is_plain]
+            return best_of(rivals, stack, self.quality._replace(doubt=0))
 
-    def is_mosaic(self, words: Array) -> bool:
-        """Whether neighbours are more alike two apart than one apart, as under a camera's colour filter."""
-        height, width = (1, *words.shape)[-2:]
-        if self.channel_axis or words.size < taps.MIN_WORDS or height < _MIN_MOSAIC_ROWS or width < _MIN_PICTURE_SIDE:
-            return False
-        near, far = (tap_fitting.prediction_cost(words, step, step * width, reach=2 * width + 2) for step in (1, 2))
-        return far + min(_WORTH_REARRANGING, 0.05 * near) < near
+        return encode(words) if view.channels == 1 else channels.encode(words.reshape(-1, view.channels), encode)
 
-    def _best_of_planes(self, words: Array) -> Node:
-        return min(self._candidates_as_laid_out(words, Neighbours.of(words, self.strides(words)), None))
-
-    def _has_channels_last(self, words: Array) -> bool:
-        """Whether the last axis is of a recording's channels or of an image's bands."""
-        *others, count = words.shape
-        if not others or words.size < taps.MIN_WORDS:
-            return False
-        if len(others) == 1:
-            return bool(count <= _FEW_BANDS and others[0] >= _SIGNAL_ASPECT * count)
-        if min(others[-2:]) < _MIN_BAND_SIDE:
-            return False
-        row = count * others[-1]
-        cost = partial(tap_fitting.prediction_cost, words, reach=row + count + 1)
-        moved, kept = cost(count, row), cost(1, count)
-        if count < min(others[-2:]):  # As planes, each band can still be predicted from the one before.
-            return moved < kept + _BANDS_ARE_RELATED
-        if moved + _WORTH_REARRANGING < min(kept, cost(row, 0), cost(1, count, back=row)):
-            return True
-        # Spectra share a shape, so even a pixel from far away tells how the next band differs.
-        far = others[-2] // 2 * row + others[-1] // 2 * count
-        beside, *alone = (tap_fitting.prediction_cost(words, 1, 0, reach=far + 1, back=back) for back in (far, 0, 1))
-        return beside + _WORTH_REARRANGING < min(alone)
-
-    def _candidates_as_laid_out(self, words: Array, near: Neighbours, encode_slices: Encode | None) -> Iterator[Node]:
-        is_interleaved = self.channel_axis == -1
-        height, width = words.shape[-3:-1] if is_interleaved else (1, *words.shape)[-2:]
-        has_planes = min(height, width) >= _MIN_PICTURE_SIDE
-        fitted, fitting = self._fitted(words, height, width)
-        is_one_image = words.ndim == 3 and (is_interleaved or (self.channel_axis == -3 and len(words) == 3))
-        is_stack = has_planes and len(words) > 1 and words.ndim > 2 and not is_one_image
-        if encode_slices and is_stack:
-            saving = slices.saving(words, self.strides(words)) - max(fitting, 0)
-            if saving > _WORTH_SLICING[self.quality]:
-                yield slices.encode(words, encode_slices)
-                if saving > _SURE_OF_SLICING[self.quality]:
-                    return
-        if words.size % 2 == 0 and self.is_mosaic(words):
-            # With every other word set apart, the neighbours of a colour are one word and one row back.
-            shape = (1 if words.size % (2 * width) else 2, -1, width)
-            yield channels.encode(words.reshape(-1, 2), lambda both: self._best_of_planes(both.reshape(shape)))
-            return
-        if fitted is None:
-            yield from self._plain_candidates(words, near, height, width)
-            return
-        best = fitted()
-        if self.quality == 2 or words.itemsize > 2 or not _SURE_OF_FITTING < fitting < _BEYOND_FITTING:
-            plain = min(self._plain_candidates(words, near, height, width))
-            best = best if best.size < (1 - _MUST_SAVE[self.quality]) * plain.size else plain
-        yield best
-
-    def _plain_candidates(self, words: Array, near: Neighbours, height: int, width: int) -> Iterator[Node]:
-        is_interleaved, has_planes = self.channel_axis == -1, min(height, width) >= _MIN_PICTURE_SIDE
-        # In wide words the median is slow to undo, so it must be clearly the best.
-        rival = near.best + 0.1 if words.itemsize <= 2 else min(*near[1:4], near.gradient) - 0.3
-        is_picture = has_planes and (self.channel_axis is not None or near.median <= rival)
-        if is_picture or (has_planes and self.quality == 2):
-            if is_interleaved:
-                yield channels.encode(words, lambda planes: self._picture(planes.reshape(1, len(planes), -1, width)))
-            else:
-                yield self._picture(words.reshape(-1, words.shape[-3] if self.channel_axis else 1, height, width))
-        if not is_picture or near.best + 0.75 < near.median:
-            yield self._differences(words, near, _MAX_DIFFERENCES)
-
-    def _fitted(self, words: Array, height: int, width: int) -> "tuple[partial[Node] | None, float]":
-        """How to code by fitted taps, if that is worth a try, and what it should save."""
-        needed = _WORTH_FITTING[words.itemsize > 1][self.quality]
-        is_one_picture = words.size == height * width and height >= _MIN_PICTURE_SIDE
-        is_photograph = self.channel_axis == -1 or (words.itemsize == 1 and (self.channel_axis or is_one_picture))
-        if words.size < taps.MIN_WORDS or needed == math.inf or is_photograph or not self.may_fit:
-            return None, 0.0
-        if height < _MIN_PICTURE_SIDE or width >= _SIGNAL_ASPECT * height:
-            height = 1
-        stencil = taps.stencil(words.size // (height * width), height, width, self.quality == 2)
-        if (saving := taps.saving(words, stencil)) < needed:
-            return None, 0.0
-        return partial(taps.predict, words, stencil, 2 * self.quality, self.magnitudes), saving
-
-    def _picture(self, images: Array) -> Node:
-        """Planes of shape (images, count, height, width)."""
-        _, count, height, width = images.shape
-        fits = images.itemsize <= 2 and min(height, width) >= wavefront.MIN_SIDE and height * width >= _MIN_LINEAR_AREA
-        adaptive = wavefront.encode(images) if self.quality == 2 and fits else None
-        if adaptive and images.itemsize == 1 and bits_a_word(adaptive, images) > _SURE_OF_LINEAR:
-            return adaptive
+    def _predictors(self, stack: Array, costs: Costs) -> Iterator[Bid]:
+        """`stack` has the shape (images, planes, height, width)."""
+        _, count, height, width = stack.shape
+        is_colour = count in (3, 4) and stack.itemsize <= 4 and costs.median_with_before < costs.median
         by_median = partial(median.encode, encode_child=self.magnitudes)
-        may_be_colour = count in (3, 4) and images.itemsize <= 4
-        is_colour = may_be_colour and channels.are_correlated(images, count, height * width)
-        best = channels.encode_colour(images, by_median) if is_colour else by_median(images)
-        return min(best, adaptive) if adaptive else best
+        bits = costs.median_with_before if is_colour else costs.median
+        handicap = _REARRANGING if stack.itemsize > 2 else -_REARRANGING  # The median is slow to undo in wide words.
+        cheap = [
+            Bid(
+                bits,
+                partial(channels.encode_colour, stack, by_median) if is_colour else partial(by_median, stack),
+                handicap,
+            )
+        ]
+        cheap = cheap if height >= MIN_SIDE // 2 else []
+        is_photograph = cheap and is_colour and stack.itemsize == 1 and bits < costs.differences + 0.75
+        if not is_photograph:
+            strides = np.repeat((1, width, height * width), costs.orders).tolist()
+            cheap.append(Bid(costs.differences, partial(self._differences, stack, strides)))
+            yield from self._taps(stack, costs)
+        first, *others = sorted(cheap, key=Bid.handicapped)
+        fits = self.quality.has_wavefront and stack.itemsize <= 2 and min(height, width) >= wavefront.MIN_SIDE
+        is_related = is_colour or costs.with_before < (1 - 2 * _REARRANGING) * costs.alone
+        images = (
+            stack
+            if is_related
+            else stack.reshape(-1, 1, height, width)
+            if height * width >= _MIN_WAVEFRONT_AREA
+            else stack.reshape(1, 1, -1, width)
+        )
+        if fits := fits and images[0, 0].size >= _MIN_WAVEFRONT_AREA:
+            yield Bid(0, partial(wavefront.encode, images), is_plain=True)
+        if not (fits and is_photograph and bits > 2):  # Only on flatter pictures can the median win.
+            yield from (first._replace(is_plain=True), *others)
 
-    def _differences(self, words: Array, near: Neighbours, allowed: int) -> Node:
-        """Subtract the nearest neighbour, and again for as long as that helps."""
-        strides = self.strides(words)
-        bits, stride = min(zip(near[1:4], strides, strict=True))
+    def _taps(self, stack: Array, costs: Costs) -> Iterator[Bid]:
+        if stack.size < taps.MIN_WORDS or self.quality.taps == math.inf:
+            return
+        height, width = stack.shape[-2:]
+        height = 1 if height < MIN_SIDE // 2 or width >= _SIGNAL_ASPECT * height else height
+        stencil = taps.stencil(stack.size // (height * width), height, width, self.quality.has_wavefront)
+        encode = partial(taps.predict, stack, stencil, 2 * self.quality.level, self.magnitudes)
+        handicap = self.quality.taps * (4 if stack.itemsize == 1 else 1)  # They take as long for a byte as for more.
+        # Each span gets weights of its own, which gains most in a signal.
+        bits = (costs.simple - taps.saving(stack, stencil)) * (0.9 if height == 1 else 0.95)
+        if bits * (1 + handicap) < min(costs.differences, costs.median) * (1 + self.quality.doubt):
+            yield Bid(bits, encode, handicap, is_plain=True)
 
-        def go_on(differences: Array) -> Node:
-            near = Neighbours.of(differences, strides)
-            if allowed > 1 and min(near[1:4]) < bits - 0.1 and near.saving > -0.3:
-                return self._differences(differences, near, allowed - 1)
-            return self.residuals(differences)
-
-        return difference.encode(words, stride, go_on)
+    def _differences(self, words: Array, strides: list[int]) -> Node:
+        if not strides:
+            return self.residuals(words)
+        return difference.encode(words, strides[0], lambda differences: self._differences(differences, strides[1:]))
 
     def residuals(self, words: Array) -> Node:
         """Wrapping differences."""
@@ -190,11 +173,10 @@ class Prediction:
 
     def magnitudes(self, words: Array) -> Node:
         """Small numbers whose variance may differ from place to place."""
-        code = partial(blocks.encode, quality=self.quality) if self.quality else self.planes
-        best = code(words) if words.itemsize == 1 else bins.encode(words, code)
-        # Drawn gradients and edges leave residuals that repeat.
-        may_repeat = self.may_match and bits_a_word(best, words) < 1.5 and lz.repeats_itself(words)
-        return min(best, lz.leaf(words)) if may_repeat else best
+        level = self.quality.level
+        best = self.plain(words, partial(blocks.encode, quality=level) if level else None)
+        return lz.or_matches(words, best) if self.may_match else best
 
-    def planes(self, array: Array) -> Node:
-        return planes.PLANES.node(array, self.quality)
+    def plain(self, words: Array, code: Callable[[Array], Node] | None = None) -> Node:
+        code = code or partial(planes.PLANES.node, quality=self.quality.level)
+        return code(words) if words.itemsize == 1 else bins.encode(words, code)

@@ -1,325 +1,276 @@
-"""The automatic choice. Samples say which transforms are worth a try; of those tried, the smallest result wins."""
+"""The automatic choice: the bids of the steps that change values, and the order in which a chunk meets them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from tensorzip.codecs import checksum, general, sampling, steps
 from tensorzip.codecs.auto import lz
-from tensorzip.codecs.auto.predictors import Prediction
-from tensorzip.codecs.entropy import bins
+from tensorzip.codecs.auto.bidding import QUALITIES, Bid, Quality, best_of
+from tensorzip.codecs.auto.predictors import MIN_SIDE, Prediction, views_of
 from tensorzip.codecs.images import channels
-from tensorzip.codecs.prediction import slices
 from tensorzip.codecs.protocol import Chunk, Codec, Description, Settings, flat
-from tensorzip.codecs.sampling import Neighbours, Strides, Values
-from tensorzip.codecs.tree import Node, bits_a_word
+from tensorzip.codecs.sampling import Values
+from tensorzip.codecs.tree import Encode, Node, bits_a_word
 from tensorzip.codecs.values import dictionary, exceptions, fields, fixed_point, ranges, scaled, sparse, zigzag
-from tensorzip.codecs.weights import planes, shortcut
+from tensorzip.codecs.weights import exponents, planes, shortcut
 from tensorzip.common import dtypes
 from tensorzip.common.dtypes import UNSIGNED, Array
 
 _TREE = 5  # The number of the codec.
-_ALSO_CODECS = (*lz.FLOAT_LEAVES, general.ZSTD.step, general.STORED.step)
-_TINY = 24  # Bytes. Nothing shrinks these.
-_SMALL = 64  # Words. Too few to sample.
-_WORTH_SEARCHING = (4096, 2048, 0)  # For each quality, bytes of coded floats. A model's many biases are left alone.
-_MAX_OFFSET = 16  # Bins tell values apart to one part in 256, so an offset of this many ranges does them no harm.
-_WORTH_A_BITMAP = 0.04  # The share of the commonest value.
-_MOSTLY_MASKED = 0.6  # With so much filled in, the values that are left may do better by themselves.
-_WORTH_SORTING = 6000  # Bytes.
-_MAX_CHANNELS = 8  # Of a recording.
-_PLAIN_SAMPLES = 4096
-_MIN_FIELD_WIDTH = 16  # A shorter last axis may be of columns or bands.
-_MIN_MOSAIC_WORDS = 1 << 15  # Fewer words of noise would be slowed by the look.
+_ALSO_CODECS = (planes.PLANES.step, exponents.EXPONENTS.step, general.ZSTD.step, general.STORED.step)
+_FEWEST_WORDS = 32  # Fewer do not repay a step.
+_TRIAL_WORDS, _TRIAL_ROWS, _TRIAL_COLUMNS = 4096, 1024, 16
 _MAX_PALETTE = 4096  # A chunk may hold several images, with a palette each.
-# For each quality, in bits a word: the saving at which prediction gets a try; the saving at which nothing else does;
-# and how far the values' entropy must fall short of their spread for a dictionary to get a try.
-_WORTH_PREDICTING = (0.0, 0.0, -0.3)
-_SURE_OF_PREDICTING = (0.3, 1.0, 1.5)
-_WORTH_INDEXING = (3.5, 2.0, 1.5)
+_MAX_OFFSET = 16  # Bins tell values apart to one part in 256, so an offset of this many ranges does them no harm.
 
 
 def _unsigned(array: Array) -> Array:
     return array.view(UNSIGNED[array.itemsize])
 
 
+def _normal(array: Array) -> Array:
+    return array.squeeze() if array.size > 1 else array.reshape(-1)
+
+
 @dataclass(frozen=True, slots=True)
 class Search:
-    """Each method encodes a C-contiguous array in the best way that it finds."""
+    """Each method encodes a C-contiguous array. `spent` names the steps above it, which would find nothing more."""
 
-    quality: int
-    channel_axis: int | None = None  # -1 or -3, for images with several channels.
-    may_predict: bool = True  # False once the Sub filter has been applied.
-    may_index: bool = True  # False below a dictionary, where another would find nothing.
-    may_nest: bool = True  # False below a bitmap, so that there are never more than two in a row.
-    may_slice: bool = True  # False within the slices of a stack.
-    may_fit: bool = True
-    may_except: bool = True  # False once exceptions are out.
+    quality: Quality
+    spent: frozenset[str] = frozenset()
 
-    @property
-    def _prediction(self) -> Prediction:
-        return Prediction(self.quality, self.channel_axis, self.may_fit)
+    @classmethod
+    def at(cls, level: int) -> "Search":
+        return cls(QUALITIES[level])
+
+    def after(self, *names: str) -> "Search":
+        return Search(self.quality, self.spent.union(names))
 
     def encode(self, array: Array) -> Node:
         """Any dtype."""
-        as_weights, is_best = shortcut.attempt(array, Settings(self.quality, self.channel_axis, self.may_predict))
+        as_weights, is_best = shortcut.attempt(array, Settings(self.quality.level))
         return as_weights if as_weights and is_best else self.find_structure(array, as_weights)
 
-    def find_structure(self, array: Array, as_weights: Node | None) -> Node:
-        stored = general.STORED.node(array)
-        if array.nbytes <= _TINY:
-            return stored
-        width, is_float = dtypes.word_size(array.dtype), dtypes.exponent_bits(array.dtype) > 0
-        if array.dtype.names and array.size >= fields.MIN_ROWS and self.may_predict:
-            found = fields.of_record(array.dtype)
-            if len(found) <= fields.MAX_FIELDS and (len(found) > 1 or found[0].dtype not in (array.dtype, np.uint8)):
-                return min(stored, self._record(array, found))
-        if width < array.itemsize:  # Complex numbers, strings and records get an axis of words.
-            words = array.reshape(-1, *array.shape[-2:], 1).view(f"{'f' if is_float else 'u'}{width}")
-            return self._without_channels().encode(words)
-        words = _unsigned(array)
-        if self.may_predict and (drawn := lz.drawing(words, self.channel_axis, self.quality)):
-            return drawn
-        if not self.may_predict:
-            best = min(self._planes(words), self._prediction.residuals(words))
-        elif self.channel_axis is None and fields.is_table(array, self.quality):
-            best = fields.split(array, (fields.Field(array.dtype),) * array.shape[-1], Search(self.quality).encode)
-            return min(stored, best, lz.leaf(words) if lz.repeats_rows(words.reshape(-1, words.shape[-1])) else best)
+    def find_structure(self, array: Array, as_weights: Node | None = None) -> Node:
+        array, width, is_float = _normal(array), dtypes.word_size(array.dtype), dtypes.exponent_bits(array.dtype) > 0
+        bids = [Bid(8 * array.itemsize, partial(general.STORED.node, array), is_plain=True)]
+        if array.dtype.names and (found := fields.of_record(array.dtype)) and array.size >= _FEWEST_WORDS:
+            bids += [Bid(0, partial(fields.split, array, found, self.encode)), *self._copies_of(array)]
+        elif width < array.itemsize:  # Complex numbers, strings and records get an axis of words.
+            return self.encode(array.reshape(-1, *array.shape[-2:], 1).view(f"{'f' if is_float else 'u'}{width}"))
         elif is_float:
-            best = self._floats(array, as_weights)
+            bids += self._as_table(array, self._floats) or [Bid(0, partial(self._floats, array, as_weights))]
         else:
-            best = self._integers(array.view(f"i{width}") if array.dtype.kind in "imM" else words)
-        if self.may_predict and self.channel_axis and (node := self._palette(words)):
-            best = min(best, node)
-        if self.quality < 2 and (best.leads_to(slices.SLICES) or (is_float and best.step == dictionary.DICTIONARY)):
-            # Their parts have been searched for matches.
-            return min(stored, best)
-        if self.quality == 0 and best.step == zigzag.ORDER:  # Matches seldom beat prediction, and take as long again.
-            return min(stored, best)
-        # The floats of a model never have phrases, and must not pay for the look.
-        return min(stored, self._or_lz(words, best, may_have_phrases=not is_float or best.step not in lz.FLOAT_LEAVES))
+            integers = array.view(f"i{width}") if array.dtype.kind in "imM" else _unsigned(array)
+            bids += self._as_table(integers, self._integers) or [Bid(0, partial(self._integers, integers))]
+        return best_of(bids, array, self.quality)
+
+    def encode_filtered(self, array: Array) -> Node:
+        """After the Sub filter, which the caller has chosen in place of ours."""
+        words = _normal(dtypes.as_words(array))
+        ways = general.STORED.node, self._planes, Prediction(self.quality).residuals
+        bids = [Bid(0, partial(encode, words), is_plain=True) for encode in ways]
+        return best_of([*bids, *lz.bids(words, self.quality)], words, self.quality)
 
     def encode_field(self, integers: Array, lowest: int, highest: int) -> Node | None:
         """Signed samples of a field, with no time spent on other structure. None if it is a table or a picture."""
-        field = integers.squeeze()
-        if self.channel_axis == -1 or field.shape[-1] < _MIN_FIELD_WIDTH:
+        if (field := _normal(integers)).shape[-1] < 2 * MIN_SIDE:
             return None
         parameters, numbers = ranges.reduced(_unsigned(field), lowest, 1, highest - lowest)
-        return Node(ranges.RANGE, parameters, Prediction(self.quality, may_match=False).by_neighbours(numbers))
+        return Node(ranges.RANGE, parameters, Prediction(self.quality, may_match=False).as_laid_out(numbers))
 
     def encode_flags(self, flags: Array) -> Node:
         return sparse.encode_bits(flags.view(np.uint8), self._bitmap)
 
-    def _record(self, array: Array, found: tuple[fields.Field, ...]) -> Node:
-        search = Search(self.quality)
-        best, words = fields.split(array, found, search.encode), dtypes.as_words(array)
-        # Whole rows that repeat are found once by zstd, and once in each field by the fields' trees.
-        return min(best, lz.leaf(words)) if lz.repeats_rows(array) else best
+    def encode_residuals(self, residuals: Array) -> Node:
+        """Wrapping differences from a prediction, which are nearly all zero or nearly all small."""
+        words, small = (
+            _unsigned(residuals).ravel(),
+            partial(zigzag.encode, centre=0, encode_child=Prediction(self.quality).magnitudes),
+        )
+        if np.count_nonzero(words) < words.size // 4:
+            return sparse.encode(words, 0, self._bitmap, small) or self._planes(words)
+        return small(words)
 
-    def _without_channels(self) -> "Search":
-        return replace(self, channel_axis=None)
+    def _copies_of(self, records: Array) -> Iterator[Bid]:
+        words = dtypes.as_words(records).ravel()
+        return (bid._replace(bits=bid.bits * words.size / records.size) for bid in lz.bids(words, self.quality))
 
-    def _strides(self, words: Array) -> Strides:
-        return Strides.of(words.shape, self.channel_axis == -1)
+    def _as_table(self, array: Array, encode_whole: Encode) -> list[Bid]:
+        """A tree for each column, or one for all. Each takes its time, so many columns must gain more."""
+        if not fields.may_be_table(array):
+            return []
+        count, by_columns, whole = array.shape[-1], 0.0, 0.0
+        if array.size > 4 * _TRIAL_WORDS or count > _TRIAL_COLUMNS:
+            rows = array.reshape(-1, count)
+            rows = rows[max(len(rows) - _TRIAL_ROWS, 0) // 2 :][:_TRIAL_ROWS]
+            tried = rows.T[:: -(-count // _TRIAL_COLUMNS)].copy()
+            by_columns = sum(bits_a_word(self.encode(column), column) for column in tried) / len(tried)
+            by_columns, whole = by_columns * (0.9 if len(tried) == count else 1), bits_a_word(encode_whole(rows), rows)
+        split = partial(fields.split, array, (fields.Field(array.dtype),) * count, self.encode)
+        return [Bid(by_columns, split, count / (4 * fields.MAX_FIELDS)), Bid(whole, partial(encode_whole, array))]
 
     def _floats(self, array: Array, as_weights: Node | None = None) -> Node:
-        plain = as_weights or (self._planes(array) if array.size <= 4 * _PLAIN_SAMPLES or array.itemsize < 4 else None)
-        if plain and (array.size < _SMALL or (self.may_index and plain.size < _WORTH_SEARCHING[self.quality])):
-            return plain
+        return best_of(self._for_floats(_normal(array), as_weights), array, self.quality)
+
+    def _for_floats(self, array: Array, as_weights: Node | None) -> Iterator[Bid]:
         # The plain coder looks at words one by one, so a sample tells what it would take.
-        picked = array if plain else sampling.sample(array, _PLAIN_SAMPLES).copy()
-        plain_bits = bits_a_word(plain or self._planes(picked), picked)
-        best = min(self._candidates_for_floats(array, plain_bits), default=None)
-        if best and bits_a_word(best, array) < plain_bits - (0 if plain else 0.5):
-            return best
-        plain = plain or self._planes(array)
-        return min(plain, best or plain)
-
-    def _candidates_for_floats(self, array: Array, bits: float) -> Iterator[Node]:
-        """`bits` is what a word takes with no search."""
-        words = _unsigned(array)
-        if self.may_index:
-            found, is_ieee = Values.of(words), array.dtype in scaled.DTYPES
-            if (
-                is_ieee
-                and self.may_except
-                and self._repays_looking(array)
-                and (node := self._exceptions(array, array.min().item(), array.max().item()))
-            ):
-                yield node
-                if self.quality < 2 and found.common_share > _MOSTLY_MASKED:
-                    yield self._sparse(array, found.common) or node
-                if found.common_share <= _WORTH_A_BITMAP or self.quality < 2:
-                    return
-                bits = min(bits, bits_a_word(node, words))
-            elif is_ieee and found.common_share < 0.75 and (node := self._scaled(array, found)):
-                yield node
-                is_exact = node.children[1].size < node.size // 16
-                if is_exact and bits_a_word(node, words) < bits and self.quality < 2:
-                    return
-                bits = min(bits, bits_a_word(node, words))
-            has_few_values = found.new_share < 0.25 or found.entropy + (2 if self.quality else 0.6 * bits) < bits
-            if has_few_values and found.common_share < 0.75 and (node := self._dictionary(array)):
-                yield node
+        picked = array if as_weights or array.size <= 2 * _TRIAL_WORDS else sampling.sample(array, _TRIAL_WORDS).copy()
+        trial, words = as_weights or self._planes(picked), _unsigned(array)
+        plain = bits_a_word(trial, picked)
+        found = Values.of(words)
+        yield Bid(
+            plain * (found.new_share > 0.01), lambda: trial if picked is array else self._planes(array), is_plain=True
+        )
+        if array.size < _FEWEST_WORDS:
+            yield from lz.bids(words, self.quality)
+            return
+        if node := self._as_they_were(array, found):
+            yield Bid(0, lambda: node)
+            is_exact = node.step == exceptions.EXCEPTIONS or node.children[1].size < node.size // 16
+            if is_exact and bits_a_word(node, words) < plain and found.common_share < 0.4 and self.quality.doubt <= 0:
                 return
-            if found.common_share > _WORTH_A_BITMAP and (node := self._sparse(array, found.common)):
-                yield node
-                bits = min(bits, bits_a_word(node, words))
-        margin = 0.5 + 512 / words.size  # A small sample flatters, and a small array cannot repay more steps.
-        if Neighbours.of(words, self._strides(words), is_float=True).best + margin < bits:
-            yield self._smooth_floats(array)
+        yield from lz.bids(words, self.quality)
+        costs = views_of(words, self.quality, is_float=True)[0].costs
+        yield from self._for_values(array, found, plain, min(plain, costs.best))
+        if costs.best + 0.25 < plain:
+            yield Bid(costs.best, partial(self._smooth_floats, array), handicap=0.02)
 
-    def _repays_looking(self, array: Array) -> bool:
-        """Whether floats are worth the sorting of a sample, which takes longer than coding a few thousand."""
-        return self.quality == 2 or array.nbytes > _WORTH_SORTING
+    def _as_they_were(self, array: Array, found: Values) -> Node | None:
+        """Floats without the markers of their gaps, or as the integers that they were made from."""
+        if array.dtype not in scaled.DTYPES or "dictionary" in self.spent:
+            return None
+        if (places := self._find_exceptions(array, array.min().item(), array.max().item())) is not None:
+            return exceptions.encode(array, places, self.after("exceptions")._floats, self._table)
+        if found.common_share < 0.75 and (lattice := scaled.find_decimal(array) or scaled.find(array)):
+            return scaled.encode(array, lattice, self.after("exceptions")._integers, self.encode_residuals)
+        return None
 
     def _smooth_floats(self, array: Array) -> Node:
-        encode = replace(self, may_index=False, may_except=False)._integers
-        fits = self.quality > 0 and array.dtype in scaled.DTYPES
-        fixed = fixed_point.encode(array, self._strides(array), encode) if fits else None
-        if fixed and self.quality < 2:
+        integers = self.after("dictionary", "exceptions", "sparse", "matches")._integers
+        fits = self.quality.level > 0 and array.dtype in scaled.DTYPES
+        fixed = fixed_point.encode(array, integers) if fits else None
+        if fixed and not self.quality.has_wavefront:
             return fixed
-        ordered = zigzag.encode_order(_unsigned(array), encode)
+        ordered = zigzag.encode_order(_unsigned(array), integers)
         return min(ordered, fixed or ordered)
 
-    def _exceptions(self, array: Array, lowest: float, highest: float) -> Node | None:
-        if (places := exceptions.find(array, lowest, highest)) is None:
-            return None
-        search = replace(self, may_except=False)
-        return exceptions.encode(
-            array, places, search._floats if array.dtype.kind == "f" else search._integers, self._table
-        )
+    def _for_values(self, array: Array, found: Values, spread: float, bits: float) -> Iterator[Bid]:
+        """The steps for one common value, and for few values. `spread` is the bits of a word without prediction."""
+        is_float, common = dtypes.exponent_bits(array.dtype) > 0, found.common_share
+        if "sparse" not in self.spent and array.itemsize > 1 and common > (0.04 if is_float else 0.8):
+            search = self.after("sparse", "exceptions")
+            encode = search._floats if is_float else search._integers
+            rest = lambda words: encode(words.view(array.dtype))  # noqa: E731
+            yield Bid(bits * (1 - common), partial(sparse.encode, _unsigned(array), found.common, self._bitmap, rest))
+        if "dictionary" in self.spent or common > 0.75:
+            return
+        if array.itemsize > 1:
+            wasted = spread - found.entropy - self.quality.gaps
+        else:  # Gaps between bytes matter only to prediction.
+            wasted = self.quality.level and bits < spread and sampling.skips_levels(array)
+        if wasted > 0 or (is_float and found.new_share < 0.25):
+            # Ranks are as close together as the values' entropy allows, and prediction saves as much on them.
+            hope = 0 if is_float and bits < spread else min(max(bits - wasted, bits / 2), found.entropy)
+            yield Bid(hope, partial(self._dictionary, array), handicap=0.01)
+
+    def _find_exceptions(self, array: Array, lowest: float, highest: float) -> Array | None:
+        return None if "exceptions" in self.spent or array.itemsize == 1 else exceptions.find(array, lowest, highest)
 
     def _integers(self, array: Array) -> Node:
-        words, lowest, highest = _unsigned(array), int(array.min()), int(array.max())
+        words, lowest, highest = _unsigned(_normal(array)), int(array.min()), int(array.max())
         if lowest == highest:
             return self._planes(words)
-        if self.may_except and words.itemsize > 1 and (node := self._exceptions(array, lowest, highest)):
+        places = self._find_exceptions(array, lowest, highest)
+        if places is not None and (
+            node := exceptions.encode(array, places, self.after("exceptions")._integers, self._table)
+        ):
             return node
         step = sampling.common_step(words, lowest % (1 << (8 * words.itemsize)))
         largest = (highest - lowest) // step
-        if dtypes.width_for(largest) < words.itemsize:
-            return ranges.encode(words, lowest, step, largest, self._unsigned_or_lz)
-        if step > 1 or not 0 <= lowest <= _MAX_OFFSET * largest:
+        if dtypes.width_for(largest) < words.itemsize or step > 1 or not 0 <= lowest <= _MAX_OFFSET * largest:
             return ranges.encode(words, lowest, step, largest, self._unsigned)
         return self._unsigned(words)
 
     def _unsigned(self, words: Array) -> Node:
         """Unsigned integers that start near zero."""
-        return min(self._candidates_for_unsigned(words)) if words.size >= _SMALL else self._planes(words)
+        words = _normal(words)
+        return (
+            best_of(self._for_unsigned(words), words, self.quality)
+            if words.size >= _FEWEST_WORDS
+            else self._planes(words)
+        )
 
-    def _unsigned_or_lz(self, words: Array) -> Node:
-        return self._or_lz(words, self._unsigned(words))
-
-    def _candidates_for_unsigned(self, words: Array) -> Iterator[Node]:
-        found, near = Values.of(words), Neighbours.of(words, self._strides(words))
-        is_binary = found.new_share <= 2 / _SMALL and words.max() <= 1
-        if is_binary:
-            yield sparse.encode_bits(words, self._bitmap)
-        elif self.may_index and (node := self._indexed(words, found, near)):
-            yield node
-        # A sample of nearly one value says little, and such data is quick to code.
-        is_promising = near.saving > _WORTH_PREDICTING[self.quality] or found.common_share > 0.95
-        # The nearest words of a mosaic are of other colours, so they may predict nothing.
-        if is_promising or (words.size >= _MIN_MOSAIC_WORDS and self._prediction.is_mosaic(words)):
-            yield from self._prediction.candidates(words, near, self._slices if self.may_slice else None)
-            if near.saving > _SURE_OF_PREDICTING[self.quality]:
-                return
-        yield self._planes(words) if words.itemsize == 1 else bins.encode(words, self._planes)
-        if self.quality == 2:
-            yield self._prediction.magnitudes(words)
-
-    def _slices(self, words: Array) -> Node:
-        axis = self.channel_axis if words.ndim > 3 else None  # A few frames pass for one image's channels.
-        search = replace(self, channel_axis=axis, may_slice=False, may_except=False)
-        return search._or_lz(words, search._integers(words))
-
-    def _indexed(self, words: Array, found: Values, near: Neighbours) -> Node | None:
-        if words.itemsize > 1:
-            if found.common_share > 0.8:
-                return self._sparse(words, found.common)
-            has_gaps = found.entropy + _WORTH_INDEXING[self.quality] < near.unrelated
-        else:  # Gaps between bytes matter only to prediction, and drawings are left to their palettes.
-            is_photograph = near.saving > 0 and found.common_share < 0.3
-            has_gaps = self.quality > 0 and is_photograph and sampling.skips_levels(words)
-        return self._dictionary(words) if has_gaps else None
-
-    def _scaled(self, array: Array, found: Values) -> Node | None:
-        """A dictionary serves few values as well, unless they are a signal, whose prediction needs even steps."""
-        is_signal = max(array.shape) * _MAX_CHANNELS >= array.size
-        if found.new_share < 0.25 and found.common_share < 0.25 and not is_signal:
-            return None
-        if not (lines := scaled.find_decimal(array) or (self._repays_looking(array) and scaled.find(array))):
-            return None
-        return scaled.encode(array, lines, replace(self, may_except=False)._integers, self.encode_residuals)
-
-    def encode_residuals(self, residuals: Array) -> Node:
-        """Wrapping differences from a prediction, which are nearly all zero or nearly all small."""
-        words, plain = _unsigned(residuals).ravel(), self._without_channels()
-        if np.count_nonzero(words) < words.size // 4:
-            return sparse.encode(words, 0, self._bitmap, plain._small_residuals) or self._planes(words)
-        return plain._small_residuals(words)
-
-    def _small_residuals(self, words: Array) -> Node:
-        return zigzag.encode(words, 0, self._prediction.magnitudes)
+    def _for_unsigned(self, words: Array) -> Iterator[Bid]:
+        prediction, views, found = Prediction(self.quality), views_of(words, self.quality), Values.of(words)
+        costs, axis = views[0].costs, _channel_axis(words)
+        plain = min(costs.plain, found.whole_entropy + 0.5)
+        yield Bid(plain, partial(prediction.plain, words), is_plain=True)
+        if self.quality.has_wavefront:
+            yield Bid(plain, partial(prediction.magnitudes, words))
+        if "matches" not in self.spent:
+            yield from lz.bids(words, self.quality, axis)
+        if found.new_share < 0.1 and words.max() <= 1:
+            yield Bid(0, partial(sparse.encode_bits, words, self._bitmap))
+        yield from self._for_values(words, found, costs.unrelated, min(plain, self.quality.hope * costs.best))
+        if axis and self.quality.level and "dictionary" not in self.spent and words.shape[axis] * words.itemsize <= 8:
+            yield from self._palette(words, axis)
+        parts = None if "slices" in self.spent else self.after("slices", "exceptions", "matches")._integers
+        for bid in prediction.bids(words, views, parts):  # Areas of one value cost less than a sample says.
+            yield bid._replace(bits=bid.bits * (1 - found.common_share / 2))
 
     def _dictionary(self, array: Array) -> Node | None:
         words = _unsigned(array)
-        found = dictionary.find(words, 1, min(dictionary.MAX_ENTRIES, words.size // 2))
-        if found is None:
+        if (found := dictionary.find(words, 1, min(dictionary.MAX_ENTRIES, words.size // 2))) is None:
             return None
         keys = found[0].astype(words.dtype)
         if dtypes.exponent_bits(array.dtype):
             zigzag.reorder(keys)
-            keys = keys.view(f"i{keys.itemsize}")
+            keys = dictionary.by_channel(
+                keys.view(f"i{keys.itemsize}"), found[1].reshape(array.shape), _channel_axis(array)
+            )
         elif int(keys.max()) < 1.25 * len(keys):
             return None  # The values are as close together as indices would be.
-        encode = dictionary.encoder(words, 1, *found, keys)
-        # The ranks of floats are uneven, so taps seldom repay their time.
-        search = replace(self, may_index=False, may_fit=self.quality == 2 or not dtypes.exponent_bits(array.dtype))
-        return encode(lambda table: self._table(table.view(array.dtype)), search._unsigned_or_lz)
+        table = lambda entries: self._table(entries.view(array.dtype))  # noqa: E731
+        return dictionary.encode(words, 1, *found, keys, table, self.after("dictionary")._unsigned)
 
-    def _palette(self, words: Array) -> Node | None:
-        """A photograph of few colours, such as a quantized one. Drawings are left to `lz` and its palette."""
-        if not self.quality or words.itemsize > 1 or words.shape[self.channel_axis or 0] > 4:
-            return None
-        if self.channel_axis == -3:
-            count, height, width = words.shape[-3:]
-            planes = words.reshape(-1, height * width)
-            if len(planes) > count or not sampling.has_few_colours(
-                planes[:, :: (planes.shape[1] // 2048) | 1].T.copy()
-            ):
+    def _palette(self, words: Array, axis: int) -> Iterator[Bid]:
+        """A photograph of few colours, such as a quantized one. Drawings are left to the coders that copy."""
+        count, pixels = words.shape[axis], np.moveaxis(words, axis, -1)
+
+        def encode() -> Node | None:
+            whole = np.ascontiguousarray(pixels)
+            if not (found := dictionary.find(whole, count, _MAX_PALETTE)):
                 return None
-            search = replace(self, channel_axis=-1)
-            return channels.encode(planes, lambda pixels: search.encode(pixels.reshape(height, width, count)))
-        count = words.shape[-1]
-        if not sampling.has_few_colours(words) or not (found := dictionary.find(words, count, _MAX_PALETTE)):
-            return None
-        brightness = found[0].view(np.uint8).reshape(-1, 8)[:, :count] @ np.array([3, 6, 1, 1][:count])
-        encode = dictionary.encoder(words, count, *found, brightness)
-        return encode(self._table, Search(self.quality, may_index=False)._unsigned_or_lz)
+            colours = found[0].view(words.dtype).reshape(len(found[0]), -1)[:, :count]
+            brightness, indices = colours @ np.array([3, 6, 1, 1][:count]), self.after("dictionary")._unsigned
+            node = dictionary.encode(whole, count, *found, brightness, self._table, indices)
+            return node if axis == -1 else channels.of_planes(words, node)
+
+        if axis == -1 or words.ndim == 3:
+            sample = words if axis == -1 else words.reshape(count, -1)[:, :: words[0].size // 2048 | 1].T.copy()
+            if (found := Values.of(sample, count)).new_share < 0.5 and found.common_share < 0.4:
+                yield Bid(found.entropy / (2 * count), encode)
 
     def _table(self, table: Array) -> Node:
-        return Search(self.quality, may_index=False, may_except=False).encode(table)
-
-    def _sparse(self, array: Array, common: int) -> Node | None:
-        search = replace(self, channel_axis=None, may_index=self.may_nest, may_nest=False, may_except=False)
-        encode = search._floats if dtypes.exponent_bits(array.dtype) else search._integers
-        return sparse.encode(_unsigned(array), common, self._bitmap, lambda rest: encode(rest.view(array.dtype)))
+        return Search(self.quality).after("dictionary", "exceptions").encode(table)
 
     def _bitmap(self, packed: Array) -> Node:
-        return min(general.STORED.node(packed), self._without_channels()._or_lz(packed, self._planes(packed)))
+        ways = [Bid(0, partial(self._planes, packed)), Bid(8, partial(general.STORED.node, packed), is_plain=True)]
+        return best_of([*ways, *lz.bids(packed, self.quality)], packed, self.quality)
 
     def _planes(self, array: Array) -> Node:
-        return planes.PLANES.node(array, self.quality)
+        return planes.PLANES.node(array, self.quality.level)
 
-    def _or_lz(self, words: Array, best: Node, may_have_phrases: bool = True) -> Node:
-        group = words.shape[-1] if self.channel_axis == -1 else 1
-        may_have_phrases = may_have_phrases and self.channel_axis is None
-        if lz.repeats_itself(words, group) or (may_have_phrases and lz.has_phrases(words, best)):
-            return lz.try_lz(words, self.channel_axis, self.quality, best, self._table)
-        return best
+
+def _channel_axis(array: Array) -> int | None:
+    """-1 or -3, if the array has the shape of pictures in colour."""
+    if array.ndim >= 3 and array.shape[-1] <= 4 and array.shape[-2] >= MIN_SIDE:
+        return -1
+    return -3 if array.ndim >= 3 and array.shape[-3] <= 4 else None
 
 
 def as_chunk(tree: Node, values: Array) -> Chunk:
@@ -336,7 +287,8 @@ class _Transforms(Codec):
     name = "transforms"
 
     def encode(self, values: Array, settings: Settings) -> Chunk:
-        return _as_tree(Search(*settings).encode(values), values)
+        search = Search.at(settings.quality)
+        return _as_tree(search.encode(values) if settings.may_predict else search.encode_filtered(values), values)
 
     def decode(self, chunk: Chunk, out: Array) -> None:
         steps.decode(chunk.encoded_data, dtypes.as_words(out))

@@ -36,7 +36,7 @@ class Bounded(Codec):
     def encode(self, values: Array, settings: Settings) -> Chunk:
         """The smaller of the rounded values and the exact ones."""
         assert self._bound is not None
-        search, verdict = Search(*settings), lossless_check.judge(values, self._bound, settings.quality)
+        search, verdict = Search.at(settings.quality), lossless_check.judge(values, self._bound, settings.quality)
         lossy = _round(values, self._bound, search, verdict.search_indices)
         if lossy is None or verdict.try_lossless:
             exact = as_chunk(search.encode(values), values)
@@ -76,7 +76,7 @@ def _round(values: Array, bound: Bound, search: Search, is_searched: bool) -> _L
     tree = None if is_searched else search.encode_field(plain.indices, *plain.span)
     found = [_joined(plain, search, steps.serialize(tree or search.encode(plain.indices), plain.indices))]
     is_even = plain.lattice.method == Method.EVEN and not bound.is_rewritten
-    if search.quality == 2 and is_even and values.itemsize > 2 and values.size >= _MIN_WAVELET_SIZE:
+    if search.quality.level == 2 and is_even and values.itemsize > 2 and values.size >= _MIN_WAVELET_SIZE:
         found += _by_wavelet(rounder, plain, values, search)
     return min(found, key=lambda lossy: len(lossy.data))
 
@@ -97,7 +97,7 @@ def _by_wavelet(rounder: Rounder, plain: Rounded, values: Array, search: Search)
 def _joined(rounded: Rounded, search: Search, *payload: bytes) -> _Lossy:
     exceptions = [wire.varints(0)]
     if (is_exact := rounded.is_exact) is not None:
-        search, exact = Search(search.quality), rounded.restored[is_exact]
+        exact = rounded.restored[is_exact]
         words = dtypes.as_words(exact)
         tree = planes.PLANES.node(words) if (words == words[0]).all() else search.encode(exact)
         trees = steps.serialize(search.encode_flags(is_exact), is_exact), steps.serialize(tree, exact)

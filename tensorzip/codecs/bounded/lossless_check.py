@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorzip.codecs.auto import lz
 from tensorzip.codecs.bounded import floats
 from tensorzip.codecs.bounded.bounds import Bound
+from tensorzip.codecs.sampling import Repeats
 from tensorzip.common.dtypes import Array
 from tensorzip.common.grid import Shape
 from tensorzip.kernels.decorators import kernel
@@ -35,7 +35,12 @@ class Verdict(NamedTuple):
 
 
 def judge(values: Array, bound: Bound, quality: int) -> Verdict:
-    if quality == 2 or values.size < _ALWAYS_SEARCHED or not floats.precision(values.dtype) or lz.has_repeats(values):
+    if (
+        quality == 2
+        or values.size < _ALWAYS_SEARCHED
+        or not floats.precision(values.dtype)
+        or Repeats.of(values, skips_runs=True).are_many
+    ):
         return Verdict(True, True)
     (ranked := floats.widened(values.take(_places(values.size, _SAMPLES)))).sort()
     close = (0, _MERGING * bound.error) if bound.is_pointwise else (_MERGING * bound.error, 0)

@@ -35,7 +35,7 @@ class Delta(Codec):
         if is_converted or base.shape != values.shape:
             bases.predict(base, predicted := memory.array(values.shape, values.dtype))
         data = _difference(values, predicted, settings.quality)
-        if len(data) > 1 and (self._plain.is_lossy or not shortcut.needs_more_than(values, len(data), settings)):
+        if len(data) > 1 and (self._plain.is_lossy or not shortcut.needs_more_than(values, len(data))):
             plain = self._plain.encode(values, settings)
             if len(plain.encoded_data) * _LARGEST_SHARE <= len(data):
                 return plain
@@ -79,7 +79,7 @@ def _difference(values: Array, predicted: Array, quality: int) -> Bytes:
         if len(words) >= _FEW_WORDS and size > _SPARSE * words.nbytes:
             return best
     residuals = np.subtract(words, old, out=memory.array(words.shape, words.dtype))
-    tree = _RESIDUALS + steps.serialize(Search(quality).encode_residuals(residuals), residuals)
+    tree = _RESIDUALS + steps.serialize(Search.at(quality).encode_residuals(residuals), residuals)
     return best if best and len(best) < len(tree) else tree
 
 

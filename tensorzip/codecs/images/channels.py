@@ -1,15 +1,13 @@
 """Deinterleaving, and a reversible colour transform by lifting (Sweldens, 1996), akin to that of JPEG 2000."""
 
 from tensorzip.codecs.tree import Encode, Fill, Node, Step, read_numbers, require
-from tensorzip.codecs.words import zigzag
 from tensorzip.common import memory, wire
 from tensorzip.common.dtypes import Array
 from tensorzip.common.wire import Bytes
 from tensorzip.kernels.decorators import WORDS, kernel
-from tensorzip.kernels.language import Pointer, bit_length, every, itemsize, load, store, weave
+from tensorzip.kernels.language import Pointer, every, itemsize, load, store, weave
 
 _LANES, _RGB_LANES, _RGBA_LANES = 16, 48, 64
-_SAMPLES = 256
 
 
 def encode(pixels: Array, encode_child: Encode) -> Node:
@@ -17,6 +15,11 @@ def encode(pixels: Array, encode_child: Encode) -> Node:
     planes = memory.array((pixels.shape[-1], *pixels.shape[:-1]), pixels.dtype)
     separate(pixels, len(planes), planes)
     return Node(CHANNELS, wire.varints(len(planes)), encode_child(planes))
+
+
+def of_planes(planes: Array, pixels: Node) -> Node:
+    """Planes, from the node of the same words with the first axis moved to the end."""
+    return Node(CHANNELS, wire.varints(planes[0].size), pixels)
 
 
 def decode(parameters: Bytes, out: Array, fill: Fill) -> None:
@@ -104,17 +107,3 @@ def correlate(planes: Pointer, channels: int, area: int) -> None:
             g = green[i]
             r = (red[i] + g + half) & (2 * half - 1)
             red[i], blue[i] = r, blue[i] + ((r + g) >> 1) + half
-
-
-@kernel(planes="u8 u16 u32")
-def are_correlated(planes: Pointer, channels: int, area: int) -> bool:
-    """Whether `decorrelate` makes the steps between a sample of neighbours smaller."""
-    saved, bits = 0, 8 * itemsize(planes)
-    pixels = len(planes) // channels
-    for pixel in range(0, pixels, (pixels // _SAMPLES) | 1):
-        at = planes + (pixel // area * channels * area + pixel % area)
-        if pixel % area:
-            r, g, b = at[0] - at[-1], at[area] - at[area - 1], at[2 * area] - at[2 * area - 1]
-            saved += bit_length(zigzag(r, bits)) - bit_length(zigzag(r - g, bits))
-            saved += bit_length(zigzag(b, bits)) - bit_length(zigzag(b - ((r + g) >> 1), bits))
-    return saved >= 0

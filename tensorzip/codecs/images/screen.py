@@ -319,6 +319,10 @@ def _decode(stream: Pointer, channels: int, width: int, padded: Pointer, tables:
     if _code(stream, padded, channels, width, tables, 1) != len(stream) + 3:
         return False
     pixels, count = padded + 2 * width + 2, len(out) // channels
+    if channels == 1:
+        for i in range(count):
+            out[i] = pixels[i]
+        return True
     whole = max(count - 3, 0)  # Before these, four bytes always fit; the next pixel overwrites the excess.
     for i in range(whole):
         cast(out + i * channels, np.uint32)[0] = pixels[i]

@@ -1,11 +1,9 @@
 """Slices that are like the one before, as the frames of a video are."""
 
-from functools import partial
-
 import numpy as np
 
-from tensorzip.codecs.prediction import difference, tap_fitting
-from tensorzip.codecs.sampling import Strides
+from tensorzip.codecs.prediction import difference
+from tensorzip.codecs.sampling import Costs, Strides
 from tensorzip.codecs.tree import Encode, Fill, Node, Step, read_numbers, require
 from tensorzip.common import dtypes, memory, wire
 from tensorzip.common.dtypes import Array
@@ -18,22 +16,6 @@ _NEARLY_STILL = 0.5  # Below this share, the first slice of each chunk is much o
 _SPAN, LONG_SPAN = 16, 64
 
 
-def saving(words: Array, strides: Strides) -> float:
-    """The bits a word that subtracting the slice before saves, along the first axis."""
-    alone, subtracted = _costs(words, strides.west, strides.north, False)
-    # Changes that are only noise are best left as they are.
-    back = words.size // len(words)
-    return alone - min(
-        subtracted, tap_fitting.prediction_cost(words, back, 0, reach=strides.west + strides.north + back)
-    )
-
-
-def _costs(words: Array, west: int, north: int, is_float: bool) -> tuple[float, float]:
-    back = words.size // len(words)
-    cost = partial(tap_fitting.prediction_cost, words, west, north, reach=west + north + back, is_float=is_float)
-    return cost(), cost(back=back)
-
-
 def span(array: Source, rows_axis: int) -> int:
     """How many slices along the first axis should share a chunk, from some rows of two of them."""
     shape = array.shape
@@ -42,7 +24,8 @@ def span(array: Source, rows_axis: int) -> int:
     index[rows_axis] = slice(None, None, -(-shape[rows_axis] // _ROWS))
     rows = memory.snapshot(array[tuple(index)])
     west = rows.shape[-1] if rows_axis == len(shape) - 3 else 1
-    alone, subtracted = _costs(rows, west, 0, dtypes.exponent_bits(array.dtype) > 0)
+    costs = Costs.of(rows, dtypes.exponent_bits(array.dtype) > 0, 512, Strides(west, 0, rows[0].size))
+    alone, subtracted = costs.alone, 2 * costs.with_before - costs.alone  # Only the second of the two gains.
     if subtracted < _NEARLY_STILL * alone:
         return LONG_SPAN
     return _SPAN if subtracted < (1 - _WORTH_SPANNING) * alone else 1

@@ -1,4 +1,4 @@
-"""Fitting the weights of `taps` by least squares, and estimating what predictors save. The estimators are our own.
+"""Fitting the weights of `taps` by least squares, and estimating what they save. The estimators are our own.
 
 A cost is the mean logarithm of a sample's errors, which follows a coder that adapts to their size. Rivals are measured
 on the same sample, so a few hundred words tell them apart. One compiled loop serves every width.
@@ -9,9 +9,7 @@ import numpy as np
 from tensorzip.codecs.prediction import least_squares
 from tensorzip.codecs.prediction.least_squares import BATCH, SIZE
 from tensorzip.codecs.prediction.linear_filter import MAX_TAPS, PRECISION
-from tensorzip.codecs.words import ordered, read_item, scattered
-from tensorzip.common import dtypes
-from tensorzip.common.dtypes import Array
+from tensorzip.codecs.words import read_item, scattered
 from tensorzip.kernels.decorators import inline, kernel, routine
 from tensorzip.kernels.language import Pointer, cast, fill, stack
 
@@ -19,11 +17,6 @@ BATCH_FLOATS = SIZE * BATCH
 _SAMPLES = 384
 _RIDGE = 1e-7
 _MAX_WEIGHT = 500.0
-
-
-def prediction_cost(words: Array, west: int, north: int, *, reach: int, back: int = 0, is_float: bool = False) -> float:
-    """About the bits a word that prediction at these strides leaves. Costs of the same `reach` share a sample."""
-    return float(cost(dtypes.as_bytes(words), words.itemsize, is_float, west, north, back, reach))
 
 
 @inline
@@ -110,29 +103,3 @@ def saving(data: Pointer, width: int, offsets: Pointer, row: Pointer, west: int,
         median += _cost(_median_error(here, w, n, nw), scratch)
         gradient += _cost(here - w - n + nw, scratch)
     return ((min(plain, median, gradient) if north else plain) - fitted) / max(samples, 1)
-
-
-@kernel(data="u8")
-def cost(data: Pointer, width: int, is_float: bool, west: int, north: int, back: int, reach: int) -> float:
-    """Of the better of the west and the median predictor, on each word less the one `back` before it, if that is not 0.
-
-    The sample is of the words from `reach` on, which is at least the sum of the strides.
-    """
-    samples, scratch, values = min(_SAMPLES, len(data) // width - reach), stack(1, np.float32), stack(4, np.int64)
-    plain = median = 0.0
-    for sample in range(samples):
-        i = reach + scattered(sample, (len(data) // width - reach) // samples)
-        for corner in range(4):
-            at = i - west * (corner & 1) - north * (corner >> 1)
-            values[corner] = _number(data, at, width, is_float)
-            if back:
-                values[corner] -= _number(data, at - back, width, is_float)
-        plain += _cost(values[0] - values[1], scratch)
-        median += _cost(_median_error(values[0], values[1], values[2], values[3]), scratch)
-    return (min(plain, median) if north else plain) / max(samples, 1)
-
-
-@inline
-def _number(data: Pointer, index: int, width: int, is_float: bool) -> int:
-    word, spare = read_item(data, index, width), 64 - 8 * width
-    return (ordered(word, 8 * width) << spare) >> spare if is_float else word

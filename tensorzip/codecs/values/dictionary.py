@@ -1,7 +1,5 @@
 """Dictionary encoding, as in Apache Parquet: items as indices into the list of those that occur."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from tensorzip.codecs.tree import Encode, Fill, Node, Step, read_numbers, require
@@ -23,21 +21,29 @@ def find(words: Array, group: int, limit: int) -> tuple[Array, Array] | None:
     return (entries[:distinct], indices) if distinct > 0 else None
 
 
-def encoder(words: Array, group: int, entries: Array, indices: Array, keys: Array) -> Callable[[Encode, Encode], Node]:
-    """Items as indices into a table that is sorted by `keys`, so that near values get near indices.
-
-    The result takes the functions that encode the table and the indices, so that several can be tried.
-    """
+def encode(
+    words: Array, group: int, entries: Array, indices: Array, keys: Array, encode_table: Encode, encode_indices: Encode
+) -> Node:
+    """Items as indices into a table that is sorted by `keys`, so that near values get near indices."""
     order = np.argsort(keys, kind="stable")
     ranks = np.empty_like(entries)
     ranks[order] = np.arange(len(order))
     ranked = memory.array(words.shape if group == 1 else words.shape[:-1], UNSIGNED[width_for(len(entries) - 1)])
     look_up(indices, ranks, ranked.itemsize, dtypes.as_bytes(ranked))
     table = entries[order].view(words.dtype).reshape(len(entries), -1)[:, :group].ravel()
-    parameters = wire.varints(group, len(entries))
-    return lambda encode_table, encode_indices: Node(
-        DICTIONARY, parameters, encode_table(table), encode_indices(ranked)
-    )
+    return Node(DICTIONARY, wire.varints(group, len(entries)), encode_table(table), encode_indices(ranked))
+
+
+def by_channel(keys: Array, indices: Array, axis: int | None) -> Array:
+    """Keys that put each channel's values together, if the channels share next to none, as after normalising each."""
+    if axis is None:
+        return keys
+    used = np.zeros((indices.shape[axis], len(keys)), np.int64)
+    for channel, counts in zip(np.moveaxis(indices, axis, 0), used, strict=True):
+        count(np.ascontiguousarray(channel), counts)
+    if np.count_nonzero(used) > 1.05 * len(keys):
+        return keys
+    return np.lexsort((keys, used.argmax(axis=0))).argsort()
 
 
 def decode(parameters: Bytes, out: Array, fill: Fill) -> None:

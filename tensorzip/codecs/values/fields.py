@@ -7,18 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorzip.codecs import sampling
 from tensorzip.codecs.tree import Encode, Fill, Node, Step, read_header, read_numbers, require
-from tensorzip.codecs.values import scaled
 from tensorzip.common import dtypes, memory, wire
 from tensorzip.common.dtypes import UNSIGNED, Array, DType
 from tensorzip.common.wire import Bytes
 
 MAX_FIELDS = 256
 _BIG_ENDIAN = 16
-_FEW_COLUMNS = 16
-_COLUMNS_OF_BYTES = 5, _FEW_COLUMNS  # Fewer may be a list of pixels, and more a picture.
-MIN_ROWS = 64  # Fewer do not repay a tree for each field.
 
 
 class Field(NamedTuple):
@@ -32,14 +27,19 @@ class Field(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def of_record(dtype: DType) -> tuple[Field, ...]:
-    """Fields that cover each byte once, in order. Padding is bytes, and so is whatever an overlap leaves."""
+    """Fields that cover each byte once, in order. Padding is bytes, and so is whatever an overlap leaves.
+
+    There are none if splitting would gain nothing, or if they are too many.
+    """
     found, end = [], 0
     for offset, field in sorted(_leaves(dtype, 0), key=lambda leaf: leaf[0]):
         if offset >= end and field.nbytes:
             found += [Field(UNSIGNED[1], (offset - end,)), field]
             end = offset + field.nbytes
     found.append(Field(UNSIGNED[1], (dtype.itemsize - end,)))
-    return tuple(field for field in found if field.nbytes)
+    found = [field for field in found if field.nbytes]
+    is_split = len(found) > 1 or (found and found[0].dtype not in (dtype, np.uint8))
+    return tuple(found) if is_split and len(found) <= MAX_FIELDS else ()
 
 
 def _leaves(dtype: DType, offset: int) -> Iterator[tuple[int, Field]]:
@@ -50,36 +50,22 @@ def _leaves(dtype: DType, offset: int) -> Iterator[tuple[int, Field]]:
         yield from _leaves(dtype[name], offset + dtype.fields[name][1])
 
 
-def is_table(array: Array, quality: int) -> bool:
-    """Whether these are rows of numbers whose columns differ in kind, and do not predict each other."""
-    if array.ndim < 2 or array.dtype.kind not in "iuf" or math.prod(array.shape[:-2]) > 1:
+def may_be_table(array: Array) -> bool:
+    """Whether these are many rows of numbers whose columns differ in level or in spread. No axis is of one."""
+    if array.ndim < 2 or array.dtype.kind not in "iuf":
         return False
-    rows, count = array.shape[-2:]
-    fewest, most = (2, MAX_FIELDS if quality else _FEW_COLUMNS) if array.itemsize > 1 else _COLUMNS_OF_BYTES
-    if not fewest <= count <= most or rows < 4 * max(MIN_ROWS, count):
+    rows, count = array.reshape(-1, array.shape[-1]), array.shape[-1]
+    is_long = (
+        array.shape[-2] >= max(2 * count, 16)
+        if array.ndim == 2
+        else array.shape[-2] >= 64 * max(count, *array.shape[:-2])
+    )
+    if not is_long or count > MAX_FIELDS:
         return False
-    picked = array.reshape(rows, count)[:: (rows // 64) | 1].astype(np.float64)
-    middles, spreads = _middles_and_spreads(picked)
-    if spreads.max() <= 4 * spreads.min() and np.ptp(middles) <= spreads.max():
-        return count <= _FEW_COLUMNS and _differ_in_detail(array.reshape(rows, count))
-    are_close = _middles_and_spreads(np.diff(picked))[1] <= np.minimum(spreads[1:], spreads[:-1])
-    return bool(count <= _FEW_COLUMNS or 4 * are_close.sum() < 3 * count)
-
-
-def _differ_in_detail(table: Array) -> bool:
-    """Whether columns of floats have unlike numbers of decimal places, or only some of them change slowly."""
-    if table.dtype not in scaled.DTYPES:
-        return False
-    every = (len(table) // 64) | 1
-    picked, below = table[:-1:every], table[1::every]
-    places = {sampling.decimal_places(column, scaled.MAX_DECIMAL_PLACES) for column in picked.T.copy()}
-    changes = _middles_and_spreads(below - picked)[1]
-    return len(places) > 1 or bool(changes.max() > 8 * changes.min())
-
-
-def _middles_and_spreads(rows: Array) -> tuple[Array, Array]:
-    low, middle, high = np.sort(rows, axis=0)[[len(rows) // 8, len(rows) // 2, -len(rows) // 8]]
-    return middle, high - low
+    ranked = np.sort(rows[:: (len(rows) // 64) | 1].astype(np.float64), axis=0)
+    low, middle, high = ranked[[len(ranked) // 8, len(ranked) // 2, -len(ranked) // 8]]
+    with np.errstate(all="ignore"):
+        return not ((high - low).max() <= 4 * (high - low).min() and np.ptp(middle) <= (high - low).max())
 
 
 def _column(rows: Array, start: int, nbytes: int) -> Array:

@@ -9,8 +9,7 @@ mantissa follows in a stream of bits, or all of it and its exponent if m is 0.
 import numpy as np
 
 from tensorzip.codecs import sampling
-from tensorzip.codecs.prediction import tap_fitting
-from tensorzip.codecs.sampling import Strides
+from tensorzip.codecs.sampling import Costs, Strides
 from tensorzip.codecs.tree import Encode, Fill, Node, Step, read_header, require
 from tensorzip.common import memory, wire
 from tensorzip.common.dtypes import UNSIGNED, Array
@@ -40,7 +39,7 @@ PADDING = 16
 _RUN = 64
 
 
-def encode(floats: Array, strides: Strides, encode_integers: Encode) -> Node | None:
+def encode(floats: Array, encode_integers: Encode) -> Node | None:
     """None unless these float32 or float64 have both signs, use their last bit, and look no harder to predict so."""
     words, mantissa = floats.view(UNSIGNED[floats.itemsize]), _MANTISSA_BITS[floats.itemsize]
     picked = sampling.sample(floats)
@@ -52,8 +51,8 @@ def encode(floats: Array, strides: Strides, encode_integers: Encode) -> Node | N
     highest = int(largest.view(words.dtype)) >> mantissa
     # A last place of the largest float is this many times one of the usual float, in bits.
     finer = highest - float(((np.abs(picked).view(words.dtype) >> mantissa).clip(highest - mantissa // 2)).mean())
-    reach = strides.west + strides.north
-    error = tap_fitting.prediction_cost(words, strides.west, strides.north, reach=reach, is_float=True) - finer
+    strides = Strides(1, floats.shape[-1] * (floats.ndim > 1))
+    error = Costs.of(words, True, 256, strides).simple - 2 - finer  # An entropy is two bits more than a usual error.
     kept = next((bits for bits in _WIDTHS if 0 <= mantissa + 1 - bits < error - _KEPT_ERROR_BITS), mantissa + 1)
     if (unit := highest + 1 - kept) < 1:
         return None

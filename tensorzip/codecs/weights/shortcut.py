@@ -1,12 +1,12 @@
 """Floats that are independent draws, as weights are, need no search. The quick test for that is our own."""
 
 import functools
+import math
 
 import numpy as np
 
 from tensorzip.codecs import sampling
 from tensorzip.codecs.protocol import Settings
-from tensorzip.codecs.sampling import Strides
 from tensorzip.codecs.tree import Node, bits_a_word
 from tensorzip.codecs.values import fields
 from tensorzip.codecs.weights import exponents, planes
@@ -38,14 +38,14 @@ def attempt(array: Array, settings: Settings) -> tuple[Node | None, bool]:
     coded = _encode(array, settings)
     if coded is None or coded.size >= array.nbytes:
         return coded, False
-    return coded, _is_noise(array, bits_a_word(coded, array) - _MUST_SAVE[settings.quality], settings)
+    return coded, _is_noise(array, bits_a_word(coded, array) - _MUST_SAVE[settings.quality])
 
 
-def needs_more_than(array: Array, size: int, settings: Settings) -> bool:
+def needs_more_than(array: Array, size: int) -> bool:
     """Whether floats are plainly too noisy to fit in this many bytes, which takes less time than to try."""
     bits = 8 * size / array.size + _CLEAR_MARGIN
     is_measurable = _may_be_weights(array.dtype) and array.size >= _MEASURABLE_WORDS and bits < _MOST_SAMPLED_BITS
-    return is_measurable and _is_noise(array, bits, settings)
+    return is_measurable and _is_noise(array, bits)
 
 
 @functools.lru_cache(maxsize=64)
@@ -59,17 +59,20 @@ def _encode(array: Array, settings: Settings) -> Node | None:
     if (coded := exponents.encode(dtypes.as_words(array), settings.quality)) is not None:
         return Node(exponents.EXPONENTS.step, coded)
     # An optimizer's variances have exponents too widely spread for that codec, and as little else to find.
-    is_noise = _is_noise(array, 8.0 * array.itemsize - _USUAL_SAVING, settings)
-    return (
-        planes.PLANES.node(array, settings.quality)
-        if is_noise and not fields.is_table(array, settings.quality)
-        else None
-    )
+    is_noise = _is_noise(array, 8.0 * array.itemsize - _USUAL_SAVING)
+    return planes.PLANES.node(array, settings.quality) if is_noise and not fields.may_be_table(array) else None
 
 
-def _is_noise(array: Array, bits: float, settings: Settings) -> bool:
-    strides = Strides.of(array.shape, settings.channel_axis == -1)
-    return _looks_like_noise(array.view(UNSIGNED[array.itemsize]), dtypes.exponent_bits(array.dtype), bits, *strides)
+def _is_noise(array: Array, bits: float) -> bool:
+    words = array.view(UNSIGNED[array.itemsize])
+    return _looks_like_noise(words, dtypes.exponent_bits(array.dtype), bits, *strides_of(array.shape))
+
+
+@functools.lru_cache(maxsize=256)
+def strides_of(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Along the last three axes that are longer than one, and 0 for those that are missing."""
+    strides = [math.prod(shape[axis + 1 :]) for axis in reversed(range(len(shape))) if shape[axis] > 1]
+    return (*strides, 0, 0, 0)[:3]
 
 
 @kernel(words="u16 u32")
@@ -82,8 +85,8 @@ def _looks_like_noise(
     """
     below = 8 * itemsize(words) - exponent_bits - 2
     if _are_related(words, west, below) or _are_related(words, north, below) or _are_related(words, other, below):
-        near = sampling.neighbours(cast(words, np.uint8), itemsize(words), True, west, north, other)
-        if min(near[1], near[2], near[3], near[4], near[5]) < bits_a_word:
+        near = sampling.costs(cast(words, np.uint8), itemsize(words), True, 256, west, north, other, len(words))
+        if min(near[4], near[5]) < bits_a_word:
             return False
     if _repeats(words):
         return False
