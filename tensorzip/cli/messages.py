@@ -1,5 +1,6 @@
 """What the commands say on stderr: always one line, whatever a file name or a library's message holds."""
 
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -9,6 +10,9 @@ from tensorzip import kernels
 from tensorzip.cli import progress
 from tensorzip.errors import TensorzipError
 from tensorzip.io.text import printable
+from tensorzip.io.urls import without_secrets
+
+_URL = re.compile(r"\S+://\S*?(?=['\"]?:?(?:\s|$))")
 
 
 class UsageError(Exception):
@@ -16,6 +20,7 @@ class UsageError(Exception):
 
 
 def say(message: str) -> None:
+    message = _URL.sub(lambda url: without_secrets(url[0]), message)  # It may quote an argument.
     with progress.set_aside():
         print(f"tensorzip: {printable(message)}", file=sys.stderr, flush=True)
 

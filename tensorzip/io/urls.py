@@ -5,13 +5,16 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-_QUERY = re.compile(r"\?\S*?(?=::|['\")\s]|$)")
-_LOGIN = re.compile(r"(?<=http://)[^/\s]*@|(?<=https://)[^/\s]*@|(?<=://)[^/\s:@]*:[^/\s]*@")
+_QUERY = re.compile(r"\?.*?(?=::[\w+.-]+://|$)", re.DOTALL)  # Up to the next link of a chain.
+_LOGIN = re.compile(r"(?<=http://)[^/?]*@|(?<=https://)[^/?]*@|(?<!http://)(?<!https://)(?<=://)[^/:@]*:[^/]*@")
 
 
-def without_secrets(text: str) -> str:
-    """Every URL in it loses its query and its password."""
-    return _LOGIN.sub("", _QUERY.sub("", text))
+def without_logins(text: str) -> str:
+    return _LOGIN.sub("", text)
+
+
+def without_secrets(url: str) -> str:
+    return _QUERY.sub("", without_logins(url))
 
 
 class Url:

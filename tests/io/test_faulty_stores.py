@@ -1,10 +1,12 @@
 """Servers, stores and mounts that misbehave as real ones do."""
 
 import errno
+import functools
 import gzip
 import io
 import os
 import re
+import tempfile
 import threading
 import traceback
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -25,6 +27,7 @@ def holds(file, tensors, **options):
     assert np.array_equal(tz.load(file, **options)["w"], tensors["w"])
 
 
+@functools.cache
 def archive():
     tz.save(file := io.BytesIO(), OLD)
     return file.getvalue()
@@ -44,21 +47,21 @@ class Handler(BaseHTTPRequestHandler):
         self.server.count += 1
         self.server.answer(self, self.server.count)
 
-    def reply(self, status, body=b"", **headers):
+    def reply(self, status, body=b"", cut=None, **headers):
         self.send_response(status)
         for key, value in {"Content_Length": len(body), **headers}.items():
             self.send_header(key.replace("_", "-"), str(value))
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(body[:cut])
 
-    def send_range(self, body, most=1 << 30, total=None, **headers):
+    def send_range(self, body, most=1 << 30, total=None, status=206, **headers):
         if not (asked := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")):
             return self.reply(200, body, **headers)
         start, stop = int(asked[1]), min(int(asked[2]) + 1, len(body), int(asked[1]) + most)
         if start >= stop:
             return self.reply(416)
         return self.reply(
-            206, body[start:stop], Content_Range=f"bytes {start}-{stop - 1}/{total or len(body)}", **headers
+            status, body[start:stop], Content_Range=f"bytes {start}-{stop - 1}/{total or len(body)}", **headers
         )
 
     def log_message(self, *_):
@@ -79,6 +82,7 @@ def serve():
         server.shutdown()
 
 
+SIGNED = "/a%2F%7E?s=%2B%7E"
 HABITS = {
     "short ranges": lambda request, _: request.send_range(archive(), most=100_000),
     "no total": lambda request, _: request.send_range(archive(), total="*"),
@@ -86,7 +90,17 @@ HABITS = {
     "busy": lambda request, number: request.send_range(archive()) if number % 3 == 0 else request.reply(503),
     "hangs up": lambda request, number: number % 2 or request.send_range(archive()),
     "redirects": lambda request, _: (
-        request.send_range(archive()) if request.path == "/a%2Fb?s=%2B" else request.reply(307, Location="/a%2Fb?s=%2B")
+        request.send_range(archive()) if request.path == SIGNED else request.reply(307, Location=SIGNED)
+    ),
+    "many drops": lambda request, _: request.send_range(archive(), cut=60_000),
+    "ranges with 200": lambda request, _: request.send_range(archive(), status=200),
+    "refuses ranges": lambda request, _: (
+        request.reply(501) if request.headers["Range"] else request.send_range(archive())
+    ),
+    "wrong ranges": lambda request, _: (
+        request.reply(206, b"?", Content_Range="bytes 9-9/10")
+        if request.headers["Range"]
+        else request.send_range(archive())
     ),
 }
 
@@ -193,7 +207,7 @@ def test_no_secret_is_in_any_error_or_archive(serve):
     for call in (
         lambda: tz.load(f"{url}/m?s={secret}"),
         lambda: tz.load(f"{url}/m?s={secret}", storage_options={"client_kwargs": {}}),
-        lambda: tz.load(f"zip://m::{url}/a.zip?s={secret}"),
+        lambda: tz.load(f"zip://m::{url}/a.zip?name=a(1)&s={secret}"),
         lambda: tz.load(f"unknown://user:{secret}@host/m?s={secret}"),
         lambda: tz.save(f"{url}/m?s={secret}", OLD),
         lambda: tz.save("faulty://m", OLD, storage_options={"broken": ("tmp",), "secret": secret}),
@@ -240,3 +254,44 @@ def test_a_copy_into_place_that_fails_says_where_the_new_contents_are(monkeypatc
     with pytest.raises(OSError, match="the mount is gone") as caught:
         tz.save("m", NEW)
     holds(re.search(r"whole in (\S+tmp)", str(caught.value))[1], NEW)
+
+
+@pytest.mark.parametrize("cache", ["", "simplecache::", "filecache::"])
+def test_fsspec_s_own_client_retries_and_names_the_cause(serve, cache):
+    body, options = archive(), {"storage_options": None if cache else {"client_kwargs": {}}}
+    url = serve(lambda request, number: request.reply(200, body) if number > 4 else request.reply(503))
+    holds(f"{cache}{url}/m", OLD, **options)
+    serve(lambda request, _: request.reply(503))
+    with pytest.raises(OSError, match="HTTP 503"):
+        tz.load(f"{cache}{url}/other", **options)
+
+
+def test_a_header_outranks_netrc(serve, monkeypatch):
+    Path("netrc").write_text("default login user password dummy\n")
+    monkeypatch.setenv("NETRC", "netrc")
+    url = serve(lambda each, _: each.send_range(archive()) if each.headers["Authorization"] == "a" else each.reply(403))
+    holds(url, OLD, storage_options={"headers": {"Authorization": "a"}})
+
+
+def test_a_save_touches_no_object_that_its_name_matches_as_a_pattern(tmp_path):
+    tz.save(other := f"memory://{tmp_path.name}/lr=0/m", OLD)
+    for tensors in OLD, NEW:
+        tz.save(url := f"dir://lr=[0]/m::memory://{tmp_path.name}", tensors)
+    holds(url, NEW)
+    holds(other, OLD)
+
+
+def test_a_question_mark_in_a_bucket_is_part_of_the_name(tmp_path):
+    tz.save(base := f"memory://{tmp_path.name}/why?/a", OLD)
+    tz.save(delta := f"memory://{tmp_path.name}/why?/b", NEW, base=base)
+    holds(delta, NEW)
+
+
+def test_a_full_temporary_disk_is_named(serve, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space")
+
+    url = serve(lambda request, _: request.send_range(archive()))
+    monkeypatch.setattr("tensorzip.io.remote.file.write_all", fail)
+    with pytest.raises(OSError, match=re.escape(f"[Errno {errno.ENOSPC}] No space in {tempfile.gettempdir()}")):
+        tz.load(url)

@@ -1,6 +1,7 @@
 """An object behind a URL as a seekable file, which turns the reads that it expects into a few large requests."""
 
 import bisect
+import errno
 import os
 import tempfile
 import threading
@@ -90,8 +91,8 @@ class RemoteFile(OffsetFile):
             try:
                 for piece in self._object.read(start, stop, self._size):
                     self._keep(piece)
-            except OSError:
-                if self._size is None or not _around(self._held, start):
+            except Exception as error:
+                if isinstance(error, TensorzipError) or self._size is None or not _around(self._held, start):
                     raise
             if self._size != 0 and not _around(self._held, start):
                 raise ConnectionError("the server did not send the bytes that were asked for")
@@ -104,10 +105,13 @@ class RemoteFile(OffsetFile):
                 raise TensorzipError(f"{str(self.name)!r} changed while it was being read")
         self._size, self._mark = piece.size if self._size is None else self._size, self._mark or piece.mark
         if self._size is not None and piece.offset + len(piece.data) > self._size:
-            raise transfers.RefusalError(0, "the server sent more than the object holds")
+            raise transfers.RefusalError(errno.EIO, "the server sent more than the object holds")
         if piece.data:
             self._spool.seek(piece.offset)
-            write_all(self._spool, piece.data)
+            try:
+                write_all(self._spool, piece.data)
+            except OSError as error:
+                raise transfers.RefusalError(error.errno, f"{error.strerror} in {tempfile.gettempdir()}") from None
             self._held = _merged([*self._held, (piece.offset, piece.offset + len(piece.data))])
             self._kept += len(piece.data)
             if self._progress and self._is_read_whole:

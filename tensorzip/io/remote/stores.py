@@ -4,6 +4,7 @@ import io
 import os
 import posixpath
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -13,8 +14,8 @@ import fsspec
 from fsspec.implementations.cached import CachingFileSystem
 from fsspec.registry import known_implementations
 
-from tensorzip.io.remote.transfers import Piece, redact, retrying
-from tensorzip.io.urls import Url
+from tensorzip.io.remote.transfers import BadUrlError, Piece, redact, retrying
+from tensorzip.io.urls import Url, without_logins
 
 _TIME_KEYS = "mtime", "LastModified", "last_modified", "updated", "modificationTime", "created"
 _MARK_KEYS = "size", "ETag", "etag", "generation", "blob_id", "mtime", "LastModified", "Last-Modified", "created"
@@ -22,28 +23,32 @@ _BLOCK_BYTES = 4 << 20
 
 _turns: dict[int, threading.RLock] = {}  # By process. Only the asynchronous file systems can be shared by threads.
 
+# A forked child shares its parent's connections, and would close them as it collected their owners. So it keeps those.
+_connected: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_inherited: list[list[Any]] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=lambda: _inherited.append(list(_connected.values())), after_in_parent=_inherited.pop)
+
 
 def resolve(url: Url) -> tuple[Any, str]:
-    """The file system, and the path in it."""
-
-    def connect() -> tuple[Any, str] | str:
-        try:
-            if url.is_http:  # fsspec would take the "::" of an IPv6 address for a chain.
-                return fsspec.filesystem(url.protocol, **url.options), url.text
-            return tuple(fsspec.url_to_fs(url.text, **url.options))
-        except ValueError as error:
-            return redact(str(error), url)
-
-    if isinstance(found := retrying(url, connect), str):
-        raise ValueError(f"cannot open {str(url)!r}: {found}")
-    return found
+    """The file system, and the path in it. Call it anew for each attempt, since the last one's may be dead."""
+    try:
+        if url.is_http:  # fsspec would take the "::" of an IPv6 address for a chain.
+            filesystem, path = fsspec.filesystem(url.protocol, **url.options), url.text
+        else:
+            filesystem, path = fsspec.url_to_fs(url.text, **url.options)
+    except ValueError as error:
+        raise BadUrlError(f"cannot open {str(url)!r}: {redact(str(error), url)}") from None
+    _connected[id(filesystem)] = filesystem
+    return filesystem, path
 
 
 def canonical(url: Url) -> Path | str:
     """One spelling for all the URLs of an object: without caches, protocol aliases or spare slashes."""
     if url.is_http:
         return str(url)
-    *outer, last = str(url).split("::")
+    is_web = "http://" in url.text or "https://" in url.text  # Elsewhere, a "?" is part of the name.
+    *outer, last = (str(url) if is_web else without_logins(url.text)).split("::")
     protocol, _, path = last.rpartition("://")
     members = [link for link in outer if link.partition("://")[2]]  # As in zip://member::s3://bucket/all.zip.
     if protocol in ("", "file", "local") and not members:
@@ -78,15 +83,14 @@ def time_of(facts: dict[str, Any]) -> Any:
 
 def look(url: Url) -> dict[str, Any] | None:
     """What fsspec's `info` says, or None if there is no such object."""
-    filesystem, path = resolve(url)
-    return retrying(url, lambda: facts_of(filesystem, path))
+    return retrying(url, lambda: facts_of(*resolve(url)))
 
 
 def files_in(folder: Url, *, is_recursive: bool = False) -> dict[str, dict[str, Any]]:
     """The facts of each, by its path from the folder. A folder that is missing is empty, as in a bucket."""
-    filesystem, path = resolve(folder)
 
     def listing() -> dict[str, dict[str, Any]]:
+        filesystem, path = resolve(folder)
         filesystem.invalidate_cache(path)
         walk = filesystem.walk(path, None if is_recursive else 1, detail=True, on_error="raise")
         with suppress(FileNotFoundError):
@@ -98,38 +102,55 @@ def files_in(folder: Url, *, is_recursive: bool = False) -> dict[str, dict[str, 
 
 
 def remove(url: Url) -> None:
-    filesystem, path = resolve(url)
+    filesystem, path = retrying(url, lambda: resolve(url))
     with suppress(FileNotFoundError):
         retrying(url, lambda: filesystem.rm_file(path))
 
 
 class StoredObject:
     def __init__(self, url: Url) -> None:
-        self._filesystem, self._path = resolve(url)
-        self._no_reading_ahead = {} if isinstance(self._filesystem, CachingFileSystem) else {"cache_type": "none"}
+        self._url = url
         self._file: Any = None
+        self._size: int | None = None  # Of the open file.
+        self._process, _connected[id(self)] = os.getpid(), self
 
     def read(self, start: int, stop: int, size: int | None) -> Iterator[Piece]:
         """A file system that cannot seek gives the whole object."""
+        if self._file is None:
+            self._filesystem, self._path = resolve(self._url)
         try:
             if self._file is None:
-                mark = self._mark()
-                with self._turn():
-                    self._file = self._filesystem.open(self._path, "rb", **self._no_reading_ahead)
-                yield Piece(0, b"", None, mark)
+                yield Piece(0, b"", None, self._mark())
+                self._open()
             if not self._file.seekable() or getattr(self._file, "size", 0) is None:
                 yield from self._read_whole()
                 return
-            with self._turn():
-                self._file.seek(0, io.SEEK_END)
-                size = self._file.tell()
-                self._file.seek(start)
-                data = self._file.read(max(min(stop, size) - start, 0))
-            yield Piece(start, data, size, self._mark())
+            try:
+                with self._turn():
+                    if self._size is None:
+                        self._file.seek(0, io.SEEK_END)
+                        self._size = self._file.tell()
+                    self._file.seek(start)
+                    data = self._file.read(max(min(stop, self._size) - start, 1))  # SFTP gives 0 for a lost size.
+            except ValueError:  # What fsspec says of a web server that ignores ranges.
+                self.close()
+                self._file = self._filesystem.open(self._path, "rb", block_size=0)
+                yield from self._read_whole()
+            else:
+                yield Piece(start, data, self._size, self._mark())
         except Exception:
             self.close()
             yield Piece(0, b"", None, self._mark())  # A change is the likeliest cause.
             raise
+
+    def _open(self) -> None:
+        no_reading_ahead = {} if isinstance(self._filesystem, CachingFileSystem) else {"cache_type": "none"}
+        with self._turn():
+            try:
+                self._file = self._filesystem.open(self._path, "rb", **no_reading_ahead)
+            except FileNotFoundError:  # A cache says so for any failure. `info` gives the cause, unless it has passed.
+                self._filesystem.info(self._path)
+                self._file = self._filesystem.open(self._path, "rb", **no_reading_ahead)
 
     def _read_whole(self) -> Iterator[Piece]:
         offset = 0
@@ -151,7 +172,7 @@ class StoredObject:
         return nullcontext() if self._filesystem.async_impl else _turns.setdefault(os.getpid(), threading.RLock())
 
     def close(self) -> None:
-        file, self._file = self._file, None
-        if file is not None:
+        if self._file is not None and self._process == os.getpid():
             with suppress(Exception):
-                file.close()
+                self._file.close()
+            self._file = self._size = None

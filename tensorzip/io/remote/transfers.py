@@ -3,12 +3,15 @@
 import errno
 import itertools
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
+import fsspec
+
 from tensorzip.errors import TensorzipError
-from tensorzip.io.urls import Url, without_secrets
+from tensorzip.io.urls import Url, without_logins
 
 Result = TypeVar("Result")
 
@@ -20,6 +23,9 @@ _ERRNO_OF_KIND: dict[type, int] = {
     IsADirectoryError: errno.EISDIR,
     NotADirectoryError: errno.ENOTDIR,
 }
+_ERRNO_OF_STATUS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
+_PASSING_STATUSES = 408, 425, 429, 500, 502, 503, 504
+_ONE_CONNECTION = "sftp", "ssh", "ftp"  # fsspec keeps such a file system even when that has died.
 _LASTING = *_ERRNO_OF_KIND, FileExistsError, ValueError, TypeError, NotImplementedError
 
 
@@ -32,10 +38,20 @@ class Piece(NamedTuple):
     mark: str | None
 
 
+class BadUrlError(ValueError):
+    """No file system takes this URL with these options."""
+
+
 class RefusalError(OSError):
     """A server's answer. It is worth asking again only if `pause` gives the seconds that it wants in between."""
 
     pause: float | None = None
+
+
+def http_refusal(status: int, reason: str, pause: float = 0) -> RefusalError:
+    refusal = RefusalError(_ERRNO_OF_STATUS.get(status, errno.EIO), f"HTTP {status} {reason}")
+    refusal.pause = pause if status in _PASSING_STATUSES else None
+    return refusal
 
 
 def retrying(url: Url, call: Callable[[], Result]) -> Result:
@@ -46,15 +62,31 @@ def retrying(url: Url, call: Callable[[], Result]) -> Result:
         except (TensorzipError, ImportError, MemoryError):
             raise
         except Exception as error:
-            failure = _as_os_error(error, url)
-            asked = error.pause if isinstance(error, RefusalError) else None if isinstance(error, _LASTING) else 0
+            cause = _cause_of(error)
+        failure = _failure_of(cause, url)
+        asked = cause.pause if isinstance(cause, RefusalError) else None if isinstance(cause, _LASTING) else 0
         if asked is None or attempt == len(_PAUSES):
             break
+        if (protocol := url.protocol.rpartition("::")[2]) in _ONE_CONNECTION:
+            fsspec.get_filesystem_class(protocol).clear_instance_cache()
         time.sleep(min(max(asked, _PAUSES[attempt]), _LONGEST_PAUSE))
     raise failure from None
 
 
-def _as_os_error(error: Exception, url: Url) -> OSError:
+def _cause_of(error: Exception) -> Exception:
+    """fsspec's HTTP client says of any failure that the file was not found."""
+    if type(error).__module__.startswith("aiohttp") and (status := getattr(error, "status", 0)):
+        return http_refusal(status, getattr(error, "message", ""))
+    if isinstance(error, FileNotFoundError) and isinstance(error.__cause__, Exception):
+        cause = _cause_of(error.__cause__)
+        if isinstance(cause, RefusalError | TimeoutError) or type(cause).__module__.startswith("aiohttp"):
+            return cause
+    return error
+
+
+def _failure_of(error: Exception, url: Url) -> OSError | ValueError:
+    if isinstance(error, BadUrlError):
+        return ValueError(str(error))
     if isinstance(error, RefusalError):
         return OSError(error.errno, redact(error.strerror or "", url), str(url))
     if number := next((number for kind, number in _ERRNO_OF_KIND.items() if isinstance(error, kind)), None):
@@ -69,7 +101,7 @@ def redact(text: str, url: Url) -> str:
 
     parts = urlsplit(f"//{url.text.rpartition('://')[2]}".replace("[", "").replace("]", ""))
     secrets = [*_texts_in(url.options), *dict(parse_qsl(parts.query)).values(), unquote(parts.password or "")]
-    text = without_secrets(text)
+    text = re.sub(r"\?\S+", "", without_logins(text.replace(url.text, str(url))))
     for secret in sorted((each for each in secrets if len(each) > 3), key=len, reverse=True):
         text = text.replace(secret, "...")
     return text

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 import fsspec
 from fsspec.implementations.cached import CachingFileSystem
+from fsspec.implementations.dirfs import DirFileSystem
 
 from tensorzip.io import locks, watching
 from tensorzip.io.atomic import NamedFile
@@ -31,7 +32,12 @@ def uploading(url: Url) -> Iterator[BinaryIO]:
     with TemporaryDirectory(prefix="tensorzip-") as folder:
         with NamedFile(local := str(Path(folder, "upload")), "w") as file:
             file.name = url  # A delta finds its base from there.
-            yield file
+            try:
+                yield file
+            except OSError as error:
+                if error.filename == str(url) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                    error.strerror = f"{error.strerror} in {Path(folder).parent}"
+                raise
         if _version(url) not in (before, None):
             raise locks.overtaken(url)
         upload(Path(local), url)
@@ -44,9 +50,12 @@ def _version(url: Url) -> str | None:
 
 
 def upload(local: Path, url: Url) -> None:
-    (filesystem, path), caches = stores.resolve(url), []
-    while isinstance(filesystem, CachingFileSystem):
-        caches.append(filesystem)
+    (filesystem, path), caches = retrying(url, lambda: stores.resolve(url)), []
+    while isinstance(filesystem, CachingFileSystem | DirFileSystem):  # The store within decides what is safe.
+        if isinstance(filesystem, CachingFileSystem):
+            caches.append((filesystem, path))
+        elif filesystem.path:
+            path = f"{filesystem.path.rstrip('/')}/{path}"
         filesystem = filesystem.fs
     protocols = {filesystem.protocol} if isinstance(filesystem.protocol, str) else set(filesystem.protocol)
     try:
@@ -56,9 +65,9 @@ def upload(local: Path, url: Url) -> None:
             _put_by_draft(filesystem, local, path, url)
     finally:
         filesystem.invalidate_cache(path)
-        for cache in caches:
-            cache.pop_from_cache(path)
-            Path(cache.storage[-1], cache.hash_name(path)).unlink(missing_ok=True)  # `simplecache` keeps no record.
+        for cache, key in caches:
+            cache.pop_from_cache(key)
+            Path(cache.storage[-1], cache.hash_name(key)).unlink(missing_ok=True)  # `simplecache` keeps no record.
 
 
 def _put(filesystem: Any, local: Path, path: str, url: Url) -> None:
