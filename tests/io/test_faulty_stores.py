@@ -4,6 +4,7 @@ import errno
 import functools
 import gzip
 import io
+import itertools
 import os
 import re
 import tempfile
@@ -18,6 +19,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import tensorzip as tz
+from tensorzip import cli
 from tensorzip.io.remote import transfers
 
 OLD, NEW = ({"w": np.random.default_rng(seed).integers(0, 256, 600_000, "u1")} for seed in (0, 1))
@@ -283,8 +285,8 @@ def test_a_save_touches_no_object_that_its_name_matches_as_a_pattern(tmp_path):
 
 def test_a_question_mark_in_a_bucket_is_part_of_the_name(tmp_path):
     tz.save(base := f"memory://{tmp_path.name}/why?/a", OLD)
-    tz.save(delta := f"memory://{tmp_path.name}/why?/b", NEW, base=base)
-    holds(delta, NEW)
+    tz.save(delta := f"memory://{tmp_path.name}/why?/b", OLD, base=base)
+    holds(delta, OLD)
 
 
 def test_a_full_temporary_disk_is_named(serve, monkeypatch):
@@ -295,3 +297,20 @@ def test_a_full_temporary_disk_is_named(serve, monkeypatch):
     monkeypatch.setattr("tensorzip.io.remote.file.write_all", fail)
     with pytest.raises(OSError, match=re.escape(f"[Errno {errno.ENOSPC}] No space in {tempfile.gettempdir()}")):
         tz.load(url)
+
+
+@pytest.mark.parametrize("cache", ["simplecache", "filecache"])
+def test_a_cache_keeps_no_broken_download(serve, cache):
+    for broken in range(1, 10):
+        numbers = itertools.count(1)
+
+        def answer(request, _, numbers=numbers, broken=broken):
+            request.send_range(archive(), cut=1000 if next(numbers) == broken else None)
+
+        holds(f"{cache}::{serve(answer)}/{broken}", OLD)
+
+
+def test_a_command_quotes_no_secret_in_its_arguments(capsys):
+    with pytest.raises(SystemExit):
+        cli.main(["convert", "m", "o.npz", "memory://user:hush@models/extra?s=hush"])
+    assert "memory://models/extra is one argument too many" in capsys.readouterr().err

@@ -3,6 +3,8 @@
 import contextlib
 import io
 import json
+import multiprocessing
+import os
 import pickle
 import zipfile
 from pathlib import Path
@@ -346,3 +348,20 @@ def test_the_commands_show_transfers(web, monkeypatch):
     succeed("convert", f"{web.url}/m?token=secret", "memory://shown/out.npz")
     assert ("m", len(web.files["m"]), len(web.files["m"])) in seen
     assert any(label == "out.npz" and done == total for label, done, total in seen)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_leaves_its_parent_s_sftp_connection_alone(sftp):
+    tz.save(url := "sftp://127.0.0.1/forked", TENSORS, storage_options=sftp)
+    with tz.open(url, storage_options=sftp) as archive:
+
+        def check():
+            assert np.array_equal(archive["bias9"][...], TENSORS["bias9"])
+            archive.close()
+
+        (child := multiprocessing.get_context("fork").Process(target=check, daemon=True)).start()
+        child.join(30)
+        child.kill()
+        assert child.exitcode == 0
+        check()

@@ -12,6 +12,7 @@ from typing import Any
 
 import fsspec
 from fsspec.implementations.cached import CachingFileSystem
+from fsspec.implementations.dirfs import DirFileSystem
 from fsspec.registry import known_implementations
 
 from tensorzip.io.remote.transfers import BadUrlError, Piece, redact, retrying
@@ -43,6 +44,25 @@ def resolve(url: Url) -> tuple[Any, str]:
     return filesystem, path
 
 
+def layers(filesystem: Any, path: str) -> Iterator[tuple[Any, str]]:
+    """This file system and those that it wraps, each with its own path of the object."""
+    yield filesystem, path
+    if isinstance(filesystem, DirFileSystem) and filesystem.path:
+        path = f"{filesystem.path.rstrip('/')}/{path}"
+    if isinstance(filesystem, CachingFileSystem | DirFileSystem):
+        yield from layers(filesystem.fs, path)
+
+
+def forget(filesystem: Any, path: str) -> None:
+    """Drop whatever any cache holds of the object."""
+    for layer, key in layers(filesystem, path):
+        layer.invalidate_cache(key)
+        if isinstance(layer, CachingFileSystem):
+            with suppress(FileNotFoundError):
+                layer.pop_from_cache(key)
+            Path(layer.storage[-1], layer.hash_name(key)).unlink(missing_ok=True)  # `simplecache` keeps no record.
+
+
 def canonical(url: Url) -> Path | str:
     """One spelling for all the URLs of an object: without caches, protocol aliases or spare slashes."""
     if url.is_http:
@@ -59,10 +79,16 @@ def canonical(url: Url) -> Path | str:
 
 def facts_of(filesystem: Any, path: str) -> dict[str, Any] | None:
     """fsspec's `exists` would say no for any failure."""
-    filesystem.invalidate_cache(path)
     with suppress(FileNotFoundError):
-        return dict(filesystem.info(path))
+        return _info(filesystem, path)
     return None
+
+
+def _info(filesystem: Any, path: str) -> dict[str, Any]:
+    """From the store itself. A cache would list the folder instead, which over HTTP fetches the whole object."""
+    *_, (filesystem, path) = layers(filesystem, path)
+    filesystem.invalidate_cache(path)
+    return dict(filesystem.info(path))
 
 
 def mark_of(facts: dict[str, Any]) -> str:
@@ -138,9 +164,12 @@ class StoredObject:
                 yield from self._read_whole()
             else:
                 yield Piece(start, data, self._size, self._mark())
-        except Exception:
+        except (Exception, KeyboardInterrupt) as error:
             self.close()
-            yield Piece(0, b"", None, self._mark())  # A change is the likeliest cause.
+            with suppress(OSError):  # A cache would take a broken download for the whole object.
+                forget(self._filesystem, self._path)
+            if isinstance(error, Exception):
+                yield Piece(0, b"", None, self._mark())  # A change is the likeliest cause.
             raise
 
     def _open(self) -> None:
@@ -149,7 +178,7 @@ class StoredObject:
             try:
                 self._file = self._filesystem.open(self._path, "rb", **no_reading_ahead)
             except FileNotFoundError:  # A cache says so for any failure. `info` gives the cause, unless it has passed.
-                self._filesystem.info(self._path)
+                _info(self._filesystem, self._path)
                 self._file = self._filesystem.open(self._path, "rb", **no_reading_ahead)
 
     def _read_whole(self) -> Iterator[Piece]:

@@ -10,8 +10,6 @@ from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
 import fsspec
-from fsspec.implementations.cached import CachingFileSystem
-from fsspec.implementations.dirfs import DirFileSystem
 
 from tensorzip.io import locks, watching
 from tensorzip.io.atomic import NamedFile
@@ -50,13 +48,8 @@ def _version(url: Url) -> str | None:
 
 
 def upload(local: Path, url: Url) -> None:
-    (filesystem, path), caches = retrying(url, lambda: stores.resolve(url)), []
-    while isinstance(filesystem, CachingFileSystem | DirFileSystem):  # The store within decides what is safe.
-        if isinstance(filesystem, CachingFileSystem):
-            caches.append((filesystem, path))
-        elif filesystem.path:
-            path = f"{filesystem.path.rstrip('/')}/{path}"
-        filesystem = filesystem.fs
+    outermost = retrying(url, lambda: stores.resolve(url))
+    *_, (filesystem, path) = stores.layers(*outermost)  # The store within decides what is safe.
     protocols = {filesystem.protocol} if isinstance(filesystem.protocol, str) else set(filesystem.protocol)
     try:
         if protocols & _OBJECT_STORES:
@@ -64,10 +57,7 @@ def upload(local: Path, url: Url) -> None:
         else:
             _put_by_draft(filesystem, local, path, url)
     finally:
-        filesystem.invalidate_cache(path)
-        for cache, key in caches:
-            cache.pop_from_cache(key)
-            Path(cache.storage[-1], cache.hash_name(key)).unlink(missing_ok=True)  # `simplecache` keeps no record.
+        stores.forget(*outermost)
 
 
 def _put(filesystem: Any, local: Path, path: str, url: Url) -> None:
