@@ -32,15 +32,15 @@ class Addition(Writer):
         self._source, self._newest, self._layout = reader.file, reader.index, reader.layout
         old = self._newest
         if old.base is not None and self.index.base_path is None:  # Otherwise the base given takes the old one's place.
-            self._base_label, self.index.base_path = old.base, old.base_path
+            self.name_base(old.base, old.base_path)
         self.index = replace(old, frames=[], tensors={}, base_path=self.index.base_path)
-        self.index.base = old.base and self._base_label
+        self.index.base = old.base and self._out.base_label
         self.index.metadata = copy.deepcopy(old.metadata)
         self._hashes = b"".join(layout.read_hashes(reader.file, page) for page in self._layout.pages[:-1])
         self._old_head = self._layout.head
         # What follows the end of version 4 may be finished work that is damaged, so it is left for `salvage`.
-        self._origin, self._offset = 0, reader.file.size if self._layout.is_retired else self._layout.end
-        self._old_end = self._offset
+        self._out.origin, self._out.offset = 0, reader.file.size if self._layout.is_retired else self._layout.end
+        self._old_end = self._out.offset
         self._old_status = os.fstat(file.fileno()) if file_objects.is_plain_file(file) else None
         self.is_complete = False
 
@@ -61,8 +61,8 @@ class Addition(Writer):
     def begin(self) -> None:
         if self._layout.is_retired:
             self._upgrade()
-        self._mark(bytes(Head(State.GROWING, self._offset)))
-        self._cut_back(self._offset)  # A writer that was killed may have left something.
+        self._mark(bytes(Head(State.GROWING, self._out.offset)))
+        self._cut_back(self._out.offset)  # A writer that was killed may have left something.
 
     def undo(self) -> None:
         if not self._old_head.startswith(head.SIGNATURE):
@@ -72,7 +72,7 @@ class Addition(Writer):
         self._cut_back(self._old_end)
         self._mark(self._old_head)
         if status := self._old_status:
-            atomic.restore_times(self._file.fileno(), status)  # A pickled archive knows its file by them.
+            atomic.restore_times(self._out.file.fileno(), status)  # A pickled archive knows its file by them.
 
     def _upgrade(self) -> None:
         """Write the old index again in this version. Its frames stay, and the head takes the first one's start."""
@@ -95,46 +95,46 @@ class Addition(Writer):
         if kept < len(pages) or not pages:
             new = index.joined([self._with_pages(kept, self._newest), new])
         self._write_page(new, list(pages[:kept]), self._layout.properties if is_unchanged else None)
-        self._mark(bytes(Head(State.GROWN, self._offset)))
+        self._mark(bytes(Head(State.GROWN, self._out.offset)))
         self.is_complete = True
 
     def _with_pages(self, first: int, newest: Index) -> Index:
-        self._file.flush()
+        self._out.file.flush()
         try:
             return layout.with_pages(BlockReader(self._source), self._layout.pages[first:-1], newest)
         finally:
-            self._file.seek(0, os.SEEK_END)  # Reading a file object moves its position.
+            self._out.file.seek(0, os.SEEK_END)  # Reading a file object moves its position.
 
     def _write_page(self, listed: Index, earlier: list[Page], properties: Page | None) -> Layout:
         other_bytes = sum(page.text_bytes for page in earlier)
         if properties is None and (fields := index.properties(listed)):
             properties = self._write_block(fields, other_bytes, 0)
         fields = index.lists(listed) | {"earlier": earlier} | ({"properties": properties} if properties else {})
-        self._write([layout.pack_hashes(listed.tensors)])
+        self._out.write([layout.pack_hashes(listed.tensors)])
         page = self._write_block(
             fields, other_bytes + (properties.text_bytes if properties else 0), len(listed.tensors)
         )
         self._sync()
-        return Layout(head.SIGNATURE, self._offset, [*earlier, page], properties)
+        return Layout(head.SIGNATURE, self._out.offset, [*earlier, page], properties)
 
     def _write_block(self, fields: dict[str, object], other_bytes: int, tensors: int) -> Page:
-        block, text_bytes = blocks.pack(fields, start := self._offset, other_bytes)
-        self._write([block])
-        return Page(start, self._offset, text_bytes, tensors)
+        block, text_bytes = blocks.pack(fields, start := self._out.offset, other_bytes)
+        self._out.write([block])
+        return Page(start, self._out.offset, text_bytes, tensors)
 
     def _cut_back(self, end: int) -> None:
-        if self._file.seek(0, os.SEEK_END) != end:
-            self._file.truncate(end)
+        if self._out.file.seek(0, os.SEEK_END) != end:
+            self._out.file.truncate(end)
             self._sync()
-        self._file.seek(end)
+        self._out.file.seek(end)
 
     def _mark(self, first_bytes: bytes) -> None:
-        self._file.seek(0)
-        file_objects.write_all(self._file, first_bytes)
+        self._out.file.seek(0)
+        file_objects.write_all(self._out.file, first_bytes)
         self._sync()
-        self._file.seek(0, os.SEEK_END)
+        self._out.file.seek(0, os.SEEK_END)
 
     def _sync(self) -> None:
-        self._file.flush()
+        self._out.file.flush()
         if self._old_status:
-            atomic.sync(self._file.fileno())
+            atomic.sync(self._out.file.fileno())

@@ -1,17 +1,21 @@
 """Finding tensors that have been stored already."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from tensorzip.backend import threads as pool
+from tensorzip.codecs import checksum
+from tensorzip.codecs.bounded.bounds import Bound
 from tensorzip.common import dtypes, grid, lazy, memory
 from tensorzip.common.dtypes import Array
+from tensorzip.common.grid import Region, Shape
 from tensorzip.common.lazy import Source
 from tensorzip.tensor.encoding import Encoder
 
 _PREFIX_BYTES = 4096
-Key: TypeAlias = tuple[bytes, int]
+Key: TypeAlias = tuple[bytes, Bound | None, int]
 Digests: TypeAlias = Callable[[], Iterable[bytes]]  # Gives one for each chunk of a tensor.
 
 
@@ -38,9 +42,13 @@ class Duplicates:
 def key_of(encoder: Encoder, source: Source) -> Key:
     """Equal tensors with different error bounds are not repeats."""
     header = encoder.header
-    corner = grid.fit(header.shape, _PREFIX_BYTES // (header.stored_dtype.itemsize or 1))
-    prefix = dtypes.as_bytes(dtypes.contiguous(source[tuple(map(slice, corner)) or ...])) if header.nbytes else b""
-    return header.packed + repr(encoder.bound).encode(), hash(bytes(prefix))
+    prefix = dtypes.contiguous(source[_corner(header.shape, header.stored_dtype.itemsize)]) if header.nbytes else None
+    return header.packed, encoder.bound, 0 if prefix is None else checksum.of_values(prefix)
+
+
+@functools.lru_cache(maxsize=256)
+def _corner(shape: Shape, itemsize: int) -> Region:
+    return tuple(map(slice, grid.fit(shape, _PREFIX_BYTES // itemsize))) or ...
 
 
 def digest(snapshot: Array) -> bytes:

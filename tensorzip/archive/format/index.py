@@ -74,7 +74,7 @@ def lists(index: Index) -> dict[str, Any]:
         "frames": [[each.sizes] if each.base is None else [each.sizes, each.base, each.digests] for each in frames],
         "gaps": [record.offset - end for record, end in zip(frames, ends, strict=False)],
         "labels": [record.label_bytes for record in frames],
-        "tensors": [[name, *entry] for name, entry in index.tensors.items()],
+        "tensors": [(name, number, is_transposed) for name, (number, is_transposed) in index.tensors.items()],
     }
 
 
@@ -138,24 +138,28 @@ def are_counts(values: Iterable[Any]) -> bool:
 
 
 def parse_record(fields: Any) -> FrameRecord:
+    # Here and for entries, patterns with classes would take a fifth of the time that a small tensor loads in.
     match fields:
-        case [list(sizes)]:
-            record = FrameRecord(sizes)
+        case [sizes] if type(sizes) is list:
+            record = FrameRecord(sizes, None, [])
         case [list(sizes), str(base), list(digests)] if len(digests) == len(sizes) - 1:
             record = FrameRecord(sizes, base, digests)
         case _:
             raise ValueError("a frame's record is malformed")
-    if not sizes or not all(type(size) is int and size > 0 for size in sizes):
-        raise ValueError("a frame's sizes are malformed")
-    if not all(digest is None or type(digest) is str for digest in record.digests):
-        raise ValueError("a frame's digests are malformed")
+    for size in sizes or [0]:
+        if type(size) is not int or size <= 0:
+            raise ValueError("a frame's sizes are malformed")
+    for digest in record.digests:
+        if digest is not None and type(digest) is not str:
+            raise ValueError("a frame's digests are malformed")
     return record
 
 
 def _parse_entry(fields: Any) -> tuple[str, Entry]:
     match fields:
-        case [str(name), int(number), bool(is_transposed)]:
-            return name, Entry(number, is_transposed)
+        case [name, number, is_transposed] if type(name) is str and type(is_transposed) is bool:
+            if isinstance(number, int):
+                return name, Entry(number, is_transposed)
     raise ValueError("a tensor's record is malformed")
 
 

@@ -18,8 +18,12 @@ class Label(NamedTuple):
     facts: dict[str, Any]
 
 
+def naming(name: str | None, is_transposed: bool) -> dict[str, Any]:
+    return {} if name is None else {"name": name, "transposed": True} if is_transposed else {"name": name}
+
+
 def pack(offset: int, facts: dict[str, Any]) -> bytes:
-    if facts.keys() == {"name"}:
+    if len(facts) == 1 and "name" in facts:
         marker, text = NAME, facts["name"].encode("utf-8", "surrogatepass")
     else:
         marker, text = FACTS, json.dumps(facts, separators=(",", ":")).encode()

@@ -10,6 +10,7 @@ from tensorzip import backend as backends
 from tensorzip.backend import threads as pool
 from tensorzip.codecs.bounded import bounds
 from tensorzip.common import arguments, float_modes, grid
+from tensorzip.common.first_use import cached_property
 from tensorzip.common.lazy import Source
 from tensorzip.io import streams
 from tensorzip.tensor import encoding
@@ -49,7 +50,12 @@ class Options:
         self.max_bytes = None if self.max_bytes is None else arguments.integer("max_bytes", self.max_bytes, 0)
         backends.check(self.backend)
 
-    @property
+    @cached_property
+    def vary_by_tensor(self) -> bool:
+        """Whether tensors of one dtype and shape may get different options."""
+        return isinstance(self.chunks, dict) or any(bound is not None for bound in self._bounds.values())
+
+    @cached_property
     def has_single_bound(self) -> bool:
         return any(isinstance(bound, float) for bound in self._bounds.values())
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorzip import arrays
 from tensorzip.archive.deltas.bases import Base
-from tensorzip.archive.format import head, labels, layout
+from tensorzip.archive.format import batches, head, labels, layout
 from tensorzip.archive.format.index import Index
 from tensorzip.archive.format.options import Options
 from tensorzip.codecs.deltas import bases
@@ -82,21 +82,26 @@ class Reader:
         """
         entries, options = self.index.tensors, self.options
         self.file.expect_all()
+        named = {entry.frame for entry in entries.values()}
+        small = batches.decode_small(self.file, self.index.frames, () if device.place else named, options)
         frames: dict[int, StoredFrame] = {}  # Each is opened once: an index can give one frame millions of names.
-        for name, entry in entries.items():
-            if entry.frame not in frames:
-                frames[entry.frame] = self.frame_of(name)
-        memory.check_claim(sum(frames[entry.frame].header.nbytes for entry in entries.values()), options.max_bytes)
+        for name, (number, _) in entries.items():
+            if number not in small and number not in frames:
+                frames[number] = self.frame_of(name)
+        headers = {n: header for n, (header, _) in small.items()} | {n: each.header for n, each in frames.items()}
+        memory.check_claim(sum(headers[entry.frame].nbytes for entry in entries.values()), options.max_bytes)
 
         on_gpu = {name: frames[entry.frame] for name, entry in entries.items() if device.place and name in placed}
         there = dict(
             zip(on_gpu, assembly.decode_all([*on_gpu.values()], device, options.backend, options.threads), strict=True)
         )
-        here = {entry.frame: frames[entry.frame] for name, entry in entries.items() if name not in there}
+        on_host = {entry.frame for name, entry in entries.items() if name not in there}
+        here = {number: each for number, each in frames.items() if number in on_host}
         decoded = {number: np.ndarray(each.header.shape, each.header.dtype) for number, each in here.items()}
         tasks = [task for number, out in decoded.items() for task in decoding.tasks_filling(frames[number], out)]
         decoding.run(tasks, len(tasks), options.threads)
-        for number in sorted(set(range(len(self.index.frames))) - frames.keys()):
+        decoded |= {number: array for number, (_, array) in small.items()}
+        for number in sorted(set(range(len(self.index.frames))) - named):
             decoding.check(self.frame(number, "the bytes between the tensors"), options.threads)
 
         found, handed_out = {}, set()
@@ -108,7 +113,7 @@ class Reader:
             if number in handed_out:
                 array = dtypes.opaque(array).copy().view(array.dtype) if array.nbytes else array.view()
             handed_out.add(number)
-            kind = device if name in placed else arrays.kind_for(options.framework, frames[number].header.attributes)
+            kind = device if name in placed else arrays.kind_for(options.framework, headers[number].attributes)
             found[name] = kind.restore(array.T if is_transposed else array)
         return found
 

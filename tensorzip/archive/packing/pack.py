@@ -10,8 +10,9 @@ from typing import Any, BinaryIO
 from tensorzip.archive.format import packed
 from tensorzip.archive.format.members import Member, Tree, to_bytes
 from tensorzip.archive.format.options import Options
+from tensorzip.archive.format.planning import Item
 from tensorzip.archive.format.reader import Reader
-from tensorzip.archive.format.writer import Item, Writer
+from tensorzip.archive.format.writer import Writer
 from tensorzip.archive.packing import selection
 from tensorzip.archive.reading import folder_tensors
 from tensorzip.archive.reading.inputs import Opener

@@ -5,8 +5,10 @@ import threading
 from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, Self
 
+import numpy as np
+
 from tensorzip.archive.format.options import Options
-from tensorzip.archive.format.writer import Item
+from tensorzip.archive.format.planning import Item
 from tensorzip.archive.reading import inputs
 from tensorzip.archive.writing import destination
 from tensorzip.archive.writing.contents import Contents
@@ -86,7 +88,10 @@ class NewArchive:
         if name in self._taken:
             raise ValueError(f"the archive's state already has a value named {name!r}")
         is_spared = self._writer.options.has_single_bound and (name in self._spared or _is_named_as_an_optimizers(name))
-        item = Item(name, *inputs.as_source(inputs.in_flat_memory(tensor, name), name), is_spared=is_spared)
+        if type(tensor) is np.ndarray and tensor.dtype.kind in "biufc":  # Nothing to convert, and nothing to refuse.
+            item = Item(name, tensor, None, False, is_spared)
+        else:
+            item = Item(name, *inputs.as_source(inputs.in_flat_memory(tensor, name), name), is_spared=is_spared)
         if (base := self._writer.base) and base.shares_memory(name, tensor):
             self._writer.drop_base()
             warn(
@@ -145,6 +150,8 @@ class NewArchive:
 
 def _is_elsewhere(tensor: Any) -> bool:
     """Tensors on a device or in a file are copied into memory, so they must be taken one at a time."""
+    if type(tensor) is np.ndarray:
+        return False
     if kinds.is_out_of_core(tensor):
         return True
     kind = getattr(getattr(tensor, "device", None), "type", None)  # torch's

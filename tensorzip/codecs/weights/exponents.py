@@ -68,7 +68,7 @@ _LAST_OF_LOW_HALF = np.tile(np.repeat(np.array([128, 7], "u1"), 8), 2)
 
 def encode(words: Array, quality: int) -> Array | None:
     """`words` are unsigned, and are at least MIN_WORDS floats with eight bits of exponent."""
-    out = memory.buffer(words.nbytes + SLACK)
+    out = memory.buffer(words.nbytes + SLACK * min(len(words), BLOCK) // BLOCK + LANES)
     size = _encode(words, quality, out)
     return out[:size] if size >= 0 else None
 

@@ -1,0 +1,113 @@
+"""How each tensor is to be stored: its encoder, what it is told from others by, and how each chunk is made."""
+
+from typing import Any, NamedTuple
+
+from tensorzip.archive.deltas.matching import Match
+from tensorzip.archive.format import batches, duplicates
+from tensorzip.archive.format.index import FrameRecord
+from tensorzip.archive.format.options import Options
+from tensorzip.archive.format.reader import StoredFrame
+from tensorzip.codecs import checksum
+from tensorzip.codecs.protocol import Chunk
+from tensorzip.common import dtypes, grid, lazy, memory
+from tensorzip.common.dtypes import Array, DType
+from tensorzip.common.grid import Region, Shape
+from tensorzip.common.lazy import Source
+from tensorzip.tensor.chunked import FrameTensor
+from tensorzip.tensor.encoding import Encoder, Purpose
+from tensorzip.tensor.frame import Header
+
+_MOST_SHARED = 256
+
+
+class Item(NamedTuple):
+    name: str | None  # None for bytes that are only part of a packed file.
+    source: Source
+    attributes: dict[str, Any] | None = None
+    is_transposed: bool = False
+    is_spared: bool = False  # It stays exact, whatever the bound.
+
+
+class Plan(NamedTuple):
+    item: Item
+    encoder: Encoder
+    key: duplicates.Key
+
+
+class Planner:
+    """Small tensors of one dtype and shape share an encoder, as making one takes longer than using it."""
+
+    def __init__(self, options: Options, purpose: Purpose) -> None:
+        self._options, self._purpose = options, purpose
+        self._shared: dict[tuple[DType, Shape], Encoder] = {}
+
+    def plan(self, item: Item) -> Plan:
+        source, dtype = item.source, item.source.dtype
+        # Dtypes that are equal can still differ in their metadata, or in the alignment of their fields.
+        is_plain = not (item.attributes or dtype.names or dtype.metadata or self._options.vary_by_tensor)
+        if not is_plain or (encoder := self._shared.get(kind := (dtype, tuple(source.shape)))) is None:
+            encoder = self._new_encoder(item)
+            if is_plain and batches.is_small(encoder.header):  # The chunks of a large one depend on its values.
+                if len(self._shared) == _MOST_SHARED:
+                    self._shared.clear()
+                self._shared[kind] = encoder
+        return Plan(item, encoder, duplicates.key_of(encoder, source))
+
+    def _new_encoder(self, item: Item) -> Encoder:
+        options = self._options.for_tensor(item.name, item.source, item.is_spared)
+        try:
+            return Encoder(item.source, options._replace(purpose=self._purpose), item.attributes)
+        except ValueError as error:
+            if type(error) is not ValueError:
+                raise
+            raise ValueError(f"tensor {item.name!r}: {error}") from None
+
+
+class NewFrame:
+    """Encodes the chunks of a tensor, on any thread. It fills `digests` from the very copies that it encodes."""
+
+    def __init__(self, plan: Plan, match: Match | None, digests: list[bytes] | None) -> None:
+        self.item, self._encoder, _ = plan
+        self.header = header = plan.encoder.header
+        self.record = FrameRecord([], match.name, [None] * header.chunk_count) if match else FrameRecord([], None, [])
+        self._base, self._digests = _cut_like(match.source, header) if match else None, digests
+        self._stored = None if plan.encoder.bound else _stored_alike(plan.item.source, header)
+        self._ready: dict[int, Array] = {}
+
+    @property
+    def can_join_a_batch(self) -> bool:
+        return self._base is None and batches.is_small(self.header) and not lazy.is_foreign(self.item.source)
+
+    def prepare(self, number: int, region: Region) -> None:
+        """For the thread that deals out the chunks, as only that one may read another library's array."""
+        if lazy.is_foreign(self.item.source):
+            self._ready[number] = self.item.source[region]
+
+    def encode(self, number: int, region: Region) -> Chunk:
+        values = self._ready.pop(number) if number in self._ready else self.item.source[region]
+        if self._digests is not None:
+            self._digests[number] = duplicates.digest(values := memory.snapshot(values))
+        if self._stored and self._stored.was_rounded(number):  # Stored exactly, it would grow and not say it is lossy.
+            crc = checksum.of_values(dtypes.little_endian(values))
+            return self._stored.read_chunk(number)._replace(values_crc=crc)
+        if (base := self._base) is None:
+            return self._encoder.encode(values)
+        box = grid.clip(grid.box(self.header.shape, self.header.chunk_shape, number), base.shape)
+        if not all(grid.shape_of(box, base.shape)):
+            return self._encoder.encode(values)
+        chunk = self._encoder.encode(values, base[box or ...])
+        self.record.digests[number] = chunk.base_digest
+        return chunk
+
+
+def _cut_like(base: Source, header: Header) -> Source:
+    from tensorzip.tensor import chunk_cache
+
+    return chunk_cache.for_boxes(base, header.chunk_shape)
+
+
+def _stored_alike(source: Source, header: Header) -> StoredFrame | None:
+    """The frame in another archive that a tensor is read from, if its chunks would fit under this header."""
+    if type(source) is not FrameTensor or not isinstance(stored := source.frame, StoredFrame):
+        return None
+    return stored if (stored.header.chunk_shape, stored.header.sub_filter_axis) == (header.chunk_shape, None) else None
