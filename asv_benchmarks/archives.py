@@ -46,3 +46,24 @@ class Archive:
         return len(self.file.getvalue())
 
     track_size.unit = "bytes"
+
+
+class SmallTensors:
+    """An adapter: 2,000 matrices of 8 KiB, where the cost of each tensor counts for more than its bytes."""
+
+    params = ["float32", "bfloat16"]
+    param_names = ["dtype"]
+    timeout = 300  # the first case may have to compile
+
+    def setup(self, dtype: str) -> None:
+        matrices = weights(getattr(ml_dtypes, dtype, np.float32), 2048 * 8192).reshape(2048, 8, -1)[:2000]
+        self.tensors = {f"layers.{i}.lora_A.weight": matrix for i, matrix in enumerate(matrices)}
+        self.file = io.BytesIO()
+        tz.save(self.file, self.tensors, threads=1)
+        self.time_load(dtype)  # loads the kernels
+
+    def time_save(self, _: str) -> None:
+        tz.save(io.BytesIO(), self.tensors, threads=1)
+
+    def time_load(self, _: str) -> None:
+        tz.load(self.file, threads=1)

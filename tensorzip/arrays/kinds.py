@@ -34,7 +34,7 @@ class Kind:
                 return array.value
             array = array.download()
         if self.framework == "torch":
-            return to_torch(array).to(self.device)
+            return to_torch(array) if self.device == "cpu" else to_torch(array).to(self.device)
         if self.place is not None:
             return self.place.upload(array).value
         return pillow.to_image(array, self.attributes) if self.framework == "pillow" else array

@@ -1,5 +1,6 @@
 """torch's tensors as NumPy arrays, and back, without a copy."""
 
+import functools
 import sys
 from typing import Any
 
@@ -40,17 +41,22 @@ def check(tensor: Any, name: str) -> DType:
         raise TypeError(f"{name} is quantized, and its scales would be lost; pass its .int_repr() or .dequantize()")
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise TypeError(f"{name} is a {type(tensor).__name__}, which wraps other tensors; pass those plain tensors")
-    dtype = dtypes.by_name(str(tensor.dtype).removeprefix("torch."))
-    if dtype is None:
+    if (dtype := _numpy_dtype(tensor.dtype)) is None:
         raise TypeError(f"{name} has dtype {tensor.dtype}, which NumPy lacks; pass its .view(torch.uint8)")
     return dtype
+
+
+@functools.cache
+def _numpy_dtype(dtype: Any) -> DType | None:
+    return dtypes.by_name(str(dtype).removeprefix("torch."))
 
 
 def from_torch(tensor: Any, name: str) -> Array | Resident:
     import torch
 
     dtype = check(tensor, name)
-    tensor = tensor.detach().resolve_conj().resolve_neg()
+    if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():  # Otherwise only its address is taken.
+        tensor = tensor.detach().resolve_conj().resolve_neg()
     if tensor.is_cuda and not torch.version.hip:
         return Resident(tensor, tuple(tensor.shape), dtype, Place("torch", tensor.device.index))
     if not tensor.numel():
@@ -69,8 +75,11 @@ def torch_dtype(dtype: DType) -> Any:
     return found
 
 
+_cached_torch_dtype = functools.lru_cache(maxsize=64)(torch_dtype)  # A dtype's name is slow to make.
+
+
 def to_torch(array: Array) -> Any:
-    dtype = torch_dtype(array.dtype)
+    dtype = _cached_torch_dtype(array.dtype)
     array = dtypes.little_endian(array)
     return (
         sys.modules["torch"].from_numpy(array.view(f"i{array.itemsize}") if array.itemsize <= 8 else array).view(dtype)

@@ -13,6 +13,7 @@ from tensorzip.common import wire
 from tensorzip.common.dtypes import Array
 from tensorzip.common.wire import Bytes
 
+NODE_BYTES = 3  # Beside its parameters. About; for comparing.
 Encode: TypeAlias = Callable[[Array], "Node"]
 Fill: TypeAlias = Callable[[Array], None]  # Fills an array from the node's next child.
 
@@ -58,7 +59,7 @@ class Node:
 
     def __init__(self, step: Step, parameters: Any, *children: "Node") -> None:
         self.step, self.parameters, self.children = step, parameters, children
-        self.size: int = 3 + len(parameters)  # About; for comparing.
+        self.size: int = NODE_BYTES + len(parameters)
         for child in children:
             self.size += child.size
 

@@ -17,7 +17,7 @@ from tensorzip.tensor import frame
 from tensorzip.tensor.frame import Header
 
 SMALL_BYTES = 64 << 10
-BYTES, MOST_FRAMES = 256 << 10, 64  # In a batch.
+BYTES, MOST_FRAMES = 384 << 10, 64  # In a batch.
 _MOST_HEADERS = 1024
 
 _Opened = list[tuple[int, Header, memoryview, memoryview]]  # For each frame its number, header, chunk and labels.
@@ -29,12 +29,12 @@ def is_small(header: Header) -> bool:
 
 def decode_small(
     file: RandomReader, records: list[FrameRecord], wanted: Container[int], options: Options
-) -> dict[int, tuple[Header, Array]]:
+) -> dict[int, Array]:
     """By number, those of the frames that are small and need nothing but their codec, up to `max_bytes` in all.
 
     One with any fault is left out, so that it is always a `StoredFrame` that says what is wrong.
     """
-    decoded: dict[int, tuple[Header, Array]] = {}
+    decoded: dict[int, Array] = {}
     limit = machine.memory_bytes() if options.max_bytes is None else options.max_bytes
     batches = list(_neighbours(records, wanted))
     pool.run(_decode, _opened(file, records, batches, limit), len(batches), options.threads, decoded.update)
@@ -85,13 +85,13 @@ def _opened(file: RandomReader, records: list[FrameRecord], batches: list[list[i
 def _plain_header(packed: bytes) -> Header | None:
     try:
         header = frame.read_header(packed)
-        is_plain = header.packed == packed and header.sub_filter_axis is None and is_small(header)
-        return header if is_plain and not dtypes.is_big_endian(header.dtype) else None
+        needs_more = header.sub_filter_axis is not None or header.attributes or dtypes.is_big_endian(header.dtype)
+        return header if header.packed == packed and is_small(header) and not needs_more else None
     except TensorzipError:
         return None
 
 
-def _decode(opened: _Opened) -> dict[int, tuple[Header, Array]]:
+def _decode(opened: _Opened) -> dict[int, Array]:
     decoded = {}
     for number, header, stored, after in opened:
         try:
@@ -99,7 +99,7 @@ def _decode(opened: _Opened) -> dict[int, tuple[Header, Array]]:
             codec = registry.for_chunk(chunk := frame.open_chunk(header, 0, stored))
             if chunk.values_crc is None and not codec.is_lossy:
                 codec.decode(chunk, out := np.ndarray(header.shape, header.dtype))
-                decoded[number] = header, out
+                decoded[number] = out
         except TensorzipError:
             continue
     return decoded

@@ -42,8 +42,10 @@ class Duplicates:
 def key_of(encoder: Encoder, source: Source) -> Key:
     """Equal tensors with different error bounds are not repeats."""
     header = encoder.header
-    prefix = dtypes.contiguous(source[_corner(header.shape, header.stored_dtype.itemsize)]) if header.nbytes else None
-    return header.packed, encoder.bound, 0 if prefix is None else checksum.of_values(prefix)
+    if not header.nbytes:
+        return header.packed, encoder.bound, 0
+    prefix = dtypes.contiguous(source[_corner(header.shape, header.stored_dtype.itemsize)])
+    return header.packed, encoder.bound, checksum.crc32(prefix.tobytes())
 
 
 @functools.lru_cache(maxsize=256)

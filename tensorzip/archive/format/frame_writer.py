@@ -46,7 +46,7 @@ class FrameWriter:
         else:
             self._early_labels.append(facts)
 
-    def as_tasks(self, work: Iterable[NewFrame | Task]) -> Iterator[Task]:
+    def as_tasks(self, work: Iterable[NewFrame | Task], quality: int) -> Iterator[Task]:
         """Frames become tasks, of which small frames that follow one another share one."""
         batch: list[NewFrame] = []
         nbytes = 0
@@ -60,11 +60,11 @@ class FrameWriter:
             else:
                 others = self._tasks_of(each) if isinstance(each, NewFrame) else [each]
             if batch:
-                yield partial(self._encode_batch, batch)
+                yield partial(self._encode_batch, batch, quality)
                 batch, nbytes = [], 0
             yield from others
         if batch:
-            yield partial(self._encode_batch, batch)
+            yield partial(self._encode_batch, batch, quality)
 
     def _tasks_of(self, new: NewFrame) -> Iterator[Task]:
         tasks = self.tasks(new.record, new.header, new.encode, labels.naming(new.item.name, new.item.is_transposed))
@@ -100,22 +100,24 @@ class FrameWriter:
         if label:
             record.label_bytes, self.last_written = len(label), record
 
-    def _encode_batch(self, batch: list[NewFrame]) -> Callable[[], None]:
+    def _encode_batch(self, batch: list[NewFrame], quality: int) -> Callable[[], None]:
         """The task for frames that have one chunk each and are not deltas."""
-        chunks = [b"".join(frame.pack_chunk(each.header, 0, each.encode(0, ...))) for each in batch]
-        return partial(self._write_batch, batch, chunks)
+        encoded = zip(batch, NewFrame.encode_batch(batch, quality), strict=True)
+        return partial(self._write_batch, batch, [frame.pack_chunk(each.header, 0, chunk) for each, chunk in encoded])
 
-    def _write_batch(self, batch: list[NewFrame], chunks: list[bytes]) -> None:
-        pieces, offset = [], self.offset
-        for each, chunk in zip(batch, chunks, strict=True):
-            item, header, record = each.item, each.header.packed, each.record
-            end = offset + len(header) + len(chunk)
-            label = self._labels_at(end, labels.naming(item.name, item.is_transposed))
-            pieces += header, chunk, label
-            record.offset, record.label_bytes, offset = offset, len(label), end + len(label)
+    def _write_batch(self, batch: list[NewFrame], chunks: list[tuple[Bytes, Bytes, Bytes]]) -> None:
+        pieces: list[Bytes] = []
+        sizes, offset = [], self.offset
+        for each, (prefix, encoded, crc) in zip(batch, chunks, strict=True):
+            header, size = each.header.packed, len(prefix) + len(encoded) + len(crc)
+            end = offset + len(header) + size
+            label = self._labels_at(end, labels.naming(each.item.name, each.item.is_transposed))
+            pieces += header, prefix, encoded, crc, label
+            sizes.append([len(header), size])
+            each.record.offset, each.record.label_bytes, offset = offset, len(label), end + len(label)
         self.write([b"".join(pieces)])
-        for each, chunk in zip(batch, chunks, strict=True):
-            each.record.sizes = [len(each.header.packed), len(chunk)]
+        for each, written in zip(batch, sizes, strict=True):  # Only now, as a rollback goes by them.
+            each.record.sizes = written
         self.last_written = batch[-1].record
         if self.progress:
             self.progress(sum(each.header.nbytes for each in batch))

@@ -9,6 +9,7 @@ from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.reader import StoredFrame
 from tensorzip.codecs import checksum
 from tensorzip.codecs.protocol import Chunk
+from tensorzip.codecs.weights import shortcut
 from tensorzip.common import dtypes, grid, lazy, memory
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.grid import Region, Shape
@@ -84,9 +85,23 @@ class NewFrame:
             self._ready[number] = self.item.source[region]
 
     def encode(self, number: int, region: Region) -> Chunk:
+        return self._encode_values(number, self._read(number, region))
+
+    @staticmethod
+    def encode_batch(batch: list["NewFrame"], quality: int) -> list[Chunk]:
+        """The one chunk of each. Weights that nothing else applies to are coded together."""
+        values = {each: each._read(0, ...) for each in batch}
+        plain = [each for each in batch if not each._encoder.bound and not each._stored]
+        coded = dict(zip(plain, shortcut.attempt_many([values[each] for each in plain], quality), strict=True))
+        return [coded.get(each) or each._encode_values(0, values[each]) for each in batch]
+
+    def _read(self, number: int, region: Region) -> Array:
         values = self._ready.pop(number) if number in self._ready else self.item.source[region]
         if self._digests is not None:
             self._digests[number] = duplicates.digest(values := memory.snapshot(values))
+        return values
+
+    def _encode_values(self, number: int, values: Array) -> Chunk:
         if self._stored and self._stored.was_rounded(number):  # Stored exactly, it would grow and not say it is lossy.
             crc = checksum.of_values(dtypes.little_endian(values))
             return self._stored.read_chunk(number)._replace(values_crc=crc)

@@ -88,8 +88,8 @@ class Reader:
         for name, (number, _) in entries.items():
             if number not in small and number not in frames:
                 frames[number] = self.frame_of(name)
-        headers = {n: header for n, (header, _) in small.items()} | {n: each.header for n, each in frames.items()}
-        memory.check_claim(sum(headers[entry.frame].nbytes for entry in entries.values()), options.max_bytes)
+        each_frame = (small[n].nbytes if n in small else frames[n].header.nbytes for n, _ in entries.values())
+        memory.check_claim(sum(each_frame), options.max_bytes)
 
         on_gpu = {name: frames[entry.frame] for name, entry in entries.items() if device.place and name in placed}
         there = dict(
@@ -100,11 +100,11 @@ class Reader:
         decoded = {number: np.ndarray(each.header.shape, each.header.dtype) for number, each in here.items()}
         tasks = [task for number, out in decoded.items() for task in decoding.tasks_filling(frames[number], out)]
         decoding.run(tasks, len(tasks), options.threads)
-        decoded |= {number: array for number, (_, array) in small.items()}
+        decoded |= small
         for number in sorted(set(range(len(self.index.frames))) - named):
             decoding.check(self.frame(number, "the bytes between the tensors"), options.threads)
 
-        found, handed_out = {}, set()
+        found, handed_out, plain = {}, set(), arrays.kind_for(options.framework, {})
         for name, (number, is_transposed) in entries.items():
             if (tensor := there.get(name)) is not None:
                 found[name] = tensor.permute([*range(tensor.ndim)][::-1]) if is_transposed else tensor
@@ -113,7 +113,8 @@ class Reader:
             if number in handed_out:
                 array = dtypes.opaque(array).copy().view(array.dtype) if array.nbytes else array.view()
             handed_out.add(number)
-            kind = device if name in placed else arrays.kind_for(options.framework, headers[number].attributes)
+            own = plain if number in small else arrays.kind_for(options.framework, frames[number].header.attributes)
+            kind = device if name in placed else own
             found[name] = kind.restore(array.T if is_transposed else array)
         return found
 

@@ -4,7 +4,6 @@ import functools
 import itertools
 import operator
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, BinaryIO
@@ -78,21 +77,23 @@ class Writer:
 
         Only those that begin alike are hashed, and the later ones of those wait until the first has been stored.
         """
-        plans = list(map(self._planner.plan, items))
-        counts, firsts = Counter(each.key for each in plans), {each.key: each for each in reversed(plans)}
+        firsts: dict[duplicates.Key, Plan] = {}
+        later = [plan for plan in map(self._planner.plan, items) if firsts.setdefault(plan.key, plan) is not plan]
+        shared = {plan.key for plan in later}
 
         def begin(plan: Plan) -> NewFrame:
-            digests = [b""] * plan.encoder.header.chunk_count if counts[plan.key] > 1 else None
+            digests = [b""] * plan.encoder.header.chunk_count if plan.key in shared else None
             self._enter(plan.item, number := len(self.index.frames))
             if digests is not None:
                 self._duplicates.add(plan.key, digests.copy, number)
             return self._new_frame(plan, digests)
 
-        self._store(begin(each) for each in plans if each is firsts[each.key])
-        for plan in plans:
-            if plan is not firsts[plan.key]:
-                self._store_alone(plan)
-        self.index.tensors |= {item.name: self.index.tensors.pop(item.name) for item in items if item.name is not None}
+        self._store(map(begin, firsts.values()))
+        for plan in later:
+            self._store_alone(plan)
+        if later:  # The names keep their order.
+            entries = self.index.tensors
+            entries |= {item.name: entries.pop(item.name) for item in items if item.name is not None}
 
     def add_from_files(self, items: Iterable[Item | Member]) -> None:
         """Store tensors that can be read again with the same result, and so are hashed only if need be.
@@ -202,7 +203,8 @@ class Writer:
             self._duplicates.add(plan.key, digests.copy, number)
 
     def _store(self, work: Iterable[NewFrame | Task], count: int = sys.maxsize) -> None:
-        pool.run(operator.call, self._out.as_tasks(work), count, self.options.threads, operator.call)
+        tasks = self._out.as_tasks(work, self.options.quality)
+        pool.run(lambda task: task(), tasks, count, self.options.threads, operator.call)
 
     def _reading_digests(self, plan: Plan) -> duplicates.Digests:
         return partial(duplicates.read_digests, plan.encoder, plan.item.source, self.options.threads)

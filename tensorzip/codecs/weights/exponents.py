@@ -69,7 +69,7 @@ _LAST_OF_LOW_HALF = np.tile(np.repeat(np.array([128, 7], "u1"), 8), 2)
 def encode(words: Array, quality: int) -> Array | None:
     """`words` are unsigned, and are at least MIN_WORDS floats with eight bits of exponent."""
     out = memory.buffer(words.nbytes + SLACK * min(len(words), BLOCK) // BLOCK + LANES)
-    size = _encode(words, quality, out)
+    size = encode_words(words, quality, out)
     return out[:size] if size >= 0 else None
 
 
@@ -89,7 +89,7 @@ def fixed_bytes(count: int, header: Pointer) -> int:
 
 
 @kernel(words="u16 u32", out="u8")
-def _encode(words: Pointer, quality: int, out: Pointer) -> int:
+def encode_words(words: Pointer, quality: int, out: Pointer) -> int:
     """Return the size, or -1 unless the words are like weights. There are at least MIN_WORDS.
 
     They may change meanwhile: a sample only chooses the code, and each word that is stored is read once.

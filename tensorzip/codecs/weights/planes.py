@@ -28,14 +28,14 @@ def decode(data: Bytes, out: Array) -> None:
 
 def encode(array: Array, quality: int) -> Array:
     data = dtypes.as_bytes(array)
-    width, bias, rotation = _arrangement(array.dtype, quality)
+    width, bias, rotation = arrangement(array.dtype, quality)
     out = memory.buffer(len(data) + MAX_HEADER_BYTES)
     work = memory.buffer(len(data) // width + runs.WORK_BYTES)
-    return out[: _encode(data, width, bias, rotation, quality, out, work)]
+    return out[: encode_bytes(data, width, bias, rotation, quality, out, work)]
 
 
 @functools.lru_cache(maxsize=64)
-def _arrangement(dtype: DType, quality: int) -> tuple[int, int, int]:
+def arrangement(dtype: DType, quality: int) -> tuple[int, int, int]:
     """The word size, and the bias and rotation that bring a float's most predictable bits into the top plane."""
     width, exponent_bits = dtypes.word_size(dtype), dtypes.exponent_bits(dtype)
     if exponent_bits < 8:
@@ -51,7 +51,7 @@ PLANES = Leaf(4, "planes", encode, decode, only_writes=True)
 
 
 @kernel(data="u8", out="u8", work="u8")
-def _encode(data: Pointer, width: int, bias: int, rotation: int, quality: int, out: Pointer, work: Pointer) -> int:
+def encode_bytes(data: Pointer, width: int, bias: int, rotation: int, quality: int, out: Pointer, work: Pointer) -> int:
     """Encode words of `width` bytes and return the size.
 
     `out` needs MAX_HEADER_BYTES more than `data`, and `work` a byte for each word and runs.WORK_BYTES.

@@ -2,16 +2,18 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from tensorzip.codecs import sampling
-from tensorzip.codecs.protocol import Settings
-from tensorzip.codecs.tree import Node, bits_a_word
+from tensorzip.codecs.entropy import runs
+from tensorzip.codecs.protocol import Chunk, Settings
+from tensorzip.codecs.tree import NODE_BYTES, Node, bits_a_word
 from tensorzip.codecs.values import fields
 from tensorzip.codecs.weights import exponents, planes
 from tensorzip.codecs.words import GOLDEN, scattered
-from tensorzip.common import dtypes
+from tensorzip.common import dtypes, memory
 from tensorzip.common.dtypes import UNSIGNED, Array, DType
 from tensorzip.kernels.decorators import inline, kernel, routine
 from tensorzip.kernels.language import Pointer, cast, fill, itemsize, shift_right, stack
@@ -26,6 +28,10 @@ _MUST_SAVE = (2.0, 0.5)  # For qualities 0 and 1, the bits a word for which weig
 _USUAL_SAVING = 6  # Bits a word, of coding the exponents.
 _CLEAR_MARGIN, _MOST_SAMPLED_BITS = 2.5, 15  # A sample cannot tell higher entropies apart.
 _MEASURABLE_WORDS = 4096
+_WORTH_LINKING = 16  # Arrays at once. A first save of a few tensors should not wait for one more kernel.
+_COLUMNS = 9
+_CODEC, _BYTES, _EXPONENT_BITS, _WIDTH, _BIAS, _ROTATION, _WEST, _NORTH, _OTHER = range(_COLUMNS)
+_PLANES = planes.PLANES.number
 
 
 def attempt(array: Array, settings: Settings) -> tuple[Node | None, bool]:
@@ -41,6 +47,63 @@ def attempt(array: Array, settings: Settings) -> tuple[Node | None, bool]:
     return coded, _is_noise(array, bits_a_word(coded, array) - _MUST_SAVE[settings.quality])
 
 
+def attempt_many(arrays: Sequence[Array], quality: int) -> list[Chunk | None]:
+    """In one call of a kernel, the chunks of small arrays that `attempt` would find to have nothing more to find.
+
+    The others get None, as do all if there are few. Each array is read once, into a copy.
+    """
+    chunks: list[Chunk | None] = [None] * len(arrays)
+    rows = {i: row for i, array in enumerate(arrays) if (row := _row(array.dtype, array.shape, quality))}
+    if len(rows) < _WORTH_LINKING:
+        return chunks
+    data = b"".join([arrays[i].tobytes() for i in rows])
+    out, sizes = memory.buffer(len(data) + exponents.SLACK).data, np.empty(len(rows), np.int64)
+    table, work = np.frombuffer(b"".join(rows.values()), np.int64), memory.buffer(len(data) + runs.WORK_BYTES)
+    _attempt_each(data, table, quality, _MUST_SAVE[quality], out, work, sizes)
+    start = 0
+    for i, codec, size in zip(rows, table[_CODEC::_COLUMNS].tolist(), sizes.tolist(), strict=True):
+        if size:
+            chunks[i], start = Chunk(codec, out[start : start + size]), start + size
+    return chunks
+
+
+@functools.lru_cache(maxsize=256)
+def _row(dtype: DType, shape: tuple[int, ...], quality: int) -> bytes | None:
+    """What `_attempt_each` needs to know of an array, if that may be weights."""
+    count = math.prod(shape)
+    if quality == 2 or count < _MIN_WORDS or not _may_be_weights(dtype) or dtypes.is_big_endian(dtype):
+        return None
+    codec = planes.PLANES if _suits_planes(dtype, count) else exponents.EXPONENTS
+    facts = codec.number, count * dtype.itemsize, dtypes.exponent_bits(dtype)
+    return np.array([*facts, *planes.arrangement(dtype, quality), *strides_of(shape)], np.int64).tobytes()
+
+
+@kernel(data="u8", table="i64", out="u8", work="u8", sizes="i64")
+def _attempt_each(
+    data: Pointer, table: Pointer, quality: int, must_save: float, out: Pointer, work: Pointer, sizes: Pointer
+) -> None:
+    """The arrays lie end to end in `data`, and so do their chunks in `out`. One that is not taken has a size of 0."""
+    for i in range(len(sizes)):
+        row = table + i * _COLUMNS
+        if row[_WIDTH] == 2:
+            size = _attempt_one(cast(data[: row[_BYTES]], np.uint16), row, quality, must_save, out, work)
+        else:
+            size = _attempt_one(cast(data[: row[_BYTES]], np.uint32), row, quality, must_save, out, work)
+        sizes[i], data, out = size, data + row[_BYTES], out + size
+
+
+@routine
+def _attempt_one(words: Pointer, row: Pointer, quality: int, must_save: float, out: Pointer, work: Pointer) -> int:
+    if row[_CODEC] == _PLANES:
+        size = planes.encode_bytes(cast(words, np.uint8), row[_WIDTH], row[_BIAS], row[_ROTATION], quality, out, work)
+    else:
+        size = exponents.encode_words(words, quality, out)
+    if size < 0 or size + NODE_BYTES >= row[_BYTES]:
+        return 0
+    bits = 8 * (size + NODE_BYTES) / len(words) - must_save
+    return size if _looks_like_noise(words, row[_EXPONENT_BITS], bits, row[_WEST], row[_NORTH], row[_OTHER]) else 0
+
+
 def needs_more_than(array: Array, size: int) -> bool:
     """Whether floats are plainly too noisy to fit in this many bytes, which takes less time than to try."""
     bits = 8 * size / array.size + _CLEAR_MARGIN
@@ -53,8 +116,12 @@ def _may_be_weights(dtype: DType) -> bool:
     return dtypes.exponent_bits(dtype) in (5, 8) and dtypes.word_size(dtype) == dtype.itemsize
 
 
+def _suits_planes(dtype: DType, count: int) -> bool:
+    return count < exponents.MIN_WORDS or dtypes.exponent_bits(dtype) < 8
+
+
 def _encode(array: Array, settings: Settings) -> Node | None:
-    if array.size < exponents.MIN_WORDS or dtypes.exponent_bits(array.dtype) < 8:
+    if _suits_planes(array.dtype, array.size):
         return planes.PLANES.node(array, settings.quality)
     if (coded := exponents.encode(dtypes.as_words(array), settings.quality)) is not None:
         return Node(exponents.EXPONENTS.step, coded)
