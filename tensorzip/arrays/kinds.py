@@ -60,7 +60,7 @@ def is_instance(value: Any, module: str, name: str) -> bool:
 
 def is_out_of_core(value: Any) -> bool:
     """Whether it is another library's array that is read or computed when it is sliced, and has values to slice."""
-    if type(value) is np.ndarray:
+    if type(value) is np.ndarray or is_instance(value, "torch", "Tensor"):
         return False
     if is_instance(value, "xarray", "DataArray") or is_instance(value, "xarray", "Variable"):
         is_lazy = not getattr(value, "_in_memory", True)
