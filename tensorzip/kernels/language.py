@@ -215,3 +215,7 @@ def lanes_in_16_bytes(pointer: Pointer) -> Constant:
 
 def transpose_square(source: Pointer, source_step: int, target: Pointer, target_step: int) -> None:
     """Copy a square whose rows are 16 bytes long and a step of elements apart, with rows and columns exchanged."""
+
+
+def transpose_squares(tile: Pointer) -> None:
+    """Transpose in place two such squares that lie side by side, in rows of 32 bytes."""

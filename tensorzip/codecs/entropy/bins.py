@@ -5,8 +5,9 @@ Wide words as a one-byte token, which names a bin and is left for the entropy co
 
 import numpy as np
 
-from tensorzip.codecs.entropy import binning
+from tensorzip.codecs.entropy import binning, bit_fields
 from tensorzip.codecs.entropy.binning import MAX_BINS, MAX_KEYS, key_of
+from tensorzip.codecs.entropy.bit_fields import FIELDS
 from tensorzip.codecs.tree import Encode, Fill, Node, Step, require
 from tensorzip.codecs.words import read_varint, write_varint
 from tensorzip.common import memory
@@ -15,14 +16,20 @@ from tensorzip.common.wire import Bytes
 from tensorzip.kernels.decorators import inline, kernel, routine
 from tensorzip.kernels.language import (
     Pointer,
+    Vector,
+    add_saturating,
     cast,
+    convert,
     count_ones,
     fill,
     itemsize,
+    join,
     load,
     mask_to_bits,
     shift_left,
     shift_right,
+    shuffle_bytes,
+    splat,
     stack,
     store,
     trailing_zeros,
@@ -148,6 +155,11 @@ def _decode(source: Pointer, tokens: Pointer, words: Pointer) -> bool:
     whole, plain = len(words) // group * group, 0
     while plain < MAX_BINS and table[_START + plain] == plain and table[_BITS + plain] == 0:
         plain += 1
+    # The bins again, as bytes for vectors to look up. One that does not fit has a width that they cannot read.
+    widths, highs, bin_count = stack(MAX_BINS, np.uint8), stack(MAX_BINS, np.uint8), source[0] + 1 if len(source) else 0
+    for token in range((bin_count + 15) & -16):
+        high = shift_right(table[_START + token], table[_BITS + token])
+        widths[token], highs[token] = 0xFF if shift_right(high, 8) else table[_BITS + token], high
     for run in range(0, whole, _RUN):
         others = _from(tokens + run, plain)
         if count_ones(others) <= _FEW:
@@ -156,10 +168,11 @@ def _decode(source: Pointer, tokens: Pointer, words: Pointer) -> bool:
                 i, others = run + trailing_zeros(others), others & (others - 1)
                 bit_offset = _read_group(offsets, bit_offset, tokens + i, table, words + i, 1)
             continue
-        if run + _RUN <= whole and bit_offset + _RUN * _BITS_PER_BYTE * itemsize(words) <= last_bit:
-            for i in range(0, _RUN, group):
-                bit_offset = _read_group(offsets, bit_offset, tokens + (run + i), table, words + (run + i), group)
-            continue
+        if run + _RUN <= whole and bit_offset + _RUN * bit_fields.MAX_WIDTH + 64 <= last_bit:
+            run_widths, run_highs = _look_up(load(tokens + run, _RUN), bin_count, widths, highs)
+            if not mask_to_bits(run_widths > bit_fields.MAX_WIDTH):
+                bit_offset = _read_run(offsets, bit_offset, run_widths, run_highs, words + run)
+                continue
         for first in range(run, min(run + _RUN, whole), group):
             if bit_offset > last_bit:
                 return False
@@ -168,6 +181,29 @@ def _decode(source: Pointer, tokens: Pointer, words: Pointer) -> bool:
         return False
     bit_offset = _read_group(offsets, bit_offset, tokens + whole, table, words + whole, len(words) - whole)
     return (bit_offset + 7) & -8 == last_bit
+
+
+@inline
+def _look_up(tokens: Vector, count: int, widths: Pointer, highs: Pointer) -> tuple[Vector, Vector]:
+    """Sixteen bins at a time. A token that has no bin gets zeros."""
+    found_widths = found_highs = splat(0, np.uint8, _RUN)
+    for first in range(0, count, 16):
+        indices = add_saturating(tokens - first, 0x70) & 0x8F  # From 128 up, unless it is one of the sixteen.
+        found_widths |= shuffle_bytes(join(load(widths + first, 16), load(widths + first, 16)), indices)
+        found_highs |= shuffle_bytes(join(load(highs + first, 16), load(highs + first, 16)), indices)
+    return found_widths, found_highs
+
+
+@inline
+def _read_run(source: Pointer, bit_offset: int, run_widths: Vector, run_highs: Vector, words: Pointer) -> int:
+    widths, highs = stack(_RUN, np.uint8), stack(_RUN, np.uint8)
+    store(widths, run_widths)
+    store(highs, run_highs)
+    for i in range(0, _RUN, FIELDS):
+        lows, bit_offset = bit_fields.read(source, bit_offset, widths + i)
+        starts = convert(load(highs + i, FIELDS), np.uint32) << convert(load(widths + i, FIELDS), np.uint32)
+        store(words + i, starts | lows)
+    return bit_offset
 
 
 @routine

@@ -19,6 +19,8 @@ from tensorzip.kernels.language import (
     convert,
     copy,
     fill,
+    interleave,
+    join,
     load,
     prefetch,
     reduce_add,
@@ -234,12 +236,19 @@ def _move_blocks(
     block = 0
     for top in range(0, len(symbols), SIDE * columns):
         whole = _whole_blocks(top, len(symbols), columns)
-        for left in range(0, SIDE * whole, SIDE):
-            end = ends[classes[block]]
-            ends[classes[block]], block = end + SIDE * SIDE, block + 1
+        in_fours = 0 if into_runs else whole // 4 * 4
+        for left in range(0, SIDE * in_fours, 4 * SIDE):
+            prefetch(symbols + (top + SIDE * (columns + left)))
+            prefetch(symbols + (top + SIDE * (columns + left) + 64))
+            prefetch(symbols + (top + SIDE * (columns + left) + 128))
+            prefetch(symbols + (top + SIDE * (columns + left) + 192))
+            _place_four(grouped, classes + block, ends, symbols + (top + left), columns)
+            block += 4
+        for left in range(SIDE * in_fours, SIDE * whole, SIDE):
+            queued, block = _next_block(grouped, ends, classes[block]), block + 1
             prefetch(symbols + (top + SIDE * (columns + left)))  # The next row of blocks, a line at a time.
             for row in range(SIDE):
-                placed, queued = cast(symbols + (top + left + row * columns), np.int64), cast(grouped + end, np.int64)
+                placed = cast(symbols + (top + left + row * columns), np.int64)
                 if into_runs:
                     queued[row] = placed[0]
                 else:
@@ -254,3 +263,22 @@ def _move_blocks(
                         symbols[i] = grouped[end]
                     end += 1
             ends[classes[block]], block = end, block + 1
+
+
+@inline
+def _next_block(grouped: Pointer, ends: Pointer, number: int) -> Pointer:
+    """The rows of the next whole block in a class."""
+    end = ends[number]
+    ends[number] = end + SIDE * SIDE
+    return cast(grouped + end, np.int64)
+
+
+@inline
+def _place_four(grouped: Pointer, classes: Pointer, ends: Pointer, symbols: Pointer, columns: int) -> None:
+    """Four blocks side by side, with one store for each row."""
+    a, b = _next_block(grouped, ends, classes[0]), _next_block(grouped, ends, classes[1])
+    c, d = _next_block(grouped, ends, classes[2]), _next_block(grouped, ends, classes[3])
+    for row in range(0, SIDE, 2):
+        even, odd = interleave(join(load(a + row, 2), load(c + row, 2)), join(load(b + row, 2), load(d + row, 2)))
+        store(cast(symbols + row * columns, np.int64), even)
+        store(cast(symbols + (row + 1) * columns, np.int64), odd)

@@ -3,6 +3,8 @@
 This is the fast entropy coder: one prefix code, and many short bit streams that are decoded six at a time.
 """
 
+from typing import TypeAlias
+
 import numpy as np
 
 from tensorzip.codecs.entropy import prefix_code
@@ -10,9 +12,14 @@ from tensorzip.codecs.entropy.prefix_code import MAX_LENGTH
 from tensorzip.kernels.decorators import inline, routine
 from tensorzip.kernels.language import (
     Pointer,
+    Vector,
     cast,
     copy,
+    fill,
     load,
+    mask_to_bits,
+    minimum,
+    reinterpret,
     shift_left,
     shift_right,
     splat,
@@ -30,11 +37,17 @@ _MIN_BYTES = 8
 _CODES_PER_WORD = 5  # A word read at any bit offset holds 56 good bits.
 
 # A table entry is up to six symbols, then a byte with their number and a byte with their total length.
-_ENTRY_SYMBOLS = 6
 _COUNT_BYTE, _LENGTH_BYTE = 6, 7
-_TABLE_ENTRIES = 1 << MAX_LENGTH
-_LANE_BYTES = STREAM_SYMBOLS + 64
+_ENTRY_LANES = 4  # Entries that are made at once.
+_TABLE_ENTRIES = (1 << MAX_LENGTH) + _ENTRY_LANES
+_BY_LENGTH = 256 * (MAX_LENGTH + 1)
+_WORD_SYMBOLS = 6 * _CODES_PER_WORD  # At most.
+_UNCHECKED_WORDS = 16  # That are decoded between two looks at whether a lane is full.
+_LANE_BYTES = STREAM_SYMBOLS + _UNCHECKED_WORDS * _WORD_SYMBOLS + 32
 _ALL_LANE_BYTES = _LANES * _LANE_BYTES
+
+_Lane: TypeAlias = tuple[int, int]  # The symbols written, and the bits in hand.
+_Lanes: TypeAlias = tuple[_Lane, _Lane, _Lane, _Lane, _Lane, _Lane]
 
 
 @inline
@@ -116,7 +129,7 @@ def _append(out: Pointer, pending: int, used: int, written: int, bits: int, leng
 @routine
 def decode(source: Pointer, symbols: Pointer) -> int:
     """Fill `symbols`. Return the bytes read, or -1 if the source is malformed."""
-    lengths, table = stack(256, np.uint8), stack(_TABLE_ENTRIES, np.int64)
+    lengths, table = stack(256, np.uint8), stack(_TABLE_ENTRIES, np.uint64)
     described = prefix_code.read_lengths(source, lengths)
     streams, per_stream = stream_layout(len(symbols))
     offset = described + 2 * streams
@@ -144,39 +157,61 @@ def decode(source: Pointer, symbols: Pointer) -> int:
 @routine
 def _build_table(lengths: Pointer, table: Pointer) -> None:
     """For every MAX_LENGTH bits, the whole codes that they start with."""
-    codes, used = stack(256, np.int64), stack(256, np.uint8)
-    prefix_code.assign_codes(lengths, codes)
-    used_count, shortest = 0, MAX_LENGTH
-    for symbol in range(256):
-        used[used_count] = symbol
-        used_count += lengths[symbol] > 0
-        shortest = min(shortest, lengths[symbol] or MAX_LENGTH)
+    by_length, counts = stack(_BY_LENGTH, np.uint8), stack(16, np.int64)
+    fill(counts, 0)
+    for first in range(0, 256, 64):
+        used = mask_to_bits(load(lengths + first, 64) != 0)
+        while used:
+            symbol, used = first + trailing_zeros(used), used & (used - 1)
+            length = lengths[symbol]
+            by_length[256 * length + counts[length]] = symbol
+            counts[length] += 1
+    shortest = 1
+    while not counts[shortest]:
+        shortest += 1
 
     # A table for `width` bits is one code followed by the table for the bits left, so build up from width zero.
-    narrower = stack(_TABLE_ENTRIES, np.int64)
-    for width in range(MAX_LENGTH + 1):
-        if MAX_LENGTH - shortest < width < MAX_LENGTH:  # No code leaves this many bits.
-            continue
-        target = table if width == MAX_LENGTH else narrower + (1 << width)
-        for i in range(min(1 << width, used_count)):  # Only the first entries can be the start of a longer code.
-            target[i] = 0
-        for i in range(used_count):
-            symbol = used[i]
-            left = width - lengths[symbol]
-            if left >= 0:
-                rests, entries = narrower[1 << left : 2 << left], target + (codes[symbol] << left)
-                _prepend(symbol, lengths, rests, entries, shortest == 1)  # Otherwise at most five codes fit.
+    narrower = stack(_TABLE_ENTRIES, np.uint64)
+    for width in range(MAX_LENGTH + 1 - shortest):
+        _fill_table(by_length, counts, width, narrower, narrower + (1 << width), False)
+    _fill_table(by_length, counts, MAX_LENGTH, narrower, table, True)
 
 
 @inline
-def _prepend(symbol: int, lengths: Pointer, rests: Pointer, entries: Pointer, can_overflow: bool) -> None:
-    head = symbol | (1 << (8 * _COUNT_BYTE)) | (lengths[symbol] << (8 * _LENGTH_BYTE))
-    for i in range(len(rests)):
-        entries[i] = head + ((rests[i] & 0xFF_FFFF_FFFF) << 8) + ((rests[i] >> 48) << 48)
-    if can_overflow:
-        for i in range(len(rests)):
-            if (rests[i] >> (8 * _COUNT_BYTE)) & 0xFF == _ENTRY_SYMBOLS:  # Its last symbol fell off the end.
-                entries[i] -= (1 << (8 * _COUNT_BYTE)) | (lengths[(rests[i] >> 40) & 0xFF] << (8 * _LENGTH_BYTE))
+def _fill_table(
+    by_length: Pointer, counts: Pointer, width: int, narrower: Pointer, table: Pointer, is_final: bool
+) -> None:
+    """In the order of `prefix_code.assign_codes`. What a vector writes past a code's entries, the next one covers."""
+    at = 1 << width
+    for length in range(1, width + 1):
+        at -= counts[length] << (width - length)
+    fill(table[:at], 0)  # These bits start a longer code.
+    for length in range(width, 0, -1):
+        size = 1 << (width - length)
+        for number in range(counts[length]):
+            symbol = by_length[256 * length + number]
+            for i in range(0, size, _ENTRY_LANES):
+                rests = load(narrower + (size + i), _ENTRY_LANES)
+                store(table + (at + i), _entry(symbol, length, rests) if is_final else _rest(symbol, length, rests))
+            at += size
+
+
+@inline
+def _rest(symbol: int, length: int, rests: Vector) -> Vector:
+    """An entry of a narrower table, which forgets all but its first five symbols.
+
+    From the low end: a nibble with their number, five with the total length of the first one to five, and the symbols.
+    """
+    count = reinterpret(minimum(reinterpret((rests & 7) + 1, np.int32), 5), np.uint64)
+    return ((rests >> 24) << 32) + ((rests & 0xF_FFF0) << 4) + count + ((symbol << 24) + length * 0x11_1110)
+
+
+@inline
+def _entry(symbol: int, length: int, rests: Vector) -> Vector:
+    head = symbol | (1 << (8 * _COUNT_BYTE)) | (length << (8 * _LENGTH_BYTE))
+    return (
+        ((rests >> 24) << 8) + ((rests & 7) << (8 * _COUNT_BYTE)) + (((rests >> 20) & 15) << (8 * _LENGTH_BYTE)) + head
+    )
 
 
 @inline
@@ -186,43 +221,56 @@ def _read_streams(source: Pointer, positions: Pointer, table: Pointer, out: Poin
     Each look-up waits for the one before, so the processor needs several streams to stay busy; six fit its registers.
     A stream that finishes early runs on into its lane's spare bytes, which leaves no special case for the end.
     """
-    last_word = len(source) - _MIN_BYTES
-    a = b = c = d = e = f = 0
-    while min(a, b, c, d, e, f) < count:
-        a, a_bits = min(a, count), _refill(source, positions + 0, last_word)
-        b, b_bits = min(b, count), _refill(source, positions + 1, last_word)
-        c, c_bits = min(c, count), _refill(source, positions + 2, last_word)
-        d, d_bits = min(d, count), _refill(source, positions + 3, last_word)
-        e, e_bits = min(e, count), _refill(source, positions + 4, last_word)
-        f, f_bits = min(f, count), _refill(source, positions + 5, last_word)
-        for _ in range(_CODES_PER_WORD):
-            a, a_bits = _look_up(table, out + 0 * _LANE_BYTES, a, a_bits)
-            b, b_bits = _look_up(table, out + 1 * _LANE_BYTES, b, b_bits)
-            c, c_bits = _look_up(table, out + 2 * _LANE_BYTES, c, c_bits)
-            d, d_bits = _look_up(table, out + 3 * _LANE_BYTES, d, d_bits)
-            e, e_bits = _look_up(table, out + 4 * _LANE_BYTES, e, e_bits)
-            f, f_bits = _look_up(table, out + 5 * _LANE_BYTES, f, f_bits)
-        positions[0] += trailing_zeros(a_bits)
-        positions[1] += trailing_zeros(b_bits)
-        positions[2] += trailing_zeros(c_bits)
-        positions[3] += trailing_zeros(d_bits)
-        positions[4] += trailing_zeros(e_bits)
-        positions[5] += trailing_zeros(f_bits)
+    a = b = c = d = e = f = _limit((0, 1), count)
+    left = count
+    while left > 0:
+        for _ in range(min(1 + left // _WORD_SYMBOLS, _UNCHECKED_WORDS)):
+            a, b = _refill(source, positions + 0, a), _refill(source, positions + 1, b)
+            c, d = _refill(source, positions + 2, c), _refill(source, positions + 3, d)
+            e, f = _refill(source, positions + 4, e), _refill(source, positions + 5, f)
+            # _CODES_PER_WORD times. The counter of a loop would take a register too many.
+            lanes = _look_up_each(table, out, (a, b, c, d, e, f))
+            lanes = _look_up_each(table, out, lanes)
+            lanes = _look_up_each(table, out, lanes)
+            lanes = _look_up_each(table, out, lanes)
+            a, b, c, d, e, f = _look_up_each(table, out, lanes)
+        a, b, c = _limit(a, count), _limit(b, count), _limit(c, count)
+        d, e, f = _limit(d, count), _limit(e, count), _limit(f, count)
+        left = count - min(a[0], b[0], c[0], d[0], e[0], f[0])
 
 
 @inline
-def _refill(source: Pointer, offset: Pointer, last_word: int) -> int:
-    """The bits at an offset, with a marker below them that later tells how far into the word we got."""
-    byte = min(offset[0] >> 3, last_word)
-    bits = shift_left(swap_bytes(cast(source + byte, np.int64)[0]) | 1, offset[0] - 8 * byte)
-    offset[0] = 8 * byte
-    return bits
+def _limit(lane: _Lane, count: int) -> _Lane:
+    return min(lane[0], count), lane[1]
 
 
 @inline
-def _look_up(table: Pointer, out: Pointer, written: int, bits: int) -> tuple[int, int]:
+def _refill(source: Pointer, position: Pointer, lane: _Lane) -> _Lane:
+    """The next bits, with a marker below them that later tells how far into the word we got."""
+    written, bits = lane
+    offset = position[0] + trailing_zeros(bits)
+    start = min(offset & -8, 8 * (len(source) - _MIN_BYTES))
+    position[0] = start
+    return written, shift_left(swap_bytes(cast(source + (start >> 3), np.int64)[0]) | 1, offset - start)
+
+
+@inline
+def _look_up_each(table: Pointer, out: Pointer, lanes: _Lanes) -> _Lanes:
+    return (
+        _look_up(table, out + 0 * _LANE_BYTES, lanes[0]),
+        _look_up(table, out + 1 * _LANE_BYTES, lanes[1]),
+        _look_up(table, out + 2 * _LANE_BYTES, lanes[2]),
+        _look_up(table, out + 3 * _LANE_BYTES, lanes[3]),
+        _look_up(table, out + 4 * _LANE_BYTES, lanes[4]),
+        _look_up(table, out + 5 * _LANE_BYTES, lanes[5]),
+    )
+
+
+@inline
+def _look_up(table: Pointer, out: Pointer, lane: _Lane) -> _Lane:
+    written, bits = lane
     entry = table + shift_right(bits, 64 - MAX_LENGTH)
     fields = cast(entry, np.uint8)
-    count, length = fields[_COUNT_BYTE], fields[_LENGTH_BYTE]
+    count, length = fields[_COUNT_BYTE], fields[_LENGTH_BYTE]  # Read first, or LLVM shifts them out of the entry.
     cast(out + written, np.int64)[0] = entry[0]
     return written + count, shift_left(bits, length)

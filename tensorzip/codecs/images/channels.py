@@ -5,7 +5,7 @@ from tensorzip.common import memory, wire
 from tensorzip.common.dtypes import Array
 from tensorzip.common.wire import Bytes
 from tensorzip.kernels.decorators import WORDS, kernel
-from tensorzip.kernels.language import Pointer, every, itemsize, load, store, weave
+from tensorzip.kernels.language import Pointer, every, itemsize, lanes_in_16_bytes, load, store, transpose_square, weave
 
 _LANES, _RGB_LANES, _RGBA_LANES = 16, 48, 64
 
@@ -70,7 +70,15 @@ def separate(pixels: Pointer, channels: int, planes: Pointer) -> None:
 
 @kernel(planes=WORDS, pixels=WORDS)
 def combine(planes: Pointer, channels: int, pixels: Pointer) -> None:
-    area = len(pixels) // channels
+    area, side = len(pixels) // channels, lanes_in_16_bytes(pixels)
+    if channels > 4 and min(area, channels) >= side:
+        for i in range(0, area, side):
+            for first in range(0, channels, side):
+                pixel, channel = min(i, area - side), min(first, channels - side)  # The last squares overlap.
+                transpose_square(
+                    planes + (channel * area + pixel), area, pixels + (pixel * channels + channel), channels
+                )
+        return
     whole = area // _LANES * _LANES if 2 <= channels <= 4 else 0
     for i in range(0, whole, _LANES):
         first, second = load(planes + i, _LANES), load(planes + (area + i), _LANES)

@@ -27,11 +27,12 @@ from tensorzip.kernels.language import (
     load,
     maximum,
     minimum,
+    reinterpret,
     shift_in,
     splat,
     stack,
     store,
-    transpose_square,
+    transpose_squares,
 )
 
 _LANES = 32
@@ -105,7 +106,7 @@ def inverse(planes: Pointer, height: int, width: int, work: Pointer) -> None:
     lanes = 2 * side
     pitch = width + 2 * lanes
     above, strip = work[:pitch], work + pitch
-    upper, lower, zeros = cast(stack(256, np.uint8), planes), cast(stack(256, np.uint8), planes), splat(0, planes, side)
+    tile, zeros = cast(stack(512, np.uint8), planes), splat(0, planes, side)
     for start in range(0, len(planes), height * width):
         fill(above, 0)
         for top in range(0, height, lanes):
@@ -116,17 +117,24 @@ def inverse(planes: Pointer, height: int, width: int, work: Pointer) -> None:
 
             west = northwest = join(zeros, zeros)
             for left in range(0, width + rows - 1, side):
-                transpose_square(strip + left, pitch, upper, side)
-                transpose_square(strip + (left + side * pitch), pitch, lower, side)
+                upper, lower = strip + left, strip + (left + side * pitch)
+                for row in range(side):
+                    store(tile + row * lanes, join(load(upper + row * pitch, side), load(lower + row * pitch, side)))
+                transpose_squares(tile)
                 for step in range(side):
-                    residual = join(load(upper + step * side, side), load(lower + step * side, side))
                     north = shift_in(west, above[left + step])
-                    west, northwest = _predict(west, north, northwest) + unzigzag_lanes(residual), north
-                    store(upper + step * side, halves(west)[0])
-                    store(lower + step * side, halves(west)[1])
-                transpose_square(upper, side, strip + left, pitch)
-                transpose_square(lower, side, strip + (left + side * pitch), pitch)
+                    west, northwest = _predict(west, north, northwest) + unzigzag_lanes(_row(tile, step)), north
+                    store(tile + step * lanes, west)
+                transpose_squares(tile)
+                for row in range(side):
+                    store(upper + row * pitch, halves(_row(tile, row))[0])
+                    store(lower + row * pitch, halves(_row(tile, row))[1])
 
             for row in range(rows):
                 copy(strip + (row * pitch + row), first + row * width, width)
             copy(first + (rows - 1) * width, above, width)
+
+
+@inline
+def _row(tile: Pointer, number: int) -> Vector:
+    return reinterpret(load(cast(tile, np.uint8) + 32 * number, 32), tile)

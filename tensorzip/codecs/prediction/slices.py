@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from tensorzip.codecs.prediction import difference
 from tensorzip.codecs.sampling import Costs, Strides
 from tensorzip.codecs.tree import Encode, Fill, Node, Step, read_numbers, require
 from tensorzip.common import dtypes, memory, wire
 from tensorzip.common.dtypes import Array
 from tensorzip.common.lazy import Source
 from tensorzip.common.wire import Bytes
+from tensorzip.kernels.decorators import WORDS, kernel
+from tensorzip.kernels.language import Pointer, itemsize
 
 _ROWS = 24
 _WORTH_SPANNING = 0.03  # Of the bits that a slice takes alone. Reading one slice then decodes several.
@@ -47,9 +48,16 @@ def decode(parameters: Bytes, out: Array, fill: Fill) -> None:
     [size] = read_numbers(parameters, 1)
     require(0 < size < out.size)
     fill(out[:size])
-    fill(changes := out[size:])
-    changes += _half(out)
-    difference.inverse(out, out, out.size, size)
+    fill(out[size:])
+    _add_up(out, size)
 
 
 SLICES = Step(34, "slices", decode, children=2)
+
+
+@kernel(words=WORDS)
+def _add_up(words: Pointer, size: int) -> None:
+    for start in range(size, len(words), size):
+        before, changes = words + (start - size), words[start : min(start + size, len(words))]
+        for i in range(len(changes)):
+            changes[i] += before[i] + (1 << (8 * itemsize(words) - 1))

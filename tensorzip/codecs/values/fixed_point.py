@@ -9,6 +9,8 @@ mantissa follows in a stream of bits, or all of it and its exponent if m is 0.
 import numpy as np
 
 from tensorzip.codecs import sampling
+from tensorzip.codecs.entropy import bit_fields
+from tensorzip.codecs.entropy.bit_fields import FIELDS
 from tensorzip.codecs.sampling import Costs, Strides
 from tensorzip.codecs.tree import Encode, Fill, Node, Step, read_header, require
 from tensorzip.common import memory, wire
@@ -22,6 +24,7 @@ from tensorzip.kernels.language import (
     convert,
     itemsize,
     load,
+    mask_to_bits,
     reduce_or,
     reinterpret,
     shift_left,
@@ -138,7 +141,7 @@ def join(source: Pointer, unit: int, words: Pointer) -> bool:
 @inline
 def _join_singles(source: Pointer, at: int, unit: int, words: Pointer) -> int:
     """Converting to float32 puts the integer's bits in their place. Return the next offset, or -1."""
-    counts, integers = stack(_RUN, np.int32), load(words, _RUN)
+    counts, integers = stack(_RUN, np.uint8), load(words, _RUN)
     signs = integers >> 31
     whole = integers ^ signs
     if reduce_or(whole) >> 24:
@@ -146,7 +149,12 @@ def _join_singles(source: Pointer, at: int, unit: int, words: Pointer) -> int:
     floats = reinterpret(convert(whole, np.float32), np.int32)
     store(counts, where(whole > 0, 150 - (floats >> 23), 31))
     store(words, where(whole > 0, floats + ((unit - 127) << 23), 0) ^ (signs << 31))
-    for i in range(_RUN):
-        words[i] |= _read(source, at, counts[i])
-        at += counts[i]
+    if mask_to_bits(load(counts, _RUN) > bit_fields.MAX_WIDTH):
+        for i in range(_RUN):
+            words[i] |= _read(source, at, counts[i])
+            at += counts[i]
+        return at
+    for i in range(0, _RUN, FIELDS):
+        lows, at = bit_fields.read(source, at, counts + i)
+        store(words + i, load(cast(words + i, np.uint32), FIELDS) | lows)
     return at

@@ -119,6 +119,28 @@ def lanes_in_16_bytes(typing: Any, pointer: Any) -> Any:
     return types.literal(lanes)(pointer), lambda *_: _INT64(lanes)
 
 
+def _transposed(builder: Any, kind: VectorType, rows: list[Any]) -> list[Any]:
+    """Within every 16 bytes. Each perfect shuffle moves one bit from the row's number to the column's."""
+    for _ in range(len(rows).bit_length() - 1):
+        pairs = zip(rows[: len(rows) // 2], rows[len(rows) // 2 :], strict=True)
+        rows = [half for pair in pairs for half in _interleave(builder, kind, *pair)]
+    return rows
+
+
+@intrinsic
+def transpose_squares(typing: Any, tile: Any) -> Any:
+    kind = VectorType(tile.dtype, 32 // tile.itemsize)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        starts = (address(context, builder, args[0], _INT64(32 * row), _INT64(32)) for row in range(kind.lanes // 2))
+        places = [builder.bitcast(at, kind.llvm.as_pointer()) for at in starts]
+        rows = _transposed(builder, kind, [builder.load(at, align=1) for at in places])
+        for at, row in zip(places, rows, strict=True):
+            builder.store(row, at, align=1)
+
+    return types.void(tile), generate
+
+
 @intrinsic
 def transpose_square(typing: Any, source: Any, source_step: Any, target: Any, target_step: Any) -> Any:
     kind = VectorType(source.dtype, 16 // source.itemsize)
@@ -129,10 +151,7 @@ def transpose_square(typing: Any, source: Any, source_step: Any, target: Any, ta
             return builder.bitcast(at, kind.llvm.as_pointer())
 
         rows = [builder.load(row(args[0], args[1], number), align=1) for number in range(kind.lanes)]
-        for _ in range(kind.lanes.bit_length() - 1):  # Each perfect shuffle moves one bit from row number to column.
-            pairs = zip(rows[: kind.lanes // 2], rows[kind.lanes // 2 :], strict=True)
-            rows = [half for pair in pairs for half in _interleave(builder, kind, *pair)]
-        for number, vector in enumerate(rows):
+        for number, vector in enumerate(_transposed(builder, kind, rows)):
             builder.store(vector, row(args[2], args[3], number), align=1)
 
     return types.void(source, types.int64, source, types.int64), generate
