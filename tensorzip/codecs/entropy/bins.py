@@ -59,7 +59,7 @@ def encode(words: Array, encode_tokens: Encode) -> Node:
 def decode(parameters: Bytes, out: Array, fill: Fill) -> None:
     require(out.itemsize > 1)
     fill(tokens := memory.array(out.shape, UNSIGNED[1]))
-    require(_decode(np.frombuffer(parameters, np.uint8), tokens, out))
+    require(_decode(parameters, tokens, out))
 
 
 BINS = Step(25, "bins", decode, children=1)

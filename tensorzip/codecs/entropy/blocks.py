@@ -60,7 +60,7 @@ def decode(parameters: Bytes, out: Array, fill: Fill) -> None:
     (columns,), source = read_header(parameters, 1)
     require(0 < columns <= out.size and out.itemsize == 1)
     classes = np.empty(block_count(out.size, columns), np.uint8)
-    require(_decode(np.frombuffer(source, np.uint8), columns, classes, out, memory.buffer(out.size)))
+    require(_decode(source, columns, classes, out, memory.buffer(out.size)))
 
 
 BLOCKS = Step(16, "blocks", decode)

@@ -16,6 +16,7 @@ from tensorzip.kernels.language import (
     cast,
     copy,
     fill,
+    itemsize,
     load,
     mask_to_bits,
     minimum,
@@ -38,13 +39,16 @@ _CODES_PER_WORD = 5  # A word read at any bit offset holds 56 good bits.
 
 # A table entry is up to six symbols, then a byte with their number and a byte with their total length.
 _COUNT_BYTE, _LENGTH_BYTE = 6, 7
-_ENTRY_LANES = 4  # Entries that are made at once.
+_ENTRY_LANES, _SHORT_ENTRY_LANES = 4, 16  # Entries that are made at once.
+# A short entry is one symbol above its length. It is quicker to make and to use, so it serves few or long codes.
+_LONG_CODE_BITS, _FEW_SYMBOLS = 5.5, 1024
 _TABLE_ENTRIES = (1 << MAX_LENGTH) + _ENTRY_LANES
 _BY_LENGTH = 256 * (MAX_LENGTH + 1)
 _WORD_SYMBOLS = 6 * _CODES_PER_WORD  # At most.
 _UNCHECKED_WORDS = 16  # That are decoded between two looks at whether a lane is full.
 _LANE_BYTES = STREAM_SYMBOLS + _UNCHECKED_WORDS * _WORD_SYMBOLS + 32
 _ALL_LANE_BYTES = _LANES * _LANE_BYTES
+_DECODER_BYTES = _ALL_LANE_BYTES + 8 * _TABLE_ENTRIES
 
 _Lane: TypeAlias = tuple[int, int]  # The symbols written, and the bits in hand.
 _Lanes: TypeAlias = tuple[_Lane, _Lane, _Lane, _Lane, _Lane, _Lane]
@@ -129,7 +133,9 @@ def _append(out: Pointer, pending: int, used: int, written: int, bits: int, leng
 @routine
 def decode(source: Pointer, symbols: Pointer) -> int:
     """Fill `symbols`. Return the bytes read, or -1 if the source is malformed."""
-    lengths, table = stack(256, np.uint8), stack(_TABLE_ENTRIES, np.uint64)
+    # One buffer, since LLVM puts off stores that cannot touch the table, and then runs out of registers.
+    lengths, work = stack(256, np.uint8), stack(_DECODER_BYTES, np.uint8)
+    lanes, table = work[:_ALL_LANE_BYTES], cast(work + _ALL_LANE_BYTES, np.uint64)
     described = prefix_code.read_lengths(source, lengths)
     streams, per_stream = stream_layout(len(symbols))
     offset = described + 2 * streams
@@ -140,24 +146,32 @@ def decode(source: Pointer, symbols: Pointer) -> int:
         end += sizes[stream]
     if end > len(source):
         return -1
-    _build_table(lengths, table)
+    by_length, counts = stack(_BY_LENGTH, np.uint8), stack(16, np.int64)
+    _sort_by_length(lengths, by_length, counts)
+    is_short = 8 * (end - offset) > _LONG_CODE_BITS * (len(symbols) - _FEW_SYMBOLS)
+    if is_short:
+        _fill_table(by_length, counts, MAX_LENGTH, table, cast(table, np.uint16), True)
+    else:
+        _build_table(by_length, counts, table)
 
-    starts, lanes = stack(_LANES, np.int64), stack(_ALL_LANE_BYTES, np.uint8)
+    starts = stack(_LANES, np.int64)
     for first in range(0, streams, _LANES):
         for lane in range(_LANES):
             starts[lane] = 8 * offset
             offset += sizes[first + lane]
-        _read_streams(source[:end], starts, table, lanes, per_stream)
+        if is_short:
+            _read_singly(source[:end], starts, cast(table, np.uint8), lanes, per_stream)
+        else:
+            _read_streams(source[:end], starts, table, lanes, per_stream)
         for lane in range(_LANES):
             start = min((first + lane) * per_stream, len(symbols))
             copy(lanes + lane * _LANE_BYTES, symbols + start, min(per_stream, len(symbols) - start))
     return end
 
 
-@routine
-def _build_table(lengths: Pointer, table: Pointer) -> None:
-    """For every MAX_LENGTH bits, the whole codes that they start with."""
-    by_length, counts = stack(_BY_LENGTH, np.uint8), stack(16, np.int64)
+@inline
+def _sort_by_length(lengths: Pointer, by_length: Pointer, counts: Pointer) -> None:
+    """A row of 256 for the symbols of each length, and how many each row has."""
     fill(counts, 0)
     for first in range(0, 256, 64):
         used = mask_to_bits(load(lengths + first, 64) != 0)
@@ -166,6 +180,11 @@ def _build_table(lengths: Pointer, table: Pointer) -> None:
             length = lengths[symbol]
             by_length[256 * length + counts[length]] = symbol
             counts[length] += 1
+
+
+@routine
+def _build_table(by_length: Pointer, counts: Pointer, table: Pointer) -> None:
+    """For every MAX_LENGTH bits, the whole codes that they start with."""
     shortest = 1
     while not counts[shortest]:
         shortest += 1
@@ -190,9 +209,13 @@ def _fill_table(
         size = 1 << (width - length)
         for number in range(counts[length]):
             symbol = by_length[256 * length + number]
-            for i in range(0, size, _ENTRY_LANES):
-                rests = load(narrower + (size + i), _ENTRY_LANES)
-                store(table + (at + i), _entry(symbol, length, rests) if is_final else _rest(symbol, length, rests))
+            if itemsize(table) == 2:
+                for i in range(0, size, _SHORT_ENTRY_LANES):
+                    store(table + (at + i), splat((symbol << 8) | length, table, _SHORT_ENTRY_LANES))
+            else:
+                for i in range(0, size, _ENTRY_LANES):
+                    rests = load(narrower + (size + i), _ENTRY_LANES)
+                    store(table + (at + i), _entry(symbol, length, rests) if is_final else _rest(symbol, length, rests))
             at += size
 
 
@@ -246,12 +269,16 @@ def _limit(lane: _Lane, count: int) -> _Lane:
 
 @inline
 def _refill(source: Pointer, position: Pointer, lane: _Lane) -> _Lane:
-    """The next bits, with a marker below them that later tells how far into the word we got."""
-    written, bits = lane
+    return lane[0], _next_bits(source, position, lane[1])
+
+
+@inline
+def _next_bits(source: Pointer, position: Pointer, bits: int) -> int:
+    """They have a marker below them that later tells how far into the word we got."""
     offset = position[0] + trailing_zeros(bits)
     start = min(offset & -8, 8 * (len(source) - _MIN_BYTES))
     position[0] = start
-    return written, shift_left(swap_bytes(cast(source + (start >> 3), np.int64)[0]) | 1, offset - start)
+    return shift_left(swap_bytes(cast(source + (start >> 3), np.int64)[0]) | 1, offset - start)
 
 
 @inline
@@ -274,3 +301,19 @@ def _look_up(table: Pointer, out: Pointer, lane: _Lane) -> _Lane:
     count, length = fields[_COUNT_BYTE], fields[_LENGTH_BYTE]  # Read first, or LLVM shifts them out of the entry.
     cast(out + written, np.int64)[0] = entry[0]
     return written + count, shift_left(bits, length)
+
+
+@inline
+def _read_singly(source: Pointer, positions: Pointer, table: Pointer, out: Pointer, count: int) -> None:
+    """As `_read_streams`, with short entries. The lanes then keep in step."""
+    bits = stack(_LANES, np.int64)
+    for lane in range(_LANES):
+        bits[lane] = 1
+    for first in range(0, count, _CODES_PER_WORD):
+        for lane in range(_LANES):
+            bits[lane] = _next_bits(source, positions + lane, bits[lane])
+        for i in range(_CODES_PER_WORD):
+            for lane in range(_LANES):
+                entry = table + 2 * shift_right(bits[lane], 64 - MAX_LENGTH)
+                bits[lane] = shift_left(bits[lane], entry[0])
+                out[lane * _LANE_BYTES + first + i] = entry[1]

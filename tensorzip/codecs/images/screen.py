@@ -100,7 +100,7 @@ def decode(parameters: Bytes, out: Array, fill: Fill) -> None:
     (channels, width), stream = read_header(parameters, 2)
     require(_fits(out, channels, width))
     work = _work(out.size // channels, width)
-    require(_decode(np.frombuffer(stream, np.uint8), channels, width, *work, out))
+    require(_decode(stream, channels, width, *work, out))
 
 
 SCREEN = Step(31, "screen", decode)

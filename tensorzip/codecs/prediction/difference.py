@@ -70,9 +70,12 @@ def _add_rows(source: Pointer, target: Pointer, stride: int) -> int:
 
 @inline
 def _add_within_vectors(source: Pointer, target: Pointer, stride: Constant) -> int:
-    sums = splat(0, source, _LANES)
+    sums, zeros = splat(0, source, _LANES), splat(0, source, _LANES)
     done = len(source) // _LANES * _LANES
     for i in range(0, done, _LANES):
-        sums = running_sum(load(source + i, _LANES), sums, stride)
-        store(target + i, sums)
+        words = load(source + i, _LANES)
+        found, own = running_sum(words, sums, stride), running_sum(words, zeros, stride)
+        store(target + i, found)
+        # Only the last lanes count. Where they keep their places, the next vector need not wait for a shuffle.
+        sums = found if _LANES % stride else sums + own
     return done

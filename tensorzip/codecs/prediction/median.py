@@ -65,8 +65,9 @@ MEDIAN = Step(28, "median", decode, children=1)
 
 @inline
 def _predict(west: Vector, north: Vector, northwest: Vector) -> Vector:
-    low, high = minimum(west, north), maximum(west, north)
-    return low + high - minimum(maximum(northwest, low), high)
+    """Their sum less the median of the three. North comes in last, since the decoder has to wait for it."""
+    low, high = minimum(west, northwest), maximum(west, northwest)
+    return west + north - minimum(maximum(north, low), high)
 
 
 @kernel(planes=WORDS, out=WORDS)

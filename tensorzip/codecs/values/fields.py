@@ -11,9 +11,13 @@ from tensorzip.codecs.tree import Encode, Fill, Node, Step, read_header, read_nu
 from tensorzip.common import dtypes, memory, wire
 from tensorzip.common.dtypes import UNSIGNED, Array, DType
 from tensorzip.common.wire import Bytes
+from tensorzip.kernels.decorators import inline, kernel
+from tensorzip.kernels.language import Pointer, cast, copy
 
 MAX_FIELDS = 256
 _BIG_ENDIAN = 16
+_ALIGNMENT = 8
+_BLOCK_BYTES = 16 << 10  # Rows that stay in the first-level cache while each field is put in them.
 
 
 class Field(NamedTuple):
@@ -98,16 +102,46 @@ def decode(parameters: Bytes, out: Array, fill: Fill) -> None:
     numbers = read_numbers(parameters, 1 + 2 * count(parameters))
     fields = [(kind & ~_BIG_ENDIAN, words, kind) for kind, words in zip(numbers[1::2], numbers[2::2], strict=True)]
     require(all(width in UNSIGNED and words for width, words, _ in fields))
-    stride, start = sum(width * words for width, words, _ in fields), 0
-    require(out.nbytes % stride == 0)
-    rows = dtypes.as_bytes(out).reshape(-1, stride)
+    sizes = [width * words for width, words, _ in fields]
+    rows, extra = divmod(out.nbytes, sum(sizes))
+    require(rows and not extra)
+    columns, start = memory.buffer(out.nbytes + _ALIGNMENT * len(fields)), 0
     for width, words, kind in fields:
-        fill(column := memory.array((len(rows) * words,), UNSIGNED[width]))
+        fill(column := np.frombuffer(columns, UNSIGNED[width], rows * words, start))
         if kind & _BIG_ENDIAN:
             column.byteswap(inplace=True)
-        target = _column(rows, start, width * words)
-        np.copyto(target, column.view(target.dtype))
-        start += width * words
+        start += -(-column.nbytes // _ALIGNMENT) * _ALIGNMENT
+    _interleave(columns, np.array(sizes, np.int64), rows, dtypes.as_bytes(out))
 
 
 FIELDS = Step(32, "fields", decode, children=count)
+
+
+@kernel(columns="u8", sizes="i64", out="u8")
+def _interleave(columns: Pointer, sizes: Pointer, rows: int, out: Pointer) -> None:
+    """Columns of items of these sizes, each starting at a multiple of _ALIGNMENT, as rows."""
+    stride = len(out) // rows
+    block = 1 + _BLOCK_BYTES // stride
+    for first in range(0, rows, block):
+        count, column, target = min(block, rows - first), columns, out + first * stride
+        for field in range(len(sizes)):
+            size = sizes[field]
+            items = column[first * size : (first + count) * size]
+            if size == 1:
+                _spread(items, stride, target)
+            elif size == 2:
+                _spread(cast(items, np.uint16), stride, target)
+            elif size == 4:
+                _spread(cast(items, np.uint32), stride, target)
+            elif size == 8:
+                _spread(cast(items, np.uint64), stride, target)
+            else:
+                for row in range(count):
+                    copy(items + row * size, target + row * stride, size)
+            column, target = column + -(-rows * size // _ALIGNMENT) * _ALIGNMENT, target + size
+
+
+@inline
+def _spread(items: Pointer, stride: int, target: Pointer) -> None:
+    for row in range(len(items)):
+        cast(target + row * stride, items)[0] = items[row]

@@ -73,7 +73,7 @@ def decode(parameters: Bytes, out: Array, fill: Fill) -> None:
     (unit,), rest = read_header(parameters, 1)
     require(out.itemsize >= 4 and 0 < unit < 1 << (8 * out.itemsize - 1 - _MANTISSA_BITS[out.itemsize]))
     fill(out)
-    require(join(np.frombuffer(rest, np.uint8), unit, out))
+    require(join(rest, unit, out))
 
 
 FIXED = Step(37, "fixed", decode, children=1)

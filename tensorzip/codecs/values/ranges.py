@@ -4,7 +4,7 @@ from tensorzip.codecs.tree import Encode, Fill, Node, Step, read_numbers, requir
 from tensorzip.common import memory, wire
 from tensorzip.common.dtypes import UNSIGNED, Array, as_int64, width_for, wrapped
 from tensorzip.common.wire import Bytes
-from tensorzip.kernels.decorators import kernel
+from tensorzip.kernels.decorators import WORDS, kernel
 from tensorzip.kernels.language import Pointer
 
 
@@ -31,10 +31,8 @@ def decode(parameters: Bytes, out: Array, fill: Fill) -> None:
         scale_and_shift(numbers, as_int64(step), as_int64(lowest), out)
         return
     fill(out)
-    if step != 1:
-        out *= wrapped(step, out)
-    if lowest:
-        out += wrapped(lowest, out)
+    if step != 1 or lowest:
+        _scale_in_place(out, as_int64(step), as_int64(lowest))
 
 
 RANGE = Step(18, "range", decode, children=1)
@@ -48,3 +46,8 @@ def scale_and_shift(numbers: Pointer, step: int, lowest: int, out: Pointer) -> N
     else:
         for i in range(len(numbers)):
             out[i] = numbers[i] * step + lowest
+
+
+@kernel(words=WORDS)
+def _scale_in_place(words: Pointer, step: int, lowest: int) -> None:
+    scale_and_shift(words, step, lowest, words)

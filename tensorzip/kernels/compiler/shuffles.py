@@ -55,9 +55,14 @@ def running_sum(typing: Any, vector: Any, previous: Any, stride: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         total, distance = args[0], step
+        # Shuffles are cheap within 16 bytes. So sum within those if the stride allows, and then join ever longer runs.
+        run = min(128 // vector.bits, lanes) if 128 // vector.bits % step == 0 else lanes
         while distance < lanes:
-            shifted = shuffle(builder, vector.llvm(None), total, range(lanes - distance, 2 * lanes - distance))
-            total, distance = builder.add(total, shifted), 2 * distance
+            if distance < run:
+                earlier = (i - distance if i % run >= distance else lanes for i in range(lanes))
+            else:
+                earlier = (i - i % distance - step + i % step if i // distance % 2 else lanes for i in range(lanes))
+            total, distance = builder.add(total, shuffle(builder, total, vector.llvm(None), earlier)), 2 * distance
         return builder.add(total, shuffle(builder, args[1], args[1], (lanes - step + i % step for i in range(lanes))))
 
     return vector(vector, vector, stride), generate
