@@ -93,19 +93,21 @@ def _read_nodes(data: Bytes) -> list[tuple[Step, Bytes]]:
     most = MAX_NODES
     while depths:
         try:
-            number = data[offset]
-            size, start = read_varint(data, offset + 1)
+            step, size, start = _BY_NUMBER[data[offset]], data[offset + 1], offset + 2
+            if size >= 0x80:
+                size, start = read_varint(data, offset + 1)
         except IndexError:
             raise cut_short("a chunk", data) from None
-        if number not in _BY_NUMBER:
-            raise CorruptDataError(f"the data uses transform number {number}, which needs a newer tensorzip")
+        except KeyError as error:
+            raise CorruptDataError(f"the data uses transform number {error}, which needs a newer tensorzip") from None
         if (depth := depths.pop()) == 2 and nodes[0][0] == fields.FIELDS:
             most = len(nodes) + MAX_NODES  # Fields share the chunk's bytes out, so each may have a whole tree.
         if depth > MAX_DEPTH or len(nodes) == most:
             raise LimitError(f"a chunk has over {MAX_NODES} transforms, or nests them over {MAX_DEPTH} deep")
         offset = start + size
-        nodes.append((_BY_NUMBER[number], data[start:offset]))
-        depths += [depth + 1] * _children(*nodes[-1])
+        nodes.append((step, parameters := data[start:offset]))
+        if step.children:
+            depths += [depth + 1] * _children(step, parameters)
     if offset != len(data):
         raise CorruptDataError("a chunk's transforms do not end where the chunk does")
     return nodes

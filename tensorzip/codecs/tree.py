@@ -108,7 +108,8 @@ def read_header(parameters: Bytes, count: int) -> tuple[list[int], Bytes]:
     numbers, offset = [], 0
     try:
         for _ in range(count):
-            number, offset = wire.read_varint(parameters, offset)
+            number = parameters[offset]
+            number, offset = (number, offset + 1) if number < 0x80 else wire.read_varint(parameters, offset)
             numbers.append(number)
     except IndexError:
         raise MalformedError from None

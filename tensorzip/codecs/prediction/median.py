@@ -42,7 +42,7 @@ _MIN_HEIGHT = 4
 def work_size(width: int, itemsize: int) -> int:
     """The elements of `work` that `inverse` needs."""
     rows = 32 // itemsize
-    return (rows + 1) * (width + 2 * rows)
+    return (rows + 1) * (width + 6 * rows)
 
 
 def encode(planes: Array, encode_child: Encode) -> Node:
@@ -105,7 +105,8 @@ def inverse(planes: Pointer, height: int, width: int, work: Pointer) -> None:
     """
     side = lanes_in_16_bytes(planes)
     lanes = 2 * side
-    pitch = width + 2 * lanes
+    line = 2 * lanes
+    pitch = ((width + 2 * line - 1) // line | 1) * line  # An odd number of cache lines, so that rows share no set.
     above, strip = work[:pitch], work + pitch
     tile, zeros = cast(stack(512, np.uint8), planes), splat(0, planes, side)
     for start in range(0, len(planes), height * width):
