@@ -3,8 +3,6 @@
 This is the fast entropy coder: one prefix code, and many short bit streams that are decoded six at a time.
 """
 
-from typing import TypeAlias
-
 import numpy as np
 
 from tensorzip.codecs.entropy import prefix_code
@@ -49,9 +47,6 @@ _UNCHECKED_WORDS = 16  # That are decoded between two looks at whether a lane is
 _LANE_BYTES = STREAM_SYMBOLS + _UNCHECKED_WORDS * _WORD_SYMBOLS + 32
 _ALL_LANE_BYTES = _LANES * _LANE_BYTES
 _DECODER_BYTES = _ALL_LANE_BYTES + 8 * _TABLE_ENTRIES
-
-_Lane: TypeAlias = tuple[int, int]  # The symbols written, and the bits in hand.
-_Lanes: TypeAlias = tuple[_Lane, _Lane, _Lane, _Lane, _Lane, _Lane]
 
 
 @inline
@@ -244,32 +239,23 @@ def _read_streams(source: Pointer, positions: Pointer, table: Pointer, out: Poin
     Each look-up waits for the one before, so the processor needs several streams to stay busy; six fit its registers.
     A stream that finishes early runs on into its lane's spare bytes, which leaves no special case for the end.
     """
-    a = b = c = d = e = f = _limit((0, 1), count)
-    left = count
+    written, bits, left = stack(_LANES, np.int64), stack(_LANES, np.int64), count
+    for lane in range(_LANES):
+        written[lane], bits[lane] = 0, 1
     while left > 0:
         for _ in range(min(1 + left // _WORD_SYMBOLS, _UNCHECKED_WORDS)):
-            a, b = _refill(source, positions + 0, a), _refill(source, positions + 1, b)
-            c, d = _refill(source, positions + 2, c), _refill(source, positions + 3, d)
-            e, f = _refill(source, positions + 4, e), _refill(source, positions + 5, f)
-            # _CODES_PER_WORD times. The counter of a loop would take a register too many.
-            lanes = _look_up_each(table, out, (a, b, c, d, e, f))
-            lanes = _look_up_each(table, out, lanes)
-            lanes = _look_up_each(table, out, lanes)
-            lanes = _look_up_each(table, out, lanes)
-            a, b, c, d, e, f = _look_up_each(table, out, lanes)
-        a, b, c = _limit(a, count), _limit(b, count), _limit(c, count)
-        d, e, f = _limit(d, count), _limit(e, count), _limit(f, count)
-        left = count - min(a[0], b[0], c[0], d[0], e[0], f[0])
-
-
-@inline
-def _limit(lane: _Lane, count: int) -> _Lane:
-    return min(lane[0], count), lane[1]
-
-
-@inline
-def _refill(source: Pointer, position: Pointer, lane: _Lane) -> _Lane:
-    return lane[0], _next_bits(source, position, lane[1])
+            for lane in range(_LANES):
+                bits[lane] = _next_bits(source, positions + lane, bits[lane])
+            for _ in range(_CODES_PER_WORD):
+                for lane in range(_LANES):
+                    entry = table + shift_right(bits[lane], 64 - MAX_LENGTH)
+                    number, length = cast(entry, np.uint8)[_COUNT_BYTE], cast(entry, np.uint8)[_LENGTH_BYTE]
+                    cast(out + (lane * _LANE_BYTES + written[lane]), np.int64)[0] = entry[0]
+                    written[lane], bits[lane] = written[lane] + number, shift_left(bits[lane], length)
+        left = 0
+        for lane in range(_LANES):
+            written[lane] = min(written[lane], count)
+            left = max(left, count - written[lane])
 
 
 @inline
@@ -279,28 +265,6 @@ def _next_bits(source: Pointer, position: Pointer, bits: int) -> int:
     start = min(offset & -8, 8 * (len(source) - _MIN_BYTES))
     position[0] = start
     return shift_left(swap_bytes(cast(source + (start >> 3), np.int64)[0]) | 1, offset - start)
-
-
-@inline
-def _look_up_each(table: Pointer, out: Pointer, lanes: _Lanes) -> _Lanes:
-    return (
-        _look_up(table, out + 0 * _LANE_BYTES, lanes[0]),
-        _look_up(table, out + 1 * _LANE_BYTES, lanes[1]),
-        _look_up(table, out + 2 * _LANE_BYTES, lanes[2]),
-        _look_up(table, out + 3 * _LANE_BYTES, lanes[3]),
-        _look_up(table, out + 4 * _LANE_BYTES, lanes[4]),
-        _look_up(table, out + 5 * _LANE_BYTES, lanes[5]),
-    )
-
-
-@inline
-def _look_up(table: Pointer, out: Pointer, lane: _Lane) -> _Lane:
-    written, bits = lane
-    entry = table + shift_right(bits, 64 - MAX_LENGTH)
-    fields = cast(entry, np.uint8)
-    count, length = fields[_COUNT_BYTE], fields[_LENGTH_BYTE]  # Read first, or LLVM shifts them out of the entry.
-    cast(out + written, np.int64)[0] = entry[0]
-    return written + count, shift_left(bits, length)
 
 
 @inline
