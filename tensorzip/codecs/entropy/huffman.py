@@ -227,9 +227,8 @@ def _rest(symbol: int, length: int, rests: Vector) -> Vector:
 @inline
 def _entry(symbol: int, length: int, rests: Vector) -> Vector:
     head = symbol | (1 << (8 * _COUNT_BYTE)) | (length << (8 * _LENGTH_BYTE))
-    return (
-        ((rests >> 24) << 8) + ((rests & 7) << (8 * _COUNT_BYTE)) + (((rests >> 20) & 15) << (8 * _LENGTH_BYTE)) + head
-    )
+    symbols, count, total = rests >> 24, rests & 7, (rests >> 20) & 15
+    return (symbols << 8) + (count << (8 * _COUNT_BYTE)) + (total << (8 * _LENGTH_BYTE)) + head
 
 
 @inline
@@ -260,7 +259,7 @@ def _read_streams(source: Pointer, positions: Pointer, table: Pointer, out: Poin
 
 @inline
 def _next_bits(source: Pointer, position: Pointer, bits: int) -> int:
-    """They have a marker below them that later tells how far into the word we got."""
+    """What follows `bits` in a stream, above a marker that later tells how far into the word we got."""
     offset = position[0] + trailing_zeros(bits)
     start = min(offset & -8, 8 * (len(source) - _MIN_BYTES))
     position[0] = start

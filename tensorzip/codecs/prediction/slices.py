@@ -60,4 +60,4 @@ def _add_up(words: Pointer, size: int) -> None:
     for start in range(size, len(words), size):
         before, changes = words + (start - size), words[start : min(start + size, len(words))]
         for i in range(len(changes)):
-            changes[i] += before[i] + (1 << (8 * itemsize(words) - 1))
+            changes[i] = before[i] + (changes[i] ^ (1 << (8 * itemsize(words) - 1)))
