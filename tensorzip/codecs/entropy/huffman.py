@@ -152,7 +152,7 @@ def decode(source: Pointer, symbols: Pointer) -> int:
     starts = stack(_LANES, np.int64)
     for first in range(0, streams, _LANES):
         for lane in range(_LANES):
-            starts[lane] = 8 * offset
+            starts[lane] = offset
             offset += sizes[first + lane]
         if is_short:
             _read_singly(source[:end], starts, cast(table, np.uint8), lanes, per_stream)
@@ -241,10 +241,11 @@ def _read_streams(source: Pointer, positions: Pointer, table: Pointer, out: Poin
     written, bits, left = stack(_LANES, np.int64), stack(_LANES, np.int64), count
     for lane in range(_LANES):
         written[lane], bits[lane] = 0, 1
+    safe_words = _safe_words(source, positions)
     while left > 0:
         for _ in range(min(1 + left // _WORD_SYMBOLS, _UNCHECKED_WORDS)):
-            for lane in range(_LANES):
-                bits[lane] = _next_bits(source, positions + lane, bits[lane])
+            _refill(source, positions, bits, safe_words > 0)
+            safe_words -= 1
             for _ in range(_CODES_PER_WORD):
                 for lane in range(_LANES):
                     entry = table + shift_right(bits[lane], 64 - MAX_LENGTH)
@@ -258,23 +259,35 @@ def _read_streams(source: Pointer, positions: Pointer, table: Pointer, out: Poin
 
 
 @inline
-def _next_bits(source: Pointer, position: Pointer, bits: int) -> int:
-    """What follows `bits` in a stream, above a marker that later tells how far into the word we got."""
-    offset = position[0] + trailing_zeros(bits)
-    start = min(offset & -8, 8 * (len(source) - _MIN_BYTES))
-    position[0] = start
-    return shift_left(swap_bytes(cast(source + (start >> 3), np.int64)[0]) | 1, offset - start)
+def _safe_words(source: Pointer, positions: Pointer) -> int:
+    """How many words each stream can read without a check. A word moves it on by under 8 bytes."""
+    return (len(source) - positions[_LANES - 1]) // 8
+
+
+@inline
+def _refill(source: Pointer, positions: Pointer, bits: Pointer, is_safe: bool) -> None:
+    """What follows in each stream, above a marker that later tells how far into the word we got."""
+    if is_safe:
+        for lane in range(_LANES):
+            used = trailing_zeros(bits[lane])
+            positions[lane] += used >> 3
+            bits[lane] = shift_left(swap_bytes(cast(source + positions[lane], np.int64)[0]) | 1, used & 7)
+        return
+    for lane in range(_LANES):
+        offset = 8 * positions[lane] + trailing_zeros(bits[lane])
+        positions[lane] = start = min(offset >> 3, len(source) - _MIN_BYTES)
+        bits[lane] = shift_left(swap_bytes(cast(source + start, np.int64)[0]) | 1, offset - 8 * start)
 
 
 @inline
 def _read_singly(source: Pointer, positions: Pointer, table: Pointer, out: Pointer, count: int) -> None:
     """As `_read_streams`, with short entries. The lanes then keep in step."""
-    bits = stack(_LANES, np.int64)
+    bits, safe_words = stack(_LANES, np.int64), _safe_words(source, positions)
     for lane in range(_LANES):
         bits[lane] = 1
     for first in range(0, count, _CODES_PER_WORD):
-        for lane in range(_LANES):
-            bits[lane] = _next_bits(source, positions + lane, bits[lane])
+        _refill(source, positions, bits, safe_words > 0)
+        safe_words -= 1
         for i in range(_CODES_PER_WORD):
             for lane in range(_LANES):
                 entry = table + 2 * shift_right(bits[lane], 64 - MAX_LENGTH)
