@@ -238,10 +238,8 @@ def _move_blocks(
         whole = _whole_blocks(top, len(symbols), columns)
         in_fours = 0 if into_runs else whole // 4 * 4
         for left in range(0, SIDE * in_fours, 4 * SIDE):
-            prefetch(symbols + (top + SIDE * (columns + left)))
-            prefetch(symbols + (top + SIDE * (columns + left) + 64))
-            prefetch(symbols + (top + SIDE * (columns + left) + 128))
-            prefetch(symbols + (top + SIDE * (columns + left) + 192))
+            for line in range(4):
+                prefetch(symbols + (top + SIDE * (columns + left + line * SIDE)))
             _place_four(grouped, classes + block, ends, symbols + (top + left), columns)
             block += 4
         for left in range(SIDE * in_fours, SIDE * whole, SIDE):
