@@ -78,12 +78,15 @@ class _Decoder:
     def __init__(self, nodes: list[tuple[Step, Bytes]]) -> None:
         self._nodes = iter(nodes)
 
-    def fill(self, out: Array) -> None:
+    def fill(self, out: Array, may_skip_zeros: bool = False) -> bool:
         step, parameters = next(self._nodes)
+        if may_skip_zeros and step is planes.PLANES.step and parameters == planes.zeros(out.itemsize):
+            return False
         try:
             step.inverse(parameters, out, self.fill)
         except MalformedError:
             raise _malformed(step) from None
+        return True
 
 
 def _read_nodes(data: Bytes) -> list[tuple[Step, Bytes]]:

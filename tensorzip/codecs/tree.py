@@ -6,7 +6,7 @@ inverse, which takes that node's parameters, the array to fill and a `Fill`; and
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from tensorzip.codecs.protocol import Chunk, Codec, Settings, flat
 from tensorzip.common import wire
@@ -15,7 +15,11 @@ from tensorzip.common.wire import Bytes
 
 NODE_BYTES = 3  # Beside its parameters. About; for comparing.
 Encode: TypeAlias = Callable[[Array], "Node"]
-Fill: TypeAlias = Callable[[Array], None]  # Fills an array from the node's next child.
+
+
+class Fill(Protocol):
+    def __call__(self, out: Array, may_skip_zeros: bool = False) -> bool:
+        """Fill an array from the node's next child. False if it was left as it is, since all its words are zero."""
 
 
 @dataclass(frozen=True, eq=False)

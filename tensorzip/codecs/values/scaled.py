@@ -105,8 +105,7 @@ def encode(floats: Array, lattice: Lattice, encode_integers: Encode, encode_erro
     signed, divides = np.dtype(f"i{floats.itemsize}"), lattice.places is not None
     integers, errors = memory.array(floats.shape, signed), memory.array(floats.shape, signed)
     nearest(floats, divides, lattice.span, lattice.lines, integers)
-    errors.fill(0)
-    rebuild(integers, divides, lattice.span, lattice.lines, errors, errors)
+    rebuild(integers, divides, lattice.span, lattice.lines, errors.ravel()[:0], errors)
     np.subtract(floats.view(signed), errors, out=errors)
     children = encode_integers(integers), encode_errors(errors)
     if lattice.places is None:
@@ -129,8 +128,8 @@ def decode(parameters: Bytes, out: Array, fill: Fill) -> None:
 
 def _decode(lattice: Lattice, out: Array, fill: Fill) -> None:
     fill(out)
-    fill(errors := memory.array(out.shape, out.dtype))
-    rebuild(out, lattice.places is not None, lattice.span, lattice.lines, errors, out)
+    has_errors = fill(errors := memory.array(out.shape, out.dtype), may_skip_zeros=True)
+    rebuild(out, lattice.places is not None, lattice.span, lattice.lines, errors if has_errors else errors[:0], out)
 
 
 DECIMAL = Step(29, "decimal", decode_decimal, children=2, uses_floats=True)
@@ -161,12 +160,13 @@ def _rebuild(
 ) -> None:
     numbers = convert(load(integers, lanes), np.float64)
     numbers = numbers / scale if divides else numbers * scale + offset
-    store(cast(floats, errors), reinterpret(convert(numbers, floats), errors) + load(errors, lanes))
+    words = reinterpret(convert(numbers, floats), errors)
+    store(cast(floats, errors), words + load(errors, lanes) if len(errors) > 0 else words)
 
 
 @kernel(integers="i32 i64", lines="f64", errors="u32 u64", floats="f32 f64")
 def rebuild(integers: Pointer, divides: bool, span: int, lines: Pointer, errors: Pointer, floats: Pointer) -> None:
-    """`lines` has an offset and a scale for each span. `floats` may be the memory of `integers` or of `errors`."""
+    """`lines` has an offset and a scale for each span. `errors` may be empty, and `floats` the memory of `integers`."""
     for start in range(0, len(floats), span):
         offset, scale, end = lines[start // span * 2], lines[start // span * 2 + 1], min(start + span, len(floats))
         whole = start + (end - start) // _LANES * _LANES

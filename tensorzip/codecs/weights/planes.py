@@ -26,6 +26,12 @@ def decode(data: Bytes, out: Array) -> None:
         raise CorruptDataError("a chunk of the planes codec is malformed")
 
 
+@functools.cache
+def zeros(width: int) -> bytes:
+    """What integers of this width are encoded as if all are zero, however many they are."""
+    return bytes([width, 0, 0] + [runs.BITMAPS] * width + [0, 0] * width)
+
+
 def encode(array: Array, quality: int) -> Array:
     data = dtypes.as_bytes(array)
     width, bias, rotation = arrangement(array.dtype, quality)
