@@ -75,6 +75,10 @@ class Options(NamedTuple):
             pool.check(threads),
         )
 
+    def for_far_repeats(self) -> "Options":
+        """For bytes. At quality 0, zstd would not look back as far as a chunk is long."""
+        return self._replace(quality=max(self.quality, 1), codec=registry.for_argument("zstd"), chunks=(-1,))
+
 
 class Encoder:
     """A tensor's header, and the codec for its chunks."""

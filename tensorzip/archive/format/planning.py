@@ -27,6 +27,7 @@ class Item(NamedTuple):
     attributes: dict[str, Any] | None = None
     is_transposed: bool = False
     is_spared: bool = False  # It stays exact, whatever the bound.
+    has_far_repeats: bool = False  # Then it is one chunk of zstd.
 
 
 class Plan(NamedTuple):
@@ -45,7 +46,9 @@ class Planner:
     def plan(self, item: Item) -> Plan:
         source, dtype = item.source, item.source.dtype
         # Dtypes that are equal can still differ in their metadata, or in the alignment of their fields.
-        is_plain = not (item.attributes or dtype.names or dtype.metadata or self._options.vary_by_tensor)
+        is_plain = not (
+            item.attributes or item.has_far_repeats or dtype.names or dtype.metadata or self._options.vary_by_tensor
+        )
         if not is_plain or (encoder := self._shared.get(kind := (dtype, tuple(source.shape)))) is None:
             encoder = self._new_encoder(item)
             if is_plain and batches.is_small(encoder.header):  # The chunks of a large one depend on its values.
@@ -56,6 +59,7 @@ class Planner:
 
     def _new_encoder(self, item: Item) -> Encoder:
         options = self._options.for_tensor(item.name, item.source, item.is_spared)
+        options = options.for_far_repeats() if item.has_far_repeats else options
         try:
             return Encoder(item.source, options._replace(purpose=self._purpose), item.attributes)
         except ValueError as error:

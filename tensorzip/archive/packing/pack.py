@@ -13,7 +13,7 @@ from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.planning import Item
 from tensorzip.archive.format.reader import Reader
 from tensorzip.archive.format.writer import Writer
-from tensorzip.archive.packing import selection
+from tensorzip.archive.packing import far_repeats, selection
 from tensorzip.archive.reading import folder_tensors
 from tensorzip.archive.reading.inputs import Opener
 from tensorzip.archive.writing import destination
@@ -84,25 +84,38 @@ def _writing(
 
 
 def _items(reader: RandomReader, located: Located) -> Iterator[Item]:
-    def gap(start: int, stop: int) -> list[Item]:
-        return [Item(None, FileTensor(reader, start, dtypes.UNSIGNED[1], (stop - start,)))] if stop > start else []
-
     position = 0
-    for span in _with_stretches(reader, located.spans):
-        yield from gap(position, span.start)
-        yield Item(span.name, FileTensor(reader, span.start, span.dtype, span.shape), None, span.transposed)
+    for span in located.spans:
+        yield from _unexplained(reader, position, span.start)
+        yield _item(reader, span)
         position = span.stop
-    yield from gap(position, reader.size)
+    yield from _unexplained(reader, position, reader.size)
 
 
-def _with_stretches(reader: RandomReader, spans: list[Span]) -> Iterator[Span]:
-    """The spans that a reader found, and whatever numbers lie between them."""
-    position = 0
-    for span in spans:
-        yield from scan.find(reader, position, span.start)
-        yield span
-        position = span.stop
-    yield from scan.find(reader, position, reader.size)
+def _unexplained(reader: RandomReader, start: int, stop: int) -> Iterator[Item]:
+    """Bytes that no reader has a name for. Numbers in them become tensors, unless zstd gains more from repeats."""
+    numbers = list(scan.find(reader, start, stop))
+    for low, high in far_repeats.find(reader, start, stop, numbers):
+        yield from _numbers_and_gaps(reader, numbers, start, low)
+        yield from (item._replace(has_far_repeats=True) for item in _gap(reader, low, high))
+        start = high
+    yield from _numbers_and_gaps(reader, numbers, start, stop)
+
+
+def _numbers_and_gaps(reader: RandomReader, numbers: list[Span], start: int, stop: int) -> Iterator[Item]:
+    for span in far_repeats.within(numbers, start, stop):
+        yield from _gap(reader, start, span.start)
+        yield _item(reader, span)
+        start = span.stop
+    yield from _gap(reader, start, stop)
+
+
+def _item(reader: RandomReader, span: Span) -> Item:
+    return Item(span.name, FileTensor(reader, span.start, span.dtype, span.shape), None, span.transposed)
+
+
+def _gap(reader: RandomReader, start: int, stop: int) -> list[Item]:
+    return [Item(None, FileTensor(reader, start, dtypes.UNSIGNED[1], (stop - start,)))] if stop > start else []
 
 
 def unpack(source: BinaryIO, target: BinaryIO, *, options: Options | None = None, base: Any = None) -> None:
