@@ -26,7 +26,7 @@ from tensorzip.kernels.language import (
     trailing_zeros,
 )
 
-_SAMPLES_FOR_LEVELS = 4096
+_SAMPLES_FOR_LEVELS, _BITS_A_LEVEL = 4096, 3
 _MAX_SAMPLES = 512
 _DECIMAL_SAMPLES = 64
 _SLOT_BITS = 11
@@ -78,11 +78,16 @@ class Values(NamedTuple):
     common: int
     common_share: float
     new_share: float  # Of samples that had not been seen before.
-    entropy: float  # Of all but the common value. It is the collision entropy, which errs low.
+    entropy: float  # Of all but the common value.
 
     @classmethod
     def of(cls, words: Array, group: int = 1) -> "Values":
         return cls(*values(dtypes.as_bytes(words), group * words.itemsize))
+
+    @property
+    def discount(self) -> float:
+        """Areas of one value cost a predictor less than its sample says."""
+        return 1 - self.common_share / 2
 
     @property
     def whole_entropy(self) -> float:
@@ -122,12 +127,21 @@ def common_step(words: Array, lowest: int) -> int:
     return math.gcd(step, int(np.gcd.reduce(distances[distances != 0]))) or 1
 
 
+def bits_in_gaps(words: Array, levels: Array) -> float:
+    """The bits that a word would save as an index into its sorted `levels`, less its share of their cost."""
+    ranks = levels.searchsorted(sample(words))
+    low, high = np.maximum(ranks - 2, 0), np.minimum(ranks + 2, len(levels) - 1)
+    gaps = (levels[high] - levels[low] + 1.0) / (high - low + 1)
+    return float(np.log2(gaps).mean()) - _BITS_A_LEVEL * len(levels) / words.size
+
+
 def skips_levels(symbols: Array) -> bool:
-    """Whether most of the byte values in use have an unused one next to them, as after a contrast stretch."""
+    """Whether most of the values in use have an unused one next to them, as after a contrast stretch."""
     if symbols.size < 4 * _SAMPLES_FOR_LEVELS:
         return False
-    levels = np.bincount(sample(symbols, _SAMPLES_FOR_LEVELS)).nonzero()[0]
-    return bool(2 * np.count_nonzero(np.diff(levels) > 1) > len(levels))
+    levels = np.sort(sample(symbols, _SAMPLES_FOR_LEVELS).astype(np.uint32))
+    gaps = levels[1:] - levels[:-1]
+    return bool(2 * np.count_nonzero(gaps > 1) > np.count_nonzero(gaps))
 
 
 @kernel(data="u8")
@@ -240,23 +254,34 @@ def _bits_a_word(residuals: Pointer, width: int, dead: int) -> float:
 
 @kernel(data="u8")
 def values(data: Pointer, width: int) -> tuple[int, float, float, float]:
-    """The commonest item, its share, the share of items that are new, and the collision entropy of the others."""
+    """The commonest item, its share, the share of items that are new, and the entropy of the others.
+
+    Items that are seen once stand for all those that are not seen, whose number is as Chao (1984) estimates it.
+    """
     count = len(data) // width
     samples = min(_MAX_SAMPLES, max(count // 4, 64), count)
     items, tallies = stack(_SLOTS, np.int64), stack(_SLOTS, np.int16)
     fill(tallies, 0)
-    common = most = distinct = pairs = 0
+    common = most = distinct = once = twice = 0
+    total = 0.0
     for sample in range(samples):
         item = read_item(data, scattered(sample, count // samples), width)
         slot = slot_of(item, _SLOT_BITS)
         while tallies[slot] and items[slot] != item:
             slot = (slot + 1) % _SLOTS
-        distinct, pairs = distinct + (tallies[slot] == 0), pairs + tallies[slot]
-        items[slot], tallies[slot] = item, tallies[slot] + 1
+        seen = tallies[slot]
+        distinct, once, twice = (
+            distinct + (seen == 0),
+            once + (seen == 0) - (seen == 1),
+            twice + (seen == 1) - (seen == 2),
+        )
+        total += X_LOG2_X[seen + 1] - X_LOG2_X[seen]
+        items[slot], tallies[slot] = item, seen + 1
         if tallies[slot] > most:
             common, most = item, tallies[slot]
-    others, pairs = samples - most, pairs - most * (most - 1) // 2
-    entropy = math.log2(others * (others - 1) / (2 * pairs)) if pairs > 2 else 8.0 * width
+    others = samples - most
+    total = X_LOG2_X[others] - (total - X_LOG2_X[most]) + once * math.log2(1 + once / (2 * twice + 1))
+    entropy = total / max(others, 1) if samples - distinct - (most - 1) > 2 or 4 * once < samples else 8.0 * width
     return common, (most - 1) / samples, distinct / samples, entropy
 
 

@@ -36,7 +36,8 @@ def compress(
         quality: 0 is fastest, 1 balanced and 2 smallest. All three are lossless.
         apply_sub_filter: Put the PNG Sub filter, along `axis`, in front of the codec.
         codec: "auto" picks for each chunk. Otherwise a codec's name, such as "zlib", or a `Compressor`.
-        layout: "HW", "HWC" or "CHW", with "N" in front for a batch of images. By default it is told from the shape.
+        layout: "HW", "HWC" or "CHW", with "N" in front for a batch of images. It shapes the chunks, and by default
+            it is told from the shape.
         backend: "auto", "cpu" or "cuda".
         threads: By default, one for each core. The result does not depend on it.
         chunks: The shape of the parts that are decoded alone, with -1 for a whole axis. By default, about 1 MiB.

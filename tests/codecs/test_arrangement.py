@@ -6,7 +6,7 @@ from samples import photo, sound, waves
 from support import assert_round_trip, noise, take_apart
 
 import tensorzip as tz
-from tensorzip.codecs.prediction import tap_fitting
+from tensorzip.codecs.sampling import Costs, Strides
 from tensorzip.codecs.values import fixed_point
 
 
@@ -202,4 +202,5 @@ def test_widened_halves_are_not_taken_for_fixed_point():
 
 def test_estimates_bear_the_widest_differences():
     words = np.tile(np.array([0, 2**62 + 2**61], "u8"), 5000)
-    assert 62 < tap_fitting.prediction_cost(words, 1, 0, reach=1) < 65
+    words += noise(10_000, "u8") >> 8
+    assert 55 < Costs.of(words, False, 512, Strides(1)).best < 65

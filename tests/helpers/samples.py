@@ -10,7 +10,7 @@ from PIL import Image
 from support import PACKAGE, STEPS, assert_round_trip, noise, put_together, weights
 
 import tensorzip as tz
-from tensorzip.codecs.auto import lz
+from tensorzip.codecs import general
 from tensorzip.codecs.auto.search import Search
 from tensorzip.codecs.entropy import bins
 from tensorzip.codecs.entropy import blocks as blocks_step
@@ -19,7 +19,6 @@ from tensorzip.codecs.images import screen, wavefront
 from tensorzip.codecs.prediction import difference, slices, taps
 from tensorzip.codecs.prediction import median as median_step
 from tensorzip.codecs.protocol import Chunk
-from tensorzip.codecs.sampling import Strides
 from tensorzip.codecs.tree import Node
 from tensorzip.codecs.values import dictionary, exceptions, fields, fixed_point, ranges, scaled, sparse, zigzag
 from tensorzip.codecs.weights import planes
@@ -184,7 +183,7 @@ def _planes(words, quality=2):
 
 def _dictionary(words, group):
     entries, indices = dictionary.find(words, group, 1000)
-    return dictionary.encoder(words, group, entries, indices, entries)(_stored, _planes)
+    return dictionary.encode(words, group, entries, indices, entries, _stored, _planes)
 
 
 def every_step():
@@ -207,7 +206,7 @@ def every_step():
         (noise((1, 2, 8, 8), "u2"), wavefront.encode),
         (noise(1003) // 60, blocks),
         (small_symbols(), quick_blocks),
-        (noise(40) % 3, lz.leaf),
+        (noise(40) % 3, general.ZSTD.node),
         (screenshot(30, 60), lambda words: screen.leaf(words, 3, 60, 9999)),
         (screenshot(30, 40, 1), lambda words: screen.leaf(words, 1, 40, 9999)),
         (noise(777) % 2, lambda words: sparse.encode_bits(words, _stored)),
@@ -217,9 +216,9 @@ def every_step():
         (noise(90, "u2") // 3 * 3, lambda words: ranges.encode(words, 0, 3, 21845, _stored)),
         (np.where(noise(1001) < 30, noise(1001, "u4"), 5), lambda words: sparse.encode(words, 5, _planes, _planes)),
         (weights(3000).view("u4"), lambda words: zigzag.encode_order(words, lambda signed: _planes(signed.view("f4")))),
-        (weights(8500, "bfloat16"), lambda floats: Search(1).encode(floats)),
-        (weights(2100), lambda floats: Search(0).encode(floats)),
-        (weights(2100, "f2").astype("f4"), lambda floats: Search(1).encode(floats)),
+        (weights(8500, "bfloat16"), lambda floats: Search.at(1).encode(floats)),
+        (weights(2100), lambda floats: Search.at(0).encode(floats)),
+        (weights(2100, "f2").astype("f4"), lambda floats: Search.at(1).encode(floats)),
         (noise(9001) & 0x11, lambda words: _planes(words, 0)),
         (rng.geometric(0.5, 25_001).astype("u1"), lambda words: _planes(words, 0)),
         (rng.geometric(0.95, 66_003).astype("u1"), _planes),
@@ -244,7 +243,7 @@ def every_step():
                 lambda floats: scaled.encode(floats, scaled.Lattice.decimal(99, 2), _stored, _stored),
             ),
             (weights(99, dtype), lambda floats, lines=lines: scaled.encode(floats, lines, _stored, _stored)),
-            (waves(dtype, 64, 65), lambda floats: fixed_point.encode(floats, Strides(1, 65, 0), _planes)),
+            (waves(dtype, 64, 65), lambda floats: fixed_point.encode(floats, _planes)),
         ]
     for width in (2, 4, 8):
         words = structured(rng, "magnitudes", (303,), f"u{width}")

@@ -136,14 +136,13 @@ def test_measure_growth(run):
     assert (megabytes, growth) == pytest.approx((1, 10), rel=0.2)
 
 
-@pytest.mark.parametrize("quality", [1, 2])
-def test_measure_regret(run, quality):
+def test_fit_search(run):
     rows = np.random.default_rng(0).integers(-9, 10, (4, 32, 64)).cumsum(axis=2)
-    np.savez("arrays.npz", **(arrays := {"integers": rows.astype("i2"), "floats": (rows / 7).astype("f4")}))
-    lines = run("measure_regret", "arrays.npz", "--quality", quality)
-    for name, array in arrays.items():
-        assert numbers(lines, name)[0] == len(tz.compress(array, quality))
-    assert numbers(lines, "regret")[1] == max(numbers(lines, name)[2] for name in arrays)
+    np.savez("arrays.npz", integers=rows.astype("i2"), floats=(rows / 7).astype("f4"), signs=rows > 0)
+    lines = run("fit_search", "arrays.npz", "--seeds", 0)
+    assert lines[0].startswith("present: Quality(level=1")
+    assert (numbers(lines, "fitting")[0], numbers(lines, "held out")[0]) == (2, 1)
+    assert re.search(r"loss (-|\+0.00%)", lines[2])
 
 
 def test_measure_startup(run):

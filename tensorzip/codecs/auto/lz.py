@@ -13,9 +13,11 @@ from tensorzip.common import dtypes
 from tensorzip.common.dtypes import Array
 
 _TRIAL_BYTES = 16 << 10
-_HOPE = 0.92  # zstd may get this far below its trial, with the whole chunk to look back on and at a higher level.
-_SCREEN_TO_ZSTD = 0.4
-_FLAT = 0.25
+_MATCHED = 0.97  # Of the entropy coder's size. Without matches zstd is only such a coder, and ours are no worse.
+# The shares of a trial by zstd that it may get down to at a higher level, or with repeats that the trial is too short
+# for, and that the screen coder may.
+_HOPE, _FAR, _SCREEN_TO_ZSTD = 0.94, 0.3, 0.25
+_FLAT = 0.25  # The share of a sample that is runs, in a drawing.
 FEW_BITS = 1.5
 
 
@@ -26,8 +28,8 @@ def bids(words: Array, quality: Quality, channel_axis: int | None = None) -> Ite
     on_trial = general.ZSTD.node(trial)
     quick = functools.cache(lambda: on_trial if len(trial) == words.nbytes else general.ZSTD.node(words))
     bits, is_flat = bits_a_word(on_trial, trial) * words.itemsize, found.flat_share >= _FLAT
-    # Without matches zstd is only an entropy coder, and ours are no worse.
-    has_matches = on_trial.size < 0.97 * planes.PLANES.node(trial, 1).size
+    left = on_trial.size / planes.PLANES.node(trial, 1).size
+    has_matches = left < _MATCHED
 
     def thorough() -> Node:
         return min(quick(), general.ZSTD.node(words, quality.level))
@@ -38,18 +40,19 @@ def bids(words: Array, quality: Quality, channel_axis: int | None = None) -> Ite
         slice_ = _middle(words, 2 * _TRIAL_BYTES)
         gain = general.ZSTD.node(slice_, quality.level).size / general.ZSTD.node(slice_).size
         # Repeats that the slice does not explain may lie beyond the quick level's reach.
-        hope = 0.94 * min(gain, 1) if has_matches or not found.are_many else 0.5
+        hope = _HOPE * min(gain, 1) if has_matches or not found.are_many else _FAR
         return Bid(hope * bits_a_word(quick(), words), thorough, is_plain=True)
 
     def drawn() -> Bid | None:
         encode = functools.partial(screen.encode, words, channel_axis, quick().size)
         bits = bits_a_word(quick(), words)
-        return Bid(_SCREEN_TO_ZSTD * bits, encode) if bits < quality.screen else None
+        return Bid(_SCREEN_TO_ZSTD * bits, encode, is_plain=True) if bits < quality.screen else None
 
     if found.are_many or is_flat or has_matches:
-        yield Bid(bits * (0.3 if found.are_many else _HOPE) * (1 - found.flat_share * is_flat), again, is_plain=True)
+        hope = _FAR if found.are_many else _HOPE * min(left, 1) ** quality.reach
+        yield Bid(hope * bits * (1 - found.flat_share * is_flat), again, is_plain=True)
     if is_flat and quality.screen and screen.is_picture(words, channel_axis):
-        yield Bid(_SCREEN_TO_ZSTD * bits * (1 - found.flat_share), drawn)
+        yield Bid(_SCREEN_TO_ZSTD * bits * (1 - found.flat_share), drawn, is_plain=True)
 
 
 def _middle(words: Array, size: int) -> Array:
@@ -58,8 +61,7 @@ def _middle(words: Array, size: int) -> Array:
 
 def or_matches(symbols: Array, coded: Node) -> Node:
     """Drawn gradients and edges leave residuals that repeat, and those take few bits already."""
-    if bits_a_word(coded, symbols) < FEW_BITS and (
-        (found := Repeats.of(symbols)).are_many or found.flat_share >= _FLAT
-    ):
-        return min(coded, general.ZSTD.node(symbols))
-    return coded
+    if bits_a_word(coded, symbols) >= FEW_BITS:
+        return coded
+    found = Repeats.of(symbols)
+    return min(coded, general.ZSTD.node(symbols)) if found.are_many or found.flat_share >= _FLAT else coded

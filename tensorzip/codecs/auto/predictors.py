@@ -10,21 +10,25 @@ import numpy as np
 
 from tensorzip.codecs import sampling
 from tensorzip.codecs.auto import lz
-from tensorzip.codecs.auto.bidding import Bid, Quality, best_of
+from tensorzip.codecs.auto.bidding import Bid, Quality, best_of, closest
 from tensorzip.codecs.entropy import bins, blocks
 from tensorzip.codecs.images import channels, wavefront
 from tensorzip.codecs.prediction import difference, median, slices, taps
 from tensorzip.codecs.sampling import Costs, Strides
-from tensorzip.codecs.tree import Encode, Node
+from tensorzip.codecs.tree import Encode, Node, bits_a_word
 from tensorzip.codecs.values import zigzag
 from tensorzip.codecs.weights import planes
 from tensorzip.common.dtypes import Array
 
 MIN_SIDE = 8  # A shorter last axis is of channels, and fewer rows make no plane.
-_MOST_CHANNELS = 32  # Of a recording.
+_MOST_COLOURS, _MOST_CHANNELS = 4, 32  # Of a picture, and of a recording.
+_MUCH_ALIKE = 0.95
 _SIGNAL_ASPECT = 64  # Rows that are this many times longer than they are many are signals, and no picture.
 _MIN_WAVEFRONT_AREA = 8192  # Below this, a plane's weights and tables cost more than they save.
 _REARRANGING = 0.03  # The handicap of a pass that moves words.
+_REPEATING = 0.25  # The bits a word, or the share of them, that is left where residuals are mostly runs.
+_TAPS_IN_A_HURRY = 0.15
+_HOPE_OF_SPANS = 0.9, 0.95  # Each span gets taps of its own, which gains more in a signal than in a picture.
 
 
 class View(NamedTuple):
@@ -49,8 +53,8 @@ def views_of(words: Array, quality: Quality, is_float: bool = False) -> list[Vie
     if words.ndim > 1 and (width <= _MOST_CHANNELS or depth >= MIN_SIDE):
         rows = words.size // (height * width) if depth >= MIN_SIDE // 2 and height < _SIGNAL_ASPECT * depth else 1
         costs = measure(Strides(width, height * width * (rows > 1), 1, width))
-        is_narrowest = width < (min(height, depth) if rows > 1 else height)
-        handicap = 2 * _REARRANGING * (-1 if is_narrowest else 1)
+        are_channels = width < (min(height, depth) if rows > 1 else height) or _share_a_shape(words, measure)
+        handicap = 2 * _REARRANGING * (-1 if are_channels else 1)
         found.append(View(width, width, rows, words.size // (width * rows), costs, handicap))
     if width >= MIN_SIDE or not found:
         found.append(_as_laid_out(words, measure))
@@ -59,6 +63,18 @@ def views_of(words: Array, quality: Quality, is_float: bool = False) -> list[Vie
         rows = words.size // (2 * width)
         found.append(View(2, 1, rows, width, measure(Strides(2, 2 * width)), 2 * _REARRANGING))
     return sorted(found, key=lambda view: view.bits)
+
+
+def _share_a_shape(words: Array, measure: Callable[[Strides], Costs]) -> bool:
+    """Whether even a row from far away tells how a row goes on, as with spectra."""
+    *_, depth, height, width = 1, *words.shape
+    costs = measure(Strides(1, 0, (depth // 16 * height + height // 3) * width))
+    return costs.with_before < (1 - _REARRANGING) * costs.alone
+
+
+def _handicap_of_slices(costs: Costs) -> float:
+    """If they are much alike, the first is so unlike the changes that it should have a tree of its own."""
+    return -_REARRANGING if costs.with_before < _MUCH_ALIKE * costs.alone else _REARRANGING / 3
 
 
 def _as_laid_out(words: Array, measure: Callable[[Strides], Costs]) -> View:
@@ -74,20 +90,32 @@ class Prediction:
     may_match: bool = True  # False if the data is known to have no repeats.
 
     def bids(self, words: Array, views: list[View], encode_slices: Encode | None) -> Iterator[Bid]:
-        best, doubt = views[0], 1 + max(self.quality.doubt, 0)
-        hope = self.quality.hope if self.quality.screen or best.bits > lz.FEW_BITS else 0.25  # Such residuals repeat.
-        for view in views:
-            if view.bits <= best.bits * doubt:
-                yield Bid(hope * view.costs.best, partial(self._through, words, view), view.handicap)
-        west, north = best.channels, best.channels * best.width * (best.height > 1)
-        for axis in range(1, words.ndim - 1 - (best.channels == words.shape[-1])):
+        bids = [Bid(view.costs.best, partial(self._through, words, view), view.handicap) for view in views]
+        by_slices = closest(self._slices(words, views, encode_slices), self.quality) if encode_slices else []
+        likely = closest(bids + by_slices, self.quality)
+        # Where the screen coder does not bid, zstd takes the residuals of drawings, which repeat.
+        hope = self.quality.hope if self.quality.screen or views[0].bits > lz.FEW_BITS else _REPEATING
+        yield from (bid._replace(bits=hope * bid.bits) for bid in likely)
+        yield from (bid for bid in by_slices if bid not in likely)
+
+    def _slices(self, words: Array, views: list[View], encode: Encode) -> Iterator[Bid]:
+        """Along each axis that the best view does not predict along, and along its bands."""
+        view = min(views, key=lambda view: view.channels > _MOST_CHANNELS)
+        west, north = view.channels, view.channels * view.width * (view.height > 1)
+        for axis in range(1, words.ndim - 1 - (view.channels == words.shape[-1])):
             stack = words.reshape(-1, *words.shape[axis:])
-            if encode_slices and (len(stack), axis) != (3, words.ndim - 2):  # Those may be colours.
+            if (len(stack), axis) != (3, words.ndim - 2):  # Those may be colours.
                 costs = Costs.of(words, False, self.quality.samples, Strides(west, north, stack[0].size))
                 # Channels go on gaining from each other after this step.
-                bits = costs.with_before * (best.costs.best / max(best.costs.alone, 0.01) if west > 1 else 1)
-                if costs.with_before * (1 - _REARRANGING) < costs.alone * doubt:
-                    yield Bid(hope * bits, partial(slices.encode, stack, encode_slices), -_REARRANGING)
+                bits = costs.with_before * (view.costs.best / costs.alone if west > 1 and costs.alone else 1)
+                if costs.with_before * (1 - _REARRANGING) < costs.alone * (1 + max(self.quality.doubt, 0)):
+                    yield Bid(bits, partial(slices.encode, stack, encode), _handicap_of_slices(costs))
+        view = views[0]
+        if view.channels == view.planes > _MOST_COLOURS and view.height > 1 and _handicap_of_slices(view.costs) < 0:
+            bands = partial(channels.encode, words.reshape(-1, view.channels))
+            shape = -1, view.height, view.width
+            by_slices = partial(bands, lambda moved: slices.encode(moved.reshape(shape), encode))
+            yield Bid(view.costs.with_before, by_slices, view.handicap - _REARRANGING)
 
     def as_laid_out(self, words: Array) -> Node:
         """The one way that a small sample favours, which takes a fraction of the time of the bidding."""
@@ -96,16 +124,13 @@ class Prediction:
             return self.plain(words)
         # Rounding alone leaves over a bit, and taps gain enough only on signals.
         is_signal = view.width >= _SIGNAL_ASPECT * view.height and view.costs.best > 2 * lz.FEW_BITS
-        hurried = self.quality._replace(doubt=0, taps=0.15 if is_signal else math.inf)
+        hurried = self.quality._replace(doubt=0, taps=_TAPS_IN_A_HURRY if is_signal else math.inf)
         return Prediction(hurried, self.may_match)._through(words, view)
 
     def _through(self, words: Array, view: View) -> Node:
         def encode(moved: Array) -> Node:
             stack = moved.reshape(-1, view.planes, view.height, view.width)
-            # These bids are all too high by the same unknown share, so they are held against each other.
-            bids = sorted(self._predictors(stack, view.costs), key=Bid.handicapped)
-            limit = min((bid.handicapped() for bid in bids if bid.bits), default=0) * (1 + max(self.quality.doubt, 0))
-            rivals = [bid._replace(bits=0) for bid in bids if bid.handicapped() <= limit or bid.is_plain]
+            rivals = [bid._replace(bits=0) for bid in closest(self._predictors(stack, view.costs), self.quality)]
             return best_of(rivals, stack, self.quality._replace(doubt=0))
 
         return encode(words) if view.channels == 1 else channels.encode(words.reshape(-1, view.channels), encode)
@@ -114,47 +139,44 @@ class Prediction:
         """`stack` has the shape (images, planes, height, width)."""
         _, count, height, width = stack.shape
         is_colour = count in (3, 4) and stack.itemsize <= 4 and costs.median_with_before < costs.median
-        by_median = partial(median.encode, encode_child=self.magnitudes)
-        bits = costs.median_with_before if is_colour else costs.median
-        handicap = _REARRANGING if stack.itemsize > 2 else -_REARRANGING  # The median is slow to undo in wide words.
-        cheap = [
-            Bid(
-                bits,
-                partial(channels.encode_colour, stack, by_median) if is_colour else partial(by_median, stack),
-                handicap,
-            )
-        ]
-        cheap = cheap if height >= MIN_SIDE // 2 else []
-        is_photograph = cheap and is_colour and stack.itemsize == 1 and bits < costs.differences + 0.75
+        bits, cheap = costs.median_with_before if is_colour else costs.median, []
+        if height >= MIN_SIDE // 2:
+            encode = partial(median.encode, encode_child=self.magnitudes)
+            by_median = partial(channels.encode_colour, stack, encode) if is_colour else partial(encode, stack)
+            # The median is slow to undo in wide words.
+            cheap.append(Bid(bits, by_median, _REARRANGING if stack.itemsize > 2 else -_REARRANGING))
+        is_photograph = cheap and is_colour and stack.itemsize == 1 and bits < costs.differences + lz.FEW_BITS / 2
         if not is_photograph:
             strides = np.repeat((1, width, height * width), costs.orders).tolist()
             cheap.append(Bid(costs.differences, partial(self._differences, stack, strides)))
             yield from self._taps(stack, costs)
-        first, *others = sorted(cheap, key=Bid.handicapped)
-        fits = self.quality.has_wavefront and stack.itemsize <= 2 and min(height, width) >= wavefront.MIN_SIDE
-        is_related = is_colour or costs.with_before < (1 - 2 * _REARRANGING) * costs.alone
-        images = (
-            stack
-            if is_related
-            else stack.reshape(-1, 1, height, width)
-            if height * width >= _MIN_WAVEFRONT_AREA
-            else stack.reshape(1, 1, -1, width)
-        )
-        if fits := fits and images[0, 0].size >= _MIN_WAVEFRONT_AREA:
-            yield Bid(0, partial(wavefront.encode, images), is_plain=True)
-        if not (fits and is_photograph and bits > 2):  # Only on flatter pictures can the median win.
+        if by_wavefront := self._wavefront(stack, costs, is_colour):
+            yield by_wavefront
+        if not (by_wavefront and is_photograph and bits > 2):  # Only on flatter pictures can the median win.
+            first, *others = sorted(cheap, key=Bid.handicapped)
             yield from (first._replace(is_plain=True), *others)
+
+    def _wavefront(self, stack: Array, costs: Costs, is_colour: bool) -> Bid | None:
+        """No sample tells what it would take, so it is always tried where it fits."""
+        height, width = stack.shape[-2:]
+        if not self.quality.is_thorough or stack.itemsize > 2 or min(height, width) < wavefront.MIN_SIDE:
+            return None
+        if not is_colour and costs.with_before >= (1 - 2 * _REARRANGING) * costs.alone:  # The planes are unrelated.
+            stack = stack.reshape(
+                (-1, 1, height, width) if height * width >= _MIN_WAVEFRONT_AREA else (1, 1, -1, width)
+            )
+        fits = stack[0, 0].size >= _MIN_WAVEFRONT_AREA and costs.best > _REPEATING
+        return Bid(0, partial(wavefront.encode, stack), is_plain=True) if fits else None
 
     def _taps(self, stack: Array, costs: Costs) -> Iterator[Bid]:
         if stack.size < taps.MIN_WORDS or self.quality.taps == math.inf:
             return
         height, width = stack.shape[-2:]
         height = 1 if height < MIN_SIDE // 2 or width >= _SIGNAL_ASPECT * height else height
-        stencil = taps.stencil(stack.size // (height * width), height, width, self.quality.has_wavefront)
+        stencil = taps.stencil(stack.size // (height * width), height, width, self.quality.is_thorough)
         encode = partial(taps.predict, stack, stencil, 2 * self.quality.level, self.magnitudes)
         handicap = self.quality.taps * (4 if stack.itemsize == 1 else 1)  # They take as long for a byte as for more.
-        # Each span gets weights of its own, which gains most in a signal.
-        bits = (costs.simple - taps.saving(stack, stencil)) * (0.9 if height == 1 else 0.95)
+        bits = (costs.simple - taps.saving(stack, stencil)) * _HOPE_OF_SPANS[height > 1]
         if bits * (1 + handicap) < min(costs.differences, costs.median) * (1 + self.quality.doubt):
             yield Bid(bits, encode, handicap, is_plain=True)
 
@@ -173,9 +195,13 @@ class Prediction:
 
     def magnitudes(self, words: Array) -> Node:
         """Small numbers whose variance may differ from place to place."""
-        level = self.quality.level
-        best = self.plain(words, partial(blocks.encode, quality=level) if level else None)
+        best = self.plain(words, self._blocks if self.quality.level else None)
         return lz.or_matches(words, best) if self.may_match else best
+
+    def _blocks(self, symbols: Array) -> Node:
+        coded = blocks.encode(symbols, self.quality.level)
+        is_sparse = self.may_match and bits_a_word(coded, symbols) < _REPEATING
+        return min(coded, self.plain(symbols)) if is_sparse else coded
 
     def plain(self, words: Array, code: Callable[[Array], Node] | None = None) -> Node:
         code = code or partial(planes.PLANES.node, quality=self.quality.level)

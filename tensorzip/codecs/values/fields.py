@@ -18,6 +18,7 @@ MAX_FIELDS = 256
 _BIG_ENDIAN = 16
 _ALIGNMENT = 8
 _BLOCK_BYTES = 16 << 10  # Rows that stay in the first-level cache while each field is put in them.
+_SAMPLED_ROWS, _UNLIKE = 64, 4
 
 
 class Field(NamedTuple):
@@ -55,7 +56,10 @@ def _leaves(dtype: DType, offset: int) -> Iterator[tuple[int, Field]]:
 
 
 def may_be_table(array: Array) -> bool:
-    """Whether these are many rows of numbers whose columns differ in level or in spread. No axis is of one."""
+    """Whether these are many rows of numbers whose columns differ in level, spread, smoothness or variety.
+
+    No axis is of one.
+    """
     if array.ndim < 2 or array.dtype.kind not in "iuf":
         return False
     rows, count = array.reshape(-1, array.shape[-1]), array.shape[-1]
@@ -66,10 +70,16 @@ def may_be_table(array: Array) -> bool:
     )
     if not is_long or count > MAX_FIELDS:
         return False
-    ranked = np.sort(rows[:: (len(rows) // 64) | 1].astype(np.float64), axis=0)
-    low, middle, high = ranked[[len(ranked) // 8, len(ranked) // 2, -len(ranked) // 8]]
+    step = (len(rows) // _SAMPLED_ROWS) | 1
     with np.errstate(all="ignore"):
-        return not ((high - low).max() <= 4 * (high - low).min() and np.ptp(middle) <= (high - low).max())
+        picked = rows[:-1:step].astype(np.float64)
+        ranked, changes = np.sort(picked, axis=0), np.sort(abs(rows[1::step] - picked), axis=0)
+        low, middle, high = ranked[[len(ranked) // 8, len(ranked) // 2, -len(ranked) // 8]]
+        spreads, ties = high - low, (ranked[1:] == ranked[:-1]).sum(axis=0)
+        are_alike = all(sizes.max() <= _UNLIKE * sizes.min() for sizes in (spreads, changes[-len(ranked) // 8]))
+        return (
+            not (are_alike and np.ptp(middle) <= spreads.max()) or ties.min() < 2 < len(ranked) / _UNLIKE < ties.max()
+        )
 
 
 def _column(rows: Array, start: int, nbytes: int) -> Array:

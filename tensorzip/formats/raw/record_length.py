@@ -118,7 +118,8 @@ def _candidates(sample: Array, period: int, is_smooth: bool) -> Iterator[tuple[D
 
 def _is_likely(floats: Array) -> bool:
     """Other bytes, when read as floats, are NaN or of absurd sizes."""
-    sizes = np.abs(floats.astype(np.float64))
+    with np.errstate(invalid="ignore"):
+        sizes = np.abs(floats.astype(np.float64))
     sizes = sizes[sizes != 0]
     return bool(np.count_nonzero((sizes > 1e-9) & (sizes < 1e12)) > 0.985 * len(sizes))
 
