@@ -26,9 +26,11 @@ from tensorzip.kernels.language import (
     trailing_zeros,
 )
 
-_SAMPLES_FOR_LEVELS, _BITS_A_LEVEL = 4096, 3
+_SAMPLES_FOR_LEVELS = 4096
+_BITS_A_LEVEL, _WIDE_GAPS = 3, 0.4  # What a level costs in a table, and the bits a word that a sample must show.
 _MAX_SAMPLES = 512
 _DECIMAL_SAMPLES = 64
+_UNSEEN = 0.06  # Bits a word, for edges that are too rare for a sample to meet.
 _SLOT_BITS = 11
 _SLOTS = 1 << _SLOT_BITS
 _CLASSES, _MOST_DIFFERENCES = 130, 6
@@ -127,21 +129,25 @@ def common_step(words: Array, lowest: int) -> int:
     return math.gcd(step, int(np.gcd.reduce(distances[distances != 0]))) or 1
 
 
-def bits_in_gaps(words: Array, levels: Array) -> float:
-    """The bits that a word would save as an index into its sorted `levels`, less its share of their cost."""
+def bits_in_gaps(words: Array, levels: Array, count: int) -> float:
+    """The bits that a word would save as an index into its sorted `levels`, less their cost to each of `count`."""
     ranks = levels.searchsorted(sample(words))
     low, high = np.maximum(ranks - 2, 0), np.minimum(ranks + 2, len(levels) - 1)
     gaps = (levels[high] - levels[low] + 1.0) / (high - low + 1)
-    return float(np.log2(gaps).mean()) - _BITS_A_LEVEL * len(levels) / words.size
+    return float(np.log2(gaps).sum()) / max(len(gaps), 1) - _BITS_A_LEVEL * len(levels) / count
 
 
-def skips_levels(symbols: Array) -> bool:
-    """Whether most of the values in use have an unused one next to them, as after a contrast stretch."""
-    if symbols.size < 4 * _SAMPLES_FOR_LEVELS:
+def skips_levels(words: Array, common: int) -> bool:
+    """Whether a sample leaves gaps between its values, as after a contrast stretch. The common one does not count."""
+    if words.size < 4 * _SAMPLES_FOR_LEVELS:
         return False
-    levels = np.sort(sample(symbols, _SAMPLES_FOR_LEVELS).astype(np.uint32))
-    gaps = levels[1:] - levels[:-1]
-    return bool(2 * np.count_nonzero(gaps > 1) > np.count_nonzero(gaps))
+    picked = sample(words, _SAMPLES_FOR_LEVELS)
+    levels = np.bincount(picked).nonzero()[0] if words.itemsize <= 2 else np.unique(picked)
+    is_dense = 8 * len(levels) > 7 * int(levels[-1] - levels[0])
+    return (
+        not is_dense
+        and bits_in_gaps(picked[picked != common % (1 << 8 * words.itemsize)], levels, words.size) > _WIDE_GAPS
+    )
 
 
 @kernel(data="u8")
@@ -249,7 +255,7 @@ def _bits_a_word(residuals: Pointer, width: int, dead: int) -> float:
     total = X_LOG2_X[len(residuals)] + float(lower)
     for each in range(16 * width + 2):
         total -= X_LOG2_X[counts[each]]
-    return total / len(residuals)
+    return total / len(residuals) + _UNSEEN
 
 
 @kernel(data="u8")
@@ -270,18 +276,16 @@ def values(data: Pointer, width: int) -> tuple[int, float, float, float]:
         while tallies[slot] and items[slot] != item:
             slot = (slot + 1) % _SLOTS
         seen = tallies[slot]
-        distinct, once, twice = (
-            distinct + (seen == 0),
-            once + (seen == 0) - (seen == 1),
-            twice + (seen == 1) - (seen == 2),
-        )
+        distinct += seen == 0
+        once, twice = once + (seen == 0) - (seen == 1), twice + (seen == 1) - (seen == 2)
         total += X_LOG2_X[seen + 1] - X_LOG2_X[seen]
         items[slot], tallies[slot] = item, seen + 1
         if tallies[slot] > most:
             common, most = item, tallies[slot]
     others = samples - most
     total = X_LOG2_X[others] - (total - X_LOG2_X[most]) + once * math.log2(1 + once / (2 * twice + 1))
-    entropy = total / max(others, 1) if samples - distinct - (most - 1) > 2 or 4 * once < samples else 8.0 * width
+    is_measurable = others - (distinct - 1) > 2 or 4 * once < samples  # Or else next to none was seen again.
+    entropy = total / max(others, 1) if is_measurable else 8.0 * width
     return common, (most - 1) / samples, distinct / samples, entropy
 
 

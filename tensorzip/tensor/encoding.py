@@ -147,7 +147,8 @@ def _plan(
     chunks: Shape | None,
     attributes: dict[str, Any] | None = None,
 ) -> tuple[Header, Settings]:
-    axes = _long_axes(shape, layout) if purpose != Purpose.INDEXING and filtered is None else range(len(shape))
+    is_batch = purpose == Purpose.INDEXING and (layouts.detect(dtype, shape) or "").startswith("N") and shape[0] > 1
+    axes = range(len(shape)) if is_batch or filtered is not None else _long_axes(shape, layout)
     whole, shape = shape, tuple(shape[axis] for axis in axes)
     layout = layout or layouts.detect(dtype, shape)
     if dtype.names and len(dtype.names) > 1 and chunk_bytes != sys.maxsize:

@@ -30,8 +30,8 @@ class Quality(NamedTuple):
 
 
 QUALITIES = (
-    Quality(0, tries=2, samples=256, doubt=-0.05, slack=0.0, hope=1.0, reach=0.0, gaps=3.5, taps=math.inf, screen=0.0),
-    Quality(1, tries=3, samples=384, doubt=0.0, slack=0.0, hope=0.9, reach=2.0, gaps=2.0, taps=0.035, screen=1.33),
+    Quality(0, tries=2, samples=256, doubt=-0.05, slack=0.0, hope=1.0, reach=0.0, gaps=4.5, taps=math.inf, screen=0.0),
+    Quality(1, tries=3, samples=384, doubt=0.0, slack=0.0, hope=0.9, reach=1.0, gaps=2.0, taps=0.035, screen=1.33),
     Quality(2, tries=6, samples=512, doubt=0.06, slack=0.02, hope=0.8, reach=2.0, gaps=1.5, taps=0.0, screen=8),
 )
 

@@ -48,8 +48,10 @@ def bids(words: Array, quality: Quality, channel_axis: int | None = None) -> Ite
         bits = bits_a_word(quick(), words)
         return Bid(_SCREEN_TO_ZSTD * bits, encode, is_plain=True) if bits < quality.screen else None
 
-    if found.are_many or is_flat or has_matches:
-        hope = _FAR if found.are_many else _HOPE * min(left, 1) ** quality.reach
+    # Among dull words a sample cannot tell repeats from chance.
+    may_repeat = found.are_many or (quality.level and bits < FEW_BITS and not has_matches)
+    if may_repeat or is_flat or has_matches:
+        hope = _FAR if may_repeat else _HOPE * min(left, 1) ** quality.reach
         yield Bid(hope * bits * (1 - found.flat_share * is_flat), again, is_plain=True)
     if is_flat and quality.screen and screen.is_picture(words, channel_axis):
         yield Bid(_SCREEN_TO_ZSTD * bits * (1 - found.flat_share), drawn, is_plain=True)

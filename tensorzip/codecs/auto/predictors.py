@@ -96,7 +96,8 @@ class Prediction:
         # Where the screen coder does not bid, zstd takes the residuals of drawings, which repeat.
         hope = self.quality.hope if self.quality.screen or views[0].bits > lz.FEW_BITS else _REPEATING
         yield from (bid._replace(bits=hope * bid.bits) for bid in likely)
-        yield from (bid for bid in by_slices if bid not in likely)
+        hope = hope if views[0].channels > 1 else 1  # A view without channels predicts from the slice before already.
+        yield from (bid._replace(bits=hope * bid.bits) for bid in by_slices if bid not in likely)
 
     def _slices(self, words: Array, views: list[View], encode: Encode) -> Iterator[Bid]:
         """Along each axis that the best view does not predict along, and along its bands."""

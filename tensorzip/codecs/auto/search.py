@@ -119,9 +119,9 @@ class Search:
             whole = bits_a_word(encode_whole(rows), rows)
         split = partial(fields.split, array, (fields.Field(array.dtype),) * count, self.encode)
         bids = [Bid(by_columns, split, count / (4 * fields.MAX_FIELDS)), Bid(whole, partial(encode_whole, array))]
-        return best_of(
-            [*bids, *lz.bids(_unsigned(array), self.quality)] if whole > by_columns else bids, array, self.quality
-        )
+        if by_columns < whole:  # Rows may repeat from farther away than the trial saw.
+            bids += lz.bids(_unsigned(array), self.quality)
+        return best_of(bids, array, self.quality)
 
     # Floats
 
@@ -133,9 +133,9 @@ class Search:
         picked = array if as_weights or array.size <= 2 * _TRIAL_WORDS else sampling.sample(array, _TRIAL_WORDS).copy()
         trial, words = as_weights or self._planes(picked), _unsigned(array)
         plain, found = bits_a_word(trial, picked), Values.of(words)
-        # With one value or next to it, the trial is all header, and says nothing.
         encode = (lambda: trial) if picked is array else partial(self._planes, array)
-        yield Bid(plain if picked is not array and found.entropy else 0, encode, is_plain=True)
+        is_telling = picked is not array and found.entropy > 0  # A trial on one or two values is all header.
+        yield Bid(plain * is_telling, encode, is_plain=True)
         if array.size < _FEWEST_WORDS:
             yield from lz.bids(words, self.quality)
             return
@@ -152,7 +152,8 @@ class Search:
         if not is_explained:
             yield from self._few_values(array, found, plain, min(plain, smooth))
             if smooth + _WORTH_A_PASS < plain:
-                yield Bid(smooth * found.discount, partial(self._smooth_floats, array), _SLOWER)
+                discount = found.discount if array.shape[-1] < MIN_SIDE else 1  # The sparse step loses the channels.
+                yield Bid(smooth * discount, partial(self._smooth_floats, array), _SLOWER)
 
     def _as_they_were(self, array: Array, found: Values) -> Node | None:
         """Floats without the markers of their gaps, or as the integers that they were made from."""
@@ -169,8 +170,8 @@ class Search:
         integers = self.after("dictionary", "exceptions", "sparse", "matches")._integers
         fits = self.quality.level > 0 and array.dtype in scaled.DTYPES
         fixed = fixed_point.encode(array, integers) if fits else None
-        if fixed and not self.quality.is_thorough:
-            return fixed
+        if fixed and not self.quality.is_thorough and sampling.Repeats.of(array).flat_share < _SOME:
+            return fixed  # In a run, it would store the same low bits again and again.
         ordered = zigzag.encode_order(_unsigned(array), integers)
         return min(ordered, fixed or ordered)
 
@@ -180,7 +181,8 @@ class Search:
         words, lowest, highest = _unsigned(_normal(array)), int(array.min()), int(array.max())
         if lowest == highest:
             return self._planes(words)
-        if node := self._without_exceptions(array, lowest, highest, self.after("exceptions")._integers):
+        inner, fits_a_byte = self.after("exceptions"), dtypes.width_for(highest - lowest) == 1
+        if not fits_a_byte and (node := self._without_exceptions(array, lowest, highest, inner._integers)):
             return node
         step = sampling.common_step(words, lowest % (1 << (8 * words.itemsize)))
         largest = (highest - lowest) // step
@@ -215,7 +217,7 @@ class Search:
     # Floats and integers alike. `bits` is what a word would take without the step.
 
     def _without_exceptions(self, array: Array, lowest: float, highest: float, encode_rest: Encode) -> Node | None:
-        if "exceptions" in self.spent or array.itemsize == 1:
+        if "exceptions" in self.spent:
             return None
         places = exceptions.find(array, lowest, highest)
         return None if places is None else exceptions.encode(array, places, encode_rest, self._entries)
@@ -237,8 +239,9 @@ class Search:
         if "dictionary" in self.spent or (is_float and found.common_share > _MOST):
             return
         wasted = spread - found.entropy - self.quality.gaps if array.itemsize > 1 else 0
-        if wasted <= 0 and self.quality.level and not is_float and found.new_share < _MOST and _SOME < bits < spread:
-            wasted = sampling.skips_levels(array)  # Narrow gaps matter only to prediction.
+        is_predicted = self.quality.level and not is_float and _WORTH_A_PASS < bits < spread
+        if wasted <= 0 and is_predicted and found.new_share < _MOST:
+            wasted = sampling.skips_levels(array, found.common)  # Narrow gaps matter only to prediction.
         if wasted > 0 or (is_float and found.new_share < _MANY):
             # Ranks are as close together as the values' entropy allows, and prediction saves as much on them.
             hope = 0 if is_float and bits < spread else min(max(bits - wasted, bits / 2), found.entropy)
@@ -252,7 +255,7 @@ class Search:
         if dtypes.exponent_bits(array.dtype):
             zigzag.reorder(keys)
             keys = dictionary.by_channel(keys.view(f"i{keys.itemsize}"), indices, _channel_axis(array))
-        elif sampling.bits_in_gaps(words, np.sort(keys)) < _WORTH_A_PASS:
+        elif sampling.bits_in_gaps(words, np.sort(keys), words.size) < _WORTH_A_PASS:
             return None
 
         def table(entries: Array) -> Node:
@@ -263,7 +266,8 @@ class Search:
     def _palette(self, words: Array, axis: int | None) -> Iterator[Bid]:
         """A photograph of few colours, or any short rows of few kinds. Drawings are left to the coders that copy."""
         count, most_bits = words.shape[axis or -1], _PALETTE_BITS if axis else _ROW_BITS
-        if not self.quality.level or "dictionary" in self.spent or count * words.itemsize > len(_BRIGHTNESS):
+        is_spent = ("dictionary" if axis else "palette") in self.spent
+        if not self.quality.level or is_spent or count * words.itemsize > len(_BRIGHTNESS):
             return
 
         def encode() -> Node | None:
@@ -271,7 +275,7 @@ class Search:
             if not (found := dictionary.find(pixels, count, 1 << most_bits)):
                 return None
             keys = found[0].view(words.dtype).reshape(len(found[0]), -1)[:, :count] @ _BRIGHTNESS[:count]
-            indices = self.after("dictionary")._small_integers
+            indices = self.after("dictionary", "palette")._small_integers
             node = dictionary.encode(pixels, count, *found, keys, self._entries, indices)
             return channels.of_planes(words, node) if axis == -3 else node
 

@@ -19,6 +19,7 @@ _BIG_ENDIAN = 16
 _ALIGNMENT = 8
 _BLOCK_BYTES = 16 << 10  # Rows that stay in the first-level cache while each field is put in them.
 _SAMPLED_ROWS, _UNLIKE = 64, 4
+_SAMPLED_ROWS, _FEW_COLUMNS, _UNLIKE = 64, 12, 4
 
 
 class Field(NamedTuple):
@@ -73,13 +74,20 @@ def may_be_table(array: Array) -> bool:
     step = (len(rows) // _SAMPLED_ROWS) | 1
     with np.errstate(all="ignore"):
         picked = rows[:-1:step].astype(np.float64)
+        if count > _FEW_COLUMNS and _is_padded(picked):
+            return False
         ranked, changes = np.sort(picked, axis=0), np.sort(abs(rows[1::step] - picked), axis=0)
         low, middle, high = ranked[[len(ranked) // 8, len(ranked) // 2, -len(ranked) // 8]]
         spreads, ties = high - low, (ranked[1:] == ranked[:-1]).sum(axis=0)
         are_alike = all(sizes.max() <= _UNLIKE * sizes.min() for sizes in (spreads, changes[-len(ranked) // 8]))
-        return (
-            not (are_alike and np.ptp(middle) <= spreads.max()) or ties.min() < 2 < len(ranked) / _UNLIKE < ties.max()
-        )
+        differ_in_variety = ties.min() < 2 < len(ranked) / _UNLIKE < ties.max()
+        return bool(differ_in_variety or not (are_alike and np.ptp(middle) <= spreads.max()))
+
+
+def _is_padded(rows: Array) -> bool:
+    """Whether rows end in runs of one value that begin at many places, as in a batch of sequences."""
+    lengths = (rows[:, ::-1] != np.median(rows[:, -1])).argmax(axis=1)
+    return bool(np.count_nonzero(np.bincount(lengths)) > _FEW_COLUMNS)
 
 
 def _column(rows: Array, start: int, nbytes: int) -> Array:

@@ -55,7 +55,7 @@ def encode(floats: Array, encode_integers: Encode) -> Node | None:
     # A last place of the largest float is this many times one of the usual float, in bits.
     finer = highest - float(((np.abs(picked).view(words.dtype) >> mantissa).clip(highest - mantissa // 2)).mean())
     strides = Strides(1, floats.shape[-1] * (floats.ndim > 1))
-    error = Costs.of(words, True, 256, strides).simple - 2 - finer  # An entropy is two bits more than a usual error.
+    error = Costs.of(words, True, 256, strides).best - 2 - finer  # An entropy is two bits more than a usual error.
     kept = next((bits for bits in _WIDTHS if 0 <= mantissa + 1 - bits < error - _KEPT_ERROR_BITS), mantissa + 1)
     if (unit := highest + 1 - kept) < 1:
         return None
