@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import zstandard
 
+from tensorzip.codecs.words import GOLDEN
 from tensorzip.common.dtypes import Array
 from tensorzip.formats.model import Span
 from tensorzip.io.ranges import RandomReader
@@ -15,7 +16,7 @@ from tensorzip.tensor.encoding import CHUNK_BYTES
 _MOST_BYTES = 16 << 20  # Of such a part, which is held in memory.
 _WINDOW = 16
 _SAMPLING = 16  # This many times sqrt(n) windows meet in 256 pairs if everything repeats, by the birthday effect.
-_FEWEST_PAIRS = 2
+_FEWEST_PAIRS, _MOST_CHUNKS = 2, 1 << 13
 _MUST_SAVE = 0.03  # A large chunk is slower to read from.
 
 
@@ -24,8 +25,9 @@ def find(reader: RandomReader, start: int, stop: int, numbers: list[Span]) -> It
     if stop - start <= (_WINDOW if numbers else CHUNK_BYTES):
         return
     size = math.ceil((stop - start) / math.ceil((stop - start) / _MOST_BYTES))
+    room = np.empty(size, np.uint8)
     for low in range(start, stop, size):
-        reader.read_into(low, data := np.empty(min(size, stop - low), np.uint8))
+        reader.read_into(low, data := room[: stop - low])
         pieces = list(_pieces(data, low, within(numbers, low, low + len(data))))
         if _repeats_across(data, pieces):
             as_one = len(zstandard.compress(data.data, 3))
@@ -52,15 +54,16 @@ def _pieces(data: Array, offset: int, numbers: Iterator[Span]) -> Iterator[Array
 
 
 def _repeats_across(data: Array, pieces: list[Array]) -> bool:
-    """Whether sampled windows last occurred in another chunk than their own."""
+    """Whether sampled windows occur in more than one chunk."""
     ends = np.cumsum([min(piece.nbytes - at, CHUNK_BYTES) for piece in pieces for at in _chunk_starts(piece)])
-    count = _SAMPLING * math.isqrt(len(data))
-    places = np.sort(np.random.default_rng(0).integers(len(data) - _WINDOW, size=count))
-    words = np.ndarray(len(data) - 7, np.uint64, data, strides=(1,))
-    windows = words[places] * np.uint64(0x9E3779B97F4A7C15) + words[places + 8]
-    order = np.argsort(windows, kind="stable")
-    is_pair = (np.diff(windows[order]) == 0) & (np.diff(np.searchsorted(ends, places)[order]) != 0)
-    return bool(np.count_nonzero(is_pair) >= _FEWEST_PAIRS)
+    step = max(math.isqrt(len(data)) // _SAMPLING, 1)
+    places = np.arange(0, len(data) - _WINDOW - step, step)
+    places += np.random.default_rng(0).integers(step, size=len(places))
+    words = np.ndarray(len(data) - 7, np.int64, data, strides=(1,))
+    digests = (words[places] * GOLDEN + words[places + 8]) * GOLDEN
+    # Each chunk's number takes the place of the lowest bits, so that one sort brings the pairs together.
+    steps = np.diff(np.sort(digests & -_MOST_CHUNKS | np.searchsorted(ends, places)))
+    return bool(np.count_nonzero((steps > 0) & (steps < _MOST_CHUNKS)) >= _FEWEST_PAIRS)
 
 
 def _chunk_starts(piece: Array) -> range:

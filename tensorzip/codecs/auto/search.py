@@ -26,7 +26,12 @@ _TRIAL_WORDS, _TRIAL_ROWS, _TRIAL_COLUMNS = 4096, 1024, 16
 _PALETTE_BITS, _ROW_BITS = 12, 15  # A chunk may hold several images, with a palette each.
 _BRIGHTNESS = (3, 6, 1, 1, 1, 1, 1, 1)  # Of each channel.
 _MAX_OFFSET = 16  # Bins tell values apart to one part in 256, so an offset of this many ranges does them no harm.
-_SOME, _MANY, _MOST = 0.04, 0.4, 0.8  # Shares of a sample that have its commonest value, or that have a new one.
+_FEW, _SOME, _MANY, _MOST = (
+    0.04,
+    0.25,
+    0.4,
+    0.8,
+)  # Shares of a sample that have its commonest value, or that have a new one.
 _WORTH_A_PASS = 0.25  # Bits a word.
 _HOPE, _SLOWER = 0.9, 0.02  # The share of its trial that a column takes, and the handicap of one more pass.
 
@@ -118,10 +123,14 @@ class Search:
             by_columns *= _HOPE if len(tried) == count else 1
             whole = bits_a_word(encode_whole(rows), rows)
         split = partial(fields.split, array, (fields.Field(array.dtype),) * count, self.encode)
-        bids = [Bid(by_columns, split, count / (4 * fields.MAX_FIELDS)), Bid(whole, partial(encode_whole, array))]
-        if by_columns < whole:  # Rows may repeat from farther away than the trial saw.
-            bids += lz.bids(_unsigned(array), self.quality)
-        return best_of(bids, array, self.quality)
+        apart = Bid(by_columns, split, count / (4 * fields.MAX_FIELDS))
+        together = Bid(whole, partial(encode_whole, array))
+        if apart.handicapped() >= whole:
+            return best_of([apart, together], array, self.quality)
+        # Rows may repeat from farther away than the trial saw.
+        return best_of(
+            [apart._replace(bits=0), together, *lz.bids(_unsigned(array), self.quality)], array, self.quality
+        )
 
     # Floats
 
@@ -144,7 +153,7 @@ class Search:
             yield Bid(0, lambda: node)
             is_exact = node.step == exceptions.EXCEPTIONS or node.children[1].size < node.size // 16 + _FEWEST_WORDS
             is_explained = is_exact and bits_a_word(node, words) < plain
-        if is_explained and found.common_share < (_SOME if self.quality.is_thorough else _MANY):
+        if is_explained and found.common_share < (_FEW if self.quality.is_thorough else _MANY):
             return  # The integers have had the bids that follow.
         yield from lz.bids(words, self.quality)
         smooth = views_of(words, self.quality, is_float=True)[0].costs.best
@@ -170,7 +179,7 @@ class Search:
         integers = self.after("dictionary", "exceptions", "sparse", "matches")._integers
         fits = self.quality.level > 0 and array.dtype in scaled.DTYPES
         fixed = fixed_point.encode(array, integers) if fits else None
-        if fixed and not self.quality.is_thorough and sampling.Repeats.of(array).flat_share < _SOME:
+        if fixed and not self.quality.is_thorough and sampling.Repeats.of(array).flat_share < _FEW:
             return fixed  # In a run, it would store the same low bits again and again.
         ordered = zigzag.encode_order(_unsigned(array), integers)
         return min(ordered, fixed or ordered)
@@ -206,7 +215,7 @@ class Search:
             yield Bid(plain, partial(prediction.magnitudes, words))
         if "matches" not in self.spent:
             yield from lz.bids(words, self.quality, axis)
-        if found.new_share < _MANY and words.max() <= 1:
+        if found.new_share < _SOME and words.max() <= 1:
             yield Bid(0, partial(sparse.encode_bits, words, self._bitmap))
         yield from self._sparse(words, found, predicted)
         yield from self._few_values(words, found, costs.unrelated, predicted)
@@ -229,7 +238,7 @@ class Search:
         def rest(words: Array) -> Node:
             return (inner._floats if is_float else inner._integers)(words.view(array.dtype))
 
-        if "sparse" not in self.spent and array.itemsize > 1 and found.common_share > (_SOME if is_float else _MOST):
+        if "sparse" not in self.spent and array.itemsize > 1 and found.common_share > (_FEW if is_float else _MOST):
             encode = partial(sparse.encode, _unsigned(array), found.common, self._bitmap, rest)
             yield Bid(bits * (1 - found.common_share), encode)
 
@@ -242,7 +251,7 @@ class Search:
         is_predicted = self.quality.level and not is_float and _WORTH_A_PASS < bits < spread
         if wasted <= 0 and is_predicted and found.new_share < _MOST:
             wasted = sampling.skips_levels(array, found.common)  # Narrow gaps matter only to prediction.
-        if wasted > 0 or (is_float and found.new_share < _MANY):
+        if wasted > 0 or (is_float and found.new_share < _SOME):
             # Ranks are as close together as the values' entropy allows, and prediction saves as much on them.
             hope = 0 if is_float and bits < spread else min(max(bits - wasted, bits / 2), found.entropy)
             yield Bid(hope, partial(self._dictionary, array), _SLOWER / 2)
@@ -283,8 +292,9 @@ class Search:
             sample = words.reshape(count, -1)[:, :: words[0].size // _TRIAL_WORDS | 1].T.copy() if axis == -3 else words
             found = Values.of(sample, count)
             if found.common_share < _MANY and (found.new_share < 0.5 if axis else found.entropy < most_bits):
-                # Prediction halves the indices of a picture.
-                yield Bid(found.entropy / count / (2 if axis else _HOPE), encode)
+                # Prediction halves the indices of a picture, and its palette is small.
+                entries = 2**found.entropy * 8 * words.itemsize * count / words.size
+                yield Bid(found.entropy / count / 2 if axis else found.entropy / count + entries, encode)
 
     # Small parts
 
