@@ -74,7 +74,8 @@ def _share_a_shape(words: Array, measure: Callable[[Strides], Costs]) -> bool:
 
 def _handicap_of_slices(costs: Costs) -> float:
     """If they are much alike, the first is so unlike the changes that it should have a tree of its own."""
-    return -_REARRANGING if costs.with_before < _MUCH_ALIKE * costs.alone else _REARRANGING / 3
+    left = costs.with_before / costs.alone
+    return min(-_REARRANGING, (left - 1) / 4) if left < _MUCH_ALIKE else _REARRANGING / 3
 
 
 def _as_laid_out(words: Array, measure: Callable[[Strides], Costs]) -> View:
@@ -94,7 +95,8 @@ class Prediction:
         by_slices = closest(self._slices(words, views, encode_slices), self.quality) if encode_slices else []
         likely = closest(bids + by_slices, self.quality)
         # Where the screen coder does not bid, zstd takes the residuals of drawings, which repeat.
-        hope = self.quality.hope if self.quality.screen or views[0].bits > lz.FEW_BITS else _REPEATING
+        may_be_drawn = self.quality.screen and words.ndim > 1
+        hope = self.quality.hope if may_be_drawn or views[0].bits > lz.FEW_BITS else _REPEATING
         yield from (bid._replace(bits=hope * bid.bits) for bid in likely)
         hope = hope if views[0].channels > 1 else 1  # A view without channels predicts from the slice before already.
         yield from (bid._replace(bits=hope * bid.bits) for bid in by_slices if bid not in likely)
@@ -108,7 +110,7 @@ class Prediction:
             if (len(stack), axis) != (3, words.ndim - 2):  # Those may be colours.
                 costs = Costs.of(words, False, self.quality.samples, Strides(west, north, stack[0].size))
                 # Channels go on gaining from each other after this step.
-                bits = costs.with_before * (view.costs.best / costs.alone if west > 1 and costs.alone else 1)
+                bits = costs.with_before * (view.costs.best / costs.alone if west > 1 else 1)
                 if costs.with_before * (1 - _REARRANGING) < costs.alone * (1 + max(self.quality.doubt, 0)):
                     yield Bid(bits, partial(slices.encode, stack, encode), _handicap_of_slices(costs))
         view = views[0]
