@@ -125,3 +125,9 @@ def test_awkward_floats_raise_no_warning(dtype, value):
                 array = values.astype(dtype)
             for quality in range(3):
                 assert_round_trip(array, quality, apply_sub_filter=quality == 0 and share < 1)
+
+
+@pytest.mark.parametrize("shape", [(3, 0), (0, 3), (9, 0, 9), (0, 9, 9), (1, 0), (1,) * 32])
+def test_arrays_of_one_element_or_none(shape):
+    for dtype in "u1", "i4", "f4", "c8":
+        assert_round_trip(np.zeros(shape, dtype))
