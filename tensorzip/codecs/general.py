@@ -1,5 +1,7 @@
 """Coders for any bytes: none at all for noise, zlib (RFC 1950), and Zstandard (RFC 8878) for data that repeats."""
 
+from typing import Any
+
 import numpy as np
 import zstandard
 from zlib_ng import zlib_ng
@@ -10,11 +12,18 @@ from tensorzip.common.dtypes import Array
 from tensorzip.common.wire import Bytes
 from tensorzip.errors import CorruptDataError
 
-_ZLIB_LEVELS, _ZSTD_LEVELS = (1, 6, 9), (1, 7, 13)  # For each quality.
+_ZLIB_LEVELS = 1, 6, 9  # For each quality.
+FAR_REACHING = 3  # In place of a quality: the quickest level, with matches from anywhere in a chunk.
+_ZSTD_SETTINGS: tuple[tuple[int, dict[str, Any]], ...] = (
+    (1, {}),
+    (7, {"min_match": 4}),  # A single float32 may be a match, as it may in zlib.
+    (13, {"min_match": 4}),
+    (1, {"window_log": 24, "enable_ldm": True}),
+)
 
 
 # Zstandard's objects are slow to make, and one in use must not be shared, even with a signal handler.
-_compressors: tuple[list[zstandard.ZstdCompressor], ...] = ([], [], [])
+_compressors: tuple[list[zstandard.ZstdCompressor], ...] = ([], [], [], [])
 _decompressors: list[zstandard.ZstdDecompressor] = []
 
 
@@ -47,10 +56,8 @@ def _encode_zstd(array: Array, quality: int) -> bytes:
     try:
         compressor = _compressors[quality].pop()
     except IndexError:
-        # From quality 1 a single float32 may be a match, as it may in zlib.
-        parameters = zstandard.ZstdCompressionParameters.from_level(
-            _ZSTD_LEVELS[quality], **({"min_match": 4} if quality else {})
-        )
+        level, options = _ZSTD_SETTINGS[quality]
+        parameters = zstandard.ZstdCompressionParameters.from_level(level, **options)
         compressor = zstandard.ZstdCompressor(compression_params=parameters)
     encoded = compressor.compress(dtypes.as_bytes(array).data)
     _compressors[quality].append(compressor)

@@ -12,7 +12,7 @@ from tensorzip.codecs.weights import planes
 from tensorzip.common import dtypes
 from tensorzip.common.dtypes import Array
 
-_TRIAL_BYTES = 16 << 10
+_TRIAL_BYTES, _QUICK_REACH = 16 << 10, 128 << 10
 _MATCHED = 0.97  # Of the entropy coder's size. Without matches zstd is only such a coder, and ours are no worse.
 # The shares of a trial by zstd that it may get down to at a higher level, or with repeats that the trial is too short
 # for, and that the screen coder may.
@@ -26,7 +26,8 @@ def bids(words: Array, quality: Quality, channel_axis: int | None = None) -> Ite
     found = Repeats.of(words, words.shape[-1] if channel_axis == -1 else 1, skips_runs=words.itemsize > 1)
     trial = _middle(words, _TRIAL_BYTES)
     on_trial = general.ZSTD.node(trial)
-    quick = functools.cache(lambda: on_trial if len(trial) == words.nbytes else general.ZSTD.node(words))
+    level = general.FAR_REACHING if found.are_many and words.nbytes > _QUICK_REACH else 0
+    quick = functools.cache(lambda: on_trial if len(trial) == words.nbytes else general.ZSTD.node(words, level))
     bits, is_flat = bits_a_word(on_trial, trial) * words.itemsize, found.flat_share >= _FLAT
     left = on_trial.size / planes.PLANES.node(trial, 1).size
     has_matches = left < _MATCHED
@@ -39,9 +40,7 @@ def bids(words: Array, quality: Quality, channel_axis: int | None = None) -> Ite
             return quick()
         slice_ = _middle(words, 2 * _TRIAL_BYTES)
         gain = general.ZSTD.node(slice_, quality.level).size / general.ZSTD.node(slice_).size
-        # Repeats that the slice does not explain may lie beyond the quick level's reach.
-        hope = _HOPE * min(gain, 1) if has_matches or not found.are_many else _FAR
-        return Bid(hope * bits_a_word(quick(), words), thorough, is_plain=True)
+        return Bid(_HOPE * min(gain, 1) * bits_a_word(quick(), words), thorough, is_plain=True)
 
     def drawn() -> Bid | None:
         encode = functools.partial(screen.encode, words, channel_axis, quick().size)

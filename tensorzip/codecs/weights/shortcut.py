@@ -25,6 +25,7 @@ _LONGEST_RUN = 512
 _SPARSE = 0.04  # The share of one value at which a bitmap may pay.
 _MIN_WORDS = 64  # Fewer are too few to sample.
 _MUST_SAVE = (2.0, 0.5)  # For qualities 0 and 1, the bits a word for which weights are searched.
+_WORTH_SEARCHING = 128  # Bytes that it must promise beyond that, so that a model's many biases are left alone.
 _USUAL_SAVING = 6  # Bits a word, of coding the exponents.
 _CLEAR_MARGIN, _MOST_SAMPLED_BITS = 2.5, 15  # A sample cannot tell higher entropies apart.
 _MEASURABLE_WORDS = 4096
@@ -150,7 +151,8 @@ def _looks_like_noise(
 
     No address depends on the words' values, so they may change meanwhile.
     """
-    below = 8 * itemsize(words) - exponent_bits - 2
+    below, toll = 8 * itemsize(words) - exponent_bits - 2, 8 * _WORTH_SEARCHING / len(words)
+    bits_a_word -= toll
     if _are_related(words, west, below) or _are_related(words, north, below) or _are_related(words, other, below):
         near = sampling.costs(cast(words, np.uint8), itemsize(words), True, 256, west, north, other, len(words))
         if min(near[4], near[5]) < bits_a_word:
@@ -160,7 +162,7 @@ def _looks_like_noise(
     if itemsize(words) == 4 and sampling.decimal_places(cast(words, np.float32), 9) >= 0:
         return False
     _, common_share, _, entropy = sampling.values(cast(words, np.uint8), itemsize(words))
-    return common_share < _SPARSE and entropy + 1.5 >= bits_a_word
+    return common_share < _SPARSE + toll / (8 * itemsize(words)) and entropy + 1.5 >= bits_a_word
 
 
 @routine
