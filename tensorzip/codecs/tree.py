@@ -5,8 +5,7 @@ inverse, which takes that node's parameters, the array to fill and a `Fill`; and
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from tensorzip.codecs.protocol import Chunk, Codec, Settings, flat
 from tensorzip.common import wire
@@ -22,8 +21,7 @@ class Fill(Protocol):
         """Fill an array from the node's next child. False if it was left as it is, since all its words are zero."""
 
 
-@dataclass(frozen=True, eq=False)
-class Step:
+class Step(NamedTuple):
     number: int  # It is part of the stored format.
     name: str
     inverse: Callable[[Bytes, Array, Fill], None]

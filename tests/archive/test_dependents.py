@@ -340,3 +340,12 @@ def test_a_delta_that_another_process_writes_during_our_save_is_found(mode):
         os.utime(".", ns=(status.st_atime_ns, status.st_mtime_ns))  # The folder's time does not show it.
         tz.save("0.tzip", step(9))
     holds("1.tzip", 1)
+
+
+def test_a_delta_of_a_folder_does_not_need_the_archives_in_it():
+    Path("model").mkdir()
+    save_file(step(0), "model/model.safetensors")
+    tz.save("model/delta.tzip", step(1), base="model")
+    for _ in range(2):
+        tz.save("model/other.tzip", step(9))
+    assert tz.info("model/delta.tzip")["base"] == "model"

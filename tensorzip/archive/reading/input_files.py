@@ -9,15 +9,12 @@ from typing import Any, BinaryIO
 from tensorzip.archive.deltas import bases, in_memory
 from tensorzip.archive.format import packed
 from tensorzip.archive.format.options import Options
-from tensorzip.archive.format.packed import PackedReader
-from tensorzip.archive.format.reader import Reader
 from tensorzip.archive.reading import inputs
 from tensorzip.archive.reading.inputs import Opener
 from tensorzip.errors import TensorzipError
 from tensorzip.formats import detect, sharded
-from tensorzip.io import folders, streams, views
+from tensorzip.io import folders, streams
 from tensorzip.io.identity import OpenFiles, identify
-from tensorzip.io.ranges import RandomReader
 from tensorzip.io.urls import Url
 
 _LARGEST_PACKED_INDEX = 1 << 25
@@ -38,24 +35,11 @@ def _bases_of(checkpoint: Any, max_bytes: int | None) -> list[Path | Url | Binar
             if not isinstance(checkpoint, Path) or not checkpoint.is_file():
                 break
             with checkpoint.open("rb") as file:
-                index = innermost(file, max_bytes).index
+                index = inputs.innermost(file, max_bytes).index
             if (checkpoint := bases.local_base(index.base_path, checkpoint)) is None:
                 break
             found += _own_files(checkpoint)
     return found
-
-
-def innermost(file: BinaryIO, max_bytes: int | None = None) -> Reader:
-    """An archive, or the one that it packs: a delta may itself have been compressed. Only its base is of use."""
-    options = Options(threads=1, max_bytes=max_bytes)
-    reader = Reader(RandomReader(file), options, only_newest=True)
-    for _ in range(inputs.MAX_NESTING):
-        if reader.index.base is not None or not reader.index.file or reader.index.tensors:
-            break
-        if not detect.is_ours(views.as_file(inner := PackedReader.of(reader))):
-            break
-        reader = Reader(inner, options, only_newest=True)
-    return reader
 
 
 def _own_files(checkpoint: Any) -> list[Path | Url | BinaryIO | None]:

@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from tensorzip import arrays
 from tensorzip.archive.deltas import bases, in_memory
@@ -182,6 +182,19 @@ class Opener:
             rest = functools.cache(lambda: _as_stored(as_checkpoint(self.unpack(found, path))))
             tensors = LazyMapping(named, lambda name: (named if name in named else rest())[name]) if named else rest()
         return Base(label, tensors, path, found.links)
+
+
+def innermost(file: BinaryIO, max_bytes: int | None = None) -> Reader:
+    """An archive, or the one that it packs: a delta may itself have been compressed. Only its base is of use."""
+    options = Options(threads=1, max_bytes=max_bytes)
+    reader = Reader(RandomReader(file), options, only_newest=True)
+    for _ in range(MAX_NESTING):
+        if reader.index.base is not None or not reader.index.file or reader.index.tensors:
+            break
+        if not detect.is_ours(views.as_file(inner := PackedReader.of(reader))):
+            break
+        reader = Reader(inner, options, only_newest=True)
+    return reader
 
 
 def path_behind(file: Any) -> Path | Url | None:

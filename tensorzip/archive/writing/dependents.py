@@ -16,6 +16,7 @@ from typing import BinaryIO, NamedTuple
 
 from tensorzip.archive.deltas import bases
 from tensorzip.archive.format.index import SUFFIX
+from tensorzip.archive.reading import inputs
 from tensorzip.errors import TensorzipError
 from tensorzip.io import streams
 from tensorzip.io.identity import identify
@@ -119,14 +120,18 @@ def _read(path: Path) -> tuple[bool, str | None]:
     return False, None
 
 
+def _is_archive(path: Path) -> bool:
+    with suppress(OSError), path.open("rb", 0) as file:
+        return file.read(len(ARCHIVE_MAGIC)) == ARCHIVE_MAGIC
+    return False
+
+
 def _describe(file: BinaryIO, name: str) -> tuple[bool, str | None]:
     """Whether a file is an archive, and the path of the base that it needs, even if it is damaged or packed."""
     if file.read(len(ARCHIVE_MAGIC)) != ARCHIVE_MAGIC and not name.endswith(SUFFIX):
         return False, None
-    from tensorzip.archive.reading import input_files
-
     with suppress(TensorzipError):
-        return True, input_files.innermost(file).index.base_path
+        return True, inputs.innermost(file).index.base_path
     from tensorzip.archive.salvaging import inventory
 
     with suppress(TensorzipError):
@@ -135,9 +140,9 @@ def _describe(file: BinaryIO, name: str) -> tuple[bool, str | None]:
 
 
 def _find(files: Iterable[Path], folders: Iterable[Path]) -> list[Path]:
-    """The deltas in the folders that need one of the files, or a folder that holds it."""
+    """The deltas in the folders that need one of the files, or a folder that takes tensors from it."""
     replaced = set(map(_real, files))
-    needed = replaced.union(*(file.parents for file in replaced))
+    needed = replaced.union(*(file.parents for file in replaced if not _is_archive(file)))
     since_ns = min(map(_stamp_of, replaced))
     found: set[Path] = set()
     for folder in set(map(_real, folders)):

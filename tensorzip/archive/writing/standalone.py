@@ -113,7 +113,7 @@ def _detach(delta: Path | Url) -> None:
             if reader.index.base is None:
                 raise TensorzipError("it is packed, and must come back byte for byte")
             _copy(reader, draft)
-        except TensorzipError as error:
+        except (TensorzipError, PermissionError) as error:
             raise _UnreadableError(str(error)) from error
 
 

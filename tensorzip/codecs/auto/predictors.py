@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -83,8 +82,7 @@ def _as_laid_out(words: Array, measure: Callable[[Strides], Costs]) -> View:
     return View(1, depth, height, width, measure(Strides(1, width * (height > 1), height * width * (depth > 1))))
 
 
-@dataclass(frozen=True, slots=True)
-class Prediction:
+class Prediction(NamedTuple):
     """Each method encodes unsigned words that start near zero."""
 
     quality: Quality
@@ -172,7 +170,7 @@ class Prediction:
         return Bid(0, partial(wavefront.encode, stack), is_plain=True) if fits else None
 
     def _taps(self, stack: Array, costs: Costs) -> Iterator[Bid]:
-        if stack.size < taps.MIN_WORDS or self.quality.taps == math.inf:
+        if stack.size < taps.MIN_WORDS or self.quality.taps == math.inf or not costs.differences:
             return
         height, width = stack.shape[-2:]
         height = 1 if height < MIN_SIDE // 2 or width >= _SIGNAL_ASPECT * height else height

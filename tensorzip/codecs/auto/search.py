@@ -1,8 +1,8 @@
 """The automatic choice: the bids of the steps that change values, and the order in which a chunk meets them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,8 +44,7 @@ def _normal(array: Array) -> Array:
     return array.squeeze() if array.size > 1 else array.reshape(-1)
 
 
-@dataclass(frozen=True, slots=True)
-class Search:
+class Search(NamedTuple):
     """Each method encodes a C-contiguous array. `spent` names the steps above it, which would find nothing more.
 
     Records and tables are split into columns, floats become integers, and integers become small unsigned ones. At each

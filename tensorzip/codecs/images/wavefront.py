@@ -1,8 +1,10 @@
-"""A leaf for pictures: 8- or 16-bit planes, by adaptive prediction and contexts, 32 rows at a time."""
+"""A leaf for pictures: 8- or 16-bit planes, by adaptive prediction and contexts, 32 rows at a time.
+
+Only quality 2 writes it, so its kernels are imported on first use.
+"""
 
 import numpy as np
 
-from tensorzip.codecs.images import wavefront_decoder, wavefront_encoder, wavefront_layout, wavefront_model
 from tensorzip.codecs.tree import Fill, Node, Step, read_header, require
 from tensorzip.common import dtypes, memory, wire
 from tensorzip.common.dtypes import UNSIGNED, Array
@@ -18,6 +20,8 @@ _INT16, _INT32, _FLOAT32 = np.dtype(np.int16), np.dtype(np.int32), np.dtype(np.f
 
 def _room(channels: int, height: int, width: int) -> tuple[int, Array, Array]:
     """The steps of a plane, the sheets, and the schedule."""
+    from tensorzip.codecs.images import wavefront_layout, wavefront_model
+
     steps, sheet, schedule = wavefront_layout.sizes(height, width)
     return steps, memory.array((wavefront_model.sheet_count(channels), sheet), _INT16), np.empty(schedule, _INT16)
 
@@ -33,6 +37,8 @@ def encode(images: Array) -> Node:
 
 
 def _encode(images: Array, rate: int) -> Node:
+    from tensorzip.codecs.images import wavefront_encoder, wavefront_layout
+
     count, channels, height, width = images.shape
     bits = 8 if images.itemsize == 1 else max(int(images.max()).bit_length(), 1)
     steps, sheets, schedule = _room(channels, height, width)
@@ -46,6 +52,8 @@ def _encode(images: Array, rate: int) -> Node:
 
 
 def decode(parameters: Bytes, out: Array, fill: Fill) -> None:
+    from tensorzip.codecs.images import wavefront_decoder, wavefront_model
+
     (channels, height, width, bits, rate, contexts), rest = read_header(parameters, 6)
     shape = channels, height, width
     require(channels and min(height, width) >= MIN_SIDE and out.size % (channels * height * width) == 0)
