@@ -18,7 +18,7 @@ from tensorzip.codecs.bounded.bounds import Bound
 from tensorzip.codecs.deltas.bases import BaseBox
 from tensorzip.codecs.prediction import sub_filter
 from tensorzip.codecs.protocol import Chunk, Codec, Settings
-from tensorzip.common import arguments, grid, lazy, memory
+from tensorzip.common import arguments, dtypes, grid, lazy, memory
 from tensorzip.common.dtypes import Array, DType
 from tensorzip.common.grid import Shape
 from tensorzip.common.lazy import Source
@@ -30,6 +30,7 @@ from tensorzip.tensor.frame import Header
 # Small enough for a codec's passes to stay in cache and for slices to be cheap; large enough to hide Python's share.
 CHUNK_BYTES = 1 << 20
 _IMAGE_FACTOR = 2  # Images have more tables to pay for, and one of a usual size then stays whole.
+_BFLOAT16_FACTOR = 2  # Its coder is so fast that Python and sampling would take a fifth of a usual chunk's time.
 _MAX_OUT_OF_ORDER_BYTES = 16 << 20
 _FILTERED_RUN = 32  # The Sub filter restarts in each chunk, so a chunk is at least this long on the filtered axis.
 
@@ -153,6 +154,13 @@ def _plan(
     layout = layout or layouts.detect(dtype, shape)
     if dtype.names and len(dtype.names) > 1 and chunk_bytes != sys.maxsize:
         chunk_bytes *= layouts.STRUCTURE_FACTOR
+    elif (
+        (dtype.itemsize, dtypes.exponent_bits(dtype)) == (2, 8)
+        and purpose in _BY_THE_VALUES
+        and not layout
+        and chunk_bytes != sys.maxsize
+    ):
+        chunk_bytes *= _BFLOAT16_FACTOR
     elements, at_least = chunk_bytes // (dtype.itemsize or 1), {} if filtered is None else {filtered: _FILTERED_RUN}
     if layout is None or chunk_bytes == sys.maxsize or _is_streamed(math.prod(shape) * dtype.itemsize, purpose):
         chunk_shape = grid.fit(shape, elements, at_least)
