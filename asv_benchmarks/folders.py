@@ -63,7 +63,7 @@ class Folder:
 class FromPretrained:
     """A Llama of 50 MB in bfloat16, loaded and run on one token, since a mapped file is read only then."""
 
-    params = ["tensorzip", "safetensors"]
+    params = ["tensorzip", "unpacked", "safetensors"]
     param_names = ["format"]
     timeout = 300
 
@@ -80,9 +80,14 @@ class FromPretrained:
 
         from tensorzip.integrations.transformers import from_pretrained
 
+        def by_way_of_the_disk() -> object:
+            with tz.unpacked("llama.tzip") as folder:
+                return LlamaForCausalLM.from_pretrained(folder)
+
         self.token = torch.tensor([[1]])
         self.loaders = {
             "tensorzip": lambda: from_pretrained("llama.tzip", LlamaForCausalLM),
+            "unpacked": by_way_of_the_disk,
             "safetensors": lambda: LlamaForCausalLM.from_pretrained("llama"),
         }
 

@@ -6,6 +6,7 @@ from .archive.opening import open
 from .archive.salvage import salvage
 from .archive.saving import save
 from .archive.training_states import load_state, save_state
+from .archive.unpacking import unpacked
 from .codecs.prediction.sub_filter import inverse_sub_filter, sub_filter
 from .codecs.tflm.weights import bin_weights, prune_weights
 from .errors import BackendError, CompressionError, CorruptDataError, LimitError, TensorzipError
@@ -45,4 +46,5 @@ __all__ = [
     "save_state",
     "sub_filter",
     "to_png",
+    "unpacked",
 ]

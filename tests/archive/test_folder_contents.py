@@ -117,7 +117,7 @@ def test_a_linked_file_gives_its_tensors_once_under_its_best_path():
 def test_a_models_files_are_found_through_links(subfolder):
     for path in "repo", tz.compress_file("repo"):
         with OpenFiles() as stack:
-            files = FolderFiles(path, subfolder, None, stack)
+            files = FolderFiles(path, None, stack).under(subfolder)
             assert files.read("config.json") == b"{}"
             assert np.array_equal(files.tensors("model.safetensors")["a"][...], A)
 
@@ -276,7 +276,7 @@ def test_more_shards_than_can_be_open(are_packed):
     try:
         if are_packed:
             with OpenFiles() as stack:
-                files = FolderFiles(".", "", None, stack)
+                files = FolderFiles(".", None, stack)
                 found = {name: files.tensors(shard)[name][...] for name, shard in shards.items()}
         else:
             assert main(["convert", "index.json", "all.tzip"]) == 0
