@@ -335,3 +335,20 @@ def test_a_tokenizer_at_a_url_fetches_no_weights():
         server.files["model.tzip"] = tz.compress_file("model").read_bytes()
         assert from_pretrained(f"{server.url}/model.tzip", transformers.AutoTokenizer)("hi").input_ids == [1]
         assert sum(server.sent) < 3 << 20
+
+
+def test_a_language_adapter_can_be_loaded_later():
+    sizes = SIZES | {"num_attention_heads": 2, "conv_dim": [8] * 7, "do_stable_layer_norm": True}
+    model = transformers.Wav2Vec2ForCTC(transformers.Wav2Vec2Config(**sizes, adapter_attn_dim=4))
+    model.save_pretrained("model")
+    torch.save({name: torch.ones_like(each) for name, each in model._get_adapters().items()}, "model/adapter.fra.bin")
+    found = from_pretrained(tz.compress_file("model"), transformers.AutoModelForCTC)
+    found.load_adapter("fra", local_files_only=True)
+    assert (found.lm_head.weight == 1).all()
+
+
+def test_a_quantized_model_is_left_to_the_library(monkeypatch):
+    save()
+    edit("model/config.json", quantization_config={"quant_method": "bitsandbytes"})
+    monkeypatch.setattr(AUTO, "from_pretrained", lambda folder: sorted(each.name for each in Path(folder).iterdir()))
+    assert "model.safetensors" in from_pretrained(tz.compress_file("model"), AUTO)
