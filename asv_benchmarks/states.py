@@ -75,6 +75,33 @@ class State:
         self.load()
 
 
+class Checkpoints:
+    """How long training waits, which `State.time_save` gives for `torch.save`, and what a run takes on disk."""
+
+    number, warmup_time = 1, 0  # A second save would wait for the first.
+
+    def setup(self) -> None:
+        self.folder, self.state = tempfile.TemporaryDirectory(), training_state()
+        self.kept = tz.Checkpoints(self.folder.name, threads=2)
+        self.kept.save(0, self.state)
+        self.step = self.kept.steps()[-1]
+
+    def teardown(self) -> None:
+        self.kept.wait()
+        self.folder.cleanup()
+
+    def time_stall(self) -> None:
+        self.step += 1
+        self.kept.save(self.step, self.state)
+
+    def track_bytes_when_mostly_frozen(self) -> int:
+        for _ in range(4):
+            self.state["model"]["3.weight"] *= 1.01
+            self.time_stall()
+        self.kept.wait()
+        return sum(path.stat().st_size for path in Path(self.folder.name).iterdir())
+
+
 class _DLPackOnly:
     def __init__(self, tensor: Any) -> None:
         self.__dlpack__ = tensor.__dlpack__

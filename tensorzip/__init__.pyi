@@ -1,4 +1,5 @@
 from . import codecs, fractal
+from .archive.checkpoints.manager import Checkpoints
 from .archive.compress_file import compress_file, decompress_file
 from .archive.info import info
 from .archive.loading import load
@@ -20,6 +21,7 @@ __version__: str
 
 __all__ = [
     "BackendError",
+    "Checkpoints",
     "CompressedTensor",
     "CompressionError",
     "CorruptDataError",

@@ -9,6 +9,7 @@ from tensorzip.archive.reading.open_archive import OpenArchive
 from tensorzip.archive.states import state_tree
 from tensorzip.archive.writing import contents
 from tensorzip.archive.writing.contents import Contents
+from tensorzip.archive.writing.metadata import check_module_versions
 from tensorzip.common import float_modes
 from tensorzip.io.streams import File
 
@@ -23,11 +24,15 @@ def save_state(file: File, state: Any, **options: Any) -> None:
         options: As for `save`. `base` may also be an earlier state. A single error bound leaves an optimizer's
             tensors exact, while a mapping rounds whichever it names.
     """
-    tensors, tree = state_tree.flatten(state)
-    # The module versions are for `load`, if the state is one module's.
-    given = Contents(tensors, options.pop("metadata", None), contents.module_versions(state), tree)
+    given = contents_of(state, options.pop("metadata", None))
     file, parsed, base = parse_keywords("save_state()", file, _with_flat_base(options), FOR_WRITING)
     saving.write(file, given, parsed, base)
+
+
+def contents_of(state: Any, metadata: Any) -> Contents:
+    """Only its tensors share anything with the state. The module versions are for `load`, if it is one module's."""
+    tensors, tree = state_tree.flatten(state)
+    return Contents(tensors, metadata, check_module_versions(contents.module_versions(state)), tree)
 
 
 @float_modes.standard

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,9 +17,24 @@ _UNSUPPORTED = (errno.ENOSYS, errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP)  # 
 # There, on a bind mount, or in a folder that we may not change, a file can be written but not replaced.
 _CANNOT_REPLACE = (errno.EBUSY, errno.EXDEV, errno.EACCES, errno.EPERM, errno.EROFS, *_UNSUPPORTED)
 
+_owner = ContextVar("owner", default="")
 _drafts: set[Path] = set()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_drafts.clear)  # they are the parent's to finish or remove
+
+
+@contextmanager
+def drafting_as(owner: str) -> Iterator[None]:
+    """This thread's drafts bear a name, and are locked while they live, so those that a kill leaves can be told."""
+    token = _owner.set(f"{owner}-")
+    try:
+        yield
+    finally:
+        _owner.reset(token)
+
+
+def draft_stem() -> str:
+    return f".tensorzip-{_owner.get()}{os.urandom(8).hex()}"
 
 
 @contextmanager
@@ -46,6 +62,8 @@ def atomic_write(
             place = stack.enter_context(_Place(target.resolve(), os.fspath(path), force))
             draft, raw = _create_draft(place.path, exists=place.old is not None, is_private=bool(like or place.old))
         stack.callback(_discard, draft)
+        if _owner.get() and sys.platform != "win32":  # there, an open file cannot be renamed
+            stack.enter_context(locks.holding(raw.fileno(), path))
         raw.name = os.fspath(path)  # the only name that the caller knows
         with buffered(raw) as file:
             yield file
@@ -192,7 +210,7 @@ def buffered(raw: NamedFile) -> Iterator[BinaryIO]:
 
 def _create_draft(target: Path, exists: bool, is_private: bool) -> tuple[Path, NamedFile]:
     def create(folder: Path) -> tuple[Path, NamedFile]:
-        draft = folder / f".tensorzip-{os.urandom(8).hex()}.tmp"
+        draft = folder / f"{draft_stem()}.tmp"
         mode = 0o600 if is_private else 0o666  # a private file's contents must never be open to others
         _drafts.add(draft)
         try:

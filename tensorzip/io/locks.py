@@ -31,6 +31,19 @@ def holding(descriptor: int, name: object) -> Iterator[None]:
         os.close(descriptor)
 
 
+def is_held(path: os.PathLike[str]) -> bool | None:
+    """Whether a draft's writer has its lock. None where that cannot be told."""
+    if sys.platform != "win32":
+        with suppress(OSError), open(path, "r+b", 0) as file:  # noqa: PTH123 - NFS locks only what is open to write
+            try:
+                _set(file.fileno(), is_locked=True)
+            except (BlockingIOError, PermissionError):
+                return True
+            _set(file.fileno(), is_locked=False)
+            return False
+    return None
+
+
 def overtaken(name: object) -> TensorzipError:
     return TensorzipError(
         f"another writer has written {str(name)!r} since this write began; that is kept, and this one is not saved"

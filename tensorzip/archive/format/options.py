@@ -35,6 +35,7 @@ class Options:
     abs_error: Any = None
     rel_error: Any = None
     pointwise_error: Any = None
+    warns_of_base: bool = True  # That little matched it. False if the caller did not choose it.
 
     @float_modes.standard
     def __post_init__(self) -> None:

@@ -185,7 +185,7 @@ class Writer:
         for number, (nbytes, is_similar) in self._bytes_by_frame.items():
             if number < len(frames):
                 total, matched = total + nbytes, matched + nbytes * (is_similar or any(frames[number].digests))
-        if self.base and matched < _LITTLE * total:
+        if self.base and self.options.warns_of_base and matched < _LITTLE * total:
             share = f"only {matched / total:.0%} of the data" if matched else "nothing"
             warn(f"{share} matched the base {self.base.label!r}; the rest is stored whole")
 

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import fsspec
 
 from tensorzip.io import locks, watching
-from tensorzip.io.atomic import NamedFile
+from tensorzip.io.atomic import NamedFile, draft_stem
 from tensorzip.io.remote import stores
 from tensorzip.io.remote.transfers import retrying
 from tensorzip.io.urls import Url
@@ -69,7 +69,7 @@ def _put(filesystem: Any, local: Path, path: str, url: Url) -> None:
 
 def _put_by_draft(filesystem: Any, local: Path, path: str, url: Url) -> None:
     """Each way is tried only where the safer one before it did nothing. The draft goes once the object is whole."""
-    folder, name = path[: path.rfind("/") + 1], f".tensorzip-{os.urandom(8).hex()}"
+    folder, name = path[: path.rfind("/") + 1], draft_stem()
     draft, aside = f"{folder}{name}.tmp", f"{folder}{name}.old"
 
     def look(path: str) -> dict[str, Any] | None:
