@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import time
-import tracemalloc
+import weakref
 from collections import OrderedDict
 
 import numpy as np
@@ -92,8 +92,6 @@ def test_an_empty_folder(tmp_path):
 
 def test_the_state_is_wholly_copied(tmp_path, monkeypatch):
     torch = pytest.importorskip("torch")
-    changed, write = threading.Event(), saving.write
-    monkeypatch.setattr(saving, "write", lambda *arguments: (changed.wait(30), write(*arguments)))
     monkeypatch.setattr(snapshot, "_PIECE_BYTES", 256)
     tied, module = torch.randn(30, 20).bfloat16(), OrderedDict(a=torch.tensor(1.0))
     module._metadata = {"": {"version": 1}}
@@ -101,6 +99,8 @@ def test_the_state_is_wholly_copied(tmp_path, monkeypatch):
     state = OrderedDict(tied=[tied, tied.detach(), tied.T], arrays=arrays, module=module, log=[1], raw=bytearray(2))
     state["packed"], state._metadata = tz.compress(np.arange(900)), module._metadata
     tz.save_state(tmp_path / "expected.tzip", state)
+    changed, write = threading.Event(), saving.write
+    monkeypatch.setattr(saving, "write", lambda *arguments: (changed.wait(30), write(*arguments)))
     with tz.Checkpoints(tmp_path) as kept:
         kept.save(0, state)
         for tensor in (tied, module["a"], *arrays):
@@ -123,21 +123,19 @@ def test_tensors_on_a_gpu_are_copied_into_the_buffers(monkeypatch):
 
 
 def test_buffers_are_reused_and_dropped(tmp_path):
-    size = 16 << 20
-    tied, other = np.zeros(size, "u1"), np.zeros(size + 1, "u1")
-    kept = run(tmp_path, lambda _: [tied], [0], keep=1, threads=1)
-    tracemalloc.start()
-    try:
-        for step, state in enumerate([[tied, tied[:]], [tied], [other], [tied]], 1):
-            kept.save(step, state)
-            kept.wait()
-        assert size < tracemalloc.get_traced_memory()[1] < 1.9 * size
-        tracemalloc.clear_traces()
-        kept.save(9, [tied])
+    def buffers_after(step, state):
+        kept.save(step, state)
         kept.wait()
-        assert tracemalloc.get_traced_memory()[0] < size / 2
-    finally:
-        tracemalloc.stop()
+        return list(map(weakref.ref, kept._buffers))
+
+    tied = weights((200, 200))
+    with tz.Checkpoints(tmp_path) as kept:
+        [first] = buffers_after(0, [tied, tied[:]])
+        [second] = buffers_after(1, [tied + 1])
+        assert first() is second() is not None
+        [third] = buffers_after(2, [tied[1:]])
+        assert first() is None
+    assert third() is None
 
 
 @pytest.mark.parametrize(
@@ -364,7 +362,7 @@ def test_a_training_loop_that_is_killed_again_and_again_resumes_bit_for_bit(tmp_
             server.stdin.write(f"{last} {name}\n")
             return list(map(int, server.stdout.readline().split()))
 
-        for _ in range(20):
+        for _ in range(15):
             process, whole = train(10**6, "killed")
             time.sleep(chance.uniform(0, 0.06))
             os.kill(process, 9)

@@ -1,7 +1,6 @@
 """A save in a thread of its own. Its failure is raised by whoever waits for it, or else fails the program."""
 
 import atexit
-import concurrent.futures.thread  # noqa: F401 - its hook must come before ours, so that it runs after ours
 import ctypes
 import functools
 import os
@@ -81,7 +80,10 @@ def wait(owner: object) -> None:
 
 @functools.cache
 def _watch_the_end(process: int) -> None:
-    with suppress(AttributeError, RuntimeError):  # Before the executors shut down, which fsspec's stores need.
+    with suppress(AttributeError, RuntimeError):
+        # fsspec's stores need executors. Hooks run in reverse, so ours must be registered after the one that ends them.
+        import concurrent.futures.thread  # noqa: F401
+
         threading._register_atexit(_join_all)  # type: ignore[attr-defined]
     if (multiprocessing := sys.modules.get("multiprocessing")) and multiprocessing.parent_process():
         from multiprocessing.util import Finalize  # Such a child may end without running `atexit`.
