@@ -242,6 +242,22 @@ def test_another_machines_draft_goes_once_its_step_has_passed(tmp_path):
     assert not draft.exists()
 
 
+@needs_fork
+def test_a_kill_while_copying_into_place_on_a_mount_that_cannot_rename(tmp_path):
+    code = """
+import errno, os, shutil, sys, tensorzip as tz
+def refuse(*_):
+    raise OSError(errno.ENOTSUP, "not supported")
+os.link = os.replace = refuse
+shutil.copyfileobj = lambda source, file: (file.write(source.read(50)), file.flush(), os._exit(9))
+tz.Checkpoints(sys.argv[1], keep=1).save(2, {"step": 2})
+"""
+    kept = run(tmp_path, fresh, [1])
+    python(code, tmp_path).communicate(timeout=60)
+    assert on_disk(tmp_path) == [1, 2] and kept.load()["step"] == 1
+    assert tz.Checkpoints(tmp_path).steps() == [1] and len(list(tmp_path.iterdir())) == 1
+
+
 def test_a_damaged_checkpoint_is_neither_skipped_nor_counted(tmp_path):
     kept = run(tmp_path, fresh, [1, 2], keep=2)
     damage(file_of(tmp_path, 2))
@@ -275,6 +291,11 @@ def test_a_delta_must_repay_its_base(tmp_path, keep, frozen_layers, is_delta):
     run(tmp_path, make, range(3), keep=keep)
     with tz.open(file_of(tmp_path, 2)) as archive:
         assert bool(archive.needed_files) == is_delta
+
+
+def test_values_that_take_no_room_anyway_are_no_delta(tmp_path):
+    run(tmp_path, lambda _: np.ones(99999, "u1,f8"), range(4))
+    assert on_disk(tmp_path) == [1, 2, 3]
 
 
 def test_a_base_that_matches_little_gives_no_warning(tmp_path):

@@ -49,4 +49,5 @@ def share_as_delta(copy: Contents, base: Mapping[str, Source], options: Options)
 
 
 def _size(chunk: Chunk) -> int:
-    return len(chunk.encoded_data) + len(chunk.ancillary_data)
+    """With an overhead, or values that take next to no room either way would seem to gain much."""
+    return len(chunk.encoded_data) + len(chunk.ancillary_data) + _FRAME_BYTES

@@ -59,11 +59,28 @@ class Folder:
 
     def look(self) -> Listing:
         files = _versions_in(self.place)
-        return Listing(
-            {int(found[1]): version for name, version in files.items() if (found := _CHECKPOINT.fullmatch(name))},
-            {int(found[1]) for name in files if (found := _HIDDEN.fullmatch(name))},
-            [found for name in files if (found := _DRAFT.fullmatch(name))],
-        )
+        versions = {int(found[1]): each for name, each in files.items() if (found := _CHECKPOINT.fullmatch(name))}
+        hidden = {int(found[1]) for name in files if (found := _HIDDEN.fullmatch(name))}
+        drafts = [found for name in files if (found := _DRAFT.fullmatch(name))]
+        for draft in drafts:
+            if (step := int(draft[1])) in versions and self._is_cut(step):
+                del versions[step]
+        return Listing(versions, hidden, drafts)
+
+    def _is_cut(self, step: int) -> bool:
+        """Where nothing can be renamed, a draft is copied into place. While it lasts, a cut file is no damage."""
+        try:
+            self.base_of(step)
+        except FileNotFoundError:
+            return False
+        except TensorzipError:
+            return True
+        return False
+
+    def _discard(self, draft: re.Match[str]) -> None:
+        if self._is_cut(step := int(draft[1])):
+            _remove(self.file(step))
+        _remove(self.place / draft[0])
 
     def base_of(self, step: int) -> int | None:
         """The step that this one is a delta of."""
@@ -112,7 +129,7 @@ class Folder:
             self._prune(listing, keep)
         for draft in listing.drafts:  # Wherever these were begun, their steps can no longer be saved.
             if int(draft[1]) <= step and not (isinstance(file := self.place / draft[0], Path) and locks.is_held(file)):
-                _remove(file)
+                self._discard(draft)
 
     def _prune(self, listing: Listing, keep: int | None) -> None:
         """A damaged checkpoint does not count as one of the `keep`, and a file that any delta needs is only hidden."""
@@ -140,7 +157,7 @@ class Folder:
                 with suppress(OSError):
                     file = self.place / draft[0]
                     if draft[2] == _machine() and file.stat().st_size and locks.is_held(file) is False:
-                        file.unlink()
+                        self._discard(draft)
 
 
 def _stem(step: int) -> str:
