@@ -1,5 +1,6 @@
 """The plain values of a state as JSON, and back. What JSON lacks is a list that starts with the name of its type."""
 
+import io
 import math
 import pathlib
 import re
@@ -35,6 +36,8 @@ def encode(value: Any) -> Any:
         return ["complex", _DOUBLE.pack(value.real).hex(), _DOUBLE.pack(value.imag).hex()]
     if kind in _BYTES_TAGS:
         return [_BYTES_TAGS[kind], _base64(value)]
+    if kind is io.BytesIO:
+        return ["BytesIO", _base64(value.getvalue()), value.tell()]
     if kind in _PATH_TAGS:
         return [_PATH_TAGS[kind], str(value)]
     if kind is np.str_:
@@ -65,6 +68,9 @@ def decode(node: list[Any]) -> Any:
             return complex(_double(real), _double(imaginary))
         case [str(tag), str(text)] if tag in _BYTES:
             return _BYTES[tag](_bytes(text))
+        case ["BytesIO", str(text), int(position)]:
+            (stream := io.BytesIO(_bytes(text))).seek(position)
+            return stream
         case [str(tag), str(text)] if tag in _PATHS:
             return _PATHS[tag](text)
         case ["numpy.str_", str(text)]:
