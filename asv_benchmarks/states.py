@@ -51,7 +51,21 @@ def _lightning(is_ours: bool, path: Path, state: Any) -> tuple[Any, Any]:
     return partial(plugin.save_checkpoint, state, path), partial(plugin.load_checkpoint, path)
 
 
-_ROUTES = {"save_state": _plain, "distributed": _distributed, "lightning": _lightning}
+def _sparse(is_ours: bool, path: Path, state: Any) -> tuple[Any, Any]:
+    return _plain(is_ours, path, {name: tensor.relu().to_sparse() for name, tensor in state["model"].items()})
+
+
+def _torch_file(is_ours: bool, path: Path, state: Any) -> tuple[Any, Any]:
+    return _plain(False, path, state)[0], _plain(is_ours, path, state)[1]
+
+
+_ROUTES = {
+    "save_state": _plain,
+    "distributed": _distributed,
+    "lightning": _lightning,
+    "sparse": _sparse,
+    "torch file": _torch_file,
+}
 
 
 class State:

@@ -113,7 +113,9 @@ def states() -> Iterator[Seed]:
     plain = (None, -0.0, np.nan, 2**70, 1j, b"a", {1}, np.float32(1), np.dtype("u1,f4"), Path("a"), Namespace(a=1))
     tied = [np.ones((2, 3)).T] * 2
     tz.save_state(file := io.BytesIO(), {1: plain, "a": OrderedDict(b=tied), (2,): defaultdict(list, c=Counter("a"))})
-    return _seeds(file.getvalue())
+    return _seeds(
+        file.getvalue(), *((FOLDER / f"archive-state-{name}.tzip").read_bytes() for name in ("dates", "torch"))
+    )
 
 
 def deltas() -> Iterator[Seed]:

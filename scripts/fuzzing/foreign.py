@@ -16,6 +16,7 @@ import png
 import safetensors.numpy
 import tflite_support
 import torch7_support as t7
+from golden.archives import state_of_dates, state_of_torch
 from PIL import Image
 from samples import photo
 from support import noise, weights
@@ -92,6 +93,7 @@ def _torch_file(**options: Any) -> bytes:
     contents = {"w": weight, "more": [weight.T[1:], torch.ones(2, dtype=torch.bfloat16)], "lr": {"at": (0.1, None)}}
     contents["state"] = torch.nn.BatchNorm1d(1).state_dict()
     contents["others"] = [np.eye(2), np.float32(1), {1}, weight.cfloat().conj(), torch.Size([2]), torch.device("cpu")]
+    contents["later"] = [state_of_torch(), state_of_dates() | {"pair": None}]
     return _written(lambda file: torch.save(contents, file, **options))
 
 

@@ -2,11 +2,14 @@
 
 import argparse
 import collections
+import datetime
 import io
 import math
 import pathlib
 import tempfile
+import warnings
 import zipfile
+import zoneinfo
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -26,6 +29,7 @@ from golden.inputs import (
     seeded,
 )
 from tensorzip.archive.packing import pack
+from tensorzip.archive.states import state_tree
 from tensorzip.codecs.deltas import codec
 from tensorzip.common.dtypes import Array
 
@@ -59,6 +63,36 @@ def state() -> dict[Any, Any]:
     }
 
 
+def state_of_dates() -> dict[str, Any]:
+    """What archive-state-dates.tzip holds."""
+    (stream := io.BytesIO(b"abc")).seek(1)
+    zone = datetime.timezone(-datetime.timedelta(hours=3, minutes=30), "NST")
+    return {
+        "pair": collections.namedtuple("Pair", "mean count")(np.ones(2), 3),
+        "stream": stream,
+        "naive": [datetime.date(1, 2, 3), datetime.time(4, 5), datetime.datetime(2020, 1, 2, 3, 4, 5, 6)],
+        "aware": [datetime.time(4, tzinfo=zone), datetime.datetime(2020, 1, 2, tzinfo=datetime.UTC)],
+        "zoned": datetime.datetime(2020, 10, 25, 2, 30, tzinfo=zoneinfo.ZoneInfo("Europe/Paris")),
+        "duration": datetime.timedelta(-1, 2, 3),
+    }
+
+
+def state_of_torch() -> dict[str, Any]:
+    """What archive-state-torch.tzip holds."""
+    import torch
+
+    dense, scales = torch.tensor([[1.0, 0.0], [0.0, 2.0]]), torch.tensor([0.5, 0.25])
+    with warnings.catch_warnings(action="ignore"):  # torch calls some of these experimental, and others deprecated.
+        return {
+            "coo": torch.sparse_coo_tensor([[2, 0, 2]], [1.0, 2.0, 3.0], (3,)),
+            "csr": dense.to_sparse_csr(),
+            "bsc": dense.to_sparse_bsc((1, 2)),
+            "tensor": torch.quantize_per_tensor(dense, 0.5, 3, torch.quint8),
+            "channels": torch.quantize_per_channel(dense, scales, torch.tensor([0, 1]), 1, torch.qint8),
+            "constants": [torch.sparse_coo, torch.per_channel_affine],
+        }
+
+
 def _archives() -> Cases:
     weights = make_weights((9, 11))
     names = {"z": weights, "": np.array(True), "couche/é.重み": np.arange(40), "a": np.ones((0, 2), "bfloat16")}
@@ -71,6 +105,9 @@ def _archives() -> Cases:
     tz.save_state(file := io.BytesIO(), state())
     flat = {"model.w": state()["model"]["w"], "tied.0": np.ones(2), "tied.1": np.ones(2)}
     yield "archive-state", Case(file.getvalue(), flat)
+    for name, later in ("dates", state_of_dates()), ("torch", state_of_torch()):
+        tz.save_state(file := io.BytesIO(), later)
+        yield f"archive-state-{name}", Case(file.getvalue(), state_tree.flatten(later)[0])
     yield "archive-shared-frames", _archive({"a": weights, "b": weights.T.copy(), "tied": weights})
 
 

@@ -55,9 +55,11 @@ def naming(file: File) -> Iterator[None]:
 
 
 @contextmanager
-def open_to_load(caller: str, file: File, keywords: Mapping[str, Any]) -> Iterator[OpenArchive]:
+def open_to_load(
+    caller: str, file: File, keywords: Mapping[str, Any], opener: type[Opener] = Opener
+) -> Iterator[OpenArchive]:
     """With the keywords of `load`, for a caller that will read everything: a URL is fetched in large requests."""
-    with naming(file), OpenArchive(*parse_keywords(caller, file, keywords, FOR_READING)) as archive:
+    with naming(file), OpenArchive(*parse_keywords(caller, file, keywords, FOR_READING), opener) as archive:
         yield archive
 
 

@@ -1,11 +1,14 @@
 """Saving and loading a training state: any tree of tensors and plain values."""
 
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 from tensorzip.archive import loading, saving
 from tensorzip.archive.deltas import in_memory
 from tensorzip.archive.format.options import FOR_WRITING, parse_keywords
 from tensorzip.archive.reading.open_archive import OpenArchive
+from tensorzip.archive.reading.state_inputs import StateOpener
 from tensorzip.archive.states import state_tree
 from tensorzip.archive.writing import contents
 from tensorzip.archive.writing.contents import Contents
@@ -37,14 +40,20 @@ def contents_of(state: Any, metadata: Any) -> Contents:
 
 @float_modes.standard
 def load_state(file: File, **options: Any) -> Any:
-    """What `save_state` was given, with the same types. From any other file, what `load` returns.
+    """What `save_state` or `torch.save` was given. From any other file, what `load` returns.
+
+    No pickle's code is run, so a value in a torch file that a state cannot hold is an error that names its path.
 
     Args:
         options: As for `load`. Without a `framework`, each tensor is of the kind that was saved. `device`
             moves only the torch tensors that were not saved from the CPU, so an RNG's state stays where it must be.
     """
-    with loading.open_to_load("load_state()", file, _with_flat_base(options)) as archive:
+    with open_state("load_state()", file, _with_flat_base(options)) as archive:
         return read_state(archive, options.get("framework"), options.get("device") is not None)
+
+
+def open_state(caller: str, file: File, options: Mapping[str, Any]) -> AbstractContextManager[OpenArchive]:
+    return loading.open_to_load(caller, file, options, StateOpener)
 
 
 def read_state(archive: OpenArchive, framework: str | None = None, has_device: bool = False) -> Any:

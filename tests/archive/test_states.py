@@ -1,11 +1,14 @@
 """save_state and load_state."""
 
+import datetime
 import io
 import json
+import pickle
 import random
 import struct
 from argparse import Namespace
 from collections import Counter, OrderedDict, defaultdict, namedtuple
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path, PureWindowsPath
 from types import SimpleNamespace
@@ -31,8 +34,21 @@ def saved(state, **options):
 
 
 def assert_same(found, wanted):
+    if hasattr(wanted, "_fields"):
+        assert_same(found._asdict(), wanted._asdict())
+        return
     assert type(found) is type(wanted)
-    if isinstance(wanted, torch.Tensor):
+    if isinstance(wanted, torch.Tensor) and wanted.is_quantized:
+        assert (found.dtype, found.qscheme(), found.shape) == (wanted.dtype, wanted.qscheme(), wanted.shape)
+        assert torch.equal(found.dequantize(), wanted.dequantize())
+    elif isinstance(wanted, torch.Tensor) and wanted.layout != torch.strided:
+        assert repr(found) == repr(wanted) and torch.equal(found.to_dense(), wanted.to_dense())
+        assert not wanted.is_sparse or found.is_coalesced() == wanted.is_coalesced()
+    elif isinstance(wanted, io.BytesIO):
+        assert (found.getvalue(), found.tell()) == (wanted.getvalue(), wanted.tell())
+    elif isinstance(wanted, datetime.datetime | datetime.time):
+        assert repr(found) == repr(wanted)
+    elif isinstance(wanted, torch.Tensor):
         assert (found.dtype, found.requires_grad) == (
             wanted.dtype,
             wanted.requires_grad,
@@ -70,6 +86,7 @@ def test_every_type_comes_back():
         *(torch.nn.Parameter(torch.ones(2), requires_grad=False), torch.tensor([True]), torch.__version__),
         torch.rand(2, 3, 4, 5).to(memory_format=torch.channels_last),
         torch.nn.BatchNorm1d(2).state_dict(),
+        *(golden.archives.state_of_dates(), datetime.datetime(2020, 1, 2, fold=1), datetime.timedelta.min),
         *(random.getstate(), np.random.get_state(), np.random.default_rng(0).bit_generator.state),
     ]
     assert_same(tz.load_state(saved(values)), values)
@@ -101,8 +118,8 @@ def test_tied_tensors_stay_tied_and_equal_ones_apart():
 @pytest.mark.parametrize(
     "value",
     [
-        *(object(), len, HTTPStatus.OK, namedtuple("Pair", "a b")(1, 2), defaultdict(lambda: 0), {object(): 1}),
-        *({torch.ones(1): 1}, np.array([None]), np.ma.array([1]), torch.eye(2).to_sparse(), np.ndarray),
+        *(object(), len, HTTPStatus.OK, defaultdict(lambda: 0), {object(): 1}),
+        *({torch.ones(1): 1}, np.array([None]), np.ma.array([1]), torch.eye(2, device="meta"), np.ndarray),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -134,6 +151,7 @@ def test_limits(monkeypatch):
     "root",
     [
         *([], {}, ["eval", "1"], ["dict", 1], ["set", ["list"]], ["torch.dtype", "load"], ["float", "x"]),
+        *(["ZoneInfo", "../a"], ["ZoneInfo", "Mars/Base"], ["time", "01:00", 0, 5], ["namedtuple", "A", "a"]),
         *(["numpy", "b", {}], ["list", ["numpy", "a", {}], ["numpy", "a", {}]], ["torch", "a", {"order": [5]}]),
         *(["numpy.scalar", "|O", "AAAAAAAAAAA="], ["defaultdict", "exit"], json.loads("[" * 200 + "]" * 200)),
     ],
@@ -167,8 +185,6 @@ def test_a_url():
 def test_other_files_load_as_with_load():
     tz.save(file := io.BytesIO(), {"a": np.arange(3)})
     assert_same(tz.load_state(file), {"a": np.arange(3)})
-    torch.save({"model": {"w": torch.ones(2)}}, file := io.BytesIO())
-    assert_same(tz.load_state(io.BytesIO(file.getvalue()), framework="torch"), {"model.w": torch.ones(2)})
 
 
 def test_convert_keeps_the_tree_or_says_that_it_did_not():
@@ -201,3 +217,127 @@ def test_training_goes_on_bit_for_bit():
         part.load_state_dict(state)
     torch.set_rng_state(rng)
     assert_same(train(*parts), wanted)
+
+
+def stock(state, **options):
+    torch.save(state, file := io.BytesIO(), **options)
+    return io.BytesIO(file.getvalue())
+
+
+STOCK = [stock, partial(stock, pickle_protocol=5), partial(stock, _use_new_zipfile_serialization=False)]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("save", [saved, *STOCK])
+def test_sparse_and_quantized_tensors(save):
+    dense, scales = torch.arange(24.0).reshape(4, 6) % 5, torch.tensor([0.1, 0.2, 0.3, 0.4])
+    layers = torch.nn.Sequential(torch.nn.Linear(4, 3))
+    values = [
+        *golden.archives.state_of_torch().values(),
+        *(dense.to_sparse(), dense.to_sparse(1), dense.to_sparse_csr(), dense.to_sparse_csc()),
+        *(dense.to_sparse_bsr((2, 3)), dense.to_sparse_bsc((2, 3)), torch.stack([dense, dense]).to_sparse_csr()),
+        *(torch.zeros(2, 3).to_sparse(), torch.zeros(2, 3).to_sparse_csr(), torch.ones(2, 3, 4).to_sparse_csr(1)),
+        *(torch.nn.Parameter(dense.to_sparse()), dense.bfloat16().to_sparse().requires_grad_(save is saved)),
+        torch.sparse_csr_tensor([0, 2], [2, 0], [1.0, 2.0], (1, 3)),  # Not sorted.
+        *(torch.quantize_per_tensor(dense, 0.5, 1, each) for each in (torch.qint8, torch.qint32, torch.quint4x2)),
+        *(torch.quantize_per_tensor(each, 0.1, 0, torch.quint8) for each in (torch.ones(0, 2), torch.tensor(1.0))),
+        torch.quantize_per_tensor(dense, 0.1, 3, torch.quint8)[1:, ::2],
+        *(torch.quantize_per_channel(dense, scales, scales, 0, each) for each in (torch.quint8, torch.quint4x2)),
+        torch.ao.quantization.quantize_dynamic(layers).state_dict(),
+    ]
+    assert_same(tz.load_state(save(values)), values)
+    parts = tz.load_state(save(dense.to_sparse_csr()), framework="numpy")
+    assert parts["layout"] == "sparse_csr" and parts["values"].sum() == dense.sum()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_golden_states_of_later_types():
+    for name, state in ("dates", golden.archives.state_of_dates()), ("torch", golden.archives.state_of_torch()):
+        assert_same(tz.load_state(Path(__file__).parents[1] / "golden" / f"archive-state-{name}.tzip"), state)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("name", "forged"),
+    [
+        *(("coo.indices", [[0, 0, 9]]), ("csr.col_indices", [0, 2]), ("csr.col_indices", [-1, 1])),
+        *(("csr.crow_indices", [0, 1, 7]), ("channels.scales", [0.5]), ("tensor.values", [1])),
+    ],
+)
+def test_parts_that_would_make_torch_read_outside_its_memory_are_refused(name, forged):
+    tensors, tree = state_tree.flatten(golden.archives.state_of_torch())
+    tensors[name] = torch.tensor(forged, dtype=tensors[name].dtype)
+    saving.write(file := io.BytesIO(), Contents(tensors, state=tree), Options(), None)
+    with pytest.raises(tz.CorruptDataError):
+        tz.load_state(file)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_error_bound_leaves_quantized_tensors_exact():
+    weight = torch.quantize_per_channel(
+        torch.randn(500, 2), torch.rand(500) / 50, torch.zeros(500).long(), 0, torch.qint8
+    )
+    assert_same(tz.load_state(saved({"w": weight}, abs_error=0.1)), {"w": weight})
+
+
+def test_a_named_tuple_keeps_its_fields_but_not_its_class():
+    pair = namedtuple("Pair", "mean def", rename=True)
+    file = saved({"a": pair(np.ones(1), 2), pair(1, 2): 3})
+    found = pickle.loads(pickle.dumps(tz.load_state(file)))
+    assert found["a"] == pair(1, 2) and found["a"].mean == 1 and found[1, 2] == 3
+    assert type(found["a"]).__name__ == "Pair" and not isinstance(found["a"], pair)
+    assert list(tz.load(file)) == ["a.mean"]
+
+
+def test_another_librarys_zone_is_kept_as_its_offset():
+    class Zone(datetime.tzinfo):
+        def utcoffset(self, _):
+            return datetime.timedelta(hours=2)
+
+        def tzname(self, _):
+            return "EET"
+
+    found = tz.load_state(saved(moment := datetime.datetime(2020, 1, 2, tzinfo=Zone())))
+    assert found == moment and found.tzname() == "EET"
+
+
+@pytest.mark.parametrize("save", STOCK)
+def test_a_torch_file_gives_its_tree(save, tmp_path):
+    weight = torch.nn.Parameter(torch.rand(2, 3))
+    state = [
+        *(weight, weight, weight.detach(), weight.detach().T, torch.ones(0), torch.ones(2, requires_grad=True)),
+        *(None, True, float("nan"), 2**70, 1j, "é", b"", b"\xff", bytearray(b"a"), {1, (2, 3)}, {frozenset({1}): ()}),
+        *(Counter("aab"), defaultdict(int, a=1), defaultdict(list), Namespace(a=Path("b")), SimpleNamespace(a=1)),
+        *(np.float32(0.1), np.str_("a"), np.dtype(">f4"), np.arange(3), np.random.get_state(), random.getstate()),
+        *(torch.bfloat16, torch.device("cuda:1"), torch.Size([2]), torch.__version__, torch.nn.Buffer(torch.ones(1))),
+        torch.nn.BatchNorm1d(2).state_dict(),
+        {key: value for key, value in golden.archives.state_of_dates().items() if key != "pair"},
+    ]
+    (path := tmp_path / "old.pt").write_bytes(save(state).getvalue())
+    for file in path, tz.compress_file(path):
+        assert_same(found := tz.load_state(file), state)
+        assert found[0] is found[1] and found[0].data_ptr() == found[2].data_ptr()
+
+
+def test_a_torch_file_as_a_delta_and_as_a_base(tmp_path):
+    state = {"w": torch.randn(100, 100).T, "step": 1}
+    for name in "a.pt", "b.pt":
+        torch.save(state, tmp_path / name)
+    assert_same(tz.load_state(tz.compress_file(tmp_path / "b.pt", base=tmp_path / "a.pt")), state)
+
+
+@pytest.mark.parametrize("save", STOCK)
+@pytest.mark.parametrize("value", [print, HTTPStatus.OK, torch.nn.Linear(1, 1), np.array([None])], ids=str)
+def test_what_a_torch_file_cannot_give_is_named(save, value):
+    with pytest.raises(tz.TensorzipError, match=r"state\['config'\]\[1\] is .* never runs a pickle's code"):
+        tz.load_state(save({"w": torch.ones(1), "config": [0, value]}))
+
+
+def test_a_torch_file_that_repeats_itself_is_refused():
+    (cycle := []).append(cycle)
+    doubled = [0]
+    for _ in range(60):
+        doubled = [doubled, doubled]
+    for state in cycle, doubled:
+        with pytest.raises(tz.LimitError):
+            tz.load_state(stock(state))

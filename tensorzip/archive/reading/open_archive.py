@@ -50,10 +50,10 @@ class OpenArchive(OpenCheckpoint):
     It pickles as its path and options, and is opened again by whoever unpickles it.
     """
 
-    def __init__(self, file: Any, options: Options, base: Any) -> None:
+    def __init__(self, file: Any, options: Options, base: Any, make_opener: type[Opener] = Opener) -> None:
         self._options, self._device = options, _kind_on(options.device, options.framework)
         with OpenFiles() as stack:
-            opener, place = Opener(stack, options, base, file), inputs.path_behind(file)
+            opener, place = make_opener(stack, options, base, file), inputs.path_behind(file)
             self._file = stack.enter_context(streams.file_or_folder(file))
             self._found = opener.unpack(opener.open(self._file, place), place)
             self._checkpoint = inputs.as_checkpoint(self._found)
@@ -88,13 +88,15 @@ class OpenArchive(OpenCheckpoint):
 
     @float_modes.standard
     def read_all(self, on_host: Container[str] = ()) -> dict[str, Any]:
-        """What `load` returns. `on_host` names the tensors of an archive to which `device` does not apply."""
+        """What `load` returns. `on_host` names the tensors to which `device` does not apply."""
         if isinstance(self._found, Reader):
             placed = {name for name in self if name not in on_host} if self._device else ()
             tensors = self._found.read_all(placed, self._device or arrays.NUMPY)
             in_memory.note_origin(tensors.values(), self.source_files)
         else:
-            tensors = self._read(self._checkpoint.tensors, self._device)
+            sources = self._checkpoint.tensors
+            tensors = self._read({name: sources[name] for name in sources if name not in on_host}, self._device)
+            tensors |= self._read({name: sources[name] for name in sources if name in on_host}, None)
         if self._metadata is not None:
             tensors = OrderedDict(tensors)
             vars(tensors)["_metadata"] = self._metadata

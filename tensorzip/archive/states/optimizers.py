@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from tensorzip.archive.states import state_tree
+from tensorzip.archive.states import compound_tensors, state_tree
 
 _PLAINLY = re.compile(
     r"(?<![a-z])(optimi[sz]ers?|optims?|opt_?states?|adamw?"
@@ -47,6 +47,8 @@ def _tensors(node: Any, is_optimizers: bool) -> Iterator[tuple[str, dict[str, An
     match node:
         case ["torch" | "numpy", str(name), dict(facts)]:
             yield name, facts, is_optimizers
+        case [compound_tensors.QUANTIZED, *parts]:  # A bound on its values is no bound on its scales.
+            yield from itertools.chain.from_iterable(_tensors(part, True) for part in parts)
         case list():
             keys = among(state_tree.top_names({"root": node}))
             for before, child in itertools.pairwise(node):  # A value follows its key.

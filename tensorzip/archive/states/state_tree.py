@@ -1,14 +1,15 @@
 """A state as a JSON tree plus tensors under flat names, and back. docs/format/archive.md defines the tree."""
 
+import functools
 from argparse import Namespace
-from collections import Counter, OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict, namedtuple
 from collections.abc import Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorzip.archive.states import state_values
+from tensorzip.archive.states import compound_tensors, state_values
 from tensorzip.arrays import kinds, torch_tensors
 from tensorzip.common import limits
 from tensorzip.errors import CorruptDataError, LimitError, warn
@@ -22,7 +23,7 @@ _COLLECTIONS: dict[str, type] = {kind.__name__: kind for kind in (list, tuple, s
 _MAPPINGS: dict[str, type] = {kind.__name__: kind for kind in (dict, OrderedDict, Counter, defaultdict)}
 _NAMESPACES: dict[str, type] = {kind.__name__: kind for kind in (Namespace, SimpleNamespace)}
 _TAGS = {kind: tag for tag, kind in (_COLLECTIONS | _MAPPINGS | _NAMESPACES).items()}
-_FACTORIES: dict[Any, Any] = {None: None, "int": int, "float": float, **_COLLECTIONS, **_MAPPINGS}
+FACTORIES: dict[Any, Any] = {None: None, "int": int, "float": float, **_COLLECTIONS, **_MAPPINGS}
 
 _Path: TypeAlias = tuple[Any, ...]
 
@@ -41,7 +42,7 @@ def unflatten(tree: Mapping[str, Any], tensors: dict[str, Any], framework: str |
     decoder = _Decoder(tensors, framework)
     try:
         state = decoder.decode(tree["root"])
-    except (ValueError, TypeError, LookupError, OverflowError, RuntimeError) as error:
+    except (ValueError, TypeError, LookupError, OverflowError, RuntimeError, SyntaxError) as error:
         raise CorruptDataError(f"the state's tree is damaged, or needs a newer tensorzip: {error}") from error
     if added := {name: tensor for name, tensor in tensors.items() if name in decoder.unused}:  # By mode "a".
         if isinstance(state, dict | Namespace | SimpleNamespace):
@@ -53,9 +54,9 @@ def unflatten(tree: Mapping[str, Any], tensors: dict[str, Any], framework: str |
 
 
 def top_names(tree: Mapping[str, Any] | None) -> set[str]:
-    """The keys of a state that is a dict."""
+    """The keys of a state that is a dict, or the fields of a named tuple."""
     match tree:
-        case {"root": ["OrderedDict" | "defaultdict", _, *items]}:
+        case {"root": ["OrderedDict" | "defaultdict" | "namedtuple", _, *items]}:
             pass
         case {"root": [str(tag), *items]} if tag in _MAPPINGS or tag in _NAMESPACES:
             pass
@@ -85,31 +86,40 @@ class _Encoder:
 
     def encode(self, value: Any, path: _Path, is_key: bool = False) -> Any:
         if type(value) in _TAGS:
-            return self._container(value, path, is_key)
+            return self._container(_TAGS[type(value)], value, path, is_key)
+        if _is_named_tuple(value):
+            return self._container("namedtuple", value, path, is_key)
         try:
             if (node := state_values.encode(value)) is not NotImplemented:
                 return node
+            is_tensor = not is_key and _is_tensor(value)
+            compound = is_tensor and kinds.is_instance(value, "torch", "Tensor") and compound_tensors.take_apart(value)
         except TypeError as error:
-            raise TypeError(f"{_show(path)} cannot be stored: {error}") from error
-        if not is_key and _is_tensor(value):
+            raise TypeError(f"{show(path)} cannot be stored: {error}") from error
+        if compound:
+            return self._container(*compound, path, is_key)
+        if is_tensor:
             return self._tensor(value, path)
         raise TypeError(
-            f"{'a key or member of ' if is_key else ''}{_show(path)} is of type {type(value).__qualname__}, which "
+            f"{'a key or member of ' if is_key else ''}{show(path)} is of type {type(value).__qualname__}, which "
             "cannot be stored without a pickle; convert it to dicts, lists, tuples, tensors and plain values"
         )
 
-    def _container(self, value: Any, path: _Path, is_key: bool) -> list[Any]:
+    def _container(self, tag: str, value: Any, path: _Path, is_key: bool) -> list[Any]:
         if id(value) in self._ancestors:
-            raise LimitError(f"{_show(path)} is inside itself")
+            raise LimitError(f"{show(path)} is inside itself")
         if len(self._ancestors) == MAX_DEPTH:
-            raise LimitError(f"{_show(path[:3])} is nested more than {MAX_DEPTH} deep")
-        tag = _TAGS[type(value)]
+            raise LimitError(f"{show(path[:3])} is nested more than {MAX_DEPTH} deep")
         items = vars(value) if tag in _NAMESPACES else value
         self._count = limits.check(self._count + len(items), MAX_VALUES, "values in the state")
         self._ancestors.add(id(value))
         node: list[Any] = [tag]
         if tag in ("set", "frozenset"):  # Sorted, so that the bytes do not depend on the hash seed.
             node += sorted((self.encode(item, path, True) for item in items), key=repr)
+        elif tag == "namedtuple":
+            node.append(type(value).__name__)
+            for field, item in zip(value._fields, value, strict=True):
+                node += field, self.encode(item, path if is_key else (*path, field), is_key)
         elif tag in _COLLECTIONS:
             node += [self.encode(item, path if is_key else (*path, at), is_key) for at, item in enumerate(items)]
         else:
@@ -126,12 +136,12 @@ class _Encoder:
         facts: dict[str, Any] = {}
         identities: dict[str, Any] = {"same": id(tensor)}
         if is_torch := kinds.is_instance(tensor, "torch", "Tensor"):
-            torch_tensors.check(tensor, _show(path))
+            torch_tensors.check(tensor, show(path))
             facts = _torch_facts(tensor)
             if tensor.numel() and not (tensor.is_conj() or tensor.is_neg()) and tensor.data_ptr():
                 identities["shares"] = tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
         elif isinstance(tensor, np.ndarray):
-            kinds.where_it_is(tensor, _show(path))
+            kinds.where_it_is(tensor, show(path))
             facts = {"fortran": True} if np.isfortran(tensor) else {}
         for relation, identity in identities.items():
             if (first := self._first.setdefault(identity, len(self.tensors))) != len(self.tensors):
@@ -140,6 +150,24 @@ class _Encoder:
         node = ["torch" if is_torch else "numpy", None, facts]
         self.tensors.append((".".join(map(str, path)) if path else UNNAMED, (node, tensor)))
         return node
+
+
+def _is_named_tuple(value: Any) -> bool:
+    """Not if it has attributes of its own, which would be lost."""
+    return isinstance(value, tuple) and hasattr(type(value), "_fields") and not getattr(value, "__dict__", None)
+
+
+def named_tuple(name: str, fields: tuple[str, ...], values: tuple[Any, ...]) -> Any:
+    """Of a class that is made here, since the one that was saved is never looked up."""
+    return _named_tuple_class(name, fields)._make(values)
+
+
+@functools.lru_cache(maxsize=256)
+def _named_tuple_class(name: str, fields: tuple[str, ...]) -> Any:
+    kind: Any = namedtuple("State", fields, rename=True)  # type: ignore[misc]
+    kind.__name__ = kind.__qualname__ = name
+    kind.__reduce__ = lambda self: (named_tuple, (name, fields, tuple(self)))  # No module has the class.
+    return kind
 
 
 def _is_tensor(value: Any) -> bool:
@@ -165,13 +193,13 @@ def _torch_facts(tensor: Any) -> dict[str, Any]:
 
 
 def _factory_name(mapping: defaultdict[Any, Any], path: _Path) -> Any:
-    for name, factory in _FACTORIES.items():
+    for name, factory in FACTORIES.items():
         if factory is mapping.default_factory:
             return name
-    raise TypeError(f"{_show(path)} is a defaultdict whose factory cannot be stored without a pickle; make it a dict")
+    raise TypeError(f"{show(path)} is a defaultdict whose factory cannot be stored without a pickle; make it a dict")
 
 
-def _show(path: _Path) -> str:
+def show(path: _Path) -> str:
     return "state" + "".join(f"[{key!r}]" for key in path)
 
 
@@ -198,8 +226,13 @@ class _Decoder:
                 if versions is not None:
                     vars(mapping)["_metadata"] = versions
                 return mapping
+            case ["namedtuple", str(name), *items]:
+                return named_tuple(name, tuple(items[::2]), tuple(map(self.decode, items[1::2])))
+            case [compound_tensors.SPARSE | compound_tensors.QUANTIZED as tag, *items]:
+                parts = dict(self._pairs(items))
+                return compound_tensors.put_together(tag, parts) if self._framework in (None, "torch") else parts
             case ["defaultdict", factory, *items]:
-                return defaultdict(_FACTORIES[factory], self._pairs(items))
+                return defaultdict(FACTORIES[factory], self._pairs(items))
             case [str(tag), *items] if tag in _MAPPINGS:
                 return _MAPPINGS[tag](dict(self._pairs(items)))
             case [str(tag), *items] if tag in _NAMESPACES:

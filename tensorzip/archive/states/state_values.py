@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorzip.archive.states import dates
 from tensorzip.common import dtypes
 
 _PATHS = {"Path": pathlib.Path, "PurePosixPath": pathlib.PurePosixPath, "PureWindowsPath": pathlib.PureWindowsPath}
@@ -47,13 +48,13 @@ def encode(value: Any) -> Any:
     if isinstance(value, np.dtype) and not value.hasobject:
         return ["numpy.dtype", dtypes.to_text(value)]
     match kind.__module__, kind.__name__:
-        case "torch", "dtype" | "device" as name:
+        case "torch", "dtype" | "device" | "layout" | "qscheme" as name:
             return [f"torch.{name}", str(value).removeprefix("torch.")]
         case "torch", "Size":
             return ["torch.Size", *value]
         case "torch.torch_version", "TorchVersion":
             return ["torch.version", str(value)]
-    return NotImplemented
+    return dates.encode(value)
 
 
 def decode(node: list[Any]) -> Any:
@@ -79,14 +80,17 @@ def decode(node: list[Any]) -> Any:
             return np.frombuffer(bytearray(_bytes(text)), _dtype(name)).reshape(())[()]
         case ["numpy.dtype", str(name)]:
             return _dtype(name)
-        case ["torch.dtype", str(name)] if isinstance(found := vars(torch()).get(name), torch().dtype):
-            return found
+        case ["torch.dtype" | "torch.layout" | "torch.qscheme" as tag, str(name)]:
+            if isinstance(found := vars(torch()).get(name), getattr(torch(), tag.removeprefix("torch."))):
+                return found
         case ["torch.device", str(name)]:
             return torch().device(name)
         case ["torch.Size", *sizes]:
             return torch().Size(sizes)
         case ["torch.version", str(text)]:
             return torch().torch_version.TorchVersion(text)
+    if (value := dates.decode(node)) is not NotImplemented:
+        return value
     raise ValueError(f"{node!r:.60} is no value that this release knows")
 
 

@@ -44,16 +44,23 @@ class Contents:
                 yield turned_name, turned
 
 
+def paid_size(layout: Layout, max_bytes: int | None) -> int:
+    """The size for a `rebuild.Budget`."""
+    return layout.file_size if max_bytes is None else min(layout.file_size, layout.pickle.size + max_bytes)
+
+
+def checked(tensor: views.View | Array, name: str, layout: Layout) -> views.View | Array:
+    storages = layout.storages
+    if isinstance(tensor, views.View) and (tensor.key not in storages or tensor.stop > storages[tensor.key].size):
+        raise CorruptDataError(f"this torch checkpoint is damaged: {name!r} reaches past its storage")
+    return tensor
+
+
 def of(layout: Layout, max_bytes: int | None) -> Contents:
-    size = layout.file_size if max_bytes is None else min(layout.file_size, layout.pickle.size + max_bytes)
-    tree, found = rebuild.unfold(layout.pickle.root, size), Contents()
+    tree, found = rebuild.unfold(layout.pickle.root, paid_size(layout, max_bytes)), Contents()
     for name, value in nested.distinct(list(nested.leaves(tree))):
-        if isinstance(value, views.View):
-            if value.key not in layout.storages or value.stop > layout.storages[value.key].size:
-                raise CorruptDataError(f"this torch checkpoint is damaged: {name!r} reaches past its storage")
-            found.tensors[name] = value
-        elif isinstance(value, np.ndarray):
-            found.tensors[name] = value
+        if isinstance(value, views.View | np.ndarray):
+            found.tensors[name] = checked(value, name, layout)
         elif nested.is_json(value):
             found.metadata[name] = json.loads(json.dumps(value))
         elif isinstance(value, rebuild.Other):

@@ -34,10 +34,10 @@ def to_array(call: Call) -> Array | None:
             pass
         case _:
             return None
-    if (code := _plain_dtype(dtype)) is None:
+    if (code := plain_dtype(dtype)) is None:
         return None
     try:
-        array: Array = np.frombuffer(_bytes(data), code).reshape(shape, order=order)
+        array: Array = np.frombuffer(to_bytes(data), code).reshape(shape, order=order)
         return (array if axes is None else array.transpose(axes)).copy()
     except (TypeError, ValueError, OverflowError) as error:
         raise CorruptDataError("this torch checkpoint is damaged: its pickle has a malformed NumPy array") from error
@@ -50,7 +50,7 @@ def to_scalar(array: Array) -> Any:
     return array.item() if array.dtype.kind in "biuf" and array.itemsize <= 8 else array
 
 
-def _plain_dtype(value: Any) -> str | None:
+def plain_dtype(value: Any) -> str | None:
     match value:
         case Call(Global("numpy.dtype"), (str(code), *_), _, (_, "<" | ">" | "|" as order, *_)):
             if _PLAIN_DTYPE.fullmatch(code):
@@ -58,7 +58,7 @@ def _plain_dtype(value: Any) -> str | None:
     return None
 
 
-def _bytes(value: Any) -> bytes:
+def to_bytes(value: Any) -> bytes:
     match value:
         case bytes():
             return value
@@ -66,6 +66,8 @@ def _bytes(value: Any) -> bytes:
             return value.encode()
         case Call(Global("_codecs.encode"), (str(text), "latin1")):  # Protocol 2 has no opcode for bytes.
             return text.encode("latin1")
+        case Call(Global("builtins.bytearray"), (bytes() as data,)):
+            return data
         case Call(Global("__builtin__.bytes" | "builtins.bytes"), ()):
             return b""
     raise TypeError

@@ -49,6 +49,7 @@ class Pickle(NamedTuple):
 
 
 DICT, SET, _HUGE_INTEGER = Global("builtins.dict"), Global("builtins.set"), Global("builtins.int")
+_FROZENSET, _BYTEARRAY = Global("builtins.frozenset"), Global("builtins.bytearray")
 
 _U1, _U2, _I4, _U4, _U8, _F8 = map(struct.Struct, ("B", "<H", "<i", "<I", "<Q", ">d"))
 _NUMBERS = {b"K": _U1, b"M": _U2, b"J": _I4, b"G": _F8}
@@ -84,7 +85,7 @@ _COUNTED: dict[bytes, tuple[struct.Struct, Any]] = {
     b"C": (_U1, bytes),
     b"B": (_U4, bytes),
     b"\x8e": (_U8, bytes),
-    b"\x96": (_U8, bytes),
+    b"\x96": (_U8, lambda data: Call(_BYTEARRAY, (data,), [])),
     b"\x8a": (_U1, _integer),
     b"\x8b": (_U4, _integer),
 }
@@ -168,7 +169,7 @@ class _Parser:
                 keywords, arguments = stack.pop(), stack.pop()
                 stack[-1] = Call(stack[-1], (arguments, keywords), [])
             case b"\x91":  # FROZENSET
-                self._close_mark().append(Call(SET, (), stack))
+                self._close_mark().append(Call(_FROZENSET, (), stack))
             case b"o":  # OBJ, for Python 2's old-style classes
                 self._close_mark().append(Call(stack[0], tuple(stack[1:]), []))
             case b"I":  # INT, for Python 2's integers of 64 bits

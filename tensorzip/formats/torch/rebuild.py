@@ -11,16 +11,16 @@ from tensorzip.formats.torch.pickles import Call, Global, Reference
 
 _SPARE_VALUES = 100_000
 _MAPPINGS = {"builtins.dict", "collections.OrderedDict", "collections.Counter", "collections.defaultdict"}
-_SETS = {"builtins.set", "__builtin__.set"}
+_SETS = {"builtins.frozenset", "builtins.set", "__builtin__.set"}
 _REBUILD = "torch._utils._rebuild_"
-_VIEWS = {f"{_REBUILD}tensor": 6, f"{_REBUILD}tensor_v2": 6, f"{_REBUILD}tensor_v3": 7}  # Where their flags are.
+VIEWS = {f"{_REBUILD}tensor": 6, f"{_REBUILD}tensor_v2": 6, f"{_REBUILD}tensor_v3": 7}  # Where their flags are.
 _WRAPPERS = {
     "torch.nn.parameter.Parameter",
     *(_REBUILD + name for name in ("parameter", "parameter_with_state")),
     *(f"{_REBUILD}device_tensor_from_{source}" for source in ("numpy", "cpu_tensor")),
 }
-_SUBCLASSES = {"torch._tensor._rebuild_from_type", "torch._tensor._rebuild_from_type_v2"}
-_OLD_TENSOR = re.compile(r"torch\.(cuda\.)?\w*Tensor")
+SUBCLASSES = {"torch._tensor._rebuild_from_type", "torch._tensor._rebuild_from_type_v2"}
+OLD_TENSOR = re.compile(r"torch\.(cuda\.)?\w*Tensor")
 _UNREADABLE = {
     f"{_REBUILD}qtensor": "quantized",
     f"{_REBUILD}sparse_tensor": "sparse",
@@ -64,18 +64,13 @@ class StateDict(dict[Any, Any]):
     module_versions: Any = None
 
 
-def unfold(root: Any, size: int) -> Any:
+class Budget:
     """`size` is the bytes that pay for it: a pickle can put a list inside itself, or double it at each level."""
-    return _Unfolder(size).value(root, 0, 0)
 
-
-class _Unfolder:
     def __init__(self, size: int) -> None:
         self._values, self._characters = size + _SPARE_VALUES, limits.allowance(size)
-        self._searched: set[int] = set()
-        self._made: list[Call] = []  # Kept, so that no id in `_searched` is used again.
 
-    def _spend(self, values: int, characters: int, depth: int = 0) -> None:
+    def spend(self, values: int, characters: int, depth: int = 0) -> None:
         self._values -= values
         self._characters -= characters
         if self._values < 0 or self._characters < 0 or depth >= limits.MAX_NESTING:
@@ -83,20 +78,31 @@ class _Unfolder:
                 "the checkpoint's dicts and lists contain themselves, or are nested or repeated beyond reason"
             )
 
+
+def unfold(root: Any, size: int) -> Any:
+    return _Unfolder(size).value(root, 0, 0)
+
+
+class _Unfolder:
+    def __init__(self, size: int) -> None:
+        self._budget = Budget(size)
+        self._searched: set[int] = set()
+        self._made: list[Call] = []  # Kept, so that no id in `_searched` is used again.
+
     def value(self, value: Any, depth: int, name_length: int) -> Any:
-        self._spend(0, name_length)
+        self._budget.spend(0, name_length)
         match value:
             case str() | bytes():
-                self._spend(0, len(value))
+                self._budget.spend(0, len(value))
             case int():
-                self._spend(0, value.bit_length() // 8)
+                self._budget.spend(0, value.bit_length() // 8)
             case list() | tuple():
-                self._spend(len(value), 0, depth)
+                self._budget.spend(len(value), 0, depth)
                 return type(value)([self.value(item, depth + 1, name_length) for item in value])
             case Call():
                 return self._call(value, depth, name_length)
             case Global(name):
-                self._spend(0, len(name))
+                self._budget.spend(0, len(name))
                 return Other("a dtype" if views.DTYPE_NAME.fullmatch(name) else repr(name), text=name)
             case Reference():
                 return Other("a storage", is_tensor=True)
@@ -107,23 +113,23 @@ class _Unfolder:
             match call.arguments:
                 case (Call() as inner, *_) if call.name in _WRAPPERS:
                     call = inner
-                case (function, _, tuple(arguments), _) if call.name in _SUBCLASSES:
+                case (function, _, tuple(arguments), _) if call.name in SUBCLASSES:
                     call = Call(function, arguments, [])
                     self._made.append(call)
                 case _:
                     break
-            self._spend(1, 0)
+            self._budget.spend(1, 0)
         name = call.name
-        if name in _VIEWS:
-            return self._view(call.arguments, _VIEWS[name])
+        if name in VIEWS:
+            return view_of(call.arguments, VIEWS[name], self._budget)
         if name in _MAPPINGS:
             return self._mapping(call, depth, name_length)
         if name in _UNREADABLE:
             return Other(_UNREADABLE[name], is_tensor=True)
-        if _OLD_TENSOR.fullmatch(name) and isinstance(call.state, tuple):
-            return self._view(call.state, _VIEWS[f"{_REBUILD}tensor"])
+        if OLD_TENSOR.fullmatch(name) and isinstance(call.state, tuple):
+            return view_of(call.state, VIEWS[f"{_REBUILD}tensor"], self._budget)
         if (kind := numpy_values.kind_of(call)) and (array := numpy_values.to_array(call)) is not None:
-            self._spend(0, array.nbytes)
+            self._budget.spend(0, array.nbytes)
             return numpy_values.to_scalar(array) if kind == "scalar" and not array.shape else array
         match name, call.arguments:
             case "torch.Size", (tuple(sizes),):
@@ -137,35 +143,20 @@ class _Unfolder:
                 f"this torch checkpoint keeps tensors inside {name!r}, and tensorzip never runs a pickle's code; "
                 "save only tensors and plain values, such as a state_dict()"
             )
-        self._spend(0, len(name))
+        self._budget.spend(0, len(name))
         if kind:
             return Other(f"a NumPy {kind} of objects, dates or records", is_tensor=kind == "array")
         return Other(f"a {re.sub(r'^(builtins|__builtin__)[.]', '', ascii(name)[1:-1])}")
 
-    def _view(self, arguments: tuple[Any, ...], flags_at: int) -> views.View | Other:
-        match arguments:
-            case (Reference() as reference, offset, shape, strides, *_) if storage := views.storage_of(reference):
-                dtype = storage.dtype
-            case _:
-                raise CorruptDataError("this torch checkpoint is damaged: a tensor has no storage")
-        if flags_at == _VIEWS[f"{_REBUILD}tensor_v3"]:
-            name = arguments[6].name if len(arguments) > 6 and isinstance(arguments[6], Global) else ""
-            if (named := views.dtype_named(name)) is None:
-                return Other(f"of dtype {name[:80]!r}, which NumPy lacks", is_tensor=True)
-            dtype = named
-        flags = arguments[flags_at] if len(arguments) > flags_at else None
-        self._spend(len(pairs := _pairs(flags) if isinstance(flags, Call) else []), 0)
-        return views.view(storage, dtype, offset, shape, strides, [key for key, is_set in pairs if is_set is True])
-
     def _mapping(self, call: Call, depth: int, name_length: int) -> dict[Any, Any]:
-        mapping, pairs = StateDict(), _pairs(call)
-        self._spend(len(pairs), 0, depth)
+        mapping, pairs = StateDict(), pairs_of(call)
+        self._budget.spend(len(pairs), 0, depth)
         for key, child in pairs:
             key = self.value(key, depth + 1, 0)
             text = key if isinstance(key, str) else "tensor" if isinstance(key, views.View) else str(key)
             mapping[key if isinstance(key, str) else _Key(text)] = self.value(child, depth + 1, name_length + len(text))
         if isinstance(call.state, Call) and call.state.name in _MAPPINGS:
-            self._spend(len(attributes := _pairs(call.state)), 0)
+            self._budget.spend(len(attributes := pairs_of(call.state)), 0)
             for key, child in attributes:
                 if key == "_metadata":
                     mapping.module_versions = self.value(child, depth + 1, name_length)
@@ -184,14 +175,30 @@ class _Unfolder:
                     return True
             elif not isinstance(value, Call):
                 waiting += value
-            elif value.name.startswith(_REBUILD) or value.name in _UNREADABLE or value.name in _SUBCLASSES:
+            elif value.name.startswith(_REBUILD) or value.name in _UNREADABLE or value.name in SUBCLASSES:
                 return True
             else:
                 waiting += value.function, value.arguments, value.items, value.state
         return False
 
 
-def _pairs(call: Call) -> list[Any]:
+def view_of(arguments: tuple[Any, ...], flags_at: int, budget: Budget) -> views.View | Other:
+    match arguments:
+        case (Reference() as reference, offset, shape, strides, *_) if storage := views.storage_of(reference):
+            dtype = storage.dtype
+        case _:
+            raise CorruptDataError("this torch checkpoint is damaged: a tensor has no storage")
+    if flags_at == VIEWS[f"{_REBUILD}tensor_v3"]:
+        name = arguments[6].name if len(arguments) > 6 and isinstance(arguments[6], Global) else ""
+        if (named := views.dtype_named(name)) is None:
+            return Other(f"of dtype {name[:80]!r}, which NumPy lacks", is_tensor=True)
+        dtype = named
+    flags = arguments[flags_at] if len(arguments) > flags_at else None
+    budget.spend(len(pairs := pairs_of(flags) if isinstance(flags, Call) else []), 0)
+    return views.view(storage, dtype, offset, shape, strides, [key for key, is_set in pairs if is_set is True])
+
+
+def pairs_of(call: Call) -> list[Any]:
     """A Counter is made from a dict, and Python 2's OrderedDict from a list of pairs."""
     items, pairs = call.items, []
     match call.arguments:
