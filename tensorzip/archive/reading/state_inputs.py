@@ -15,8 +15,9 @@ from tensorzip.io.urls import Url
 class StateOpener(Opener):
     def open(self, file: Any, path: Path | Url | None = None) -> Reader | Checkpoint:
         opened = self.stack.enter_context(streams.file_or_folder(file))
-        is_foreign = not isinstance(opened, Path) and not detect.is_ours(opened)
-        if is_foreign and (layout := formats.torch.layout_of(opened, self.options.max_bytes)):
+        if isinstance(opened, Path) or detect.is_ours(opened):
+            return super().open(opened, path)
+        if layout := formats.torch.layout_of(opened, self.options.max_bytes):
             from tensorzip.archive.states import torch_files
 
             return torch_files.read(layout, self.options.max_bytes)

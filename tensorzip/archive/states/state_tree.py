@@ -164,10 +164,12 @@ def named_tuple(name: str, fields: tuple[str, ...], values: tuple[Any, ...]) -> 
 
 @functools.lru_cache(maxsize=256)
 def _named_tuple_class(name: str, fields: tuple[str, ...]) -> Any:
-    kind: Any = namedtuple("State", fields, rename=True)  # type: ignore[misc]
-    kind.__name__ = kind.__qualname__ = name
-    kind.__reduce__ = lambda self: (named_tuple, (name, fields, tuple(self)))  # No module has the class.
-    return kind
+    made = namedtuple("State", fields, rename=True)  # type: ignore[misc]
+
+    def reduce(self: tuple[Any, ...]) -> tuple[Any, ...]:  # No module has the class, so pickle could not find it.
+        return named_tuple, (name, fields, tuple(self))
+
+    return type(name, (made,), {"__slots__": (), "__reduce__": reduce})
 
 
 def _is_tensor(value: Any) -> bool:

@@ -56,6 +56,7 @@ class _Translator:
     def node(self, value: Any, path: _Path) -> Any:
         self._budget.spend(1, 0, self._depth)
         self._depth += 1
+        node: Any
         match value:
             case list() | tuple():
                 node = [type(value).__name__, *(self.node(item, (*path, at)) for at, item in enumerate(value))]
@@ -183,7 +184,7 @@ class _Translator:
 
     def _sparse(self, layout: str, data: tuple[Any, ...], facts: dict[str, Any], path: _Path) -> Any:
         names = *compound_tensors.INDICES[layout], "values", "shape", "coalesced"
-        parts = {"layout": layout} | ({"coalesced": None} if layout == "sparse_coo" else {})
+        parts: dict[str, Any] = {"layout": layout} | ({"coalesced": None} if layout == "sparse_coo" else {})
         parts |= dict(zip(names, data, strict=False))
         values, parts["shape"] = parts["values"], _sizes(parts["shape"])
         facts = {"requires_grad": values.arguments[4:5] == (True,)} | facts
