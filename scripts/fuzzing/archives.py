@@ -114,7 +114,7 @@ def states() -> Iterator[Seed]:
     tied = [np.ones((2, 3)).T] * 2
     tz.save_state(file := io.BytesIO(), {1: plain, "a": OrderedDict(b=tied), (2,): defaultdict(list, c=Counter("a"))})
     return _seeds(
-        file.getvalue(), *((FOLDER / f"archive-state-{name}.tzip").read_bytes() for name in ("dates", "torch"))
+        file.getvalue(), *((FOLDER / f"archive-state-{name}.tzip").read_bytes() for name in ("dates", "torch", "cell"))
     )
 
 

@@ -112,7 +112,7 @@ def torch_legacy_files() -> Iterator[Seed]:
     # A storage's key is its address, which differs from run to run.
     data = _torch_file(_use_new_zipfile_serialization=False)
     for number, key in enumerate(dict.fromkeys(re.findall(rb"X.\0\0\0\d{6,}", data, re.DOTALL))):
-        data = data.replace(key, b"X\1\0\0\0%d" % number)
+        data = data.replace(key, b"X\2\0\0\0%02d" % number)
     yield Seed.whole(data)
 
 

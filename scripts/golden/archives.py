@@ -93,6 +93,17 @@ def state_of_torch() -> dict[str, Any]:
         }
 
 
+def state_of_a_cell() -> Any:
+    """What archive-state-cell.tzip holds."""
+    import torch
+
+    layers = torch.nn.Sequential(torch.nn.GRU(2, 1))
+    for parameter in layers.requires_grad_(False).parameters():
+        parameter.data = torch.arange(float(parameter.numel())).reshape(parameter.shape)
+    with warnings.catch_warnings(action="ignore"):
+        return torch.ao.quantization.quantize_dynamic(layers).state_dict()
+
+
 def _archives() -> Cases:
     weights = make_weights((9, 11))
     names = {"z": weights, "": np.array(True), "couche/é.重み": np.arange(40), "a": np.ones((0, 2), "bfloat16")}
@@ -105,7 +116,7 @@ def _archives() -> Cases:
     tz.save_state(file := io.BytesIO(), state())
     flat = {"model.w": state()["model"]["w"], "tied.0": np.ones(2), "tied.1": np.ones(2)}
     yield "archive-state", Case(file.getvalue(), flat)
-    for name, later in ("dates", state_of_dates()), ("torch", state_of_torch()):
+    for name, later in ("dates", state_of_dates()), ("torch", state_of_torch()), ("cell", state_of_a_cell()):
         tz.save_state(file := io.BytesIO(), later)
         yield f"archive-state-{name}", Case(file.getvalue(), state_tree.flatten(later)[0])
     yield "archive-shared-frames", _archive({"a": weights, "b": weights.T.copy(), "tied": weights})

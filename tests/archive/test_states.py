@@ -44,6 +44,8 @@ def assert_same(found, wanted):
     elif isinstance(wanted, torch.Tensor) and wanted.layout != torch.strided:
         assert repr(found) == repr(wanted) and torch.equal(found.to_dense(), wanted.to_dense())
         assert not wanted.is_sparse or found.is_coalesced() == wanted.is_coalesced()
+    elif isinstance(wanted, torch.ScriptObject):
+        assert_same(found.__getstate__(), wanted.__getstate__())
     elif isinstance(wanted, io.BytesIO):
         assert (found.getvalue(), found.tell()) == (wanted.getvalue(), wanted.tell())
     elif isinstance(wanted, datetime.datetime | datetime.time):
@@ -231,7 +233,7 @@ STOCK = [stock, partial(stock, pickle_protocol=5), partial(stock, _use_new_zipfi
 @pytest.mark.parametrize("save", [saved, *STOCK])
 def test_sparse_and_quantized_tensors(save):
     dense, scales = torch.arange(24.0).reshape(4, 6) % 5, torch.tensor([0.1, 0.2, 0.3, 0.4])
-    layers = torch.nn.Sequential(torch.nn.Linear(4, 3))
+    layers = torch.nn.Sequential(torch.nn.Linear(4, 3), torch.nn.LSTM(3, 2))
     values = [
         *golden.archives.state_of_torch().values(),
         *(dense.to_sparse(), dense.to_sparse(1), dense.to_sparse_csr(), dense.to_sparse_csc()),
@@ -243,7 +245,10 @@ def test_sparse_and_quantized_tensors(save):
         *(torch.quantize_per_tensor(each, 0.1, 0, torch.quint8) for each in (torch.ones(0, 2), torch.tensor(1.0))),
         torch.quantize_per_tensor(dense, 0.1, 3, torch.quint8)[1:, ::2],
         *(torch.quantize_per_channel(dense, scales, scales, 0, each) for each in (torch.quint8, torch.quint4x2)),
-        torch.ao.quantization.quantize_dynamic(layers).state_dict(),
+        *(
+            torch.ao.quantization.quantize_dynamic(layers, dtype=each).state_dict()
+            for each in (torch.qint8, torch.half)
+        ),
     ]
     assert_same(tz.load_state(save(values)), values)
     parts = tz.load_state(save(dense.to_sparse_csr()), framework="numpy")
@@ -252,7 +257,11 @@ def test_sparse_and_quantized_tensors(save):
 
 @pytest.mark.filterwarnings("ignore")
 def test_the_golden_states_of_later_types():
-    for name, state in ("dates", golden.archives.state_of_dates()), ("torch", golden.archives.state_of_torch()):
+    for name, state in (
+        ("dates", golden.archives.state_of_dates()),
+        ("torch", golden.archives.state_of_torch()),
+        ("cell", golden.archives.state_of_a_cell()),
+    ):
         assert_same(tz.load_state(Path(__file__).parents[1] / "golden" / f"archive-state-{name}.tzip"), state)
 
 

@@ -1,11 +1,15 @@
-"""torch's sparse and quantized tensors as dicts of dense tensors and plain values, and back."""
+"""torch's sparse and quantized values as dicts of dense tensors and plain values, and back."""
 
 import math
+import sys
+from collections.abc import Callable
 from typing import Any
 
 from tensorzip.archive.states import state_values
+from tensorzip.arrays import kinds
 
-SPARSE, QUANTIZED = "torch.sparse", "torch.quantized"
+SPARSE, QUANTIZED, CELL = "torch.sparse", "torch.quantized", "torch.quantized_cell"
+CELL_CLASS = "__torch__.torch.classes.rnn.CellParamsBase"
 INDICES = {
     "sparse_coo": ("indices",),
     "sparse_csr": ("crow_indices", "col_indices"),
@@ -18,8 +22,11 @@ _DTYPES = ("qint8", "quint8", "qint32", *PACKED_DTYPES)
 
 
 def take_apart(tensor: Any) -> tuple[str, dict[str, Any]] | None:
-    """Its tag and its parts. None for any other tensor."""
-    if tensor.is_meta or tensor.is_nested:
+    """Its tag and its parts. None for any other value."""
+    if kinds.is_instance(tensor, "torch", "ScriptObject") and tensor._type().qualified_name() == CELL_CLASS:
+        return CELL, cell_parts(tensor, lambda each: each.__getstate__())
+    torch = sys.modules.get("torch")
+    if not torch or type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.is_meta or tensor.is_nested:
         return None
     if tensor.is_quantized:
         tag, parts = QUANTIZED, _quantized_parts(tensor.detach())
@@ -27,7 +34,7 @@ def take_apart(tensor: Any) -> tuple[str, dict[str, Any]] | None:
         tag, parts = SPARSE, _sparse_parts(tensor.detach())
     else:
         return None
-    is_parameter = isinstance(tensor, state_values.torch().nn.Parameter)
+    is_parameter = isinstance(tensor, torch.nn.Parameter)
     return tag, parts | {"shape": list(tensor.shape), "parameter": is_parameter, "requires_grad": tensor.requires_grad}
 
 
@@ -35,11 +42,33 @@ def put_together(tag: str, parts: dict[str, Any]) -> Any:
     """The parts are checked, since torch trusts them when it reads memory."""
     torch = state_values.torch()
     try:
+        if tag == CELL:
+            return _cell(torch.ops.quantized, parts)
         tensor = _sparse(torch, parts) if tag == SPARSE else _quantized(torch, parts)
     except AttributeError as error:
         raise TypeError(f"a part of a {tag} tensor is no tensor") from error
     requires_grad = parts.get("requires_grad", False)
     return torch.nn.Parameter(tensor, requires_grad) if parts.get("parameter") else tensor.requires_grad_(requires_grad)
+
+
+def cell_parts(cell: Any, state_of: Callable[[Any], Any]) -> dict[str, Any]:
+    """Of a layer of a dynamically quantized LSTM or GRU. `state_of` gives what torch pickles for one of its objects."""
+    kind, _, _, integers, packed = state_of(cell)[0]
+    if kind not in ("quantized_dynamic", "quantized_fp16"):
+        raise TypeError(f"it is a recurrent cell of the unknown kind {kind!r:.40}")
+    (weight_ih, bias_ih), (weight_hh, bias_hh) = (state_of(each)[0] for each in packed)
+    parts = {"weight_ih": weight_ih, "bias_ih": bias_ih, "weight_hh": weight_hh, "bias_hh": bias_hh}
+    return parts | ({"reduce_range": any(integers)} if kind == "quantized_dynamic" else {})
+
+
+def _cell(operators: Any, parts: dict[str, Any]) -> Any:
+    weights, biases = ([parts[f"{name}_ih"], parts[f"{name}_hh"]] for name in ("weight", "bias"))
+    if any(weight.ndim != 2 or bias.shape != weight.shape[:1] for weight, bias in zip(weights, biases, strict=True)):
+        raise ValueError("a recurrent cell's weights do not fit its biases")
+    if "reduce_range" not in parts:
+        return operators.make_quantized_cell_params_fp16(*map(operators.linear_prepack_fp16, weights, biases))
+    packed = map(operators.linear_prepack, weights, biases)
+    return operators.make_quantized_cell_params_dynamic(*packed, *biases, parts["reduce_range"])
 
 
 def _name(constant: Any) -> str:
@@ -48,11 +77,9 @@ def _name(constant: Any) -> str:
 
 def _sparse_parts(tensor: Any) -> dict[str, Any]:
     layout = _name(tensor.layout)
-    if layout == "sparse_coo":  # Its public methods refuse a tensor that is not coalesced.
-        parts = {"indices": tensor._indices(), "values": tensor._values(), "coalesced": tensor.is_coalesced()}
-    else:
-        parts = {name: getattr(tensor, name)() for name in (*INDICES[layout], "values")}
-    return {"layout": layout} | parts
+    prefix = "_" if tensor.is_sparse else ""  # COO's public methods refuse a tensor that is not coalesced.
+    parts = {name: getattr(tensor, prefix + name)() for name in (*INDICES[layout], "values")}
+    return {"layout": layout} | parts | ({"coalesced": tensor.is_coalesced()} if tensor.is_sparse else {})
 
 
 def _sparse(torch: Any, parts: dict[str, Any]) -> Any:

@@ -92,13 +92,12 @@ class _Encoder:
         try:
             if (node := state_values.encode(value)) is not NotImplemented:
                 return node
-            is_tensor = not is_key and _is_tensor(value)
-            compound = is_tensor and kinds.is_instance(value, "torch", "Tensor") and compound_tensors.take_apart(value)
+            compound = None if is_key else compound_tensors.take_apart(value)
         except TypeError as error:
             raise TypeError(f"{show(path)} cannot be stored: {error}") from error
         if compound:
             return self._container(*compound, path, is_key)
-        if is_tensor:
+        if not is_key and _is_tensor(value):
             return self._tensor(value, path)
         raise TypeError(
             f"{'a key or member of ' if is_key else ''}{show(path)} is of type {type(value).__qualname__}, which "
@@ -230,7 +229,7 @@ class _Decoder:
                 return mapping
             case ["namedtuple", str(name), *items]:
                 return named_tuple(name, tuple(items[::2]), tuple(map(self.decode, items[1::2])))
-            case [compound_tensors.SPARSE | compound_tensors.QUANTIZED as tag, *items]:
+            case [compound_tensors.SPARSE | compound_tensors.QUANTIZED | compound_tensors.CELL as tag, *items]:
                 parts = dict(self._pairs(items))
                 return compound_tensors.put_together(tag, parts) if self._framework in (None, "torch") else parts
             case ["defaultdict", factory, *items]:

@@ -130,6 +130,9 @@ class _Translator:
                 return ["torch.layout", self._plain(text.removeprefix("torch."))]
             case "datetime.datetime" | "datetime.time", (fields, zone):
                 return [*self._value(replace(call, arguments=(fields,)), path)[:-1], self.node(zone, path)]
+        if call.name == "torch.ScriptObject" and call.state[1] == compound_tensors.CELL_CLASS:
+            parts = compound_tensors.cell_parts(call, lambda each: each.state)
+            return [compound_tensors.CELL, *self._pairs(parts.items(), path)]
         if key := plain_values.zone_key(call):
             return ["ZoneInfo", self._plain(key)]
         if code := numpy_values.plain_dtype(call):
