@@ -68,6 +68,20 @@ _ROUTES = {
 }
 
 
+class DistributedFolder:
+    def setup(self) -> None:
+        self.folder = tempfile.TemporaryDirectory()
+        self.path = Path(self.folder.name, "state")
+        _distributed(True, self.path, training_state())[0]()
+        tz.load(self.path)  # loads the kernels
+
+    def teardown(self) -> None:
+        self.folder.cleanup()
+
+    def time_load(self) -> None:
+        tz.load(self.path)
+
+
 class State:
     params = (list(_ROUTES), ["tensorzip", "torch"])
     param_names = ["route", "library"]

@@ -4,7 +4,8 @@ import io
 import mmap
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 from tensorzip import arrays
 from tensorzip.archive.format.index import BARE_TENSOR
@@ -22,7 +23,11 @@ from tensorzip.errors import CorruptDataError
 from tensorzip.formats.model import Checkpoint
 from tensorzip.io import streams
 from tensorzip.io.identity import OpenFiles
+from tensorzip.io.urls import Url
 from tensorzip.tensor.compressed import CompressedTensor
+
+if TYPE_CHECKING:
+    from tensorzip.archive.reading.distributed_tensors import DistributedCheckpoint
 
 _DAMAGED = "damaged"
 
@@ -51,8 +56,14 @@ def info(
     if not streams.path_of(source) and (isinstance(source, mmap.mmap) or not hasattr(source, "read")):
         source = io.BytesIO(source if type(source) is bytes else arrays.byte_view(source))
     with OpenFiles() as stack:
-        file = stack.enter_context(streams.for_reading(source))
-        found = Opener(stack, Options(backend="cpu", max_bytes=max_bytes)).open(file, inputs.path_behind(source))
+        options = Options(backend="cpu", max_bytes=max_bytes)
+        try:
+            file = stack.enter_context(streams.for_reading(source))
+        except (IsADirectoryError, PermissionError):  # Windows says the latter of a folder.
+            if described := _describe_folder(source, stack, options):
+                return described
+            raise
+        found = Opener(stack, options).open(file, inputs.path_behind(source))
         if isinstance(found, Checkpoint):
             tensors = {name: _describe_uncompressed(tensor) for name, tensor in found.tensors.items()}
             return _describe_file(found.format, tensors, found.metadata, None, file.seek(0, io.SEEK_END))
@@ -65,6 +76,11 @@ def info(
             if damage := tensors[BARE_TENSOR].get("damage"):
                 raise CorruptDataError(damage)
             return tensors[BARE_TENSOR]
+        if inputs.packs_distributed(found) and found.index.base is None:
+            from tensorzip.archive.reading import distributed_tensors
+
+            with suppress(CorruptDataError):  # The frames tell of the damage.
+                tensors = _describe_distributed(distributed_tensors.of_packed(found))
         nbytes = None if parts is None else sum(frames[number]["nbytes"] for number in parts)
         described = _describe_file("tzip", tensors, found.index.metadata, nbytes, found.file.size)
         described |= {"base": found.index.base, "holds_file": parts is not None}
@@ -77,6 +93,32 @@ def info(
             described["base_path"] = found.index.base_path
         damage = next((each["damage"] for each in frames.values() if "damage" in each), None)
         return described | ({"damage": damage} if damage else {})
+
+
+def _describe_folder(source: Any, stack: OpenFiles, options: Options) -> dict[str, Any] | None:
+    """Only a distributed checkpoint's has a description."""
+    from tensorzip.archive.reading import distributed_tensors
+
+    folder = streams.path_of(source)
+    if not folder or not (isinstance(folder, Url) or folder.is_dir()):
+        return None
+    if not (found := distributed_tensors.of_folder(folder, stack, options)):
+        return None
+    tensors, size = _describe_distributed(found), sum(found.archive(name).file.size for name in found.files)
+    damage = next((each["damage"] for each in tensors.values() if "damage" in each), None)
+    return _describe_file(found.format, tensors, {}, None, size) | ({"damage": damage} if damage else {})
+
+
+def _describe_distributed(found: "DistributedCheckpoint") -> dict[str, Any]:
+    tensors = {}
+    for name, (dtype, shape, shards) in found.layouts.items():
+        frames = [(found.archive(place.archive), place.name) for _, place in shards]
+        parts = [_describe_frame(reader, reader.index.tensors[own].frame) for reader, own in frames]
+        nbytes, stored = (sum(part[key] for part in parts) for key in ("nbytes", "compressed_nbytes"))
+        codecs = sum((Counter(part["codecs"]) for part in parts), Counter[str]())
+        tensors[name] = _describe(dtype, shape, parts[0]["chunk_shape"] if parts else shape, nbytes, stored, codecs)
+        tensors[name] |= next(({"damage": part["damage"]} for part in parts if "damage" in part), {})
+    return tensors
 
 
 def _describe_file(

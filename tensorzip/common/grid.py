@@ -90,6 +90,10 @@ def clip(box: Box, shape: Shape) -> Box:
     return tuple(slice(min(cut.start, size), min(cut.stop, size)) for cut, size in zip(box, shape, strict=True))
 
 
+def intersection(first: Box, second: Box) -> Box:
+    return tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second, strict=True))
+
+
 def within(box: Box, outer: Box) -> Region:
     """The index of a box in an array that holds the outer one."""
     return tuple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True)) or ...

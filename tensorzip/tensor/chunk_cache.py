@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tensorzip.common import dtypes, grid, memory
 from tensorzip.common.dtypes import Array
-from tensorzip.common.grid import Box, Region, Shape
+from tensorzip.common.grid import Region, Shape
 from tensorzip.common.lazy import LazyTensor, Source
 from tensorzip.errors import LimitError
 from tensorzip.tensor import decoding
@@ -41,7 +41,7 @@ class ChunkCache(LazyTensor):
         out = memory.array(grid.shape_of(box, self.shape), self.dtype)
         for number in grid.cover(self.shape, header.chunk_shape, box)[0] if out.size else ():
             chunk = grid.box(self.shape, header.chunk_shape, number)
-            shared = _intersection(box, chunk)
+            shared = grid.intersection(box, chunk)
             part = dtypes.opaque(out)[grid.within(shared, box)]
             part[...] = dtypes.opaque(self._take(number, part.size))[grid.within(shared, chunk)]
         return out
@@ -72,7 +72,3 @@ def for_boxes(base: Source, box_shape: Shape) -> Source:
         return ChunkCache(base.frame, box_shape) if repeats > _MOST_REPEATS else base
     except LimitError:  # A box at a time may still fit.
         return base
-
-
-def _intersection(first: Box, second: Box) -> Box:
-    return tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(first, second, strict=True))

@@ -29,6 +29,7 @@ def test_two_ranks_save_or_die_and_three_or_one_load(tmp_path):
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=300)
     assert done.stdout.strip() == "[[0, 0], [8, 9], [8, 9], [0, 0, 0]]", done.stderr
     assert_is_step(loaded(tmp_path / "kept"), 2)
+    assert_is_step(tz.load_state(tmp_path / "kept"), 2)
     assert any("model.rows@4,0" in tz.load(path) for path in tmp_path.glob("kept/tensors-1-*.tzip"))
     assert list(tmp_path.glob("new/*.tzip"))
     with pytest.raises(dcp.CheckpointException, match=r"no save .* finished"):
@@ -59,5 +60,5 @@ def test_damage_is_refused(tmp_path):
     next(tmp_path.glob("tensors-*")).unlink()
     with pytest.raises(tz.TensorzipError, match="lacks tensors-"):
         StorageReader(tmp_path).read_metadata()
-    with pytest.raises(ValueError, match="must be a path"):
-        StorageWriter("memory://checkpoint")
+    with pytest.raises(TypeError, match="must be a path or a URL"):
+        StorageWriter(None)

@@ -17,7 +17,8 @@ from tensorzip.archive.format import packed
 from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.reader import Reader
 from tensorzip.archive.packing import pack
-from tensorzip.archive.reading import input_files, inputs
+from tensorzip.archive.reading import distributed_folder, input_files, inputs
+from tensorzip.archive.reading.distributed_tensors import DistributedCheckpoint
 from tensorzip.archive.reading.inputs import Opener
 from tensorzip.archive.states import optimizers
 from tensorzip.archive.writing.contents import Contents
@@ -68,8 +69,8 @@ def convert(
     notes: list[str] = []
     options, path = Options(**keywords), inputs.path_behind(source)
     with OpenFiles() as stack:
-        if isinstance(file := stack.enter_context(streams.file_or_folder(source)), Path):
-            found: Reader | Checkpoint = open_folder(file, stack, names, keep_palette, options.max_bytes, notes)
+        if isinstance(file := stack.enter_context(inputs.file_or_folder(source)), Path | Url):
+            found: Reader | Checkpoint = open_folder(file, stack, names, keep_palette, options, notes)
         elif detect.format_of(file) == "image":
             found = _open_image(file, keep_palette, options.max_bytes)
         else:
@@ -81,7 +82,7 @@ def convert(
                 packed.check_total(found)
                 pack.make_whole(found, target, progress)
                 return notes
-            if found.index.folder is not None:
+            if found.index.folder is not None and not inputs.packs_distributed(found):
                 files = (member for member in found.index.folder if member.is_file)
                 notes.append(tensors_only([member.path for member in files if not member.has_tensors]))
             found = opener.unpack(found, path)
@@ -161,7 +162,12 @@ def _beside_the_tensors(
     checkpoint: Checkpoint, tensors: Mapping[str, Source], kind: str, is_part: bool
 ) -> Iterator[str]:
     """A note for each thing of the input's, other than its metadata, that the output will lack."""
-    if checkpoint.state is not None and (is_part or kind != "tzip"):
+    has_values = checkpoint.state is not None
+    if isinstance(checkpoint, DistributedCheckpoint):
+        has_values = checkpoint.has_plain_values
+        if checkpoint.other_files:
+            yield f"left out, as no part of the distributed checkpoint: {some(checkpoint.other_files)}"
+    if has_values and (is_part or kind != "tzip"):
         yield "only tensors were kept, not the state's tree and its plain values"
     if checkpoint.format == "tflite":
         yield "only the constant tensors were kept, not the model's graph or the scales of its quantized tensors"
@@ -214,7 +220,8 @@ def _growth(
 def files_read(source: Path | Url | BinaryIO, max_bytes: int | None = None) -> list[Path | Url | BinaryIO | None]:
     """All that the source may be read from."""
     if isinstance(source, Path) and source.is_dir() and (folder := ImageFolder(source)).images:
-        return [source / name for name in (*folder.images, *tensor_files(source, folder))]
+        distributed = folder.others if distributed_folder.is_checkpoint(folder.others) else ()
+        return [source / name for name in (*folder.images, *tensor_files(source, folder), *distributed)]
     return input_files.files_of(source, max_bytes)
 
 

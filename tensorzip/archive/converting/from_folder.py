@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tensorzip.archive.reading import folder_tensors
+from tensorzip.archive.format.options import Options
+from tensorzip.archive.reading import distributed_tensors, folder_tensors
 from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError, about
 from tensorzip.formats import detect, foreign, misnamed_files
@@ -13,6 +14,7 @@ from tensorzip.formats.model import Checkpoint
 from tensorzip.io.identity import OpenFiles, identify
 from tensorzip.io.ranges import RandomReader
 from tensorzip.io.text import some
+from tensorzip.io.urls import Url
 from tensorzip.pictures.reading import image_files
 from tensorzip.pictures.reading.decoded import Decoded
 from tensorzip.pictures.reading.image_folder import LINK_NOTE, ImageFolder, LazyImage
@@ -25,14 +27,16 @@ _MODEL_NAME = re.compile(
 
 
 def open_folder(
-    source: Path,
+    source: Path | Url,
     stack: OpenFiles,
     names: Sequence[str] | None,
     keep_palette: bool,
-    max_bytes: int | None,
+    options: Options,
     notes: list[str],
 ) -> Checkpoint:
-    folder = ImageFolder(source, keep_palette=keep_palette)
+    if isinstance(source, Url):
+        return folder_tensors.of_plain(source, stack, options)
+    folder, max_bytes = ImageFolder(source, keep_palette=keep_palette), options.max_bytes
     if folder.links:
         notes.append(f"{LINK_NOTE}: {', '.join(map(repr, folder.links))}")
     if dead := [name for name in folder.images if not (source / name).exists()]:
@@ -42,6 +46,8 @@ def open_folder(
     images = folder.images if max_bytes is None else _limited(source, folder.images, keep_palette, max_bytes)
     if names and all(name in images for name in names):
         return Checkpoint("images", images)
+    if distributed := distributed_tensors.of_folder(source, stack, options):
+        return distributed
     files = tensor_files(source, folder)
     weights = [name for name in folder.others if _holds_weights(source / name)]
     if weights and not files.keys() & weights and not (names and files):
@@ -51,6 +57,7 @@ def open_folder(
             "Convert such a file by itself, or pick images with --tensor NAME"
         )
     if not files and not images:
+        folder_tensors.check_finished(folder.others)
         raise TensorzipError("; ".join(["this folder holds no images of its own, and no tensors", *notes]))
     used = identify(source / name for name in files)  # A link and its file are one.
     others = [name for name in folder.others if not identify([source / name]) & used]

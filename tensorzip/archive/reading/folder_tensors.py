@@ -12,8 +12,10 @@ import numpy as np
 
 from tensorzip.archive.format import packed
 from tensorzip.archive.format.members import Member, Tree
+from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.packed import PackedReader
 from tensorzip.archive.format.reader import Reader
+from tensorzip.archive.reading import distributed_folder, distributed_tensors
 from tensorzip.common import memory
 from tensorzip.common.lazy import LazyMapping, Source
 from tensorzip.errors import LimitError, TensorzipError, warn
@@ -22,6 +24,8 @@ from tensorzip.formats.model import TENSOR_SUFFIXES, Checkpoint, Located
 from tensorzip.io import folders, views
 from tensorzip.io.identity import OpenFiles, identify
 from tensorzip.io.ranges import RandomReader
+from tensorzip.io.text import some
+from tensorzip.io.urls import Url
 from tensorzip.tensor import decoding
 
 
@@ -95,10 +99,23 @@ def _with_tensors(files: Mapping[str, folders.Listed]) -> dict[str, RandomReader
     return {name: file for name, file in readers.items() if has_tensors(name, detect.locate(views.as_file(file)))}
 
 
-def of_plain(folder: Path, stack: OpenFiles, max_bytes: int | None) -> Checkpoint:
-    if not (files := files_in(folder)):
+def of_plain(folder: Path | Url, stack: OpenFiles, options: Options) -> Checkpoint:
+    """Only a distributed checkpoint is read at its URL."""
+    files = files_in(folder) if isinstance(folder, Path) else {}
+    if distributed := distributed_tensors.of_folder(folder, stack, options):
+        if files:
+            warn(f"the folder is a distributed checkpoint, so the tensors of {some(list(files))} are left out")
+        return distributed
+    if not files or isinstance(folder, Url):
+        check_finished(distributed_folder.file_names(folder))
         raise NoTensorsError("this folder has no safetensors, .npy, .npz or torch files with tensors in them")
-    return of_files(folder, files, stack, max_bytes)
+    return of_files(folder, files, stack, options.max_bytes)
+
+
+def check_finished(names: Iterable[str]) -> None:
+    """For a folder that gives no tensors, since this may be why."""
+    if distributed_folder.has_archives(names):
+        raise NoTensorsError(f"this folder {distributed_folder.UNFINISHED}")
 
 
 def of_files(folder: Path, files: Mapping[str, RandomReader], stack: OpenFiles, max_bytes: int | None) -> Checkpoint:
@@ -109,14 +126,18 @@ def of_files(folder: Path, files: Mapping[str, RandomReader], stack: OpenFiles, 
 def with_retired_names(
     tensors: Mapping[str, Source], folder: Path, stack: OpenFiles, max_bytes: int | None
 ) -> Mapping[str, Source]:
-    """For a base. Release 0.2.0 counted links and hidden files in naming tensors, and its deltas keep those names."""
+    """For a base. Release 0.2.0 counted links and hidden files in naming tensors, and its deltas keep those names.
+
+    It also took the tensors of the other files in a distributed checkpoint's folder.
+    """
 
     @functools.cache
     def retired() -> dict[str, Source]:
         listed = {each.name: each for each in folders.walk(folder)}
         tree = Tree(as_members(list(listed.values())))
         files = {path: listed[file.path] for path, file in tree.files().items()}
-        if not any(is_hidden(path) or path != file.name for path, file in files.items()):
+        has_other_names = any(is_hidden(path) or path != file.name for path, file in files.items())
+        if not has_other_names and not distributed_folder.is_checkpoint(files):
             return {}
         read: dict[str, Mapping[str, Source]] = {}
         loaded = 0

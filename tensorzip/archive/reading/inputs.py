@@ -2,7 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -45,10 +46,11 @@ class Opener:
 
     def open(self, file: Any, path: Path | Url | None = None) -> Reader | Checkpoint:
         """As it is, with no base followed and nothing unpacked."""
-        if isinstance(opened := self.stack.enter_context(streams.file_or_folder(file)), Path):
+        opened = self.stack.enter_context(file_or_folder(file))
+        if isinstance(opened, Path | Url):
             from tensorzip.archive.reading import folder_tensors
 
-            return folder_tensors.of_plain(opened, self.stack, self.options.max_bytes)
+            return folder_tensors.of_plain(opened, self.stack, self.options)
         if detect.is_ours(opened):
             return Reader(RandomReader(opened), self.options, self.base)
         try:
@@ -114,6 +116,10 @@ class Opener:
             if isinstance(found, Checkpoint):
                 return found
             self.follow_bases(found, path)
+            if packs_distributed(found):
+                from tensorzip.archive.reading import distributed_tensors
+
+                return distributed_tensors.of_packed(found)
             if (folder := found.index.folder) and not (found.index.tensors or any(each.has_tensors for each in folder)):
                 raise TensorzipError(f"{_SOUND} folder, but that has no safetensors, .npy, .npz or torch files")
             if found.index.names_all:
@@ -170,14 +176,14 @@ class Opener:
     def _as_base(self, found: Reader | Checkpoint, label: str, path: Path | Url | None) -> Base:
         if isinstance(found, Checkpoint):
             stored = _as_stored(found)
-            if found.format == "folder" and isinstance(path, Path):
+            if found.format in ("folder", "distributed") and isinstance(path, Path):
                 from tensorzip.archive.reading import folder_tensors
 
                 stored = folder_tensors.with_retired_names(stored, path, self.stack, self.options.max_bytes)
             return Base(label, stored, path)
         found.subject = f"the base {label!r}: "
         tensors = named = as_checkpoint(found).tensors
-        if not found.index.names_all:
+        if not found.index.names_all or packs_distributed(found):
             # Restoring the file is put off, or each link of a chain would take a temporary copy.
             rest = functools.cache(lambda: _as_stored(as_checkpoint(self.unpack(found, path))))
             tensors = LazyMapping(named, lambda name: (named if name in named else rest())[name]) if named else rest()
@@ -195,6 +201,33 @@ def innermost(file: BinaryIO, max_bytes: int | None = None) -> Reader:
             break
         reader = Reader(inner, options, only_newest=True)
     return reader
+
+
+@contextmanager
+def file_or_folder(file: Any) -> Iterator[BinaryIO | Path | Url]:
+    """A folder at a URL is fetched whole, unless it is a distributed checkpoint, which is read where it is."""
+    with ExitStack() as stack:
+        found: BinaryIO | Path | Url
+        try:
+            found = Path(file) if streams.is_folder(file) else stack.enter_context(streams.for_reading(file))
+        except IsADirectoryError:
+            if not isinstance(url := streams.path_of(file), Url):
+                raise
+            from tensorzip.archive.reading import distributed_folder
+            from tensorzip.io.remote import folders
+
+            is_distributed = distributed_folder.is_checkpoint(distributed_folder.file_names(url))
+            found = url if is_distributed else stack.enter_context(folders.downloaded(url))
+        yield found
+
+
+def packs_distributed(reader: Reader) -> bool:
+    """Whether it is the archive of a distributed checkpoint's folder."""
+    if not reader.index.folder:
+        return False
+    from tensorzip.archive.reading import distributed_folder
+
+    return distributed_folder.is_checkpoint([member.path for member in reader.index.folder])
 
 
 def path_behind(file: Any) -> Path | Url | None:

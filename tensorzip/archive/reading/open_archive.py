@@ -9,6 +9,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from tensorzip import arrays
 from tensorzip.archive.deltas import in_memory
 from tensorzip.archive.deltas.in_memory import OpenCheckpoint
@@ -18,14 +20,15 @@ from tensorzip.archive.format.reader import Reader
 from tensorzip.archive.reading import inputs, to_device
 from tensorzip.archive.reading.inputs import Opener
 from tensorzip.codecs import checksum
-from tensorzip.common import float_modes, lazy, memory
+from tensorzip.common import dtypes, float_modes, lazy, memory
 from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError
 from tensorzip.io import file_objects, streams
 from tensorzip.io.identity import OpenFiles, identify
 from tensorzip.io.ranges import RandomReader
 from tensorzip.io.urls import Url
-from tensorzip.tensor.chunked import Chunked
+from tensorzip.tensor.chunked import Chunked, FrameTensor
+from tensorzip.tensor.frame import Header
 
 _SAMPLE_BYTES = 64 << 10
 
@@ -33,8 +36,8 @@ _SAMPLE_BYTES = 64 << 10
 class StoredTensor(Chunked):
     """A tensor in an open archive. Indexing it reads only the chunks needed; `[...]` or `.decompress()` reads all."""
 
-    def __init__(self, archive: "OpenArchive", name: str, reader: Reader) -> None:
-        source, options = reader.tensor(name), reader.options
+    def __init__(self, archive: "OpenArchive", name: str, source: FrameTensor) -> None:
+        options = archive._options
         kind = archive._device or arrays.kind_for(options.framework, source.frame.header.attributes)
         super().__init__(source, kind, options.backend)
         self.archive, self.name = archive, name  # The archive keeps the file open.
@@ -42,6 +45,32 @@ class StoredTensor(Chunked):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.getitem, (self.archive, self.name)
+
+
+class StoredShards(StoredTensor):
+    """A tensor of a distributed checkpoint, which has a frame for each shard."""
+
+    def __init__(self, archive: "OpenArchive", name: str, source: Any) -> None:
+        self._source, self._backend = source, archive._options.backend
+        self._kind = archive._device or arrays.kind_for(archive._options.framework, {})
+        self._header = Header(source.dtype, source.shape, source.chunk_shape())
+        self.archive, self.name = archive, name
+        in_memory.note_origin([self], archive.source_files)
+
+    @property
+    def compressed_nbytes(self) -> int:
+        return int(self._source.compressed_nbytes())  # type: ignore[attr-defined]
+
+    def decompress(self, *, out: Any = None, backend: str | None = None, threads: int | None = None) -> Any:
+        """The shards are put together on the host, with the archive's threads."""
+        if out is None:
+            return self._kind.restore(self._source[...])
+        target = arrays.writable_view(out, self._header.dtype, self.shape)
+        if isinstance(target, np.ndarray):
+            dtypes.opaque(target)[...] = dtypes.opaque(self._source[...])
+        else:
+            target.assign(self._source[...])
+        return out
 
 
 class OpenArchive(OpenCheckpoint):
@@ -54,7 +83,7 @@ class OpenArchive(OpenCheckpoint):
         self._options, self._device = options, _kind_on(options.device, options.framework)
         with OpenFiles() as stack:
             opener, place = make_opener(stack, options, base, file), inputs.path_behind(file)
-            self._file = stack.enter_context(streams.file_or_folder(file))
+            self._file = stack.enter_context(inputs.file_or_folder(file))
             self._found = opener.unpack(opener.open(self._file, place), place)
             self._checkpoint = inputs.as_checkpoint(self._found)
             self.source_files = set(stack.ids)
@@ -72,10 +101,17 @@ class OpenArchive(OpenCheckpoint):
 
     @float_modes.standard
     def __getitem__(self, name: str) -> Any:
-        """From an archive, a tensor that decodes only what is indexed. From any other file, the array itself."""
+        """From our own files, a tensor that decodes only what is indexed. From any other, the array itself."""
         if isinstance(self._found, Reader) and not self._found.index.tensors[name].is_transposed:
-            return StoredTensor(self, name, self._found)
-        return self._read({name: self._checkpoint.tensors[name]}, self._device)[name]
+            return StoredTensor(self, name, self._found.tensor(name))
+        source = self._checkpoint.tensors[name]
+        if self._checkpoint.format == "distributed":
+            return (
+                StoredTensor(self, name, source)
+                if isinstance(source, FrameTensor)
+                else StoredShards(self, name, source)
+            )
+        return self._read({name: source}, self._device)[name]
 
     def _read(self, sources: Mapping[str, Source], device: arrays.Kind | None) -> dict[str, Any]:
         options = self._options
@@ -162,6 +198,10 @@ def _by_path(file: Any) -> Any:
 
 def _fingerprint(file: Any, growable: Reader | None, end: int | None = None) -> tuple[int, ...]:
     """The same on every machine that mounts the file. Its time alone is too coarse to tell two quick saves apart."""
+    if isinstance(file, Url):
+        from tensorzip.archive.reading import distributed_folder
+
+        return (checksum.crc32(distributed_folder.read_metadata(file)),)  # Each save names its files anew.
     if streams.is_folder(file):
         from tensorzip.io import folders
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorzip as tz
 from tensorzip.cli import options, streams
+from tensorzip.io.streams import is_folder
 from tensorzip.io.text import aligned, counted, printable
 
 DESCRIPTION = """\
@@ -34,7 +35,12 @@ def run(arguments: argparse.Namespace) -> int:
     reports: list[dict[str, Any]] = []
 
     def describe(name: str) -> None:
-        found = tz.info(streams.locate(name), max_bytes=arguments.max_bytes)
+        try:
+            found = tz.info(streams.locate(name), max_bytes=arguments.max_bytes)
+        except (IsADirectoryError, PermissionError) as error:
+            if isinstance(error, PermissionError) and not is_folder(name):  # Windows says that of a folder.
+                raise
+            raise tz.TensorzipError("this is a folder; name the files in it, or a model's index") from error
         report = {"name": streams.label(name), **_as_archive(found)}
         if not arguments.json:
             print(("\n" if reports else "") + "\n".join(_lines(report)), flush=True)
@@ -42,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
         if "damage" in report:
             raise tz.CorruptDataError(f"{report['damage']}; `tensorzip verify` names every damaged tensor")
 
-    failures = streams.for_each(arguments.inputs, describe, if_folder="name the files in it, or a model's index")
+    failures = streams.for_each(arguments.inputs, describe, if_folder=None)
     if arguments.json:
         print(json.dumps({"files": reports, "errors": failures.lines}, indent=2))
     return failures.status
