@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import threading
 import weakref
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
@@ -37,6 +38,7 @@ class OutOfCoreArray(LazyTensor):
         self._on_disk: dict[_Place, int] = {}  # Their offsets.
         self._free_offsets: list[int] = []
         self._file: BinaryIO | None = None
+        self._lock = threading.RLock()  # The threads that decode a delta share its base.
         first = (0,) * len(self.shape)
         self._in_memory[first] = self._read(first)
         self.dtype = self._in_memory[first].dtype  # What Dask declares is only a guess.
@@ -50,7 +52,8 @@ class OutOfCoreArray(LazyTensor):
         start, steps = tuple(each.start for each in wanted), tuple(slice(None, None, each.step) for each in wanted)
         for overlaps in itertools.product(*map(_overlaps, wanted, self._edges)):
             place, in_block, in_out = zip(*overlaps, strict=True)
-            out[in_out] = self._block(place, start)[in_block][steps]
+            with self._lock:
+                out[in_out] = self._block(place, start)[in_block][steps]
         return out
 
     def _box(self, place: _Place) -> Box:

@@ -120,3 +120,35 @@ def test_memory_is_flat(tmp_path, chunks):
     finally:
         tracemalloc.stop()
     assert peak < values.nbytes / 2  # The codec takes about 10 MB of its own.
+
+
+def test_a_base_is_read_a_block_at_a_time_and_by_the_caller(tmp_path):
+    values = np.broadcast_to(VIDEO[0], (160, 256, 256))
+    base = {"x": Dataset(values, (3, 256, 256))}
+    delta = saved({"x": values}, base=base, threads=3, chunks=(2, -1, -1))
+    assert delta == saved({"x": values}, base={"x": values.copy()}, chunks=(2, -1, -1))
+    assert base["x"].threads == {threading.get_ident()}
+    assert np.array_equal(tz.load(io.BytesIO(delta), base=base, threads=3)["x"], values)
+    tracemalloc.start()
+    try:
+        tz.save(tmp_path / "x.tzip", {"x": values}, base=base, threads=1, chunks=(2, -1, -1))
+        with tz.open(tmp_path / "x.tzip", base=base) as archive:
+            assert np.array_equal(archive["x"][100], VIDEO[0])
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < values.nbytes / 2
+
+
+def test_a_zarr_group_is_a_mapping():
+    group, tensors = zarr.group(), {"a": VIDEO[:2], "b": np.arange(5)}
+    for name, values in tensors.items():
+        group.create_array(name, data=values)
+    assert saved(group) == saved(tensors)
+    assert saved(tensors, base=group) == saved(tensors, base={name: each.copy() for name, each in tensors.items()})
+    group.attrs["unit"] = "m"
+    with pytest.warns(UserWarning, match="attributes are left out"):
+        saved(group)
+    group.create_group("inner")
+    with pytest.raises(TypeError, match="'inner' is a dict"):
+        saved(group, metadata=dict(group.attrs))

@@ -78,6 +78,7 @@ class NewFrame:
         self._base, self._digests = _cut_like(match.source, header) if match else None, digests
         self._stored = None if plan.encoder.bound else _stored_alike(plan.item.source, header)
         self._ready: dict[int, Array] = {}
+        self._ready_base: dict[int, Array | None] = {}
 
     @property
     def can_join_a_batch(self) -> bool:
@@ -87,6 +88,8 @@ class NewFrame:
         """For the thread that deals out the chunks, as only that one may read another library's array."""
         if lazy.is_foreign(self.item.source):
             self._ready[number] = self.item.source[region]
+        if self._base is not None and lazy.is_foreign(self._base):
+            self._ready_base[number] = self._read_base(number)
 
     def encode(self, number: int, region: Region) -> Chunk:
         return self._encode_values(number, self._read(number, region))
@@ -105,16 +108,21 @@ class NewFrame:
             self._digests[number] = duplicates.digest(values := memory.snapshot(values))
         return values
 
+    def _read_base(self, number: int) -> Array | None:
+        """As much of a chunk's box as the base has, if it has any."""
+        if (base := self._base) is None:
+            return None
+        box = grid.clip(grid.box(self.header.shape, self.header.chunk_shape, number), base.shape)
+        return base[box or ...] if all(grid.shape_of(box, base.shape)) else None
+
     def _encode_values(self, number: int, values: Array) -> Chunk:
         if self._stored and self._stored.was_rounded(number):  # Stored exactly, it would grow and not say it is lossy.
             crc = checksum.of_values(dtypes.little_endian(values))
             return self._stored.read_chunk(number)._replace(values_crc=crc)
-        if (base := self._base) is None:
+        base = self._ready_base.pop(number) if number in self._ready_base else self._read_base(number)
+        if base is None:
             return self._encoder.encode(values)
-        box = grid.clip(grid.box(self.header.shape, self.header.chunk_shape, number), base.shape)
-        if not all(grid.shape_of(box, base.shape)):
-            return self._encoder.encode(values)
-        chunk = self._encoder.encode(values, base[box or ...])
+        chunk = self._encoder.encode(values, base)
         self.record.digests[number] = chunk.base_digest
         return chunk
 

@@ -155,11 +155,12 @@ class Opener:
         return found
 
     def _open_base(self, base: Any, delta: Path | Url | None) -> Base:
+        base = as_mapping(base)
         path = path_behind(base.name if isinstance(base, OpenCheckpoint) else base)
         if isinstance(base, Mapping):
             self.stack.ids |= in_memory.files_behind(base)
             label = path.name if path else "a mapping of tensors"
-            tensors = LazyMapping(base, lambda name: as_source(labels.without(base[name]), name)[0])
+            tensors = LazyMapping(base, lambda name: _in_base(base[name], name))
             if isinstance(base, OpenCheckpoint):
                 return Base(label, tensors, path, base.links)
             return Base(label, tensors, path, in_memory=base)
@@ -257,11 +258,27 @@ def as_source(value: Any, name: str) -> tuple[Source, dict[str, Any]]:
         value = source_of(value)
     if isinstance(value, LazyTensor):
         return value, dict(value.attributes)
-    if isinstance(value, Mapping):
+    if isinstance(as_mapping(value), Mapping):
         raise TypeError(f"{name!r} is a dict, not a tensor; flatten it into names such as '{name}.weight'")
     array, kind = arrays.to_numpy(value, f"tensor {name!r}")
     dtypes.to_text(array.dtype)  # Refuses a dtype that cannot be stored, before anything is written.
     return array, kind.attributes
+
+
+def as_mapping(value: Any) -> Any:
+    """A Zarr group as the mapping that an h5py group is. Any other value stays as it is."""
+    if kinds.is_instance(value, "zarr", "Group"):
+        return LazyMapping(dict.fromkeys(sorted(value)), value.__getitem__)
+    return value
+
+
+def _in_base(value: Any, name: str) -> Source:
+    """Nothing of it is stored, so its labels are no loss."""
+    if not kinds.is_out_of_core(value):
+        return as_source(labels.without(value), name)[0]
+    from tensorzip.arrays.out_of_core import OutOfCoreArray
+
+    return OutOfCoreArray(value, f"tensor {name!r}")
 
 
 def in_flat_memory(value: Any, name: str) -> Any:

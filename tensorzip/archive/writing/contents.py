@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorzip.archive.reading import inputs
 from tensorzip.archive.reading.open_archive import OpenArchive
 from tensorzip.archive.writing.metadata import check_metadata
 from tensorzip.arrays import kinds, labels
@@ -38,7 +39,7 @@ def of(tensors: Any, metadata: Any) -> Contents:
     given = metadata if isinstance(metadata, Mapping) else {}
     if lost := [name for name in labels.attributes_of(tensors) if name not in given]:
         warn(f"the group's attributes are left out: {some(lost)}; pass them as metadata=")
-    return Contents(tensors, metadata, module_versions(tensors))
+    return Contents(inputs.as_mapping(tensors), metadata, module_versions(tensors))
 
 
 def module_versions(state_dict: Any) -> Any:
