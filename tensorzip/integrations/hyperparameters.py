@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
@@ -11,6 +12,8 @@ from typing import Any
 from tensorzip.archive.states import state_tree
 from tensorzip.arrays import kinds
 from tensorzip.errors import LimitError
+
+_SHORTEST_SECRET = 6
 
 
 def to_plain(value: Any, on_loss: Callable[[tuple[Any, ...]], object], path: tuple[Any, ...] = ()) -> Any:
@@ -59,11 +62,21 @@ def _hashable(key: Any) -> Any:
 
 
 def _items(container: Any, keys: Any) -> Iterator[tuple[Any, Any]]:
-    """A value of a Hydra config that is missing, or cannot be resolved, is taken as it is written."""
+    """A value of a Hydra config stays as written if it cannot be resolved, or may hold a secret of the environment."""
+    is_config = kinds.is_instance(container, "omegaconf", "Container")
     for key in keys:
-        try:
-            yield key, container[key]
-        except Exception as error:
-            if not kinds.is_instance(error, "omegaconf.errors", "OmegaConfBaseException"):
-                raise
+        if is_config and not _can_be_resolved(container, key):
             yield key, sys.modules["omegaconf"].OmegaConf.to_container(container)[key]
+        else:
+            yield key, container[key]
+
+
+def _can_be_resolved(config: Any, key: Any) -> bool:
+    omegaconf = sys.modules["omegaconf"]
+    try:
+        value = config[key]
+    except omegaconf.errors.OmegaConfBaseException:
+        return False
+    if not isinstance(value, str) or not omegaconf.OmegaConf.is_interpolation(config, key):
+        return True
+    return not any(len(each) >= _SHORTEST_SECRET and each in value for each in os.environ.values())

@@ -124,3 +124,12 @@ def test_either_package_is_enough(present, absent, monkeypatch):
     monkeypatch.setitem(sys.modules, absent.partition(".")[0], None)
     alone = runpy.run_path(sys.modules[CheckpointIO.__module__].__file__)["CheckpointIO"]
     assert issubclass(alone, stock) and len(alone.__bases__) == 1
+
+
+def test_no_secret_of_the_environment_is_resolved_into_a_checkpoint(monkeypatch):
+    omegaconf = pytest.importorskip("omegaconf")
+    from tensorzip.integrations.hyperparameters import to_plain
+
+    monkeypatch.setenv("TOKEN", "hush-123")
+    written = {"token": "${oc.env:TOKEN}", "header": "Bearer ${token}", "lr": 0.1}
+    assert to_plain(omegaconf.OmegaConf.create(written | {"same": "${lr}"}), print) == written | {"same": 0.1}

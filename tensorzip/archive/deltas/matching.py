@@ -45,7 +45,7 @@ class Matcher:
         self._gathered: dict[tuple[str | None, DType, Shape], _Candidates | None] = {}
 
     def find(self, name: str, source: Source) -> Match | None:
-        if not all(source.shape):
+        if not all(source.shape) or not source.dtype.itemsize:
             return None
         namesake = self._tensors.get(name)
         fallback = None
