@@ -146,7 +146,7 @@ def skips_levels(words: Array, common: int) -> bool:
     is_dense = 8 * len(levels) > 7 * int(levels[-1] - levels[0])
     return (
         not is_dense
-        and bits_in_gaps(picked[picked != common % (1 << 8 * words.itemsize)], levels, words.size) > _WIDE_GAPS
+        and bits_in_gaps(picked[picked != common % (1 << (8 * words.itemsize))], levels, words.size) > _WIDE_GAPS
     )
 
 

@@ -135,6 +135,6 @@ def _cut_like(base: Source, header: Header) -> Source:
 
 def _stored_alike(source: Source, header: Header) -> StoredFrame | None:
     """The frame in another archive that a tensor is read from, if its chunks would fit under this header."""
-    if type(source) is not FrameTensor or not isinstance(stored := source.frame, StoredFrame):
+    if not isinstance(source, FrameTensor) or not isinstance(stored := source.frame, StoredFrame):
         return None
     return stored if (stored.header.chunk_shape, stored.header.sub_filter_axis) == (header.chunk_shape, None) else None

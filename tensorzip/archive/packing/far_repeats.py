@@ -62,7 +62,7 @@ def _repeats_across(data: Array, pieces: list[Array]) -> bool:
     words = np.ndarray(len(data) - 7, np.int64, data, strides=(1,))
     digests = (words[places] * GOLDEN + words[places + 8]) * GOLDEN
     # Each chunk's number takes the place of the lowest bits, so that one sort brings the pairs together.
-    steps = np.diff(np.sort(digests & -_MOST_CHUNKS | np.searchsorted(ends, places)))
+    steps = np.diff(np.sort((digests & -_MOST_CHUNKS) | np.searchsorted(ends, places)))
     return bool(np.count_nonzero((steps > 0) & (steps < _MOST_CHUNKS)) >= _FEWEST_PAIRS)
 
 

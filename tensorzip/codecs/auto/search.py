@@ -288,7 +288,8 @@ class Search(NamedTuple):
             return channels.of_planes(words, node) if axis == -3 else node
 
         if axis != -3 or words.ndim == 3:
-            sample = words.reshape(count, -1)[:, :: words[0].size // _TRIAL_WORDS | 1].T.copy() if axis == -3 else words
+            step = (words[0].size // _TRIAL_WORDS) | 1
+            sample = words.reshape(count, -1)[:, ::step].T.copy() if axis == -3 else words
             found = Values.of(sample, count)
             if found.common_share < _MANY and (found.new_share < 0.5 if axis else found.entropy < most_bits):
                 # Prediction halves the indices of a picture, and its palette is small.

@@ -106,7 +106,7 @@ def inverse(planes: Pointer, height: int, width: int, work: Pointer) -> None:
     side = lanes_in_16_bytes(planes)
     lanes = 2 * side
     line = 2 * lanes
-    pitch = ((width + 2 * line - 1) // line | 1) * line  # An odd number of cache lines, so that rows share no set.
+    pitch = (((width + 2 * line - 1) // line) | 1) * line  # An odd number of cache lines, so that rows share no set.
     above, strip = work[:pitch], work + pitch
     tile, zeros = cast(stack(512, np.uint8), planes), splat(0, planes, side)
     for start in range(0, len(planes), height * width):

@@ -141,10 +141,10 @@ def _interleave(columns: Pointer, sizes: Pointer, rows: int, out: Pointer) -> No
     stride = len(out) // rows
     block = 1 + _BLOCK_BYTES // stride
     for first in range(0, rows, block):
-        count, column, target = min(block, rows - first), columns, out + first * stride
+        taken, column, target = min(block, rows - first), columns, out + first * stride
         for field in range(len(sizes)):
             size = sizes[field]
-            items = column[first * size : (first + count) * size]
+            items = column[first * size : (first + taken) * size]
             if size == 1:
                 _spread(items, stride, target)
             elif size == 2:
@@ -154,7 +154,7 @@ def _interleave(columns: Pointer, sizes: Pointer, rows: int, out: Pointer) -> No
             elif size == 8:
                 _spread(cast(items, np.uint64), stride, target)
             else:
-                for row in range(count):
+                for row in range(taken):
                     copy(items + row * size, target + row * stride, size)
             column, target = column + -(-rows * size // _ALIGNMENT) * _ALIGNMENT, target + size
 

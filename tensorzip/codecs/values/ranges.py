@@ -38,6 +38,11 @@ def decode(parameters: Bytes, out: Array, fill: Fill) -> None:
 RANGE = Step(18, "range", decode, children=1)
 
 
+@kernel(words=WORDS)
+def _scale_in_place(words: Pointer, step: int, lowest: int) -> None:
+    scale_and_shift(words, step, lowest, words)
+
+
 @kernel(numbers="u8 u8 u8 u16 u16 u32", out="u16 u32 u64 u32 u64 u64")
 def scale_and_shift(numbers: Pointer, step: int, lowest: int, out: Pointer) -> None:
     if step == 1:
@@ -46,8 +51,3 @@ def scale_and_shift(numbers: Pointer, step: int, lowest: int, out: Pointer) -> N
     else:
         for i in range(len(numbers)):
             out[i] = numbers[i] * step + lowest
-
-
-@kernel(words=WORDS)
-def _scale_in_place(words: Pointer, step: int, lowest: int) -> None:
-    scale_and_shift(words, step, lowest, words)

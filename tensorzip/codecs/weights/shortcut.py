@@ -30,9 +30,10 @@ _USUAL_SAVING = 6  # Bits a word, of coding the exponents.
 _CLEAR_MARGIN, _MOST_SAMPLED_BITS = 2.5, 15  # A sample cannot tell higher entropies apart.
 _MEASURABLE_WORDS = 4096
 _WORTH_LINKING = 16  # Arrays at once. A first save of a few tensors should not wait for one more kernel.
-_COLUMNS = 9
-_CODEC, _BYTES, _EXPONENT_BITS, _WIDTH, _BIAS, _ROTATION, _WEST, _NORTH, _OTHER = range(_COLUMNS)
-_PLANES = planes.PLANES.number
+_COLUMNS = 11
+_CODEC, _IS_PLANES, _BYTES, _EXPONENT_BITS, _WIDTH, _BIAS, _ROTATION, _WEST, _NORTH, _OTHER, _NODE_BYTES = range(
+    _COLUMNS
+)
 
 
 def attempt(array: Array, settings: Settings) -> tuple[Node | None, bool]:
@@ -75,8 +76,8 @@ def _row(dtype: DType, shape: tuple[int, ...], quality: int) -> bytes | None:
     if quality == 2 or count < _MIN_WORDS or not _may_be_weights(dtype) or dtypes.is_big_endian(dtype):
         return None
     codec = planes.PLANES if _suits_planes(dtype, count) else exponents.EXPONENTS
-    facts = codec.number, count * dtype.itemsize, dtypes.exponent_bits(dtype)
-    return np.array([*facts, *planes.arrangement(dtype, quality), *strides_of(shape)], np.int64).tobytes()
+    facts = codec.number, codec is planes.PLANES, count * dtype.itemsize, dtypes.exponent_bits(dtype)
+    return np.array([*facts, *planes.arrangement(dtype, quality), *strides_of(shape), NODE_BYTES], np.int64).tobytes()
 
 
 @kernel(data="u8", table="i64", out="u8", work="u8", sizes="i64")
@@ -95,13 +96,13 @@ def _attempt_each(
 
 @routine
 def _attempt_one(words: Pointer, row: Pointer, quality: int, must_save: float, out: Pointer, work: Pointer) -> int:
-    if row[_CODEC] == _PLANES:
+    if row[_IS_PLANES]:
         size = planes.encode_bytes(cast(words, np.uint8), row[_WIDTH], row[_BIAS], row[_ROTATION], quality, out, work)
     else:
         size = exponents.encode_words(words, quality, out)
-    if size < 0 or size + NODE_BYTES >= row[_BYTES]:
+    if size < 0 or size + row[_NODE_BYTES] >= row[_BYTES]:
         return 0
-    bits = 8 * (size + NODE_BYTES) / len(words) - must_save
+    bits = 8 * (size + row[_NODE_BYTES]) / len(words) - must_save
     return size if _looks_like_noise(words, row[_EXPONENT_BITS], bits, row[_WEST], row[_NORTH], row[_OTHER]) else 0
 
 
