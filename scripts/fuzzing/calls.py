@@ -43,6 +43,17 @@ def load(data: bytes) -> None:
     tz.load(io.BytesIO(data), max_bytes=MAX_BYTES, base=archives.BASE)
 
 
+def update_in_place(data: bytes) -> None:
+    live = {name: tensor.copy() for name, tensor in archives.BASE.items()}
+    try:
+        tz.load(io.BytesIO(data), max_bytes=MAX_BYTES, base=live, out=live)
+    except (tz.TensorzipError, ValueError) as error:
+        if any(tensor.tobytes() != archives.BASE[name].tobytes() for name, tensor in live.items()):
+            raise AssertionError("an update that failed has changed the weights") from error
+        if isinstance(error, tz.TensorzipError):  # Otherwise it has other names or shapes.
+            raise
+
+
 def load_state(data: bytes) -> None:
     tz.load_state(io.BytesIO(data), max_bytes=MAX_BYTES)
 

@@ -36,7 +36,7 @@ TARGETS = {
     "fractal": Target(frames.fractal, [*_FRAME * 3, calls.zoom], 3),
     "archive": Target(archives.plain, [*_ARCHIVE, calls.append], 4),
     "state": Target(archives.states, [calls.load_state, calls.load_state, calls.salvage], 2),
-    "delta": Target(archives.deltas, [*_ARCHIVE, calls.restore], 3),
+    "delta": Target(archives.deltas, [*_ARCHIVE, calls.restore, calls.update_in_place], 3),
     "packed": Target(archives.packed_files, [*_ARCHIVE, calls.restore], 3),
     "safetensors": Target(foreign.safetensors_files, _PACKABLE, 3),
     "sharded": Target(foreign.sharded_indexes, [calls.load_beside_shards], 2),

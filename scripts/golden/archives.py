@@ -155,6 +155,16 @@ def _predicted_deltas() -> Cases:
         yield "predicted-delta", Case(paths[1].read_bytes(), tuned)._replace(base=paths[0].name)
 
 
+def _listed_changes() -> Cases:
+    base = {"halves": make_weights(9000).astype("f2"), "singles": make_weights(700), "bytes": make_noise((99,), "u1")}
+    tuned = {name: tensor.copy() for name, tensor in base.items()}
+    tuned["halves"][seeded().choice(9000, 400)] *= np.float16(0.998)
+    tuned["singles"].view("u4")[[0, 1, 350, 699]] ^= np.array([1 << 31, 1 << 16, 5 << 16, 1 << 20], "u4")
+    tuned["bytes"][98] ^= 1
+    yield "changes-base", _archive(base)
+    yield "changes-delta", _archive(tuned, base=base)._replace(base="changes-base.tzip")
+
+
 def _subnormal_deltas() -> Cases:
     """The base is converted to another type, through numbers that are subnormal as float32."""
     base = {"narrowed": make_weights(700, "f8") * 1e-38, "widened": make_weights(701) * np.float32(1e-38)}
@@ -226,4 +236,4 @@ def _labelled() -> Cases:
 def all_archives() -> dict[str, Case]:
     """By file name."""
     makers = _archives, _deltas, _predicted_deltas, _subnormal_deltas, _packed_files, _packed_folders, _labelled
-    return {f"{name}.tzip": case for make in makers for name, case in make()} | grown_archives()
+    return {f"{name}.tzip": case for make in (*makers, _listed_changes) for name, case in make()} | grown_archives()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from tensorzip.archive.format.options import FOR_READING, Options, parse_keywords
 from tensorzip.archive.reading.inputs import Opener
@@ -22,6 +22,7 @@ def load(
     framework: str = "numpy",
     device: Any = None,
     base: Any = None,
+    out: Any = None,
     max_bytes: int | None = None,
     backend: str = "auto",
     threads: int | None = None,
@@ -36,12 +37,21 @@ def load(
         framework: "numpy", "torch" or "pillow": the kind of arrays to return.
         device: Such as "cuda" or "cpu": return torch tensors there. Weights are decoded on the GPU that they go to.
         base: The checkpoint that a delta was saved against.
+        out: A mapping of tensors to fill and return, with the file's names, shapes and dtypes. It may be `base` itself.
+            If a base is passed, either every tensor is filled or none has changed.
         max_bytes: The most that the tensors may take together. By default, the size of this machine's memory.
         storage_options: For fsspec, if the file or the base is a URL.
     """
+    if out is not None and not isinstance(out, Mapping):
+        raise TypeError(f"out must be a mapping of tensors, such as a model's state_dict(), not {type(out).__name__}")
+    if out is not None and device is not None:
+        raise ValueError("device= cannot go with out=, whose tensors stay where they are")
     file, base = streams.with_options(file, base, options=storage_options)
     with naming(file), OpenArchive(file, Options(backend, threads, framework, device, max_bytes), base) as archive:
-        return archive.read_all()
+        if out is None:
+            return archive.read_all()
+        archive._fill(out)
+    return cast("dict[str, Any]", out)
 
 
 @contextmanager

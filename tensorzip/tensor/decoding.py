@@ -10,6 +10,7 @@ from tensorzip.backend import threads as pool
 from tensorzip.codecs import checksum, registry
 from tensorzip.codecs.deltas.bases import BaseBox
 from tensorzip.codecs.prediction import sub_filter
+from tensorzip.codecs.protocol import Chunk
 from tensorzip.common import dtypes, grid, memory
 from tensorzip.common.dtypes import Array
 from tensorzip.common.grid import Box
@@ -69,14 +70,31 @@ def perform(task: Task) -> Any:
     return then(out) if then else out
 
 
-def decode_chunk(frame: Frame, number: int, out: Array, base: Array | None = None, is_shared: bool = False) -> None:
-    """Fill `out`, which has the chunk's shape. For a delta, `base` is the base's box, if that is at hand."""
+def read_chunk(frame: Frame, number: int) -> Chunk:
+    """An error names the tensor."""
+    try:
+        return frame.read_chunk(number)
+    except TensorzipError as error:
+        if not frame.subject:
+            raise
+        raise about(frame.subject, error) from error
+
+
+def decode_chunk(
+    frame: Frame,
+    number: int,
+    out: Array,
+    base: Array | None = None,
+    is_shared: bool = False,
+    chunk: Chunk | None = None,
+) -> None:
+    """Fill `out`, which has the chunk's shape. `chunk`, and a delta's box of the `base`, are read unless given."""
     header, digest = frame.header, frame.digest_of(number)
     if digest is not None and base is None and frame.base is not None:
-        base = _read_box(frame.base, grid.box(header.shape, header.chunk_shape, number), frame.max_bytes)
+        base = read_box(frame.base, grid.box(header.shape, header.chunk_shape, number), frame.max_bytes)
     flags, swapped = out.flags, dtypes.is_big_endian(out.dtype)
     try:
-        chunk = frame.read_chunk(number)
+        chunk = chunk or frame.read_chunk(number)
         codec = (
             registry.for_chunk(chunk) if digest is None else registry.for_chunk(chunk, BaseBox(base, frame.base_label))
         )
@@ -103,7 +121,7 @@ def decode_chunk(frame: Frame, number: int, out: Array, base: Array | None = Non
         dtypes.opaque(out)[...] = dtypes.opaque(target)
 
 
-def _read_box(source: Frame | Source, box: Box, max_bytes: int | None) -> Array:
+def read_box(source: Frame | Source, box: Box, max_bytes: int | None) -> Array:
     """As much of a box as a base has. A chain of deltas is decoded from its far end, holding two boxes at a time."""
     links: list[tuple[Frame, Box, list[int]]] = []
     values = None

@@ -127,7 +127,9 @@ def chunk_words(source, shape, dtype, word, seen, predicted):
         case 10:
             found, method = predicted().view(word).ravel(), source.number()
             seen.add(("delta", method))
-            if method:
+            if method == 3:
+                found = changed(source, found, seen)
+            elif method:
                 found = (
                     found + tree(source, n, word.itemsize, seen)
                     if method == 1
@@ -136,6 +138,21 @@ def chunk_words(source, shape, dtype, word, seen, predicted):
     assert not source.rest()
     assert values_crc in (None, zlib.crc32(found.tobytes()))
     return found.view(word).reshape(shape)
+
+
+def changed(source, predicted, seen):
+    count, dead = source.varint(), source.number()
+    tokens = [run(source.number(), source, count, seen).tolist() for _ in range(2)]
+    raw, numbers = int.from_bytes(source.rest(), "little"), []
+    for token in itertools.chain(*zip(*tokens, strict=True)):
+        width = max(0, token // 4 - 1)
+        raw, low = divmod(raw, 2**width)
+        numbers.append((token - 4 * width) * 2**width + low)
+    words, place = predicted.copy(), -1
+    for gap, number in zip(numbers[::2], numbers[1::2], strict=True):
+        place, move = place + gap + 1, (number + 1) // 2 if number % 2 else -(number + 2) // 2
+        words[place] = (int(words[place]) + move * 2**dead) % 256**words.itemsize
+    return words
 
 
 def word_size(text, itemsize):

@@ -95,7 +95,7 @@ def test_every_part_of_the_format_has_a_file():
     wanted = {
         "codec": [0, CHECKED_CODEC, *registry.BUILT_IN],
         "step": [step.number for step in steps.STEPS],
-        "delta": range(3),
+        "delta": range(4),
         "bounded": reference_bounded.FEATURES,
         "exponents": reference_exponents.FEATURES,
         "mode": map(int, re.findall(r"\*\*Mode (\d+),", FORMAT_PAGE.read_text("utf-8"))),

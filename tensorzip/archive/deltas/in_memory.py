@@ -3,7 +3,7 @@
 import contextlib
 import weakref
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -70,15 +70,15 @@ class Extents:
 
     def overlaps(self, name: str, tensor: Any) -> bool:
         """Whether a tensor shares memory with any here, since any may become its match."""
-        if name in self._tensors and _share_memory(tensor, self._tensors[name]):
+        if name in self._tensors and share_memory(tensor, self._tensors[name]):
             return True
         if not self._placed or (extent := _extent(tensor)) is None:
             return False
         near = np.flatnonzero((self._starts < extent[2]) & (self._stops > extent[1]))
-        return any(_share_memory(tensor, self._placed[number]) for number in near)
+        return any(share_memory(tensor, self._placed[number]) for number in near)
 
 
-def _share_memory(first: Any, second: Any) -> bool:
+def share_memory(first: Any, second: Any) -> bool:
     """Whether changing one of these tensors could change the other, on the host or on any device."""
     extents = _extent(first), _extent(second)
     if extents[0] is None or extents[1] is None:
@@ -94,23 +94,43 @@ def _share_memory(first: Any, second: Any) -> bool:
 
 def _extent(tensor: Any) -> tuple[str, int, int] | None:
     """The kind of device, and the addresses that the tensor's elements lie between."""
+    return (found.device, *found.span()) if (found := placement(tensor)) else None
+
+
+class Placement(NamedTuple):
+    """Where a tensor's elements are. Two tensors with the same placement are tied."""
+
+    device: str  # Only its kind, since GPUs share one range of addresses.
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # In bytes.
+    itemsize: int
+
+    def span(self) -> tuple[int, int]:
+        """The addresses that the elements lie between."""
+        start = stop = self.address
+        for stride, size in zip(self.strides, self.shape, strict=True):
+            if not size:
+                return 0, 0
+            if stride < 0:
+                start += stride * (size - 1)
+            else:
+                stop += stride * (size - 1)
+        return start, stop + self.itemsize
+
+
+def placement(tensor: Any) -> Placement | None:
+    if isinstance(tensor, np.ndarray):
+        return Placement("cpu", tensor.ctypes.data, tensor.shape, tensor.strides, tensor.itemsize)
     if hasattr(tensor, "data_ptr"):  # torch's
         device, start, shape, itemsize = tensor.device.type, tensor.data_ptr(), tensor.shape, tensor.element_size()
         strides: Sequence[int] = [stride * itemsize for stride in tensor.stride()]
-    elif isinstance(tensor, np.ndarray):
-        device, start, shape, itemsize, strides = (
-            "cpu",
-            tensor.ctypes.data,
-            tensor.shape,
-            tensor.itemsize,
-            tensor.strides,
-        )
     elif hasattr(tensor, "__cuda_array_interface__"):
         device, interface = "cuda", tensor.__cuda_array_interface__
         start, shape, itemsize = interface["data"][0], interface["shape"], int(interface["typestr"][2:].split("[")[0])
         strides = interface.get("strides") or [itemsize * int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
+    elif hasattr(tensor, "__cuda_ndarray__"):  # The simulator's, whose memory is the host's.
+        return placement(np.asarray(tensor._ary))
     else:
         return None
-    reaches = [stride * (size - 1) for stride, size in zip(strides, shape, strict=True)]
-    low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + itemsize
-    return (device, start + low, start + high) if all(shape) else (device, 0, 0)
+    return Placement(device, start, tuple(shape), tuple(strides), itemsize)

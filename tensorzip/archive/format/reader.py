@@ -75,6 +75,11 @@ class Reader:
         # Chunks of a Fortran-order array lie the other way, and such files are rare: it is read whole.
         return self.tensor(name)[...].T if self.index.tensors[name].is_transposed else self.tensor(name)
 
+    def check_unnamed_frames(self) -> None:
+        named = {entry.frame for entry in self.index.tensors.values()}
+        for number in sorted(set(range(len(self.index.frames))) - named):
+            decoding.check(self.frame(number, "the bytes between the tensors"), self.options.threads)
+
     def read_all(self, placed: Collection[str] = (), device: arrays.Kind = arrays.NUMPY) -> dict[str, Any]:
         """Every tensor, each in memory of its own. Threads work on several at once, so small ones share.
 
@@ -101,8 +106,7 @@ class Reader:
         tasks = [task for number, out in decoded.items() for task in decoding.tasks_filling(frames[number], out)]
         decoding.run(tasks, len(tasks), options.threads)
         decoded |= small
-        for number in sorted(set(range(len(self.index.frames))) - named):
-            decoding.check(self.frame(number, "the bytes between the tensors"), options.threads)
+        self.check_unnamed_frames()
 
         found, handed_out, plain = {}, set(), arrays.kind_for(options.framework, {})
         for name, (number, is_transposed) in entries.items():
@@ -155,10 +159,11 @@ class StoredFrame(Frame):
     def base(self) -> Frame | Source | None:
         if self._base is None:  # Not a `cached_property`, whose lock Python 3.11 shares among all instances.
             with self._base_lock:  # Threads must share one cache of its chunks.
-                self._base = self._find_base() if self._base is None else self._base
+                self._base = self.find_base() if self._base is None else self._base
         return self._base
 
-    def _find_base(self) -> Frame | Source | None:
+    def find_base(self) -> Frame | Source | None:
+        """As `base`, but it is not kept."""
         if self._reader.base is None or (name := self._record.base) is None:
             return None
         found, header = self._reader.base.tensors.get(name), self.header

@@ -138,6 +138,14 @@ class OpenArchive(OpenCheckpoint):
             vars(tensors)["_metadata"] = self._metadata
         return tensors
 
+    @float_modes.standard
+    def _fill(self, out: Mapping[str, Any]) -> None:
+        from tensorzip.archive.reading import filling
+
+        filling.fill(out, self._found, self._options, is_update=self._given_base is not None)
+        if not isinstance(self._given_base, Mapping):
+            in_memory.note_origin(out.values(), self.source_files)
+
     def __contains__(self, name: object) -> bool:
         return name in self._checkpoint.tensors
 

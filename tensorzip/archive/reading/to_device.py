@@ -15,7 +15,7 @@ from tensorzip.tensor.frame import Frame
 
 @float_modes.standard
 def read(sources: Mapping[str, Source], kind: arrays.Kind, backend: str, threads: int | None) -> dict[str, Any]:
-    frames = {name: frame for name, source in sources.items() if kind.place and (frame := _frame_behind(source))}
+    frames = {name: frame for name, source in sources.items() if kind.place and (frame := frame_behind(source))}
     decoded = dict(zip(frames, assembly.decode_all(list(frames.values()), kind, backend, threads), strict=True))
     return {
         name: decoded[name] if name in decoded else kind.restore(source[...].view(dtypes.resolve(source.dtype)))
@@ -23,7 +23,7 @@ def read(sources: Mapping[str, Source], kind: arrays.Kind, backend: str, threads
     }
 
 
-def _frame_behind(source: Source) -> Frame | None:
+def frame_behind(source: Source) -> Frame | None:
     """A tensor in a packed file has a frame to itself, as a rule."""
     if isinstance(source, FrameTensor):
         return source.frame

@@ -5,8 +5,9 @@ import numpy as np
 from tensorzip.codecs import checksum, steps
 from tensorzip.codecs.auto.codec import AUTO
 from tensorzip.codecs.auto.search import Search
-from tensorzip.codecs.deltas import bases, float_coder
+from tensorzip.codecs.deltas import bases, changes, float_coder
 from tensorzip.codecs.deltas.bases import BaseBox
+from tensorzip.codecs.deltas.changes import Changes
 from tensorzip.codecs.protocol import Chunk, Codec, Description, Settings
 from tensorzip.codecs.retired.residuals import Residuals
 from tensorzip.codecs.weights import shortcut
@@ -17,26 +18,35 @@ from tensorzip.errors import CorruptDataError
 
 NUMBER = 10
 _LARGEST_SHARE = 0.97  # Its coder can gain a little from an unrelated base, which is no reason to depend on one.
-_SAME, _RESIDUALS, _FLOATS = b"\0", b"\1", b"\2"  # The first byte.
+_SAME, _RESIDUALS, _FLOATS, _CHANGES = b"\0", b"\1", b"\2", b"\3"  # The first byte.
+_NAMES = {_SAME: "same", _FLOATS: "floats", _CHANGES: "changes"}
+_MALFORMED = "a chunk of the delta codec is malformed"
+_CLUSTERED = (
+    0.5  # The share of changes that follow one another, as in whole rows, at which the other coders may do better.
+)
 _FEW_WORDS = 8192  # Below this, the tables and states of the coder for floats may cost more than they save.
 _SPARSE = 0.04  # Of the raw bytes. Below this, most words are unchanged, and a bitmap of the others may do better.
 
 
 class Delta(Codec):
     name = "delta"
+    may_read_shared_memory = True
 
     def __init__(self, base: BaseBox, plain: Codec = AUTO) -> None:
         """`plain` encodes the values by themselves, if that is smaller."""
         self._base, self._plain = base, plain
 
     def encode(self, values: Array, settings: Settings) -> Chunk:
-        predicted = base = memory.snapshot(self._base.require())
+        values, base = dtypes.little_endian(values), dtypes.little_endian(self._base.require())
         is_converted = not dtypes.same(base.dtype, values.dtype)
         if is_converted or base.shape != values.shape:
+            values, base = memory.copy(values), memory.copy(base)
             bases.predict(base, predicted := memory.array(values.shape, values.dtype))
-        data = _difference(values, predicted, settings.quality)
+            data, _ = _difference(values, predicted, settings.quality)
+        else:
+            data, base = _difference(values, base, settings.quality)
         if len(data) > 1 and (self._plain.is_lossy or not shortcut.needs_more_than(values, len(data))):
-            plain = self._plain.encode(values, settings)
+            plain = self._plain.encode(memory.copy(values), settings)
             if len(plain.encoded_data) * _LARGEST_SHARE <= len(data):
                 return plain
         return Chunk(NUMBER, data, b"", checksum.of_values(values) if is_converted else None, bases.digest(base))
@@ -54,7 +64,7 @@ class Delta(Codec):
 
     def describe(self, chunk: Chunk) -> Description:
         data = chunk.encoded_data
-        method = steps.describe(data[1:]) if data[:1] == _RESIDUALS else "same" if data == _SAME else "floats"
+        method = steps.describe(data[1:]) if data[:1] == _RESIDUALS else _NAMES.get(bytes(data[:1]), "unknown")
         return Description(f"delta > {method}")
 
 
@@ -66,8 +76,40 @@ def against(base: BaseBox, codec: Codec) -> Codec:
     return Delta(base) if codec is WITHOUT_A_BASE else Residuals(codec, base)
 
 
-def _difference(values: Array, predicted: Array, quality: int) -> Bytes:
-    words, old = dtypes.as_words(values), dtypes.as_words(predicted)
+def changes_to(chunk: Chunk, values: Array) -> Changes | None:
+    """What turns a box of the base, which is checked where it lies, into the chunk's values.
+
+    None if the chunk is not such a list, or does not fit that box. Decoding it then says which.
+    """
+    data, flags = chunk.encoded_data, values.flags
+    if not flags.c_contiguous or not flags.aligned or dtypes.is_big_endian(values.dtype):
+        return None
+    is_list = chunk.codec == NUMBER and chunk.values_crc is None and (data == _SAME or data[:1] == _CHANGES)
+    if not is_list or bases.digest(values) != chunk.base_digest:
+        return None
+    word = UNSIGNED[dtypes.word_size(values.dtype)]
+    return changes.NONE if data == _SAME else changes.decode(data[1:], values.nbytes // word.itemsize, word)
+
+
+def _difference(values: Array, predicted: Array, quality: int) -> tuple[Bytes, Array]:
+    """The encoded data, and a copy of the prediction as it was read. Either input may be changing."""
+    copied = memory.array(predicted.shape, predicted.dtype)
+    old = dtypes.as_words(copied)
+    found = changes.find(dtypes.as_words(values), dtypes.as_words(predicted), old)
+    if found is None:
+        old[:] = dtypes.as_words(predicted)
+        return _of_every_word(memory.copy(values), old, quality), copied
+    if not len(places := found.places):
+        return _SAME, copied
+    data: Bytes = _CHANGES + changes.encode(found)
+    if quality == 2 or np.count_nonzero(places[1:] - places[:-1] == 1) > _CLUSTERED * len(places):
+        found.add_to(dtypes.as_words(values := memory.copy(copied).view(values.dtype)))
+        data = min(data, _of_every_word(values, old, quality), key=len)
+    return data, copied
+
+
+def _of_every_word(values: Array, old: Array, quality: int) -> Bytes:
+    words = dtypes.as_words(values)
     if np.array_equal(words[:16], old[:16]) and np.array_equal(words, old):
         return _SAME
     exponent_bits, best = dtypes.exponent_bits(values.dtype), None
@@ -89,7 +131,11 @@ def _add_difference(data: Bytes, out: Array) -> None:
     if method == _RESIDUALS:
         steps.decode(data[1:], residuals := memory.array(words.shape, words.dtype))
         words += residuals
+    elif method == _CHANGES:
+        if (found := changes.decode(data[1:], len(words), words.dtype)) is None:
+            raise CorruptDataError(_MALFORMED)
+        found.add_to(words)
     elif data != _SAME:
         table = memory.array((float_coder.TABLE_ENTRIES,), UNSIGNED[4])
         if method != _FLOATS or words.itemsize not in (2, 4) or not float_coder.decode(data[1:], table, words):
-            raise CorruptDataError("a chunk of the delta codec is malformed")
+            raise CorruptDataError(_MALFORMED)
