@@ -1,3 +1,4 @@
+import io
 import re
 from pathlib import Path
 
@@ -108,3 +109,21 @@ def test_the_example_in_the_manual(monkeypatch):
     page = (Path(__file__).parents[2] / "docs" / "gpu.md").read_text("utf-8")
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
     assert torch.equal(names["weight"], tz.decompress(names["data"], framework="torch", backend="cpu"))
+
+
+def test_loading_into_tensors_on_the_gpu_and_updating_them(kind):
+    put = kind[0]
+    old = {"a": weights((40, 50)), "b": weights((40, 50))[::-1] * 2, "c": weights(900) + 1}
+    new = {"a": old["b"].copy(), "b": old["a"].copy(), "c": old["c"].copy()}
+    for tensor in new.values():
+        tensor.flat[7] = 0
+    memory = {name: np.zeros(tensor.shape, tensor.dtype) for name, tensor in old.items()}
+    live = {name: put(tensor) for name, tensor in memory.items()}
+    tz.save(whole := io.BytesIO(), old)
+    tz.save(patch := io.BytesIO(), new, base=old)
+    tz.load(whole, out=live, backend="cpu")
+    tz.load(patch, base=live, out=live)
+    with pytest.raises(tz.TensorzipError, match="the base differs"):
+        tz.load(patch, base=live, out=live)
+    for name, tensor in new.items():
+        assert_same(memory[name], tensor)

@@ -70,10 +70,8 @@ class Extents:
 
     def overlaps(self, name: str, tensor: Any) -> bool:
         """Whether a tensor shares memory with any here, since any may become its match."""
-        if name in self._tensors and share_memory(tensor, self._tensors[name]):
-            return True
         if not self._placed or (extent := _extent(tensor)) is None:
-            return False
+            return name in self._tensors and share_memory(tensor, self._tensors[name])
         near = np.flatnonzero((self._starts < extent[2]) & (self._stops > extent[1]))
         return any(share_memory(tensor, self._placed[number]) for number in near)
 

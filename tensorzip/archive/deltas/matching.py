@@ -51,7 +51,8 @@ class Matcher:
         fallback = None
         if namesake is not None and _fits(namesake.dtype, namesake.shape, source):
             corner = _corner([source.shape, namesake.shape])
-            if _distances(_sample(source, corner), _sample(namesake, corner)[None])[0] <= _SIMILAR:
+            new, old = _read(source, corner), _read(namesake, corner)
+            if _is_nearly_unchanged(new, old) or _distances(_numbers(new), _numbers(old)[None])[0] <= _SIMILAR:
                 return Match(name, namesake, True)
             fallback = name
         for tail in _tails(name):
@@ -125,7 +126,22 @@ def _corner(shapes: list[Shape]) -> Shape:
 
 
 def _sample(source: Source, corner: Shape) -> Array:
-    values = dtypes.little_endian(source[tuple(slice(0, size) for size in corner) or ...])
+    return _numbers(_read(source, corner))
+
+
+def _read(source: Source, corner: Shape) -> Array:
+    return dtypes.little_endian(source[tuple(slice(0, size) for size in corner) or ...])
+
+
+def _is_nearly_unchanged(new: Array, old: Array) -> bool:
+    """As after a small step of training. This takes far less time to tell than a distance does."""
+    words = dtypes.as_words(new)
+    return new.dtype == old.dtype and bool(
+        8 * np.count_nonzero(words != dtypes.as_words(old)) < np.count_nonzero(words)
+    )
+
+
+def _numbers(values: Array) -> Array:
     is_number = values.dtype.kind in "biuf" or (dtypes.exponent_bits(values.dtype) and values.itemsize == 2)
     numbers = values.view(dtypes.resolve(values.dtype)) if is_number else dtypes.as_bytes(values)[:_SAMPLE_ELEMENTS]
     singles = numbers.astype(np.float32).ravel()

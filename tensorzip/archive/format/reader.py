@@ -139,7 +139,7 @@ class StoredFrame(Frame):
         if header.nbytes:
             memory.check_claim(math.prod(header.chunk_shape) * header.stored_dtype.itemsize, reader.options.max_bytes)
         self.base_label, self.bounds = reader.index.base, self._bounds[1:]
-        self.max_bytes = reader.options.max_bytes
+        self.base_name, self.max_bytes = self._record.base, reader.options.max_bytes
         self._base: Frame | Source | None = None
         self._base_lock = threading.RLock()
 

@@ -17,6 +17,7 @@ from tensorzip.archive.reading import inputs, targets, to_device
 from tensorzip.archive.reading.targets import MemoryMap, Target
 from tensorzip.backend import threads as pool
 from tensorzip.backend.gpu import Resident
+from tensorzip.codecs.deltas import bases
 from tensorzip.codecs.deltas import codec as delta
 from tensorzip.codecs.deltas.changes import Changes
 from tensorzip.codecs.protocol import Chunk
@@ -26,7 +27,6 @@ from tensorzip.common.grid import Region
 from tensorzip.common.lazy import Source
 from tensorzip.formats.model import Checkpoint
 from tensorzip.tensor import assembly, decoding
-from tensorzip.tensor.chunked import FrameTensor
 from tensorzip.tensor.frame import Frame
 
 Job = Callable[[], object]
@@ -49,12 +49,13 @@ def fill(out: Mapping[str, Any], found: Reader | Checkpoint, options: Options, i
             target.assign(values)
         return
 
-    updates = []
+    updates, given = [], (reader and reader.base and reader.base.in_memory) or {}
     for target in rest:
-        if reader and isinstance(target.source, FrameTensor):
-            updates.append(_Update(target, reader, memory_map))
+        if reader and isinstance(frame := to_device.frame_behind(target.source), StoredFrame):
+            updates.append(_Update(target, frame, given, memory_map))
         else:
             ready[target] = target.source[...]
+    _run((job for update in updates for job in update.jobs_reading()), options)
     _run((job for update in updates for job in update.jobs_checking()), options)
     signals.run_uninterrupted(partial(_write, updates, ready, options))
 
@@ -76,63 +77,78 @@ def _jobs_filling(target: Target, options: Options) -> Iterator[Job]:
 
 
 class _Update:
-    """One tensor's part of an update. Between checking and writing it holds each chunk, or its list of changes."""
+    """One tensor's part of an update: its chunks are read, then checked against the base, and then written."""
 
-    def __init__(self, target: Target, reader: Reader, memory_map: MemoryMap) -> None:
-        self.target, self._frame = target, cast("StoredFrame", cast("FrameTensor", target.source).frame)
-        self._held: dict[int, Chunk | Changes] = {}
-        self._memory_map, self._copied_base = memory_map, cast("Array | None", None)
+    def __init__(self, target: Target, frame: StoredFrame, given: Mapping[str, Any], memory_map: MemoryMap) -> None:
+        """`given` is the base, if that is the caller's own tensors."""
+        self.target, self._frame = target, frame
+        self._chunks: dict[int, Chunk] = {}
+        self._changes: dict[int, Changes] = {}  # Of the chunks that can be applied without being decoded.
+        self._base: Frame | Source | None = None
         self._is_own_base = False  # Then each chunk needs only the box that it replaces.
         self.needs: list[Target] = []  # Otherwise, these must not be written until this one has been.
-        name = reader.index.frames[reader.index.tensors[target.name].frame].base
-        self._given_base = (reader.base.in_memory or {}).get(name) if reader.base and name is not None else None
+        if given and frame.base_name is not None and isinstance(base := frame.find_base(), np.ndarray):
+            tensor = given[frame.base_name]
+            placement = target.placement if tensor is target.view else in_memory.placement(tensor)
+            if placement is None:  # It may wrap an array.
+                tensor, placement = base, in_memory.placement(base)
+            elif placement.device == "cpu" and isinstance(given, dict):  # Any other is fetched again each time.
+                self._base = base
+            self._is_own_base = placement == target.placement and base.dtype == target.view.dtype
+            if placement and not self._is_own_base:
+                self.needs = memory_map.sharing_with(tensor, placement)
+
+    def _find_base(self) -> Frame | Source | None:
+        return self._frame.find_base() if self._base is None else self._base
+
+    def jobs_reading(self) -> Iterator[Job]:
+        return (partial(self._read, number) for number in range(self._frame.header.chunk_count))
+
+    def _read(self, number: int) -> None:
+        header, chunk = self._frame.header, decoding.read_chunk(self._frame, number)
+        self._chunks[number] = chunk
+        is_plain = self._is_own_base and header.sub_filter_axis is None and not dtypes.is_big_endian(header.dtype)
+        if is_plain and (changes := delta.changes_in(chunk, header.shape_of_chunk(number), header.dtype)):
+            self._changes[number] = changes
 
     def jobs_checking(self) -> Iterator[Job]:
-        if isinstance(base := self._frame.find_base(), np.ndarray):
-            tensor = self._given_base if in_memory.placement(self._given_base) else base
-            placement = cast("in_memory.Placement", in_memory.placement(tensor))
-            self._is_own_base = placement == self.target.placement and base.dtype == self.target.view.dtype
-            self.needs = [] if self._is_own_base else self._memory_map.sharing_with(tensor, placement)
+        base = self._find_base()
         return (partial(self._check, number, region, base) for number, region in self._frame.header.regions())
 
     def _check(self, number: int, region: Region, base: Frame | Source | None) -> None:
-        frame, header = self._frame, self._frame.header
-        self._held[number] = chunk = decoding.read_chunk(frame, number)
-        is_plain = self._is_own_base and header.sub_filter_axis is None
-        if is_plain and (changes := delta.changes_to(chunk, cast("Array", base)[region])):
-            self._held[number] = changes
-        else:
-            self._decode(number, chunk, memory.array(header.shape_of_chunk(number), header.stored_dtype), base)
+        if number in self._changes and isinstance(base, np.ndarray):
+            box = base[region]
+            if box.flags.c_contiguous and bases.digest(box) == self._chunks[number].base_digest:
+                return
+        self._changes.pop(number, None)
+        header = self._frame.header
+        self._decode(number, memory.array(header.shape_of_chunk(number), header.stored_dtype), base)
 
     def copy_base(self) -> None:
         """Then it needs no other tensor."""
-        self._copied_base = memory.copy(cast("Array", self._frame.find_base()))
+        self._base = memory.copy(cast("Array", self._find_base()))
 
     def jobs_writing(self) -> Iterator[Job]:
-        view, base, self._copied_base = self.target.view, self._copied_base, None
-        if isinstance(view, Resident):
+        if isinstance(view := self.target.view, Resident):  # At once, since its stream belongs to the caller's thread.
             values = view.download() if self._is_own_base else np.empty(view.shape, view.dtype)
-        else:
-            values = view
-        source = values if self._is_own_base else self._frame.find_base() if base is None else base
-        jobs = [partial(self._write, number, values[region], source) for number, region in self._frame.header.regions()]
-        if values is view:
-            yield from jobs
-        else:  # At once, since a GPU's stream belongs to the caller's thread.
-            for job in jobs:
+            for job in self._jobs_filling(values):
                 job()
             self.target.assign(values)
+        else:
+            yield from self._jobs_filling(view)
+
+    def _jobs_filling(self, values: Array) -> Iterator[Job]:
+        base, self._base = values if self._is_own_base else self._find_base(), None
+        return (partial(self._write, number, values[region], base) for number, region in self._frame.header.regions())
 
     def _write(self, number: int, out: Array, base: Frame | Source | None) -> None:
-        if isinstance(held := self._held.pop(number), Changes):
-            held.add_to(dtypes.as_words(out))
+        if number in self._changes:
+            self._changes[number].add_to(dtypes.as_words(out))
         else:
-            self._decode(number, held, out, base, is_shared=True)
+            self._decode(number, out, base, is_shared=True)
 
-    def _decode(
-        self, number: int, chunk: Chunk, out: Array, base: Frame | Source | None, is_shared: bool = False
-    ) -> None:
-        frame, header, box = self._frame, self._frame.header, None
+    def _decode(self, number: int, out: Array, base: Frame | Source | None, is_shared: bool = False) -> None:
+        frame, header, chunk, box = self._frame, self._frame.header, self._chunks[number], None
         if chunk.base_digest is not None and base is not None:
             box = decoding.read_box(base, grid.box(header.shape, header.chunk_shape, number), frame.max_bytes)
         decoding.decode_chunk(frame, number, out, box, is_shared, chunk)

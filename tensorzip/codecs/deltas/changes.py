@@ -37,7 +37,7 @@ _HEAD_START = 1024  # Changes. Beyond these, the search ends as soon as a quarte
 _KEPT = 2  # The bits below a number's highest one that its token holds.
 _TOKENS = (33 - _KEPT) << _KEPT
 _EXACT_COUNTS, _SELDOM_RANS = 2, 200  # As the quality and the width of a run: rANS must save 0.2 bits a token.
-_AHEAD = 32  # Changes whose words are being fetched.
+_LINE, _WORDS_AHEAD, _CHANGES_AHEAD = 64, 1024, 32  # For prefetching: the bytes in a cache line, and how far to look.
 
 
 class Changes(NamedTuple):
@@ -86,6 +86,9 @@ def _find(words: Pointer, predicted: Pointer, copied: Pointer, places: Pointer, 
     """Return the count, or -1 if there are too many."""
     count, moved, whole = 0, stack(_GROUP, words), len(words) // _GROUP * _GROUP
     for group in range(0, whole, _GROUP):
+        for line in range(0, _GROUP, _LINE // itemsize(words)):
+            prefetch(words + (group + line + _WORDS_AHEAD))
+            prefetch(predicted + (group + line + _WORDS_AHEAD))
         old = load_once(predicted + group, _GROUP)
         differences = load_once(words + group, _GROUP) - old
         store(copied + group, old)
@@ -179,5 +182,5 @@ def _take(token: int, raw: Pointer, offset: int) -> tuple[int, int]:
 @kernel(places="u32", moves=_WORDS, words=_WORDS)
 def _add(places: Pointer, moves: Pointer, words: Pointer) -> None:
     for i in range(len(places)):
-        prefetch(words + places[min(i + _AHEAD, len(places) - 1)])
+        prefetch(words + places[min(i + _CHANGES_AHEAD, len(places) - 1)])
         words[places[i]] += moves[i]

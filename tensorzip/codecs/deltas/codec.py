@@ -1,5 +1,7 @@
 """A chunk as what sets it apart from a prediction, which comes from a base checkpoint."""
 
+import math
+
 import numpy as np
 
 from tensorzip.codecs import checksum, steps
@@ -12,7 +14,8 @@ from tensorzip.codecs.protocol import Chunk, Codec, Description, Settings
 from tensorzip.codecs.retired.residuals import Residuals
 from tensorzip.codecs.weights import shortcut
 from tensorzip.common import dtypes, memory
-from tensorzip.common.dtypes import UNSIGNED, Array
+from tensorzip.common.dtypes import UNSIGNED, Array, DType
+from tensorzip.common.grid import Shape
 from tensorzip.common.wire import Bytes
 from tensorzip.errors import CorruptDataError
 
@@ -76,19 +79,14 @@ def against(base: BaseBox, codec: Codec) -> Codec:
     return Delta(base) if codec is WITHOUT_A_BASE else Residuals(codec, base)
 
 
-def changes_to(chunk: Chunk, values: Array) -> Changes | None:
-    """What turns a box of the base, which is checked where it lies, into the chunk's values.
-
-    None if the chunk is not such a list, or does not fit that box. Decoding it then says which.
-    """
-    data, flags = chunk.encoded_data, values.flags
-    if not flags.c_contiguous or not flags.aligned or dtypes.is_big_endian(values.dtype):
+def changes_in(chunk: Chunk, shape: Shape, dtype: DType) -> Changes | None:
+    """What turns the prediction into the chunk's values. None unless the chunk is a sound list of that."""
+    data, word = chunk.encoded_data, UNSIGNED[dtypes.word_size(dtype)]
+    if chunk.codec != NUMBER or chunk.values_crc is not None:
         return None
-    is_list = chunk.codec == NUMBER and chunk.values_crc is None and (data == _SAME or data[:1] == _CHANGES)
-    if not is_list or bases.digest(values) != chunk.base_digest:
-        return None
-    word = UNSIGNED[dtypes.word_size(values.dtype)]
-    return changes.NONE if data == _SAME else changes.decode(data[1:], values.nbytes // word.itemsize, word)
+    if data[:1] == _CHANGES:
+        return changes.decode(data[1:], math.prod(shape) * dtype.itemsize // word.itemsize, word)
+    return changes.NONE if data == _SAME else None
 
 
 def _difference(values: Array, predicted: Array, quality: int) -> tuple[Bytes, Array]:
