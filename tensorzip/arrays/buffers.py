@@ -25,7 +25,7 @@ def writable_view(out: Any, dtype: DType, shape: tuple[int, ...]) -> Array | Res
     if isinstance(array, Resident):
         if not array.is_contiguous:
             raise ValueError("out is on a GPU, and so must be C-contiguous")
-    elif array.nbytes and any(stride == 0 and size > 1 for stride, size in zip(array.strides, shape, strict=True)):
+    elif not array.flags.c_contiguous and any(n > 1 for n, step in zip(shape, array.strides, strict=True) if not step):
         raise ValueError("out is a broadcast view, whose elements share memory")
     return array
 

@@ -67,6 +67,8 @@ class Header:
         return self._walk() if self._regions is None else self._regions
 
     def shape_of_chunk(self, number: int) -> Shape:
+        if self.chunk_count == 1:
+            return self.shape
         return grid.shape_of(grid.box(self.shape, self.chunk_shape, number), self.shape)
 
     def _walk(self) -> Iterable[tuple[int, Region]]:

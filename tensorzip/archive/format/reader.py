@@ -208,7 +208,7 @@ class StoredFrame(Frame):
             labels.check(stored.data[size:])
         except CorruptDataError as error:
             raise self._advising(error) from error
-        return chunk if (digest := self.digest_of(number)) is None else chunk._replace(base_digest=digest)
+        return chunk if (digest := self.digest_of(number)) is None else Chunk(*chunk[:-1], digest)
 
     def note_loss(self, number: int, codec: Codec, chunk: Chunk) -> None:
         if bound := codec.describe(chunk).bound:

@@ -7,6 +7,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
+
 from tensorzip import arrays
 from tensorzip.archive.deltas import bases, in_memory
 from tensorzip.archive.deltas.bases import Base
@@ -274,6 +276,9 @@ def as_mapping(value: Any) -> Any:
 
 def _in_base(value: Any, name: str) -> Source:
     """Nothing of it is stored, so its labels are no loss."""
+    if type(value) is np.ndarray and value.dtype.kind not in "OT":  # Most are, and the checks below take their time.
+        dtypes.to_text(value.dtype)
+        return value
     if not kinds.is_out_of_core(value):
         return as_source(labels.without(value), name)[0]
     from tensorzip.arrays.out_of_core import OutOfCoreArray

@@ -35,7 +35,7 @@ class BaseBox(NamedTuple):
 
 
 def can_predict(base: DType, dtype: DType) -> bool:
-    if base == dtype and dtype.names is None:
+    if dtypes.same(base, dtype):
         return True
     names = {dtypes.to_text(each.newbyteorder("<") if dtypes.is_big_endian(each) else each) for each in (base, dtype)}
     return len(names) == 1 or names <= _CONVERTIBLE

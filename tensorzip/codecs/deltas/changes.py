@@ -18,6 +18,7 @@ from tensorzip.kernels.language import (
     Pointer,
     bit_length,
     cast,
+    constants,
     copy,
     itemsize,
     load_once,
@@ -30,14 +31,16 @@ from tensorzip.kernels.language import (
     trailing_zeros,
 )
 
-_WORDS, _WIDEST, _MOST_WORDS = "u8 u16 u32", 4, 1 << 32
+_WORDS, _WIDEST, _MOST_WORDS = "u8 u16 u32", 4, 1 << 31
 _GROUP = 64
 _FEW = 16  # Up to one word in this many may have changed.
 _HEAD_START = 1024  # Changes. Beyond these, the search ends as soon as a quarter of the words so far have changed.
 _KEPT = 2  # The bits below a number's highest one that its token holds.
-_TOKENS = (33 - _KEPT) << _KEPT
+_TOKENS = np.minimum(np.arange(256, dtype=np.int64), (33 - _KEPT) << _KEPT)  # The last stands for too large a number.
+_WIDTHS = np.maximum(0, (_TOKENS >> _KEPT) - 1)
+_LOWEST, _MASKS = (_TOKENS - (_WIDTHS << _KEPT)) << _WIDTHS, (1 << _WIDTHS) - 1
 _EXACT_COUNTS, _SELDOM_RANS = 2, 200  # As the quality and the width of a run: rANS must save 0.2 bits a token.
-_LINE, _WORDS_AHEAD, _CHANGES_AHEAD = 64, 1024, 32  # For prefetching: the bytes in a cache line, and how far to look.
+_LINE, _WORDS_AHEAD, _CHANGES_AHEAD = 64, 1024, 64  # For prefetching: the bytes in a cache line, and how far to look.
 
 
 class Changes(NamedTuple):
@@ -151,36 +154,34 @@ def _decode(source: Pointer, size: int, tokens: Pointer, places: Pointer, moves:
         if length < 0:
             return False
         read += 1 + length
-    dead, raw, largest = source[0], source + read, 0
-    for i in range(2 * count):
-        largest = max(largest, tokens[i])
-    if largest >= _TOKENS or dead >= 8 * itemsize(moves):
+    dead, raw = source[0], source + read
+    if dead >= 8 * itemsize(moves):
         return False
-    offset = place = 0
+    lowest, masks, widths = constants(_LOWEST), constants(_MASKS), constants(_WIDTHS)
+    offset, place, used = 0, -1, 0
     for i in range(count):
-        gap, offset = _take(tokens[i], raw, offset)
-        number, offset = _take(tokens[count + i], raw, offset)
-        place += gap + 1
-        if place > size:
+        gap, move, window = tokens[i], tokens[count + i], _window(raw, offset)
+        place += (lowest[gap] | (window & masks[gap])) + 1
+        number = lowest[move] | (shift_right(window, widths[gap]) & masks[move])
+        if place >= size:
             return False
-        places[i], moves[i] = place - 1, shift_left(unzigzag(number + 1), dead)
-    return (offset + 7) >> 3 == len(raw)
+        places[i], moves[i] = place, shift_left(unzigzag(number + 1), dead)
+        offset, used = offset + widths[gap] + widths[move], used | number
+    return used >> 32 == 0 and (offset + 7) >> 3 == len(raw)
 
 
 @inline
-def _take(token: int, raw: Pointer, offset: int) -> tuple[int, int]:
-    """Return a token's number, and the offset after its raw bits. Those past the end are 0."""
-    width, left = max(0, (token >> _KEPT) - 1), len(raw) - (offset >> 3)
+def _window(raw: Pointer, offset: int) -> int:
+    """At least 57 bits from this offset, which hold any change. Those past the end are 0."""
+    left = len(raw) - (offset >> 3)
     if left >= 8:
-        window = cast(raw + (offset >> 3), np.int64)[0]
-    else:
-        window = read_item(raw + (offset >> 3), 0, left) if left > 0 else 0
-    low = shift_right(window, offset & 7) & (shift_left(1, width) - 1)
-    return shift_left(token - (width << _KEPT), width) | low, offset + width
+        return shift_right(cast(raw + (offset >> 3), np.int64)[0], offset & 7)
+    return shift_right(read_item(raw + (offset >> 3), 0, left), offset & 7) if left > 0 else 0
 
 
 @kernel(places="u32", moves=_WORDS, words=_WORDS)
 def _add(places: Pointer, moves: Pointer, words: Pointer) -> None:
-    for i in range(len(places)):
+    for i in range(-_CHANGES_AHEAD, len(places)):
         prefetch(words + places[min(i + _CHANGES_AHEAD, len(places) - 1)])
-        words[places[i]] += moves[i]
+        if i >= 0:
+            words[places[i]] += moves[i]

@@ -108,7 +108,7 @@ def _difference(values: Array, predicted: Array, quality: int) -> tuple[Bytes, A
 
 def _of_every_word(values: Array, old: Array, quality: int) -> Bytes:
     words = dtypes.as_words(values)
-    if np.array_equal(words[:16], old[:16]) and np.array_equal(words, old):
+    if words[:16].data == old[:16].data and np.array_equal(words, old):
         return _SAME
     exponent_bits, best = dtypes.exponent_bits(values.dtype), None
     if exponent_bits and words.itemsize <= 4:

@@ -61,11 +61,14 @@ def encode(words: Pointer, predicted: Pointer, mantissa_bits: int, symbols: Poin
     written += lane_rans.write_tables(table, _PRECISION, out + written)
 
     states, entries, stream = stack(GROUP, np.int32), stack(GROUP, np.int32), cast(out, np.uint16)
+    ranges = stack(GROUP, np.int32)
     store(states, splat(LOWEST_STATE, np.int32, GROUP))
     at = len(stream)
     for group in range(whole - GROUP, -1, -GROUP):
         if symbols[group] != _UNCHANGED:
             store(entries, _residuals(load(words + group, GROUP), load(predicted + group, GROUP), bits, dead)[0])
+            for lane in range(GROUP):  # Early, since a vector cannot be loaded from stores that are still in flight.
+                ranges[lane] = table[symbols[group + lane]]
             for half in range(bits // 16 - 1, -1, -1):
                 for lane in range(GROUP - LANES, -1, -LANES):
                     numbers = load(entries + lane, LANES)
@@ -74,11 +77,9 @@ def encode(words: Pointer, predicted: Pointer, mantissa_bits: int, symbols: Poin
                         load(states + lane, LANES), numbers >> (half * MAX_RAW_BITS), count, stream, at
                     )
                     store(states + lane, state)
-            for lane in range(GROUP):
-                entries[lane] = table[symbols[group + lane]]
             for lane in range(GROUP - LANES, -1, -LANES):
                 state, at = lane_rans.push_token(
-                    load(states + lane, LANES), load(entries + lane, LANES), _PRECISION, stream, at
+                    load(states + lane, LANES), load(ranges + lane, LANES), _PRECISION, stream, at
                 )
                 store(states + lane, state)
     copy(words + whole, out + written, len(words) - whole)
