@@ -126,7 +126,7 @@ def deltas() -> Iterator[Seed]:
     return _seeds(
         _saved(changed, base=BASE),
         _saved(moved, base=BASE),
-        _saved(BASE | {"d": np.where(noise(9000, "u1") < 12, moved["d"], BASE["d"])}, base=BASE),
+        _saved(BASE | {"d": np.where(noise(9000, "u1") < 6, moved["d"], BASE["d"])}, base=BASE),
         _packed(safetensors.numpy.save({"a": changed["a"]}), base=BASE),
     )
 

@@ -158,7 +158,7 @@ def _predicted_deltas() -> Cases:
 def _listed_changes() -> Cases:
     base = {"halves": make_weights(9000).astype("f2"), "singles": make_weights(700), "bytes": make_noise((99,), "u1")}
     tuned = {name: tensor.copy() for name, tensor in base.items()}
-    tuned["halves"][seeded().choice(9000, 400)] *= np.float16(0.998)
+    tuned["halves"][seeded().choice(9000, 250)] *= np.float16(0.998)
     tuned["singles"].view("u4")[[0, 1, 350, 699]] ^= np.array([1 << 31, 1 << 16, 5 << 16, 1 << 20], "u4")
     tuned["bytes"][98] ^= 1
     yield "changes-base", _archive(base)

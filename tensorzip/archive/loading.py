@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from tensorzip.archive.format.options import FOR_READING, Options, parse_keywords
 from tensorzip.archive.reading.inputs import Opener
-from tensorzip.archive.reading.open_archive import OpenArchive
+from tensorzip.archive.reading.open_archive import OpenArchive, fill
 from tensorzip.common import float_modes
 from tensorzip.errors import TensorzipError
 from tensorzip.formats.model import Checkpoint
@@ -50,7 +50,7 @@ def load(
     with naming(file), OpenArchive(file, Options(backend, threads, framework, device, max_bytes), base) as archive:
         if out is None:
             return archive.read_all()
-        archive._fill(out)
+        fill(archive, out)
     return cast("dict[str, Any]", out)
 
 

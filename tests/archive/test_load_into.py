@@ -208,12 +208,12 @@ def test_an_update_needs_no_memory_for_the_model(shift):
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2", "u4"])
-@pytest.mark.parametrize("size", [16, 63, 64, 1000, 70001])
+@pytest.mark.parametrize("size", [32, 63, 64, 1000, 70001])
 def test_a_list_of_changes_holds_any_moves_and_refuses_cuts(dtype, size):
     rng, word = np.random.default_rng(size), np.dtype(dtype)
     old = rng.integers(0, 200, size).astype(word)
     for dead in 0, 3, 8 * word.itemsize - 1:
-        new, places = old.copy(), [*rng.choice(size - 1, size // 40, replace=False), size - 1]
+        new, places = old.copy(), [*rng.choice(size - 1, size // 70, replace=False), size - 1]
         new[places] += (rng.integers(0, 1 << 32, len(places)) << dead | 1 << (8 * word.itemsize - 1)).astype(word)
         data = changes.encode(changes.find(new, old, copied := np.empty_like(old)))
         changes.decode(data, size, word).add_to(copied)

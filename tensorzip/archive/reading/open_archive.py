@@ -138,14 +138,6 @@ class OpenArchive(OpenCheckpoint):
             vars(tensors)["_metadata"] = self._metadata
         return tensors
 
-    @float_modes.standard
-    def _fill(self, out: Mapping[str, Any]) -> None:
-        from tensorzip.archive.reading import filling
-
-        filling.fill(out, self._found, self._options, is_update=self._given_base is not None)
-        if not isinstance(self._given_base, Mapping):
-            in_memory.note_origin(out.values(), self.source_files)
-
     def __contains__(self, name: object) -> bool:
         return name in self._checkpoint.tensors
 
@@ -170,6 +162,15 @@ class OpenArchive(OpenCheckpoint):
         keywords = {key: value for key, value in asdict(self._options).items() if key in FOR_READING}
         keywords["base"] = self._given_base
         return _reopen, (self._given_file, keywords, _fingerprint(self._file, self._growable))
+
+
+def fill(archive: OpenArchive, out: Mapping[str, Any]) -> None:
+    """What `load` does with `out`. A function, since a method would be public."""
+    from tensorzip.archive.reading import filling
+
+    filling.fill(out, archive._found, archive._options, is_update=archive._given_base is not None)
+    if not isinstance(archive._given_base, Mapping):
+        in_memory.note_origin(out.values(), archive.source_files)
 
 
 def _kind_on(device: Any, framework: Any) -> arrays.Kind | None:

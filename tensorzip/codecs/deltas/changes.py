@@ -33,7 +33,7 @@ from tensorzip.kernels.language import (
 
 _WORDS, _WIDEST, _MOST_WORDS = "u8 u16 u32", 4, 1 << 31
 _GROUP = 64
-_FEW = 16  # Up to one word in this many may have changed.
+_FEW = 32  # Up to one word in this many may have changed. Beyond that, the coder for floats is far smaller.
 _HEAD_START = 1024  # Changes. Beyond these, the search ends as soon as a quarter of the words so far have changed.
 _KEPT = 2  # The bits below a number's highest one that its token holds.
 _TOKENS = np.minimum(np.arange(256, dtype=np.int64), (33 - _KEPT) << _KEPT)  # The last stands for too large a number.
