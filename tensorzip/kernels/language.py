@@ -143,6 +143,10 @@ def subtract_saturating(first: Vector, second: Vector) -> Vector:
     """Differences that stop at the ends of the lanes' range."""
 
 
+def multiply_add(first: Vector, second: Vector, addend: Vector) -> Vector:
+    """`first * second + addend` for floats. It is fused where the processor can, so it is not for stored data."""
+
+
 def multiply_pairs(first: Vector, second: Vector) -> Vector:
     """Each int32 lane as two int16: the sum of their two products. One instruction on x86."""
 
@@ -219,3 +223,14 @@ def transpose_square(source: Pointer, source_step: int, target: Pointer, target_
 
 def transpose_squares(tile: Pointer) -> None:
     """Transpose in place two such squares that lie side by side, in rows of 32 bytes."""
+
+
+# Teams of threads
+
+
+def run_team(launcher: int, threads: int, function: Any, arguments: tuple[Any, ...]) -> None:
+    """Call a routine on each of up to `threads` threads, and wait. `launcher` is the address of `GOMP_parallel`."""
+
+
+def take_ticket(counter: Pointer) -> int:
+    """Add one to an int64 atomically, and return what it was."""

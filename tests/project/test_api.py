@@ -13,6 +13,7 @@ MODULES = [
     ".integrations.lightning",
     ".integrations.numcodecs",
     ".integrations.pillow",
+    ".integrations.torch",
     ".integrations.torch_distributed",
     ".integrations.transformers",
     ".integrations.zarr",

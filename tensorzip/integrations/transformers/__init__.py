@@ -12,6 +12,7 @@ import torch
 from tensorzip import arrays
 from tensorzip.archive.reading.folder_files import FolderFiles
 from tensorzip.arrays import devices
+from tensorzip.integrations.torch import compress_weights
 from tensorzip.integrations.transformers.model_files import is_model
 from tensorzip.integrations.transformers.streaming import NotStreamableError, is_plain_call, stream
 from tensorzip.integrations.transformers.unpacking import unpack_and_load
@@ -28,6 +29,7 @@ def from_pretrained(
     *model_args: Any,
     base: Any = None,
     device: Any = None,
+    keep_compressed: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Any:
@@ -38,6 +40,8 @@ def from_pretrained(
         model_class: Any class whose `from_pretrained` takes a folder first, such as `transformers.AutoTokenizer`.
         base: The checkpoint or folder that a delta was made against.
         device: Where the whole model goes, such as "cuda". Streamed weights are decoded there.
+        keep_compressed: Run the model from compressed weights, as `compress_weights` makes it. They are compressed
+            one by one as they are streamed.
         options: Those of `model_class.from_pretrained`, such as `dtype`.
     """
     if not callable(getattr(model_class, "from_pretrained", None)):
@@ -47,12 +51,32 @@ def from_pretrained(
         if options.get("device_map") is not None:
             raise ValueError("pass either device= or device_map=, not both")
         options |= {"device_map": {"": torch.device(kind.device)}} if is_model(model_class) else {"device": device}
+    if keep_compressed and device is not None and torch.device(device).type != "cpu":
+        raise ValueError(f"keep_compressed=True runs a model on the CPU, so it cannot go with device={device!r}")
     path, base = streams.with_options(path, base, options=storage_options, is_read_whole=False)
     with OpenFiles() as stack:
         files = FolderFiles(path, base, stack)
-        with suppress(NotStreamableError):
-            if is_plain_call(model_class, model_args, options):
-                return stream(files, model_class, options, kind)
-        if streams.is_folder(path) and not any(map(files.has_own_archive, files.names)):
-            return model_class.from_pretrained(files.label, *model_args, **options)
-        return unpack_and_load(files, model_class, model_args, options)
+        loaded = _load(path, files, model_class, model_args, options, kind, keep_compressed)
+    if keep_compressed:
+        model = loaded[0] if isinstance(loaded, tuple) else loaded
+        if not isinstance(model, torch.nn.Module):
+            raise TypeError(f"keep_compressed=True is for models, and {type(model).__name__} is not one")
+        compress_weights(model)
+    return loaded
+
+
+def _load(
+    path: File,
+    files: FolderFiles,
+    model_class: Any,
+    model_args: tuple[Any, ...],
+    options: dict[str, Any],
+    kind: arrays.Kind,
+    keep_compressed: bool,
+) -> Any:
+    with suppress(NotStreamableError):
+        if is_plain_call(model_class, model_args, options):
+            return stream(files, model_class, options, kind, keep_compressed)
+    if streams.is_folder(path) and not any(map(files.has_own_archive, files.names)):
+        return model_class.from_pretrained(files.label, *model_args, **options)
+    return unpack_and_load(files, model_class, model_args, options)

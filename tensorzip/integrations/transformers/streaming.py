@@ -16,6 +16,9 @@ from tensorzip.archive.reading.folder_files import FolderFiles
 from tensorzip.common import dtypes
 from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError
+from tensorzip.integrations.torch import weights_of_layers
+from tensorzip.integrations.torch.values import Values
+from tensorzip.integrations.torch.weight import CompressedWeight, can_compress, make_compressed, make_plain
 from tensorzip.integrations.transformers.model_files import (
     find_weights,
     is_model,
@@ -63,6 +66,28 @@ class _Weight:
         return bool(self.dtype.is_floating_point)
 
 
+class _KeptWeight(_Weight):
+    """Transformers takes the whole of a weight and then casts it. Only then is it read, and at once compressed."""
+
+    def __getitem__(self, index: Any) -> Any:
+        return self if index is ... else super().__getitem__(index)
+
+    def to(self, *args: Any, **kwargs: Any) -> Any:
+        tensor = super().__getitem__(...).to(*args, **kwargs)
+        values = Values.compress(tensor, is_transposed=False) if can_compress(tensor) else None
+        return CompressedWeight(values) if values else tensor
+
+
+def _suit_the_layers(model: Any) -> None:
+    """Weights are compressed before their layers are known. Some layers want theirs transposed, and some plain."""
+    transposed = weights_of_layers(model)
+    for weight in model.parameters():
+        if isinstance(weight, CompressedWeight) and transposed.get(id(weight)) is not False:
+            make_plain(weight)
+            if id(weight) in transposed and (values := Values.compress(weight, is_transposed=True)):
+                make_compressed(weight, values)
+
+
 def _require(condition: object) -> None:
     if not condition:
         raise NotStreamableError
@@ -80,7 +105,9 @@ def is_plain_call(model_class: Any, model_args: tuple[Any, ...], options: Mappin
     )
 
 
-def stream(files: FolderFiles, model_class: Any, options: Mapping[str, Any], kind: arrays.Kind) -> Any:
+def stream(
+    files: FolderFiles, model_class: Any, options: Mapping[str, Any], kind: arrays.Kind, keep_compressed: bool
+) -> Any:
     _require("adapter_config.json" not in files)  # An auto class looks for it at the top, whatever the subfolder.
     files = files.under(subfolder_in(options))
     beside = [name for name in files.names if "/" not in name]
@@ -91,7 +118,11 @@ def stream(files: FolderFiles, model_class: Any, options: Mapping[str, Any], kin
     _require(not (is_trusted and any(name.endswith(".py") for name in files.names)))
     model_class, config, generation_config = _read_settings(files, model_class, is_trusted)
     shards, index = find_weights(files, options.get("variant"), options.get("use_safetensors"))
-    state = {name: _Weight(source, kind) for shard in shards for name, source in files.tensors(shard).items()}
+    state = {
+        name: (_KeptWeight if keep_compressed and name.endswith("weight") else _Weight)(source, kind)
+        for shard in shards
+        for name, source in files.tensors(shard).items()
+    }
     if {options.get("dtype") or options.get("torch_dtype"), config.dtype} <= {None, "auto"}:
         float_dtypes = {weight.dtype for weight in state.values() if weight.is_floating_point()}
         _require(len(float_dtypes) == 1 and "dtype" not in (index.get("metadata") or ()))
@@ -103,6 +134,8 @@ def stream(files: FolderFiles, model_class: Any, options: Mapping[str, Any], kin
         _require("offload_folder" not in str(error))  # A `device_map` of "auto" has found too little memory.
         raise
     model = loaded[0] if isinstance(loaded, tuple) else loaded  # With `output_loading_info`.
+    if keep_compressed:
+        _suit_the_layers(model)
     model.name_or_path = model.config.name_or_path = files.label
     if generation_config is not None:
         model.generation_config = generation_config

@@ -16,7 +16,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
 
 from tensorzip.kernels import language
-from tensorzip.kernels.compiler import bits, pointer, shuffles, vector
+from tensorzip.kernels.compiler import bits, pointer, shuffles, teams, vector
 
 _OPTIONS = {
     "nopython": True,
@@ -91,7 +91,7 @@ def _pointer_to(element: str) -> Any:
 def _declare_the_language() -> None:
     """Tell Numba that each declaration is the intrinsic of the same name."""
     cpu_target.typing_context.refresh()
-    for module in bits, pointer, shuffles, vector:
+    for module in bits, pointer, shuffles, teams, vector:
         for name, defined in vars(module).items():
             if inspect.isfunction(declared := getattr(language, name, None)) and declared is not defined:
                 vars(declared)["_numba_type_"] = cpu_target.typing_context.resolve_value_type(defined)

@@ -254,6 +254,14 @@ subtract_saturating = _saturating("sub")
 
 
 @intrinsic
+def multiply_add(typing: Any, first: Any, second: Any, addend: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return call_llvm(builder, "fmuladd", first, first.llvm, list(args))
+
+    return first(first, first, first), generate
+
+
+@intrinsic
 def multiply_high_16(typing: Any, first: Any, second: Any) -> Any:
     wide = VectorType(types.int32 if first.is_signed else types.uint32, first.lanes)
 

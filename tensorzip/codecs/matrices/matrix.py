@@ -1,0 +1,80 @@
+"""A compressed matrix, and the threads and memory that its kernels work with."""
+
+import threading
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tensorzip.backend import threads
+from tensorzip.codecs.matrices import fixed_code, products
+from tensorzip.common.dtypes import Array
+from tensorzip.kernels.decorators import interpreted
+
+NO_BIAS = np.empty(0, np.uint16)
+# The fewest weights that repay waking a thread of OpenMP, and one of our pool.
+_TEAM_SHARE, _POOL_SHARE = 1 << 15, 1 << 20
+_CACHE_LINE = 64
+_padded, _window_bytes = interpreted(products.padded), interpreted(products.window_bytes)
+
+
+class Team(NamedTuple):
+    """A layer takes less time than our pool needs to wake, whereas the threads of the caller's OpenMP are spinning."""
+
+    threads: int = 1
+    launcher: int = 0  # The address of that runtime's `GOMP_parallel`. Without one, our pool serves.
+
+    def size_for(self, weights: int) -> int:
+        return min(self.threads, weights // (_TEAM_SHARE if self.launcher else _POOL_SHARE)) or 1
+
+
+class _Scratch(threading.local):
+    block = memoryview(b"")
+
+    def of(self, nbytes: int) -> memoryview:
+        if len(self.block) < nbytes:
+            block = np.empty(nbytes + _CACHE_LINE, np.uint8)
+            self.block = block[-block.ctypes.data % _CACHE_LINE :].data
+        return self.block
+
+
+_scratch = _Scratch()
+
+
+class Matrix(NamedTuple):
+    """It never changes. Plain values are contiguous buffers of the bits of bfloat16 numbers."""
+
+    rows: int
+    columns: int
+    data: Array
+
+    @classmethod
+    def encode(cls, words: Any, rows: int, columns: int) -> Self | None:
+        """None if it would not shrink."""
+        out = np.empty(max(2 * rows * columns - 1, 0), np.uint8)
+        size = fixed_code.encode(words, out)
+        if size < 0:
+            return None
+        out.resize(size, refcheck=False)
+        return cls(rows, columns, out)
+
+    def decode(self, rows: Array, out: Any, team: Team) -> None:
+        """Fill `out`, of bfloat16 or float32, with the rows of these numbers. The caller has checked them."""
+        size = team.size_for(len(rows) * self.columns) if team.launcher else 1
+        starts = rows.astype(np.int64) * self.columns
+        products.decode(self.data, self.rows * self.columns, starts, self.columns, out, size, team.launcher)
+
+    def multiply(self, vectors: Any, bias: Any, out: Any, team: Team) -> None:
+        """Fill `out` with `vectors @ matrix.T + bias`, summed in float32. The threads make no difference to it."""
+        rows, columns, data = self
+        size, spread_bytes = team.size_for(rows * len(vectors)), len(vectors) // columns * 4 * _padded(columns)
+        if size == 1 or team.launcher:
+            scratch = _scratch.of(spread_bytes + size * _window_bytes(columns))
+            products.multiply(data, rows, columns, vectors, bias, out, scratch, 0, rows, size, team.launcher)
+            return
+
+        def multiply_share(share: int) -> None:
+            scratch = _scratch.of(spread_bytes + _window_bytes(columns))
+            first, last = rows * share // size, rows * (share + 1) // size
+            products.multiply(data, rows, columns, vectors, bias, out, scratch, first, last, 1, 0)
+
+        threads.run(multiply_share, range(size), size, size)
