@@ -25,6 +25,10 @@ def cast(pointer: Pointer, dtype: Any) -> Pointer:
     """The same memory as elements of another type."""
 
 
+def at_address(address: int, count: int, dtype: Any) -> Pointer:
+    """Memory that is not a Python buffer, such as a torch tensor's. The caller keeps it alive."""
+
+
 def itemsize(pointer: Pointer) -> Constant:
     """The bytes in one element."""
 
@@ -47,6 +51,10 @@ def fill(target: Pointer, byte: int) -> None:
 
 def prefetch(pointer: Pointer) -> None:
     """Start to fetch a cache line. Any address will do, as nothing is read."""
+
+
+def prefetch_once(pointer: Pointer) -> None:
+    """As `prefetch`, for data that is read once and should not push other data out of the caches."""
 
 
 # The 64 bits of an integer

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from tensorzip.codecs.matrices import matrix as matrices
-from tensorzip.codecs.matrices.matrix import NO_BIAS, Matrix, Team
+from tensorzip.codecs.matrices.matrix import Matrix, Team
 
 BF16 = ml_dtypes.bfloat16
 SHAPES = [(64, 64), (1, 4097), (5000, 1), (333, 77), (3, 9001), (5, 8192), (130, 96)]
@@ -22,9 +22,11 @@ def decode(matrix, rows, dtype="u2"):
     return out
 
 
-def multiply(matrix, vectors, bias=NO_BIAS, threads=1):
+def multiply(matrix, vectors, bias=None, threads=1):
     out = np.empty((len(vectors), matrix.rows), BF16)
-    matrix.multiply(vectors.view("u2").ravel(), bias.view("u2"), out.view("u2"), Team(threads))
+    matrix.multiply(
+        len(vectors), vectors.ctypes.data, 0 if bias is None else bias.ctypes.data, out.ctypes.data, Team(threads)
+    )
     return out
 
 

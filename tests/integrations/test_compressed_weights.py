@@ -191,7 +191,7 @@ def test_a_weight_can_be_trained(make):
 
 def test_moving_gives_plain_weights_that_are_still_tied():
     plain, small = both(language_model("llama"))
-    assert is_compressed(small.to("cpu", torch.bfloat16).lm_head.weight)
+    assert is_compressed(small.lm_head.to("cpu", torch.bfloat16).weight)
     assert copy.deepcopy(small).to("meta").device.type == "meta"
     small.float()
     assert {type(each) for each in small.parameters()} == {nn.Parameter}

@@ -21,6 +21,7 @@ from tensorzip.kernels.language import (
     fill,
     load,
     mask_to_bits,
+    prefetch_once,
     reinterpret,
     shuffle_bytes,
     stack,
@@ -32,6 +33,7 @@ from tensorzip.kernels.language import (
 VERSION = 1
 BLOCK, GROUP, LANES = 4096, 256, 32
 _GROUP_BYTES, _HEADER_BYTES, _PATCH_BYTES, _LONGEST_GAP = 96, 3, 3, 255
+_BLOCK_BYTES = BLOCK // GROUP * _GROUP_BYTES
 _MAGNITUDES, _HAS_ZERO = 128, 128
 _SAMPLE_STEP = 5
 _PATCH_ROOM = _PATCH_BYTES * BLOCK
@@ -150,7 +152,7 @@ def _pack(codes: Pointer, out: Pointer) -> None:
 
 @routine
 def decode_highs(data: Pointer, count: int, first: int, highs: Pointer) -> None:
-    """The high bytes of the block that starts at weight `first` of `count`. Its low bytes are fetched meanwhile."""
+    """The high bytes of the block that starts at weight `first` of `count`."""
     codes_at, offsets_at, _ = _sections(count)
     offsets, codes = (
         cast(data + offsets_at, np.int64) + first // BLOCK,
@@ -168,7 +170,11 @@ def decode_highs(data: Pointer, count: int, first: int, highs: Pointer) -> None:
         for part in range(2):
             last = (_shifted(parts[part], -6) & 3) | (_shifted(parts[2], -4 - part) & 4)
             store(highs + (group + (6 + part) * LANES), shuffle_bytes(table, last))
+        prefetch_once(codes + _BLOCK_BYTES)
+        prefetch_once(codes + (_BLOCK_BYTES + 64))
         codes += _GROUP_BYTES
+    for line in range(0, 256, 64):
+        prefetch_once(exceptions + (len(exceptions) + line))
 
     place, width = highs, 4 - (window >> 7)
     for i in range(_HEADER_BYTES, _HEADER_BYTES + gap_count):

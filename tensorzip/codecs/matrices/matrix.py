@@ -8,13 +8,10 @@ import numpy as np
 from tensorzip.backend import threads
 from tensorzip.codecs.matrices import fixed_code, products
 from tensorzip.common.dtypes import Array
-from tensorzip.kernels.decorators import interpreted
 
-NO_BIAS = np.empty(0, np.uint16)
 # The fewest weights that repay waking a thread of OpenMP, and one of our pool.
 _TEAM_SHARE, _POOL_SHARE = 1 << 15, 1 << 20
 _CACHE_LINE = 64
-_padded, _window_bytes = interpreted(products.padded), interpreted(products.window_bytes)
 
 
 class Team(NamedTuple):
@@ -22,9 +19,6 @@ class Team(NamedTuple):
 
     threads: int = 1
     launcher: int = 0  # The address of that runtime's `GOMP_parallel`. Without one, our pool serves.
-
-    def size_for(self, weights: int) -> int:
-        return min(self.threads, weights // (_TEAM_SHARE if self.launcher else _POOL_SHARE)) or 1
 
 
 class _Scratch(threading.local):
@@ -59,22 +53,30 @@ class Matrix(NamedTuple):
 
     def decode(self, rows: Array, out: Any, team: Team) -> None:
         """Fill `out`, of bfloat16 or float32, with the rows of these numbers. The caller has checked them."""
-        size = team.size_for(len(rows) * self.columns) if team.launcher else 1
+        size = (team.launcher and min(team.threads, len(rows) * self.columns // _TEAM_SHARE)) or 1
         starts = rows.astype(np.int64) * self.columns
         products.decode(self.data, self.rows * self.columns, starts, self.columns, out, size, team.launcher)
 
-    def multiply(self, vectors: Any, bias: Any, out: Any, team: Team) -> None:
-        """Fill `out` with `vectors @ matrix.T + bias`, summed in float32. The threads make no difference to it."""
+    def multiply(self, count: int, vectors: int, bias: int, out: int, team: Team) -> None:
+        """Fill `out` with `vectors @ matrix.T + bias`, summed in float32. The threads make no difference to it.
+
+        The three are addresses, as making buffers of them takes as long as a small layer. No bias is 0.
+        """
         rows, columns, data = self
-        size, spread_bytes = team.size_for(rows * len(vectors)), len(vectors) // columns * 4 * _padded(columns)
-        if size == 1 or team.launcher:
-            scratch = _scratch.of(spread_bytes + size * _window_bytes(columns))
-            products.multiply(data, rows, columns, vectors, bias, out, scratch, 0, rows, size, team.launcher)
-            return
+        size, launcher = team
+        size = min(size, rows * columns * count // (_TEAM_SHARE if launcher else _POOL_SHARE)) or 1
+        if size == 1 or launcher:
+            scratch = _scratch.of(products.scratch_bytes(columns, count, size))
+            products.multiply(data, rows, columns, count, vectors, bias, out, scratch, 0, rows, size, launcher)
+        else:
+            self._multiply_in_pool(count, vectors, bias, out, size)
+
+    def _multiply_in_pool(self, count: int, vectors: int, bias: int, out: int, size: int) -> None:
+        rows, columns, data = self
 
         def multiply_share(share: int) -> None:
-            scratch = _scratch.of(spread_bytes + _window_bytes(columns))
+            scratch = _scratch.of(products.scratch_bytes(columns, count, 1))
             first, last = rows * share // size, rows * (share + 1) // size
-            products.multiply(data, rows, columns, vectors, bias, out, scratch, first, last, 1, 0)
+            products.multiply(data, rows, columns, count, vectors, bias, out, scratch, first, last, 1, 0)
 
         threads.run(multiply_share, range(size), size, size)

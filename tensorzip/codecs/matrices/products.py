@@ -10,6 +10,7 @@ from tensorzip.kernels.decorators import inline, kernel, routine
 from tensorzip.kernels.language import (
     Pointer,
     Vector,
+    at_address,
     bits_to_mask,
     cast,
     convert,
@@ -20,7 +21,7 @@ from tensorzip.kernels.language import (
     itemsize,
     load,
     multiply_add,
-    prefetch,
+    prefetch_once,
     reinterpret,
     run_team,
     splat,
@@ -30,18 +31,17 @@ from tensorzip.kernels.language import (
     where,
 )
 
-_AHEAD = 2048
+_AHEAD = 2048  # How far ahead the low bytes are fetched.
+
+
+def scratch_bytes(columns: int, count: int, threads: int) -> int:
+    """Room for each vector as floats, and for each thread's window."""
+    return (columns + 64) * (4 * count + 2 * threads) + 2 * BLOCK * threads
 
 
 @inline
-def padded(columns: int) -> int:
+def _padded(columns: int) -> int:
     return (columns + 63) // 64 * 64
-
-
-@inline
-def window_bytes(columns: int) -> int:
-    """Room for the high bytes of the blocks that a row touches."""
-    return (columns + 63) // 64 * 64 + 2 * BLOCK
 
 
 @inline
@@ -57,28 +57,27 @@ def _floats(lows: Vector, highs: Vector) -> tuple[Vector, Vector, Vector, Vector
     )
 
 
-@kernel(data="u8", vectors="u16", bias="u16", out="u16", scratch="u8")
+@kernel(data="u8", scratch="u8")
 def multiply(
     data: Pointer,
     rows: int,
     columns: int,
-    vectors: Pointer,
-    bias: Pointer,
-    out: Pointer,
+    count: int,
+    vectors_at: int,
+    bias_at: int,
+    out_at: int,
     scratch: Pointer,
     first: int,
     last: int,
     threads: int,
     launcher: int,
 ) -> None:
-    """Fill the columns `first:last` of `out` with `vectors @ matrix.T + bias`. The bias may be empty.
-
-    The scratch holds each vector as `padded` floats, and `window_bytes` for each thread.
-    """
-    count, tickets = len(vectors) // columns, stack(1, np.int64)
-    spread, windows = cast(scratch, np.float32)[: count * padded(columns)], scratch + 4 * count * padded(columns)
+    """Fill the columns `first:last` of the output with `vectors @ matrix.T + bias`. The bias may be at address 0."""
+    vectors, out = at_address(vectors_at, count * columns, np.uint16), at_address(out_at, count * rows, np.uint16)
+    bias, tickets = at_address(bias_at, rows if bias_at else 0, np.uint16), stack(1, np.int64)
+    spread, windows = cast(scratch, np.float32)[: count * _padded(columns)], scratch + 4 * count * _padded(columns)
     for i in range(count):
-        _spread(vectors[i * columns : (i + 1) * columns], spread + i * padded(columns))
+        _spread(vectors[i * columns : (i + 1) * columns], spread + i * _padded(columns))
     tickets[0] = 0
     arguments = data, rows, columns, spread, bias, out, windows, first, last, threads, tickets
     if threads > 1:
@@ -114,51 +113,69 @@ def _multiply_shares(
     shares: int,
     tickets: Pointer,
 ) -> None:
-    count = len(spread) // padded(columns)
+    count = len(spread) // _padded(columns)
     while True:
         share = take_ticket(tickets)
         if share >= shares:
             return
         begin, end = first + (last - first) * share // shares, first + (last - first) * (share + 1) // shares
-        window = windows + share * window_bytes(columns)
+        window = windows + share * 2 * (_padded(columns) + BLOCK)  # For the blocks that two rows touch.
         origin = ready = begin * columns // BLOCK * BLOCK  # The window holds the high bytes between these.
-        for row in range(begin, end):
-            start = row * columns
-            if origin < start <= ready < start + columns:
+        for row in range(begin, end, 2):
+            other = min(row + 1, end - 1)  # Two rows share each load of the vector. A last odd one is done twice.
+            start, stop = row * columns, (other + 1) * columns
+            if origin < start <= ready < stop:
                 copy(window + (start - origin), window, ready - start)
                 origin = start
-            while ready < start + columns:
+            while ready < stop:
                 decode_highs(data, rows * columns, ready, window + (ready - origin))
                 ready += BLOCK
             for i in range(count):
-                total = _dot(data + start, window + (start - origin), spread + i * padded(columns), columns)
-                if len(bias):
-                    total += reinterpret(splat(bias[row] << 16, np.uint32, 1), np.float32)
-                store(out + (i * rows + row), _to_bfloat16(total))
+                vector, step = spread + i * _padded(columns), (other - row) * columns
+                totals = _dots(data + start, window + (start - origin), step, vector, columns)
+                store(out + (i * rows + row), _to_bfloat16(_with_bias(totals[0], bias, row)))
+                store(out + (i * rows + other), _to_bfloat16(_with_bias(totals[1], bias, other)))
 
 
 @inline
-def _dot(lows: Pointer, highs: Pointer, vector: Pointer, columns: int) -> Vector:
+def _dots(lows: Pointer, highs: Pointer, step: int, vector: Pointer, columns: int) -> tuple[Vector, Vector]:
+    """The vector times a row, and times the row that starts `step` weights later."""
     zero, whole = splat(0, np.float32, 8), columns // LANES * LANES
-    sums = zero, zero, zero, zero
+    sums = others = zero, zero
+    other_lows, other_highs, ahead = lows + step, highs + step, lows + max(2 * columns, _AHEAD)
     for i in range(0, whole, LANES):
-        prefetch(lows + (i + _AHEAD))
+        prefetch_once(ahead + 2 * i)
         sums = _accumulate(load(lows + i, LANES), load(highs + i, LANES), vector + i, sums)
-    if whole < columns:  # The next row may start with an infinity, which times zero is not zero.
-        is_own = bits_to_mask((1 << (columns - whole)) - 1, LANES)
-        own_lows, own_highs = where(is_own, load(lows + whole, LANES), 0), where(is_own, load(highs + whole, LANES), 0)
-        sums = _accumulate(own_lows, own_highs, vector + whole, sums)
-    return _folded(_folded(_folded((sums[0] + sums[1]) + (sums[2] + sums[3]))))
+        others = _accumulate(load(other_lows + i, LANES), load(other_highs + i, LANES), vector + i, others)
+    if whole < columns:
+        rest, vector = columns - whole, vector + whole
+        sums = _accumulate(_first(lows + whole, rest), _first(highs + whole, rest), vector, sums)
+        others = _accumulate(_first(other_lows + whole, rest), _first(other_highs + whole, rest), vector, others)
+    return _total(sums), _total(others)
+
+
+@inline
+def _first(source: Pointer, count: int) -> Vector:
+    """With zeros after them: the next row may start with an infinity, which times zero is not zero."""
+    return where(bits_to_mask((1 << count) - 1, LANES), load(source, LANES), 0)
+
+
+@inline
+def _total(sums: tuple[Vector, ...]) -> Vector:
+    return _folded(_folded(_folded(sums[0] + sums[1])))
+
+
+@inline
+def _with_bias(total: Vector, bias: Pointer, row: int) -> Vector:
+    return total + reinterpret(splat(bias[row] << 16, np.uint32, 1), np.float32) if len(bias) else total
 
 
 @inline
 def _accumulate(lows: Vector, highs: Vector, vector: Pointer, sums: tuple[Vector, ...]) -> tuple[Vector, ...]:
     weights = _floats(lows, highs)
     return (
-        multiply_add(weights[0], load(vector, 8), sums[0]),
-        multiply_add(weights[1], load(vector + 8, 8), sums[1]),
-        multiply_add(weights[2], load(vector + 16, 8), sums[2]),
-        multiply_add(weights[3], load(vector + 24, 8), sums[3]),
+        multiply_add(weights[2], load(vector + 16, 8), multiply_add(weights[0], load(vector, 8), sums[0])),
+        multiply_add(weights[3], load(vector + 24, 8), multiply_add(weights[1], load(vector + 8, 8), sums[1])),
     )
 
 

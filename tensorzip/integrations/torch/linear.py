@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tensorzip.codecs.matrices.matrix import NO_BIAS, Matrix, Team
+from tensorzip.codecs.matrices.matrix import Matrix, Team
 from tensorzip.common.dtypes import Array
 
 _FEW_TOKENS = 8  # For more, decoding once and letting torch multiply is faster.
@@ -30,14 +30,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_team_of.cache_clear)
 
 
-@functools.lru_cache(maxsize=256)
-def _array_type(itemsize: int, count: int) -> Any:
-    return (ctypes.c_uint16 if itemsize == 2 else ctypes.c_uint32) * count
-
-
 def words_of(tensor: torch.Tensor) -> memoryview:
-    """The memory of a contiguous tensor, which the caller keeps alive. `Tensor.numpy` is slower, and bars resizing."""
-    return memoryview(_array_type(tensor.itemsize, tensor.numel()).from_address(tensor.data_ptr()))
+    """The memory of a contiguous tensor, which the caller keeps alive. `Tensor.numpy` would bar resizing it."""
+    word = ctypes.c_uint16 if tensor.itemsize == 2 else ctypes.c_uint32
+    return memoryview((word * tensor.numel()).from_address(tensor.data_ptr()))
 
 
 def decode(matrix: Matrix, rows: Array, out: torch.Tensor) -> torch.Tensor:
@@ -47,12 +43,19 @@ def decode(matrix: Matrix, rows: Array, out: torch.Tensor) -> torch.Tensor:
 
 def linear(inputs: torch.Tensor, matrix: Matrix, bias: torch.Tensor | None) -> torch.Tensor:
     """As torch's, for bfloat16 inputs of the right shape that are not empty. It records no gradient."""
-    out = inputs.new_empty((*inputs.shape[:-1], matrix.rows))
-    if inputs.numel() <= _FEW_TOKENS * matrix.columns:
-        inputs, bias = inputs.contiguous(), None if bias is None else bias.contiguous()
-        addend = NO_BIAS if bias is None else words_of(bias)
-        matrix.multiply(words_of(inputs), addend, words_of(out), _team_of(torch.get_num_threads()))
-        return out
+    *leading, columns = inputs.shape
+    out, count = inputs.new_empty(*leading, matrix.rows), inputs.numel() // columns
+    if count > _FEW_TOKENS:
+        return _multiply_by_panels(inputs, matrix, bias, out)
+    inputs, bias = inputs.contiguous(), None if bias is None else bias.contiguous()
+    bias_at = 0 if bias is None else bias.data_ptr()
+    matrix.multiply(count, inputs.data_ptr(), bias_at, out.data_ptr(), _team_of(torch.get_num_threads()))
+    return out
+
+
+def _multiply_by_panels(
+    inputs: torch.Tensor, matrix: Matrix, bias: torch.Tensor | None, out: torch.Tensor
+) -> torch.Tensor:
     tokens = inputs.reshape(-1, matrix.columns).to(_PANEL_DTYPE)
     with torch.autocast("cpu", enabled=False):
         for rows, panel in _panels(matrix, _PANEL_DTYPE):

@@ -31,11 +31,11 @@ class CompressedWeight(Parameter):
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if special := _SPECIAL.get(function):
+            result = special(*args, **kwargs) if kwargs else special(*args)
+            if result is not NotImplemented:
+                return result
         with torch._C.DisableTorchFunctionSubclass():
-            if special := _SPECIAL.get(function):
-                result = special(*args, **kwargs or {})
-                if result is not NotImplemented:
-                    return result
             return function(*args, **kwargs or {})
 
     @classmethod
@@ -121,33 +121,33 @@ def _matrix_for(inputs: Any, weight: Any, is_transposed: bool) -> Matrix | None:
     return weight.compressed_values.matrix()
 
 
-def _multiply(inputs: Any, weight: Any, bias: Any, is_transposed: bool) -> Any:
-    """Whatever is unusual or wrong is left to torch, which has the errors for it."""
-    matrix = _matrix_for(inputs, weight, is_transposed)
-    if matrix is None or inputs.shape[-1:] != (matrix.columns,):
+def _linear(input: Any, weight: Any, bias: Any = None, is_transposed: bool = False, out: Any = None) -> Any:
+    """Whatever is unusual or wrong is left to torch, which has the errors for it. Each microsecond here counts."""
+    matrix = _matrix_for(input, weight, is_transposed)
+    if matrix is None or out is not None or not input.ndim or input.shape[-1] != matrix.columns:
         return NotImplemented
     if bias is not None and not (_is_ordinary(bias) and bias.shape == (matrix.rows,)):
         return NotImplemented
     if torch.is_autocast_enabled("cpu"):
         if torch.get_autocast_dtype("cpu") != torch.bfloat16:
             return NotImplemented
-        inputs, bias = (x.bfloat16() if x is not None and x.dtype == torch.float32 else x for x in (inputs, bias))
-    if inputs.dtype is not torch.bfloat16 or (bias is not None and bias.dtype is not torch.bfloat16):
+        input, bias = _autocast(input), _autocast(bias)
+    if input.dtype is not torch.bfloat16 or (bias is not None and bias.dtype is not torch.bfloat16):
         return NotImplemented
     if torch.is_grad_enabled():
-        return linear.Linear.apply(inputs, weight, bias, matrix, is_transposed)  # type: ignore[no-untyped-call]
-    return linear.linear(inputs, matrix, bias)
+        return linear.Linear.apply(input, weight, bias, matrix, is_transposed)  # type: ignore[no-untyped-call]
+    return linear.linear(input, matrix, bias)
 
 
-def _linear(input: Any, weight: Any, bias: Any = None, **others: Any) -> Any:
-    return NotImplemented if others else _multiply(input, weight, bias, is_transposed=False)
+def _autocast(tensor: Any) -> Any:
+    return tensor.bfloat16() if tensor is not None and tensor.dtype == torch.float32 else tensor
 
 
 def _addmm(*args: Any, **others: Any) -> Any:
     if others or len(args) != 3 or args[1].ndim != 2:
         return NotImplemented
     bias, inputs, weight = args
-    return _multiply(inputs, weight, bias, is_transposed=True)
+    return _linear(inputs, weight, bias, is_transposed=True)
 
 
 def _embedding(indices: Any, weight: Any, *, max_norm: Any, **for_gradients: Any) -> Any:

@@ -141,6 +141,17 @@ def cast(typing: Any, pointer: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def at_address(typing: Any, address: Any, count: Any, dtype: Any) -> Any:
+    kind = PointerType(dtype.dtype)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        begin = builder.inttoptr(args[0], cgutils.voidptr_t)
+        return _make(builder, begin, begin, _advance(builder, begin, args[1], kind.itemsize))
+
+    return kind(types.int64, types.int64, dtype), generate
+
+
+@intrinsic
 def itemsize(typing: Any, pointer: Any) -> Any:
     return types.literal(pointer.itemsize)(pointer), lambda *_: _INT64(pointer.itemsize)
 
@@ -197,12 +208,20 @@ def fill(typing: Any, target: Any, byte: Any) -> Any:
 
 @intrinsic
 def prefetch(typing: Any, pointer: Any) -> Any:
+    return _prefetching(pointer, locality=3)
 
+
+@intrinsic
+def prefetch_once(typing: Any, pointer: Any) -> Any:
+    return _prefetching(pointer, locality=0)
+
+
+def _prefetching(pointer: Any, locality: int) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         int32 = ir.IntType(32)
         prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
         function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
-        to_read, every_level, data = int32(0), int32(3), int32(1)
-        builder.call(function, [_parts(builder, args[0])[0], to_read, every_level, data])
+        to_read, data = int32(0), int32(1)
+        builder.call(function, [_parts(builder, args[0])[0], to_read, int32(locality), data])
 
     return types.void(pointer), generate
