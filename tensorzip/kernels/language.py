@@ -53,10 +53,6 @@ def prefetch(pointer: Pointer) -> None:
     """Start to fetch a cache line. Any address will do, as nothing is read."""
 
 
-def prefetch_once(pointer: Pointer) -> None:
-    """As `prefetch`, for data that is read once and should not push other data out of the caches."""
-
-
 # The 64 bits of an integer
 
 

@@ -195,6 +195,7 @@ def test_moving_gives_plain_weights_that_are_still_tied():
     assert copy.deepcopy(small).to("meta").device.type == "meta"
     small.float()
     assert {type(each) for each in small.parameters()} == {nn.Parameter}
+    assert type(small.lm_head) is nn.Linear
     assert small.lm_head.weight is small.model.embed_tokens.weight
     assert torch.equal(small(TOKENS).logits, plain.float()(TOKENS).logits)
 

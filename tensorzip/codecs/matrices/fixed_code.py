@@ -21,7 +21,7 @@ from tensorzip.kernels.language import (
     fill,
     load,
     mask_to_bits,
-    prefetch_once,
+    prefetch,
     reinterpret,
     shuffle_bytes,
     stack,
@@ -170,11 +170,11 @@ def decode_highs(data: Pointer, count: int, first: int, highs: Pointer) -> None:
         for part in range(2):
             last = (_shifted(parts[part], -6) & 3) | (_shifted(parts[2], -4 - part) & 4)
             store(highs + (group + (6 + part) * LANES), shuffle_bytes(table, last))
-        prefetch_once(codes + _BLOCK_BYTES)
-        prefetch_once(codes + (_BLOCK_BYTES + 64))
+        prefetch(codes + _BLOCK_BYTES)
+        prefetch(codes + (_BLOCK_BYTES + 64))
         codes += _GROUP_BYTES
     for line in range(0, 256, 64):
-        prefetch_once(exceptions + (len(exceptions) + line))
+        prefetch(exceptions + (len(exceptions) + line))
 
     place, width = highs, 4 - (window >> 7)
     for i in range(_HEADER_BYTES, _HEADER_BYTES + gap_count):

@@ -21,13 +21,18 @@ class Team(NamedTuple):
     launcher: int = 0  # The address of that runtime's `GOMP_parallel`. Without one, our pool serves.
 
 
+def _aligned(nbytes: int) -> Array:
+    """Uninitialised bytes that start a cache line, so that no vector straddles two."""
+    block = np.empty(nbytes + _CACHE_LINE, np.uint8)
+    return block[-block.ctypes.data % _CACHE_LINE :][:nbytes]
+
+
 class _Scratch(threading.local):
     block = memoryview(b"")
 
     def of(self, nbytes: int) -> memoryview:
         if len(self.block) < nbytes:
-            block = np.empty(nbytes + _CACHE_LINE, np.uint8)
-            self.block = block[-block.ctypes.data % _CACHE_LINE :].data
+            self.block = _aligned(nbytes).data
         return self.block
 
 
@@ -46,10 +51,13 @@ class Matrix(NamedTuple):
         """None if it would not shrink."""
         out = np.empty(max(2 * rows * columns - 1, 0), np.uint8)
         size = fixed_code.encode(words, out)
-        if size < 0:
-            return None
-        out.resize(size, refcheck=False)
-        return cls(rows, columns, out)
+        return None if size < 0 else cls.copy_of(rows, columns, out[:size])
+
+    @classmethod
+    def copy_of(cls, rows: int, columns: int, encoded: Array) -> Self:
+        data = _aligned(len(encoded))
+        data[:] = encoded
+        return cls(rows, columns, data)
 
     def decode(self, rows: Array, out: Any, team: Team) -> None:
         """Fill `out`, of bfloat16 or float32, with the rows of these numbers. The caller has checked them."""

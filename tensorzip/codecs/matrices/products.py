@@ -21,7 +21,7 @@ from tensorzip.kernels.language import (
     itemsize,
     load,
     multiply_add,
-    prefetch_once,
+    prefetch,
     reinterpret,
     run_team,
     splat,
@@ -144,7 +144,7 @@ def _dots(lows: Pointer, highs: Pointer, step: int, vector: Pointer, columns: in
     sums = others = zero, zero
     other_lows, other_highs, ahead = lows + step, highs + step, lows + max(2 * columns, _AHEAD)
     for i in range(0, whole, LANES):
-        prefetch_once(ahead + 2 * i)
+        prefetch(ahead + 2 * i)
         sums = _accumulate(load(lows + i, LANES), load(highs + i, LANES), vector + i, sums)
         others = _accumulate(load(other_lows + i, LANES), load(other_highs + i, LANES), vector + i, others)
     if whole < columns:

@@ -9,7 +9,7 @@ from typing import TypeVar
 import torch
 
 from tensorzip.integrations.torch.values import Values
-from tensorzip.integrations.torch.weight import CompressedWeight, can_compress, make_compressed
+from tensorzip.integrations.torch.weight import CompressedLinear, CompressedWeight, can_compress, make_compressed
 
 __all__ = ["compress_weights"]
 
@@ -30,6 +30,9 @@ def compress_weights(model: Model) -> Model:
         if is_wanted and (values := Values.compress(tied[0], transposed[id(tied[0])])):
             for weight in tied:
                 make_compressed(weight, values)
+    for layer in model.modules():
+        if type(layer) is torch.nn.Linear and isinstance(layer.weight, CompressedWeight):
+            layer.__class__ = CompressedLinear
     if not any(isinstance(each, CompressedWeight) for each in model.parameters()):
         warnings.warn(
             "nothing was compressed: the model has no linear layer or embedding, in bfloat16 and on the CPU, "

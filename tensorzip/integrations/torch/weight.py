@@ -66,12 +66,27 @@ class CompressedWeight(Parameter):
         return f"Compressed parameter containing:\n{_plain(self)!r}"
 
 
+class CompressedLinear(torch.nn.Linear):
+    """A linear layer that goes straight to the kernel. The way through torch takes a twentieth of a small model's time."""
+
+    def forward(self, input: torch.Tensor) -> Any:
+        parameters = self._parameters
+        result = _linear(input, parameters.get("weight"), parameters.get("bias", NotImplemented))
+        return super().forward(input) if result is NotImplemented else result
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        super()._apply(*args, **kwargs)  # type: ignore[no-untyped-call]
+        if type(self) is CompressedLinear and not isinstance(self.weight, CompressedWeight):
+            self.__class__ = torch.nn.Linear  # type: ignore[assignment]
+        return self
+
+
 def _unpickle(version: int, *fields: Any) -> CompressedWeight:
     """Pickles name this function, and every later release must open each version."""
     if version != fixed_code.VERSION:
         raise TensorzipError(f"this pickle has compressed weights of version {version}; upgrade tensorzip to open it")
     rows, columns, data, is_transposed, requires_grad = fields
-    return CompressedWeight(Values(Matrix(rows, columns, data.cpu().numpy()), is_transposed), requires_grad)
+    return CompressedWeight(Values(Matrix.copy_of(rows, columns, data.cpu().numpy()), is_transposed), requires_grad)
 
 
 def can_compress(weight: torch.Tensor) -> bool:
@@ -110,7 +125,8 @@ def _is_ordinary(tensor: Any) -> bool:
 def _matrix_for(inputs: Any, weight: Any, is_transposed: bool) -> Matrix | None:
     """None where torch has to see the operation: to trace it or to transform it."""
     if (
-        type(weight) is not CompressedWeight
+        torch.compiler.is_dynamo_compiling()
+        or type(weight) is not CompressedWeight
         or weight.compressed_values.is_transposed != is_transposed
         or not (_is_ordinary(inputs) and inputs.numel())
         or torch._C._get_tracing_state()

@@ -208,20 +208,12 @@ def fill(typing: Any, target: Any, byte: Any) -> Any:
 
 @intrinsic
 def prefetch(typing: Any, pointer: Any) -> Any:
-    return _prefetching(pointer, locality=3)
 
-
-@intrinsic
-def prefetch_once(typing: Any, pointer: Any) -> Any:
-    return _prefetching(pointer, locality=0)
-
-
-def _prefetching(pointer: Any, locality: int) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         int32 = ir.IntType(32)
         prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
         function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
-        to_read, data = int32(0), int32(1)
-        builder.call(function, [_parts(builder, args[0])[0], to_read, int32(locality), data])
+        to_read, every_level, data = int32(0), int32(3), int32(1)
+        builder.call(function, [_parts(builder, args[0])[0], to_read, every_level, data])
 
     return types.void(pointer), generate
