@@ -83,6 +83,13 @@ def test_outputs_and_gradients_need_no_plain_weight(layers, shape, never_decoded
     torch.testing.assert_close(*results, atol=0.03, rtol=0.02, check_dtype=False)
 
 
+@pytest.mark.parametrize(("tokens", "columns"), [(8, 4095), (8, 4097), (1, 32768), (1, 32769)])
+def test_rows_as_long_as_the_kernel_takes_and_longer(tokens, columns):
+    plain, small = both(nn.Linear(columns, 5, dtype=torch.bfloat16))
+    inputs = randn(tokens, columns)
+    torch.testing.assert_close(small(inputs), plain.float()(inputs.float()).bfloat16())
+
+
 def test_unusual_inputs_are_as_in_torch(layers):
     plain, small = layers
     assert small(randn(0, 70)).shape == (0, 50)

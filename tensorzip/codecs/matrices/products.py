@@ -12,7 +12,6 @@ from tensorzip.kernels.language import (
     Vector,
     at_address,
     bits_to_mask,
-    cast,
     convert,
     copy,
     fill,
@@ -32,16 +31,10 @@ from tensorzip.kernels.language import (
 )
 
 _AHEAD = 2048  # How far ahead the low bytes are fetched.
-
-
-def scratch_bytes(columns: int, count: int, threads: int) -> int:
-    """Room for each vector as floats, and for each thread's window."""
-    return (columns + 64) * (4 * count + 2 * threads) + 2 * BLOCK * threads
-
-
-@inline
-def _padded(columns: int) -> int:
-    return (columns + 63) // 64 * 64
+# What one call can multiply, in vectors and in their values together. Each thread has them on its stack.
+MOST_VECTORS, MOST_VALUES = 8, 1 << 15
+_SPREAD_ROOM, _WINDOW_ROOM = MOST_VALUES + MOST_VECTORS * LANES, 2 * (MOST_VALUES + BLOCK) + LANES
+TEAM_SHARE = 1 << 15  # The fewest weights that repay another thread of a team.
 
 
 @inline
@@ -57,7 +50,7 @@ def _floats(lows: Vector, highs: Vector) -> tuple[Vector, Vector, Vector, Vector
     )
 
 
-@kernel(data="u8", scratch="u8")
+@kernel(data="u8")
 def multiply(
     data: Pointer,
     rows: int,
@@ -66,7 +59,6 @@ def multiply(
     vectors_at: int,
     bias_at: int,
     out_at: int,
-    scratch: Pointer,
     first: int,
     last: int,
     threads: int,
@@ -75,11 +67,8 @@ def multiply(
     """Fill the columns `first:last` of the output with `vectors @ matrix.T + bias`. The bias may be at address 0."""
     vectors, out = at_address(vectors_at, count * columns, np.uint16), at_address(out_at, count * rows, np.uint16)
     bias, tickets = at_address(bias_at, rows if bias_at else 0, np.uint16), stack(1, np.int64)
-    spread, windows = cast(scratch, np.float32)[: count * _padded(columns)], scratch + 4 * count * _padded(columns)
-    for i in range(count):
-        _spread(vectors[i * columns : (i + 1) * columns], spread + i * _padded(columns))
-    tickets[0] = 0
-    arguments = data, rows, columns, spread, bias, out, windows, first, last, threads, tickets
+    threads, tickets[0] = max(min(threads, rows * columns * count // TEAM_SHARE), 1), 0
+    arguments = data, rows, columns, vectors, bias, out, first, last, threads, tickets
     if threads > 1:
         run_team(launcher, threads, _multiply_shares, arguments)
     else:
@@ -104,22 +93,23 @@ def _multiply_shares(
     data: Pointer,
     rows: int,
     columns: int,
-    spread: Pointer,
+    vectors: Pointer,
     bias: Pointer,
     out: Pointer,
-    windows: Pointer,
     first: int,
     last: int,
     shares: int,
     tickets: Pointer,
 ) -> None:
-    count = len(spread) // _padded(columns)
+    spread, window = stack(_SPREAD_ROOM, np.float32), stack(_WINDOW_ROOM, np.uint8)
+    count, padded = len(vectors) // columns, -(-columns // LANES) * LANES
+    for i in range(count):
+        _spread(vectors[i * columns : (i + 1) * columns], spread + i * padded)
     while True:
         share = take_ticket(tickets)
         if share >= shares:
             return
         begin, end = first + (last - first) * share // shares, first + (last - first) * (share + 1) // shares
-        window = windows + share * 2 * (_padded(columns) + BLOCK)  # For the blocks that two rows touch.
         origin = ready = begin * columns // BLOCK * BLOCK  # The window holds the high bytes between these.
         for row in range(begin, end, 2):
             other = min(row + 1, end - 1)  # Two rows share each load of the vector. A last odd one is done twice.
@@ -131,7 +121,7 @@ def _multiply_shares(
                 decode_highs(data, rows * columns, ready, window + (ready - origin))
                 ready += BLOCK
             for i in range(count):
-                vector, step = spread + i * _padded(columns), (other - row) * columns
+                vector, step = spread + i * padded, (other - row) * columns
                 totals = _dots(data + start, window + (start - origin), step, vector, columns)
                 store(out + (i * rows + row), _to_bfloat16(_with_bias(totals[0], bias, row)))
                 store(out + (i * rows + other), _to_bfloat16(_with_bias(totals[1], bias, other)))
@@ -141,7 +131,7 @@ def _multiply_shares(
 def _dots(lows: Pointer, highs: Pointer, step: int, vector: Pointer, columns: int) -> tuple[Vector, Vector]:
     """The vector times a row, and times the row that starts `step` weights later."""
     zero, whole = splat(0, np.float32, 8), columns // LANES * LANES
-    sums = others = zero, zero
+    sums = others = zero, zero, zero
     other_lows, other_highs, ahead = lows + step, highs + step, lows + max(2 * columns, _AHEAD)
     for i in range(0, whole, LANES):
         prefetch(ahead + 2 * i)
@@ -162,7 +152,7 @@ def _first(source: Pointer, count: int) -> Vector:
 
 @inline
 def _total(sums: tuple[Vector, ...]) -> Vector:
-    return _folded(_folded(_folded(sums[0] + sums[1])))
+    return _folded(_folded(_folded(sums[0] + sums[1] + sums[2])))
 
 
 @inline
@@ -172,10 +162,12 @@ def _with_bias(total: Vector, bias: Pointer, row: int) -> Vector:
 
 @inline
 def _accumulate(lows: Vector, highs: Vector, vector: Pointer, sums: tuple[Vector, ...]) -> tuple[Vector, ...]:
+    """Three sums a row hide the latency, and still fit the registers."""
     weights = _floats(lows, highs)
     return (
-        multiply_add(weights[2], load(vector + 16, 8), multiply_add(weights[0], load(vector, 8), sums[0])),
-        multiply_add(weights[3], load(vector + 24, 8), multiply_add(weights[1], load(vector + 8, 8), sums[1])),
+        multiply_add(weights[1], load(vector + 8, 8), sums[1]),
+        multiply_add(weights[2], load(vector + 16, 8), sums[2]),
+        multiply_add(weights[3], load(vector + 24, 8), multiply_add(weights[0], load(vector, 8), sums[0])),
     )
 
 

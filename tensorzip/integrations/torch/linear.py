@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import math
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -10,9 +11,9 @@ import numpy as np
 import torch
 
 from tensorzip.codecs.matrices.matrix import Matrix, Team
+from tensorzip.codecs.matrices.products import MOST_VALUES, MOST_VECTORS
 from tensorzip.common.dtypes import Array
 
-_FEW_TOKENS = 8  # For more, decoding once and letting torch multiply is faster.
 _PANEL_WEIGHTS, _FEWEST_PANEL_ROWS = 1 << 20, 256
 # Without instructions for bfloat16, torch multiplies float32 several times as fast.
 _PANEL_DTYPE = torch.bfloat16 if getattr(torch.cpu, "_is_avx512_bf16_supported", bool)() else torch.float32
@@ -42,10 +43,10 @@ def decode(matrix: Matrix, rows: Array, out: torch.Tensor) -> torch.Tensor:
 
 
 def linear(inputs: torch.Tensor, matrix: Matrix, bias: torch.Tensor | None) -> torch.Tensor:
-    """As torch's, for bfloat16 inputs of the right shape that are not empty. It records no gradient."""
+    """As torch's, for bfloat16 inputs of the right shape. It records no gradient."""
     *leading, columns = inputs.shape
-    out, count = inputs.new_empty(*leading, matrix.rows), inputs.numel() // columns
-    if count > _FEW_TOKENS:
+    out, count = inputs.new_empty(*leading, matrix.rows), math.prod(leading)
+    if count > MOST_VECTORS or count * columns > MOST_VALUES:
         return _multiply_by_panels(inputs, matrix, bias, out)
     inputs, bias = inputs.contiguous(), None if bias is None else bias.contiguous()
     bias_at = 0 if bias is None else bias.data_ptr()

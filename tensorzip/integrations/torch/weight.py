@@ -67,7 +67,7 @@ class CompressedWeight(Parameter):
 
 
 class CompressedLinear(torch.nn.Linear):
-    """A linear layer that goes straight to the kernel. The way through torch takes a twentieth of a small model's time."""
+    """A linear layer that goes straight to the kernel. The way through torch adds 4% to a small model's time."""
 
     def forward(self, input: torch.Tensor) -> Any:
         parameters = self._parameters
@@ -128,7 +128,7 @@ def _matrix_for(inputs: Any, weight: Any, is_transposed: bool) -> Matrix | None:
         torch.compiler.is_dynamo_compiling()
         or type(weight) is not CompressedWeight
         or weight.compressed_values.is_transposed != is_transposed
-        or not (_is_ordinary(inputs) and inputs.numel())
+        or not _is_ordinary(inputs)
         or torch._C._get_tracing_state()
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
@@ -140,7 +140,7 @@ def _matrix_for(inputs: Any, weight: Any, is_transposed: bool) -> Matrix | None:
 def _linear(input: Any, weight: Any, bias: Any = None, is_transposed: bool = False, out: Any = None) -> Any:
     """Whatever is unusual or wrong is left to torch, which has the errors for it. Each microsecond here counts."""
     matrix = _matrix_for(input, weight, is_transposed)
-    if matrix is None or out is not None or not input.ndim or input.shape[-1] != matrix.columns:
+    if matrix is None or out is not None or not (shape := input.shape) or shape[-1] != matrix.columns:
         return NotImplemented
     if bias is not None and not (_is_ordinary(bias) and bias.shape == (matrix.rows,)):
         return NotImplemented
@@ -168,7 +168,7 @@ def _addmm(*args: Any, **others: Any) -> Any:
 
 def _embedding(indices: Any, weight: Any, *, max_norm: Any, **for_gradients: Any) -> Any:
     matrix = _matrix_for(indices, weight, False)
-    if matrix is None or max_norm is not None or indices.dtype not in (torch.int32, torch.int64):
+    if matrix is None or not indices.numel() or max_norm is not None or indices.dtype not in (torch.int32, torch.int64):
         return NotImplemented
     if weight.requires_grad and torch.is_grad_enabled():
         return NotImplemented
