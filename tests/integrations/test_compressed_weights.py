@@ -207,6 +207,12 @@ def test_moving_gives_plain_weights_that_are_still_tied():
     assert torch.equal(small(TOKENS).logits, plain.float()(TOKENS).logits)
 
 
+@torch.inference_mode()
+def test_compressing_and_moving_in_inference_mode():
+    plain, small = both(nn.Linear(64, 64, dtype=torch.bfloat16))
+    assert_same_state(small.float(), plain.float())
+
+
 def test_shared_memory_stays_shared():
     model = nn.Sequential(*(nn.Linear(64, 64, dtype=torch.bfloat16) for _ in range(3)))
     model[1].weight.data = model[0].weight.data

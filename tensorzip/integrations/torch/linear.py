@@ -73,7 +73,7 @@ def _panels(matrix: Matrix, dtype: torch.dtype) -> Iterator[tuple[slice, torch.T
         yield slice(first, first + step), decode(matrix, rows, panel)
 
 
-class Linear(torch.autograd.Function):
+class Linear(torch.autograd.Function):  # type: ignore[misc]
     """`linear` with gradients. The backward pass decodes the matrix again, so the graph holds no plain weights."""
 
     @staticmethod

@@ -53,13 +53,13 @@ class Values:
 
     def lend(self) -> torch.Tensor:
         with _lock, torch.inference_mode(False):
-            loan = self._loan and self._loan()
+            loan = self._loan() if self._loan else None
             if loan is None:
                 plain = self._decode() if self._plain is None else self._plain
                 loan = plain.view()
                 self._plain, self._loan, self._storage = plain, weakref.ref(loan, self._take_back), None
             # Libraries know tied weights by their storage, so there is one for the whole loan.
-            storage = self._storage and self._storage()
+            storage = self._storage() if self._storage else None
             if storage is None:
                 self._storage = weakref.ref(storage := _as_tensor(loan).untyped_storage())
             return torch.empty(0, dtype=torch.bfloat16, device="cpu").set_(storage, 0, self.shape)

@@ -16,7 +16,7 @@ from tensorzip.integrations.torch.values import Values
 _ORDINARY = torch.Tensor, Parameter
 
 
-class CompressedWeight(Parameter):
+class CompressedWeight(Parameter):  # type: ignore[misc]
     compressed_values: Values
 
     def __new__(cls, data: Any, requires_grad: bool = True) -> Any:
@@ -39,7 +39,7 @@ class CompressedWeight(Parameter):
             return function(*args, **kwargs or {})
 
     @classmethod
-    def __torch_dispatch__(cls, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.Tag.inplace_view in operator.tags and isinstance(args[0], cls):
             raise TensorzipError(f"{operator} cannot reshape a compressed weight in place; assign to its .data instead")
         args, kwargs = tree_map_only(cls, _plain, (args, kwargs or {}))
@@ -54,7 +54,7 @@ class CompressedWeight(Parameter):
         return _unpickle, (fixed_code.VERSION, *fields), attributes
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes)
+        self.__dict__.update(attributes)
 
     def __deepcopy__(self, memo: Any) -> Any:
         values = self.compressed_values
@@ -62,11 +62,11 @@ class CompressedWeight(Parameter):
             return Parameter(values.lend().clone(), self.requires_grad)
         return CompressedWeight(memo.setdefault(id(values), Values(matrix, values.is_transposed)), self.requires_grad)
 
-    def __repr__(self) -> str:  # type: ignore[override]
+    def __repr__(self) -> str:
         return f"Compressed parameter containing:\n{_plain(self)!r}"
 
 
-class CompressedLinear(torch.nn.Linear):
+class CompressedLinear(torch.nn.Linear):  # type: ignore[misc]
     """A linear layer that goes straight to the kernel. The way through torch adds 4% to a small model's time."""
 
     def forward(self, input: torch.Tensor) -> Any:
@@ -75,9 +75,9 @@ class CompressedLinear(torch.nn.Linear):
         return super().forward(input) if result is NotImplemented else result
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
-        super()._apply(*args, **kwargs)  # type: ignore[no-untyped-call]
+        super()._apply(*args, **kwargs)
         if type(self) is CompressedLinear and not isinstance(self.weight, CompressedWeight):
-            self.__class__ = torch.nn.Linear  # type: ignore[assignment]
+            self.__class__ = torch.nn.Linear
         return self
 
 
@@ -99,8 +99,9 @@ def make_compressed(weight: Any, values: Values) -> None:
 
 
 def make_plain(weight: Any, data: torch.Tensor | None = None) -> None:
-    with torch.inference_mode(False):
-        successor = Parameter((_plain(weight) if data is None else data).detach(), weight.requires_grad)
+    data = _plain(weight) if data is None else data
+    with torch.inference_mode(data.is_inference()):
+        successor = Parameter(data.detach(), weight.requires_grad)
     _become(weight, successor)
     del weight.compressed_values
 
@@ -110,8 +111,7 @@ def _become(weight: Any, successor: Any) -> None:
     if weight.grad is not None and weight.shape == successor.shape:
         successor.grad = weight.grad.to(successor.device, successor.dtype)
     weight.__class__, successor.__class__ = type(successor), type(weight)
-    vars(successor).update({name: value for name, value in vars(weight).items() if isinstance(value, Values)})
-    torch._C._swap_tensor_impl(weight, successor)  # type: ignore[attr-defined]
+    torch._C._swap_tensor_impl(weight, successor)
 
 
 def _plain(weight: CompressedWeight) -> torch.Tensor:
@@ -151,7 +151,7 @@ def _linear(input: Any, weight: Any, bias: Any = None, is_transposed: bool = Fal
     if input.dtype is not torch.bfloat16 or (bias is not None and bias.dtype is not torch.bfloat16):
         return NotImplemented
     if torch.is_grad_enabled():
-        return linear.Linear.apply(input, weight, bias, matrix, is_transposed)  # type: ignore[no-untyped-call]
+        return linear.Linear.apply(input, weight, bias, matrix, is_transposed)
     return linear.linear(input, matrix, bias)
 
 
@@ -199,7 +199,7 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     functional.linear: _linear,
     functional.embedding: _embedding,
     torch.addmm: _addmm,
-    torch.Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
+    torch.Tensor.data.__set__: _set_data,
     torch._has_compatible_shallow_copy_type: lambda weight, data: True,
     torch.Tensor.data_ptr: _for_good,
     torch.Tensor.share_memory_: _for_good,
