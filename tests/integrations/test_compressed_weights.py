@@ -187,6 +187,14 @@ def test_reshaping_in_place_is_refused(layers):
         layers[1].weight.requires_grad_(False).t_()
 
 
+def test_another_tensor_can_take_only_the_data(layers):
+    plain, small = layers
+    with pytest.raises(RuntimeError, match="incompatible"):
+        plain.weight.data = small.weight
+    plain.weight.data = small.weight.data
+    assert_same_state(plain, small)
+
+
 @pytest.mark.parametrize("make", [nn.Linear, Conv1D])
 def test_a_weight_can_be_trained(make):
     inputs, layers = randn(1, 70), both(make(70, 70).bfloat16())

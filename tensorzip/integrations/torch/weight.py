@@ -22,9 +22,10 @@ class CompressedWeight(Parameter):  # type: ignore[misc]
     def __new__(cls, data: Any, requires_grad: bool = True) -> Any:
         if not isinstance(data, Values):  # Accelerate makes a parameter's successor by calling its class.
             return data if isinstance(data, cls) else Parameter(data, requires_grad)
+        # It only says that it is on the CPU. Otherwise `other.data = weight` would take memory that is not there.
         with torch.inference_mode(False):
             self: Any = torch.Tensor._make_wrapper_subclass(
-                cls, data.shape, dtype=torch.bfloat16, device=torch.device("cpu"), requires_grad=requires_grad
+                cls, data.shape, dtype=torch.bfloat16, device="meta", dispatch_device=True, requires_grad=requires_grad
             )
         self.compressed_values = data
         return self
@@ -40,6 +41,8 @@ class CompressedWeight(Parameter):  # type: ignore[misc]
 
     @classmethod
     def __torch_dispatch__(cls, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if operator is torch.ops.prim.device.default:
+            return torch.device("cpu")
         if torch.Tag.inplace_view in operator.tags and isinstance(args[0], cls):
             raise TensorzipError(f"{operator} cannot reshape a compressed weight in place; assign to its .data instead")
         args, kwargs = tree_map_only(cls, _plain, (args, kwargs or {}))
