@@ -16,6 +16,7 @@ from support import PACKAGE, assert_same, weights
 import tensorzip as tz
 from tensorzip.archive import saving
 from tensorzip.archive.checkpoints import snapshot
+from tensorzip.archive.checkpoints.folder import Folder
 from tensorzip.backend.gpu import Place, Resident
 from tensorzip.io import atomic
 
@@ -258,6 +259,17 @@ tz.Checkpoints(sys.argv[1], keep=1).save(2, {"step": 2})
     assert tz.Checkpoints(tmp_path).steps() == [1] and len(list(tmp_path.iterdir())) == 1
 
 
+@pytest.mark.parametrize("make, files", [(fresh, 2), (frozen, 4)])
+def test_pruning_that_was_cut_short_is_finished_with_its_own_keep(tmp_path, monkeypatch, make, files):
+    run(tmp_path, make, [1, 2], keep=2)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Folder, "_prune", lambda *_: 1 / 0)
+        run(tmp_path, make, [3], keep=2)
+    assert on_disk(tmp_path) == [1, 2, 3]
+    kept = tz.Checkpoints(tmp_path, keep=1)
+    assert [kept.load(step)["step"] for step in kept.steps()] == [2, 3] and len(list(tmp_path.iterdir())) == files
+
+
 def test_a_damaged_checkpoint_is_neither_skipped_nor_counted(tmp_path):
     kept = run(tmp_path, fresh, [1, 2], keep=2)
     damage(file_of(tmp_path, 2))
@@ -389,6 +401,7 @@ def test_a_training_loop_that_is_killed_again_and_again_resumes_bit_for_bit(tmp_
             os.kill(process, 9)
             assert int(server.stdout.readline()) == -9
             kept = tz.Checkpoints(folder)
+            assert len(kept.steps()) <= 2
             assert not any(draft.stat().st_size for draft in folder.glob("*.tmp"))
             assert [kept.load(step)["step"] for step in kept.steps()][-1] >= whole
         last = kept.steps()[-1] + 3

@@ -22,6 +22,7 @@ from tensorzip.io.urls import Url
 _STEP = r"step-([0-9]{8}|[1-9][0-9]{8,})\.kept"
 _CHECKPOINT = re.compile(rf"{_STEP}\.tzip")
 _HIDDEN = re.compile(rf"\.{_STEP}\.base")  # An empty file, which says that this step stays only as a base.
+_PRUNING = re.compile(rf"\.{_STEP}\.last-([1-9][0-9]*)")  # Another: once this step is whole, so many are to stay.
 _DRAFT = re.compile(rf"\.tensorzip-{_STEP}-([0-9a-f]{{8}})-[0-9a-f]{{16}}\.(tmp|old)")
 
 
@@ -29,6 +30,7 @@ class Listing(NamedTuple):
     versions: dict[int, object]  # By step. Each changes when its file does.
     hidden: set[int]
     drafts: list[re.Match[str]]
+    prunings: list[re.Match[str]]
 
     @property
     def steps(self) -> list[int]:
@@ -65,7 +67,7 @@ class Folder:
         for draft in drafts:
             if (step := int(draft[1])) in versions and self._is_cut(step):
                 del versions[step]
-        return Listing(versions, hidden, drafts)
+        return Listing(versions, hidden, drafts, [found for name in files if (found := _PRUNING.fullmatch(name))])
 
     def _is_cut(self, step: int) -> bool:
         """Where nothing can be renamed, a draft is copied into place. While it lasts, a cut file is no damage."""
@@ -121,12 +123,22 @@ class Folder:
     def adding(self, step: int, keep: int | None) -> Iterator[Path | Url]:
         """Yields the file to write. Once that is whole, what it has made needless goes."""
         with atomic.drafting_as(f"{_stem(step)}-{_machine()}"):
-            if step in self.look().hidden:
+            if step in (listing := self.look()).hidden:
                 _remove(self._mark(step))
-            yield self.file(step)
+            intent = self.place / f".{_stem(step)}.last-{keep}"
+            if keep and len(listing.steps) >= keep:
+                _touch(intent)
+            try:
+                yield self.file(step)
+            except Exception:
+                with suppress(Exception):  # The first error is the one to report.
+                    _remove(intent)
+                raise
             listing = self.look()
             self._sound[step] = _seen(step, self.base_of(step), listing)
             self._prune(listing, keep)
+        for pruning in listing.prunings:
+            _remove(self.place / pruning[0])
         for draft in listing.drafts:  # Wherever these were begun, their steps can no longer be saved.
             if int(draft[1]) <= step and not (isinstance(file := self.place / draft[0], Path) and locks.is_held(file)):
                 self._discard(draft)
@@ -144,8 +156,16 @@ class Folder:
                 _remove(self._mark(step))
                 self._sound.pop(step, None)
             elif step not in listing.hidden:
-                with streams.for_writing(self._mark(step)):
-                    pass
+                _touch(self._mark(step))
+
+    def finish_pruning(self) -> None:
+        """What a killed run left undone. It goes by that run's `keep`, since the caller may have another."""
+        with suppress(OSError, TensorzipError):  # The caller may only be allowed to read.
+            for pruning in (listing := self.look()).prunings:
+                if listing.steps[-1:] == [int(pruning[1])]:
+                    with atomic.drafting_as(f"{_stem(int(pruning[1]))}-{_machine()}"):
+                        self._prune(listing, int(pruning[2]))
+                _remove(self.place / pruning[0])
 
     def clear_abandoned_drafts(self) -> None:
         """Only those whose writer is certainly dead, since the caller may merely be reading beside a live run.
@@ -182,6 +202,14 @@ def _versions_in(place: Path | Url) -> dict[str, object]:
             found = {entry.name: entry.stat() for entry in entries if ".kept" in entry.name and entry.is_file()}
             return {name: (status.st_ino, status.st_size, status.st_mtime_ns) for name, status in found.items()}
     return {}
+
+
+def _touch(file: Path | Url) -> None:
+    if isinstance(file, Path):
+        file.touch()
+    else:
+        with streams.for_writing(file):
+            pass
 
 
 def _remove(file: Path | Url) -> None:

@@ -52,6 +52,7 @@ class Checkpoints:
         self._planned: object = None  # The names, dtypes and shapes that the options are known to suit.
         self._turns: dict[int, threading.RLock] = {}  # By process, since a fork can inherit one that is held.
         self._folder.clear_abandoned_drafts()
+        self._folder.finish_pruning()
 
     @float_modes.standard
     def save(self, step: int, state: Any) -> None:
