@@ -220,3 +220,11 @@ def test_a_list_of_changes_holds_any_moves_and_refuses_cuts(dtype, size):
         assert np.array_equal(copied, new)
         assert changes.decode(data, size - 1, word) is None
         assert not any(changes.decode(each, size, word) for each in (data[:-1], data + b"\0", data[:2], b""))
+
+
+def test_a_crowded_list_of_changes_gives_way_to_a_smaller_coder():
+    old = weights(0, (1000, 500), "f2")
+    new = (old + weights(1, old.shape) * np.float32(1.1e-5)).astype("f2")
+    assert 0.02 < np.mean(new != old) < 1 / 32
+    listed = changes.encode(changes.find(new.view("u2").ravel(), old.view("u2").ravel(), np.empty(old.size, "u2")))
+    assert len(saved({"w": new}, base={"w": old}).getvalue()) < 0.85 * len(listed)

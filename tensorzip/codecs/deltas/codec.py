@@ -24,9 +24,8 @@ _LARGEST_SHARE = 0.97  # Its coder can gain a little from an unrelated base, whi
 _SAME, _RESIDUALS, _FLOATS, _CHANGES = b"\0", b"\1", b"\2", b"\3"  # The first byte.
 _NAMES = {_SAME: "same", _FLOATS: "floats", _CHANGES: "changes"}
 _MALFORMED = "a chunk of the delta codec is malformed"
-_CLUSTERED = (
-    0.5  # The share of changes that follow one another, as in whole rows, at which the other coders may do better.
-)
+# The other coders may beat a list of changes if this share of them follow one another, or this share of words changed.
+_CLUSTERED, _CROWDED = 0.5, 0.02
 _FEW_WORDS = 8192  # Below this, the tables and states of the coder for floats may cost more than they save.
 _SPARSE = 0.04  # Of the raw bytes. Below this, most words are unchanged, and a bitmap of the others may do better.
 
@@ -100,7 +99,8 @@ def _difference(values: Array, predicted: Array, quality: int) -> tuple[Bytes, A
     if not len(places := found.places):
         return _SAME, copied
     data: Bytes = _CHANGES + changes.encode(found)
-    if quality == 2 or np.count_nonzero(places[1:] - places[:-1] == 1) > _CLUSTERED * len(places):
+    is_clustered = np.count_nonzero(places[1:] - places[:-1] == 1) > _CLUSTERED * len(places)
+    if quality == 2 or is_clustered or len(places) > _CROWDED * len(old):
         found.add_to(dtypes.as_words(values := memory.copy(copied).view(values.dtype)))
         data = min(data, _of_every_word(values, old, quality), key=len)
     return data, copied
