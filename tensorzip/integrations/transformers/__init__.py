@@ -4,7 +4,7 @@ A plain model's weights are streamed from the archive. For anything else the lib
 """
 
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from tensorzip import arrays
 from tensorzip.archive.reading.folder_files import FolderFiles
 from tensorzip.arrays import devices
 from tensorzip.integrations.torch import compress_weights
+from tensorzip.integrations.transformers.compressing import compressing_as_read
 from tensorzip.integrations.transformers.model_files import is_model
 from tensorzip.integrations.transformers.streaming import NotStreamableError, is_plain_call, stream
 from tensorzip.integrations.transformers.unpacking import unpack_and_load
@@ -41,7 +42,7 @@ def from_pretrained(
         base: The checkpoint or folder that a delta was made against.
         device: Where the whole model goes, such as "cuda". Streamed weights are decoded there.
         keep_compressed: Run the model from compressed weights, as `compress_weights` makes it. They are compressed
-            one by one as they are streamed.
+            one by one as they are read.
         options: Those of `model_class.from_pretrained`, such as `dtype`.
     """
     if not callable(getattr(model_class, "from_pretrained", None)):
@@ -77,6 +78,7 @@ def _load(
     with suppress(NotStreamableError):
         if is_plain_call(model_class, model_args, options):
             return stream(files, model_class, options, kind, keep_compressed)
-    if streams.is_folder(path) and not any(map(files.has_own_archive, files.names)):
-        return model_class.from_pretrained(files.label, *model_args, **options)
-    return unpack_and_load(files, model_class, model_args, options)
+    with compressing_as_read() if keep_compressed else nullcontext():
+        if streams.is_folder(path) and not any(map(files.has_own_archive, files.names)):
+            return model_class.from_pretrained(files.label, *model_args, **options)
+        return unpack_and_load(files, model_class, model_args, options)

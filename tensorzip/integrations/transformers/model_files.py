@@ -12,6 +12,8 @@ import transformers
 from tensorzip.archive.reading.folder_files import FolderFiles
 from tensorzip.errors import CorruptDataError, TensorzipError
 
+WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+
 
 def is_model(model_class: Any) -> bool:
     """A model's class of Transformers, or an auto class for models."""

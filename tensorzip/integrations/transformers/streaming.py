@@ -78,7 +78,15 @@ class _KeptWeight(_Weight):
         return CompressedWeight(values) if values else tensor
 
 
-def _suit_the_layers(model: Any) -> None:
+def lazy_state(files: FolderFiles, shards: list[str], kind: arrays.Kind, keep_compressed: bool) -> dict[str, _Weight]:
+    return {
+        name: (_KeptWeight if keep_compressed and name.endswith("weight") else _Weight)(source, kind)
+        for shard in shards
+        for name, source in files.tensors(shard).items()
+    }
+
+
+def suit_the_layers(model: Any) -> None:
     """Weights are compressed before their layers are known. Some layers want theirs transposed, and some plain."""
     transposed = weights_of_layers(model)
     for weight in model.parameters():
@@ -118,11 +126,7 @@ def stream(
     _require(not (is_trusted and any(name.endswith(".py") for name in files.names)))
     model_class, config, generation_config = _read_settings(files, model_class, is_trusted)
     shards, index = find_weights(files, options.get("variant"), options.get("use_safetensors"))
-    state = {
-        name: (_KeptWeight if keep_compressed and name.endswith("weight") else _Weight)(source, kind)
-        for shard in shards
-        for name, source in files.tensors(shard).items()
-    }
+    state = lazy_state(files, shards, kind, keep_compressed)
     if {options.get("dtype") or options.get("torch_dtype"), config.dtype} <= {None, "auto"}:
         float_dtypes = {weight.dtype for weight in state.values() if weight.is_floating_point()}
         _require(len(float_dtypes) == 1 and "dtype" not in (index.get("metadata") or ()))
@@ -135,7 +139,7 @@ def stream(
         raise
     model = loaded[0] if isinstance(loaded, tuple) else loaded  # With `output_loading_info`.
     if keep_compressed:
-        _suit_the_layers(model)
+        suit_the_layers(model)
     model.name_or_path = model.config.name_or_path = files.label
     if generation_config is not None:
         model.generation_config = generation_config

@@ -13,6 +13,7 @@ import transformers
 
 from tensorzip.archive.reading.folder_files import FolderFiles
 from tensorzip.integrations.transformers.model_files import (
+    WEIGHTS,
     is_model,
     is_outdated,
     is_stock,
@@ -21,7 +22,6 @@ from tensorzip.integrations.transformers.model_files import (
     weight_files,
 )
 
-_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 _NEVER_READ = ("optimizer*.pt", "consolidated*.pth", "tf_model*.h5", "flax_model*.msgpack", "*.onnx", "*.onnx_data")
 
 
@@ -83,7 +83,7 @@ def _needed(files: FolderFiles, model_class: Any, options: Mapping[str, Any]) ->
         return names
 
     def is_read(name: str) -> bool:
-        if matches(name, _WEIGHTS):
+        if matches(name, WEIGHTS):
             place = name.removesuffix(PurePosixPath(name).name)
             is_another_model = place not in ("", prefix) and f"{place}config.json" in files
             return is_model(model_class) and not is_another_model
