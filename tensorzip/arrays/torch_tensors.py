@@ -27,6 +27,12 @@ class _TorchMemory:
         }
 
 
+def with_memory(value: Any) -> Any:
+    """A weight from `compress_weights` has memory only while a view of it is held. Any other value stays as it is."""
+    module = sys.modules.get("tensorzip.integrations.torch.weight")
+    return value.detach() if type(value) is getattr(module, "CompressedWeight", None) else value
+
+
 def check(tensor: Any, name: str) -> DType:
     """The dtype of a tensor that can be stored."""
     import torch
@@ -54,7 +60,7 @@ def _numpy_dtype(dtype: Any) -> DType | None:
 def from_torch(tensor: Any, name: str) -> Array | Resident:
     import torch
 
-    dtype = check(tensor, name)
+    dtype = check(tensor := with_memory(tensor), name)
     if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():  # Otherwise only its address is taken.
         tensor = tensor.detach().resolve_conj().resolve_neg()
     if tensor.is_cuda and not torch.version.hip:

@@ -316,8 +316,15 @@ def test_generating_needs_no_plain_weight(kind, never_decoded):
     assert compress_weights(language_model(kind)).generate(TOKENS, min_new_tokens=2, max_new_tokens=2).shape == (1, 14)
 
 
-def test_weights_are_cast_and_compressed_as_they_are_loaded(tmp_path, monkeypatch):
+@pytest.mark.parametrize("route", ["streamed", "override", "adapter"])
+def test_weights_are_cast_and_compressed_as_they_are_loaded(route, tmp_path, monkeypatch):
     language_model("llama").float().save_pretrained(tmp_path)
+    if route == "adapter":
+        peft = pytest.importorskip("peft")
+        lora = peft.LoraConfig(r=1, target_modules=["q_proj"], init_lora_weights=False)
+        peft.get_peft_model(language_model("llama"), lora).save_pretrained(tmp_path)
+    options = {"dtype": torch.bfloat16} | ({"use_cache": False} if route == "override" else {})
+    loader = transformers.PreTrainedModel._load_pretrained_model
     compress, plain, most = Values.compress, [], []
 
     def watched(weight, is_transposed):
@@ -327,9 +334,26 @@ def test_weights_are_cast_and_compressed_as_they_are_loaded(tmp_path, monkeypatc
 
     monkeypatch.setenv("HF_DEACTIVATE_ASYNC_LOAD", "1")
     monkeypatch.setattr(streaming.Values, "compress", watched)
-    model = from_pretrained(tmp_path, transformers.AutoModelForCausalLM, keep_compressed=True, dtype=torch.bfloat16)
-    assert most == [0] * 8
-    assert_same_state(model, language_model("llama"))
+    model = from_pretrained(tmp_path, transformers.AutoModelForCausalLM, keep_compressed=True, **options)
+    assert most[:8] == [0] * 8 and len(most) == (10 if route == "adapter" else 8)
+    assert transformers.PreTrainedModel._load_pretrained_model is loader
+    assert_same_state(model, transformers.AutoModelForCausalLM.from_pretrained(tmp_path, **options))
+
+
+@pytest.mark.parametrize("keep_vars", [False, True])
+def test_compressed_weights_are_saved_and_updated_like_any_others(layers, keep_vars, tmp_path):
+    plain, small = layers
+    tz.save(tmp_path / "model.tzip", small.state_dict(keep_vars=keep_vars))
+    with tz.Checkpoints(tmp_path / "run") as kept:
+        kept.save(0, small.state_dict(keep_vars=keep_vars))
+    for found in tz.load(tmp_path / "model.tzip", framework="torch"), kept.load():
+        assert torch.equal(found["weight"], plain.weight)
+    assert isinstance(found["weight"], nn.Parameter) == keep_vars
+
+    plain.weight.data[3, 5] = 2
+    tz.save(patch := io.BytesIO(), plain.state_dict(), base=small.state_dict(keep_vars=keep_vars))
+    tz.load(patch, base=small.state_dict(keep_vars=keep_vars), out=small.state_dict(keep_vars=keep_vars))
+    assert is_compressed(small.weight) and torch.equal(small.weight, plain.weight)
 
 
 def test_an_adapter_is_trained_on_top_and_merged():

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorzip.arrays.torch_tensors import with_memory
 from tensorzip.io.identity import FileId, identify
 from tensorzip.tensor.chunked import Chunked
 
@@ -63,7 +64,8 @@ class Extents:
 
     def __init__(self, tensors: Mapping[str, Any]) -> None:
         self._tensors = tensors
-        listed = tensors.values() if isinstance(tensors, dict) else ()  # Another mapping may load what it is asked for.
+        # Another mapping may load what it is asked for.
+        listed = map(with_memory, tensors.values()) if isinstance(tensors, dict) else ()
         placed = [(extent[1:], tensor) for tensor in listed if (extent := _extent(tensor))]
         self._starts, self._stops = np.array([extent for extent, _ in placed], np.uint64).reshape(-1, 2).T
         self._placed = [tensor for _, tensor in placed]
@@ -121,6 +123,7 @@ def placement(tensor: Any) -> Placement | None:
     if isinstance(tensor, np.ndarray):
         return Placement("cpu", tensor.ctypes.data, tensor.shape, tensor.strides, tensor.itemsize)
     if hasattr(tensor, "data_ptr"):  # torch's
+        tensor = with_memory(tensor)
         device, start, shape, itemsize = tensor.device.type, tensor.data_ptr(), tensor.shape, tensor.element_size()
         strides: Sequence[int] = [stride * itemsize for stride in tensor.stride()]
     elif hasattr(tensor, "__cuda_array_interface__"):

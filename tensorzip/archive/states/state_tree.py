@@ -97,6 +97,8 @@ class _Encoder:
             raise TypeError(f"{show(path)} cannot be stored: {error}") from error
         if compound:
             return self._container(*compound, path, is_key)
+        if (plain := torch_tensors.with_memory(value)) is not value:
+            value = state_values.torch().nn.Parameter(plain, value.requires_grad)
         if not is_key and _is_tensor(value):
             return self._tensor(value, path)
         raise TypeError(
