@@ -165,6 +165,8 @@ class Folder:
                 if listing.steps[-1:] == [int(pruning[1])]:
                     with atomic.drafting_as(f"{_stem(int(pruning[1]))}-{_machine()}"):
                         self._prune(listing, int(pruning[2]))
+                elif any(draft[1] == pruning[1] for draft in listing.drafts):  # A live run may be writing it.
+                    continue
                 _remove(self.place / pruning[0])
 
     def clear_abandoned_drafts(self) -> None:
