@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tensorzip.formats.foreign import Format
 
 _HEAD_BYTES = 512
+_HDF5_HEAD_BYTES = 4096 + 8  # Its signature may follow a block of the user's.
 _PICKLE = b"\x80"
 
 _DESCRIPTIONS = {
@@ -41,6 +42,7 @@ class _Format(NamedTuple):
     matches: Callable[[bytes], bool]
     read: Callable[[_Request], Checkpoint]
     locate: Callable[[BinaryIO], Located] | None = None
+    head_bytes: int = _HEAD_BYTES  # How much of the file's start `matches` is given.
 
 
 def _read_zip(request: _Request) -> Checkpoint:
@@ -72,6 +74,18 @@ def _read_tflite(request: _Request) -> Checkpoint:
     from tensorzip.formats.tflite import loading
 
     return Checkpoint("tflite", loading.load(request.file.read(), request.max_bytes))
+
+
+def _read_hdf5(request: _Request) -> Checkpoint:
+    from tensorzip.formats.hdf5 import reading
+
+    return reading.read(request.file, request.stack, request.max_bytes)
+
+
+def _read_netcdf3(request: _Request) -> Checkpoint:
+    from tensorzip.formats.hdf5 import netcdf3
+
+    return netcdf3.read(request.file, request.stack)
 
 
 def _is_image(head: bytes) -> bool:
@@ -114,10 +128,12 @@ _FORMATS = (
     *_TENSOR_FORMATS,
     _Format("paddle", lambda head: formats.signatures.is_tar(head), _read_paddle),
     _Format("tflite", lambda head: formats.signatures.is_tflite(head), _read_tflite),
+    _Format("netcdf3", lambda head: formats.signatures.is_netcdf3(head), _read_netcdf3),
     _Format("torch7", lambda head: formats.torch7.matches(head), lambda r: formats.torch7.read(r.file, r.max_bytes)),
     _Format("caffe", lambda head: formats.caffe.matches(head), lambda r: formats.caffe.read(r.file, r.max_bytes)),
     _Format("sharded", lambda head: formats.sharded.matches(head), _read_sharded),
     _Format("image", _is_image, _read_image),
+    _Format("hdf5", lambda head: formats.signatures.is_hdf5(head), _read_hdf5, head_bytes=_HDF5_HEAD_BYTES),
 )
 
 
@@ -131,8 +147,14 @@ def is_ours(file: BinaryIO) -> bool:
 
 def format_of(file: BinaryIO) -> str | None:
     """What a seekable file is, by its first bytes: "tzip", a name from `_FORMATS`, or None."""
-    head = _head(file)
-    return "tzip" if is_ours(file) else next((each.name for each in _FORMATS if each.matches(head)), None)
+    if is_ours(file):
+        return "tzip"
+    return found.name if (found := _match(file, _FORMATS)) else None
+
+
+def _match(file: BinaryIO, candidates: tuple[_Format, ...]) -> _Format | None:
+    head = _head(file, max(each.head_bytes for each in candidates))
+    return next((each for each in candidates if each.matches(head[: each.head_bytes])), None)
 
 
 def describe(file: BinaryIO) -> "Format | None":
@@ -164,11 +186,14 @@ def read(file: BinaryIO, path: Path | Url | None, stack: ExitStack, max_bytes: i
 
 
 def _read(request: _Request, candidates: tuple[_Format, ...]) -> Checkpoint:
-    head = _head(request.file)
-    for candidate in candidates:
-        if candidate.matches(head):
-            return candidate.read(request)
-    if candidates is _TENSOR_FORMATS and format_of(request.file) in _DESCRIPTIONS.keys() | {"tzip", "image"}:
+    if found := _match(request.file, candidates):
+        return found.read(request)
+    if candidates is _TENSOR_FORMATS and format_of(request.file) in _DESCRIPTIONS.keys() | {
+        "tzip",
+        "image",
+        "hdf5",
+        "netcdf3",
+    }:
         raise formats.foreign.ForeignFormatError("a shard must be a safetensors, .npy, .npz or torch file")
     raise formats.misnamed_files.refusal(_head(request.file, formats.foreign.HEAD_BYTES))
 

@@ -22,3 +22,14 @@ def is_tar(head: bytes) -> bool:
 
 def is_tflite(head: bytes) -> bool:
     return head[4:8] == TFLITE_IDENTIFIER
+
+
+def is_hdf5(head: bytes) -> bool:
+    """NetCDF 4 is HDF5 too. So are MATLAB's files, but their datasets are not their variables."""
+    starts = (0, 512, 1024, 2048, 4096)
+    return any(head.startswith(b"\x89HDF\r\n\x1a\n", start) for start in starts) and not head.startswith(b"MATLAB")
+
+
+def is_netcdf3(head: bytes) -> bool:
+    """With 32-bit or 64-bit offsets. SciPy does not read the variant with 64-bit data."""
+    return head.startswith((b"CDF\x01", b"CDF\x02"))

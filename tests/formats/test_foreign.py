@@ -48,9 +48,7 @@ def sound():
 
 
 FILES = {
-    "NetCDF 3": lambda: netcdf("NETCDF3_CLASSIC"),
-    "NetCDF 4": lambda: netcdf("NETCDF4"),
-    "HDF5": lambda: bytes(1024) + b"\x89HDF\r\n\x1a\n" + REST,
+    "CDF-5": lambda: netcdf("NETCDF3_64BIT_DATA"),
     "GGUF": lambda: b"GGUF\3\0\0\0" + REST,
     "ONNX": lambda: b"\x08\x08\x12\x07pytorch" + REST,
     "Parquet": lambda: b"PAR1" + REST,

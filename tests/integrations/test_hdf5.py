@@ -49,7 +49,9 @@ def test_a_chunk_is_one_frame_of_its_shape_and_dtype(root, dtype):
     ],
     ids=lambda values: str(values.dtype),
 )
-@pytest.mark.parametrize("options", [Tensorzip(abs_error=0.1), {"shuffle": True, **Tensorzip(0)}], ids=["bound", "shuffle"])
+@pytest.mark.parametrize(
+    "options", [Tensorzip(abs_error=0.1), {"shuffle": True, **Tensorzip(0)}], ids=["bound", "shuffle"]
+)
 def test_other_types_are_exact(root, values, options):
     assert np.array_equal(root.create_dataset("a", data=values, chunks=values.shape, **options)[...], values)
 

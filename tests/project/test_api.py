@@ -10,6 +10,7 @@ MODULES = [
     ".fractal",
     ".formats.paddle",
     ".formats.tflite",
+    ".integrations.hdf5",
     ".integrations.lightning",
     ".integrations.numcodecs",
     ".integrations.pillow",

@@ -2,18 +2,21 @@
 
 import argparse
 
-from tensorzip.archive.converting.convert import FORMATS, convert, files_read
+from tensorzip.archive.converting import convert as converting
+from tensorzip.archive.converting import to_hdf5
 from tensorzip.archive.reading.input_files import base_for, files_of
 from tensorzip.cli import options, progress, streams
 from tensorzip.cli.messages import UsageError, say
 from tensorzip.cli.outputs import Outputs, check_archive_name
 
+FORMATS = (*converting.FORMATS, *to_hdf5.FORMATS)
 DESCRIPTION = """\
 Move tensors or pixels, exactly, into the format that OUT's extension names:
 .tzip, .safetensors, .npy, .npz, .png, or Paddle's .tar or .tar.gz. IN is told by
 its content. The images in a folder become one tensor each, named by their
 relative paths, while a model's folder gives its weights. A Caffe model bound
-for Paddle has its layers converted.
+for Paddle has its layers converted. An HDF5 or NetCDF file can also become .h5
+or .nc, which repacks all of it with tensorzip's HDF5 filter.
 """
 EXAMPLES = """\
   tensorzip convert model.pt model.safetensors
@@ -21,6 +24,7 @@ EXAMPLES = """\
   tensorzip convert model.caffemodel params.tar.gz
   tensorzip convert fields.npz fields.tzip --rel-error 1e-3    floats, lossily
   tensorzip convert rain.npy rain.tzip --pointwise-error 0.01  each within 1%
+  tensorzip convert climate.nc smaller.nc
   tensorzip convert photos/ photos.tzip
   tensorzip convert masks/ labels.tzip --keep-palette
   tensorzip convert photos.tzip cat.png --tensor pets/cat.jpg
@@ -45,14 +49,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     kind = arguments.to or _format_of(arguments.output)
-    if (bounds := options.error_bounds(arguments)) and kind != "tzip":
-        raise UsageError(f"only .tzip can hold values within an error bound, not .{kind}")
+    is_repacked = kind in to_hdf5.FORMATS
+    if (bounds := options.error_bounds(arguments)) and kind != "tzip" and not is_repacked:
+        raise UsageError(f"only .tzip, .h5 and .nc can hold values within an error bound, not .{kind}")
+    if is_repacked and (arguments.names or arguments.base or arguments.keep_palette):
+        raise UsageError(f".{kind} takes the whole of a file, so it cannot go with --tensor, --base or --keep-palette")
     if kind == "tzip":
         check_archive_name(arguments.output)
 
     def work(name: str) -> None:
         source = streams.locate(name)
-        sources = files_read(source, arguments.max_bytes)
+        sources = converting.files_read(source, arguments.max_bytes)
         read = [*sources, *files_of(arguments.base, arguments.max_bytes)]
         outputs = Outputs(read, force=arguments.force)
         outputs.allow_earlier_link(arguments.output, arguments.base, sources)
@@ -64,7 +71,17 @@ def run(arguments: argparse.Namespace) -> int:
             outputs.writing(arguments.output, like=source, also_from=read) as target,
             progress.bar(streams.label(name), quiet=arguments.quiet) as bar,
         ):
-            notes = convert(source, target, kind, **settings, bounds=bounds, base=base, progress=bar)
+            if is_repacked:
+                notes = to_hdf5.convert(
+                    source,
+                    target,
+                    quality=arguments.quality,
+                    bounds=bounds,
+                    max_bytes=arguments.max_bytes,
+                    progress=bar,
+                )
+            else:
+                notes = converting.convert(source, target, kind, **settings, bounds=bounds, base=base, progress=bar)
         for note in notes:
             say(f"note: {note}")
 

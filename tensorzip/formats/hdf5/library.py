@@ -17,6 +17,7 @@ except ImportError as error:
 __all__ = ["h5py"]
 
 Id = c_int64
+_OWN_ERRORS = Id(0)  # H5E_DEFAULT, the calling thread's stack of errors.
 _AFTER_YIELD_FROM = 2  # As the argument of RESUME, it has Python leave signals pending.
 
 # A symbol is looked up in a module's dependencies too, except on Windows.
@@ -81,4 +82,13 @@ def _put_off_signals(function: Any) -> None:
 def _report(reason: str) -> None:
     kinds = (Id.in_dll(_hdf5, name) for name in ("H5E_ERR_CLS_g", "H5E_PLINE_g", "H5E_CANTFILTER_g"))
     text = f"tensorzip: {reason}".replace("%", "%%").encode(errors="replace")
-    _push_error(0, Path(__file__).name.encode(), b"filter", 0, *kinds, text)
+    is_paused = c_bool()
+    if hasattr(_hdf5, "H5Eis_paused"):  # Newer releases drop the errors of a running filter.
+        _hdf5.H5Eis_paused(_OWN_ERRORS, ctypes.byref(is_paused))
+    if is_paused:
+        _hdf5.H5Eresume_stack(_OWN_ERRORS)
+    try:
+        _push_error(_OWN_ERRORS, Path(__file__).name.encode(), b"filter", 0, *kinds, text)
+    finally:
+        if is_paused:
+            _hdf5.H5Epause_stack(_OWN_ERRORS)
