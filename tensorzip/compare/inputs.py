@@ -18,7 +18,7 @@ from tensorzip.pictures.reading import image_folder
 
 SAMPLE_PHOTO = Path(__file__).parents[1] / "data" / "chelsea.png"
 
-_SUFFIXES = (*image_folder.SUFFIXES, ".npy", ".safetensors")
+_SUFFIXES = (*image_folder.SUFFIXES, ".npy", ".safetensors", ".nc", ".h5")
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def open_source(path: Path | Url) -> Iterator[Source]:
 
 
 def find_files(folder: Path, on_error: Callable[[OSError], None], on_link: Callable[[Path], None]) -> Iterator[Path]:
-    """The images, .npy and safetensors files under a folder."""
+    """The images, .npy, safetensors, HDF5 and NetCDF files under a folder."""
     return filter(_is_candidate, image_folder.visible_files(folder, on_error, on_link))
 
 
@@ -55,6 +55,6 @@ def _is_candidate(path: Path) -> bool:
         if path.exists() and not path.is_file():  # opening a pipe would wait for ever
             return False
         with path.open("rb") as file:
-            return named or detect.format_of(file) in ("npy", "safetensors", "image")
+            return named or detect.format_of(file) in ("npy", "safetensors", "image", "hdf5", "netcdf3")
     except OSError:
         return named

@@ -188,12 +188,8 @@ def read(file: BinaryIO, path: Path | Url | None, stack: ExitStack, max_bytes: i
 def _read(request: _Request, candidates: tuple[_Format, ...]) -> Checkpoint:
     if found := _match(request.file, candidates):
         return found.read(request)
-    if candidates is _TENSOR_FORMATS and format_of(request.file) in _DESCRIPTIONS.keys() | {
-        "tzip",
-        "image",
-        "hdf5",
-        "netcdf3",
-    }:
+    known = _DESCRIPTIONS.keys() | {"tzip", "image", "hdf5", "netcdf3"}
+    if candidates is _TENSOR_FORMATS and format_of(request.file) in known:
         raise formats.foreign.ForeignFormatError("a shard must be a safetensors, .npy, .npz or torch file")
     raise formats.misnamed_files.refusal(_head(request.file, formats.foreign.HEAD_BYTES))
 

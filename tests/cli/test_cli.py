@@ -112,7 +112,7 @@ def test_bad_files_are_reported_and_the_rest_go_on(run):
     assert out.startswith("b.npy: float32 (100,)")
     assert errors[:2] == [
         "tensorzip: missing: No such file or directory",
-        "tensorzip: folder: no images, .npy or safetensors files in this folder",
+        "tensorzip: folder: no images, .npy, safetensors, HDF5 or NetCDF files in this folder",
     ]
     assert errors[2].startswith(r"tensorzip: notes\x1b[2J\n: unknown format")
     assert errors[3] == "tensorzip: empty: the file is empty"

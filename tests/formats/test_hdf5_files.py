@@ -9,6 +9,7 @@ import pytest
 from command import fail, run, succeed
 
 import tensorzip as tz
+from tensorzip.integrations.hdf5 import Tensorzip
 
 FIELD = (5 + 4 * np.sin(np.hypot(*np.ogrid[:60, :90]) / 9)).astype("f4").reshape(6, 10, 90)
 KINDS = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF4_CLASSIC", "NETCDF4"]
@@ -22,13 +23,14 @@ def folder(tmp_path, monkeypatch):
 def netcdf(kind):
     values = np.where(FIELD > 8.5, np.float32(4.321), FIELD)
     with pytest.importorskip("netCDF4").Dataset("in.nc", "w", format=kind) as data:
-        data.setncatts({"title": "a run at 5 °C", "empty": "", "levels": [1.5, 2.5]})
+        data.setncatts({"title": "a run at 5 °C", "empty": "", "mode": "w", "levels": [1.5, 2.5]})
         for name, length in {"time": None, "y": 10, "x": 90, "letters": 3}.items():
             data.createDimension(name, length)
         field = data.createVariable("t", "f4", ("time", "y", "x"), fill_value=4.321, zlib=True)
         field[:], field.units, field.coordinates = values, "K", "höhe"
         data.createVariable("x", "f8", ("x",))[:] = np.linspace(0, 1, 90) ** 2
         data.createVariable("höhe", "f4", ("y", "x"))[:] = FIELD[0]
+        data["x"].setncattr("data", 3)
         data.createVariable("time", "i2", ("time",))[:] = range(6)
         data.createVariable("label", "S1", ("y", "letters"))[:] = np.full((10, 3), b"a")
         data.createVariable("scalar", "i4")[...] = 7
@@ -120,3 +122,11 @@ def test_bad_input_is_an_error(kind):
     assert "cannot be read" in fail("convert", "cut.nc", "out.nc")
     np.save("a.npy", FIELD)
     assert "a .npy file" in fail("convert", "a.npy", "out.nc")
+
+
+def test_a_damaged_chunk_is_named():
+    with h5py.File("in.h5", "w") as file:
+        file.create_dataset("a", (9,), "f4", **Tensorzip()).id.write_direct_chunk((0,), tz.compress(FIELD[0, 0, :3]))
+    with pytest.raises(tz.CorruptDataError, match="'a' cannot be read: a chunk holds 12 bytes"):
+        tz.load("in.h5")
+    assert "a chunk holds 12 bytes" in fail("convert", "in.h5", "out.h5")

@@ -1,6 +1,9 @@
 """The HDF5 filter, through h5py and xarray."""
 
+import _thread
+import ctypes
 import io
+import operator
 import pickle
 import signal
 import subprocess
@@ -13,6 +16,7 @@ import pytest
 
 import tensorzip as tz
 from tensorzip.formats.hdf5 import filter as hdf5_filter
+from tensorzip.formats.hdf5 import library
 from tensorzip.integrations.hdf5 import Tensorzip
 
 FIELD = (5 + 4 * np.sin(np.hypot(*np.ogrid[:70, :90]) / 9)).astype("f4")
@@ -95,14 +99,15 @@ def test_a_damaged_chunk_is_an_error(root):
     flipped = frame[:99] + bytes([frame[99] ^ 1]) + frame[100:]
     for damaged in flipped, frame[:-1], tz.compress(FIELD[:9]), tz.compress(FIELD.astype("f8")):
         dataset.id.write_direct_chunk((0, 0), damaged)
-        with pytest.raises(OSError, match="tensorzip: "):
+        with pytest.raises(OSError, match="filter returned failure|tensorzip: "):
             dataset[...]
 
 
 def test_a_failure_to_encode_is_an_error(root, monkeypatch):
     monkeypatch.setattr(hdf5_filter, "_encode", lambda *_: signal.raise_signal(signal.SIGINT))
-    with pytest.raises(OSError, match="KeyboardInterrupt"):
+    with pytest.raises(OSError, match="filter returned failure|tensorzip: "):
         root.create_dataset("a", data=FIELD, **Tensorzip())
+    assert isinstance(library.take_error(), KeyboardInterrupt)
 
 
 def test_arguments_are_checked(root):
@@ -142,3 +147,9 @@ def test_it_is_an_encoding_in_xarray(tmp_path):
     data.to_netcdf(tmp_path / "a.nc", engine="h5netcdf", encoding=encoding)
     back = xarray.load_dataset(tmp_path / "a.nc", engine="h5netcdf")
     assert 0 < abs(back.t - data.t).max() <= 0.01 and back.t.isnull().equals(data.t.isnull())
+
+
+def test_a_pending_signal_does_not_escape_a_callback():
+    """ctypes would print the exception, and hand HDF5 an arbitrary size."""
+    function = ctypes.PYFUNCTYPE(ctypes.c_int)(library.callback(lambda: 1, -7, ctypes.c_int))
+    assert list(map(operator.call, [_thread.interrupt_main, function])) == [None, -7]  # No Python runs between them.

@@ -16,11 +16,10 @@ FORMATS = ("nc", "nc4", "h5", "hdf5")
 def convert(
     source: Path | Url | BinaryIO,
     target: BinaryIO,
-    *,
-    quality: int = 1,
-    bounds: Mapping[str, float] | None = None,
-    max_bytes: int | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    quality: int,
+    bounds: Mapping[str, float],
+    max_bytes: int | None,
+    progress: Callable[[int, int], None] | None,
 ) -> list[str]:
     """Return notes for the user. `bounds` are keywords of `compress`."""
     with ExitStack() as stack:
@@ -37,4 +36,4 @@ def convert(
             from tensorzip.formats.hdf5 import netcdf3
 
             netcdf3.upgrade(file, file := stack.enter_context(streams.temporary()))
-        return repacking.repack(file, target, quality, bounds or {}, max_bytes, progress)
+        return repacking.repack(file, target, quality, bounds, max_bytes, progress)

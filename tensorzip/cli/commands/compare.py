@@ -79,7 +79,7 @@ def _files(names: list[str], failures: Failures) -> Iterator[Path | Url]:
                 list(find_files(path, failures.add, _note_link)) if isinstance(path, Path) and path.is_dir() else [path]
             )
             if not found and len(failures.lines) == earlier:  # an unreadable folder may well hold some
-                raise TensorzipError("no images, .npy or safetensors files in this folder")
+                raise TensorzipError("no images, .npy, safetensors, HDF5 or NetCDF files in this folder")
             yield from found
 
 

@@ -72,14 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
             progress.bar(streams.label(name), quiet=arguments.quiet) as bar,
         ):
             if is_repacked:
-                notes = to_hdf5.convert(
-                    source,
-                    target,
-                    quality=arguments.quality,
-                    bounds=bounds,
-                    max_bytes=arguments.max_bytes,
-                    progress=bar,
-                )
+                notes = to_hdf5.convert(source, target, arguments.quality, bounds, arguments.max_bytes, bar)
             else:
                 notes = converting.convert(source, target, kind, **settings, bounds=bounds, base=base, progress=bar)
         for note in notes:

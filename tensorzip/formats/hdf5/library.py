@@ -4,6 +4,7 @@ import ctypes
 import dis
 import gc
 import sys
+import threading
 from collections.abc import Callable
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint, c_void_p
 from pathlib import Path
@@ -17,8 +18,10 @@ except ImportError as error:
 __all__ = ["h5py"]
 
 Id = c_int64
-_OWN_ERRORS = Id(0)  # H5E_DEFAULT, the calling thread's stack of errors.
+_OWN_ERRORS = 0  # H5E_DEFAULT, the calling thread's stack of errors.
 _AFTER_YIELD_FROM = 2  # As the argument of RESUME, it has Python leave signals pending.
+
+_latest = threading.local()
 
 # A symbol is looked up in a module's dependencies too, except on Windows.
 _hdf5 = ctypes.PyDLL("hdf5.dll" if sys.platform == "win32" else h5py.h5z.__file__)
@@ -38,7 +41,7 @@ _push_error = _function("H5Epush2", c_int, Id, c_char_p, c_char_p, c_uint, Id, I
 
 
 def callback(function: Callable[..., int], failure: int, result: Any, *parameters: Any) -> int | None:
-    """The address of a C function that returns `failure` if `function` raises, and has h5py raise with the reason.
+    """The address of a C function that returns `failure` if `function` raises.
 
     No exception may get as far as ctypes, which would print it and hand HDF5 an arbitrary result.
     """
@@ -48,8 +51,9 @@ def callback(function: Callable[..., int], failure: int, result: Any, *parameter
             try:
                 return _without_collection(function, arguments)
             except BaseException as error:
-                reason = str(error) or type(error).__name__
-            _report(reason)  # Only now, as the traceback's h5py objects clear HDF5's errors when they go.
+                error.__context__ = error.__cause__ = None
+                _latest.error = error.with_traceback(None)
+            _report(_latest.error)  # Only now, as the traceback's h5py objects clear HDF5's errors when they go.
         except BaseException:
             pass
         return failure
@@ -58,6 +62,11 @@ def callback(function: Callable[..., int], failure: int, result: Any, *parameter
     pointer = ctypes.CFUNCTYPE(result, *parameters)(call)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(pointer))  # HDF5 keeps the address for longer than a module lives.
     return ctypes.cast(pointer, c_void_p).value
+
+
+def take_error() -> BaseException | None:
+    """What this thread's latest callback to fail raised, once."""
+    return vars(_latest).pop("error", None)
 
 
 def _without_collection(function: Callable[..., int], arguments: tuple[Any, ...]) -> int:
@@ -79,16 +88,8 @@ def _put_off_signals(function: Any) -> None:
     function.__code__ = function.__code__.replace(co_code=bytes(code))
 
 
-def _report(reason: str) -> None:
+def _report(error: BaseException) -> None:
+    """For h5py's message. Newer releases of HDF5 drop what is reported while a chunk is being filtered."""
     kinds = (Id.in_dll(_hdf5, name) for name in ("H5E_ERR_CLS_g", "H5E_PLINE_g", "H5E_CANTFILTER_g"))
-    text = f"tensorzip: {reason}".replace("%", "%%").encode(errors="replace")
-    is_paused = c_bool()
-    if hasattr(_hdf5, "H5Eis_paused"):  # Newer releases drop the errors of a running filter.
-        _hdf5.H5Eis_paused(_OWN_ERRORS, ctypes.byref(is_paused))
-    if is_paused:
-        _hdf5.H5Eresume_stack(_OWN_ERRORS)
-    try:
-        _push_error(_OWN_ERRORS, Path(__file__).name.encode(), b"filter", 0, *kinds, text)
-    finally:
-        if is_paused:
-            _hdf5.H5Epause_stack(_OWN_ERRORS)
+    text = f"tensorzip: {str(error) or type(error).__name__}".replace("%", "%%").encode(errors="replace")
+    _push_error(_OWN_ERRORS, Path(__file__).name.encode(), b"filter", 0, *kinds, text)

@@ -25,6 +25,20 @@ from tensorzip.formats.model import Checkpoint
 from tensorzip.io import streams
 from tensorzip.tensor.encoding import CHUNK_BYTES
 
+_ATTRIBUTE = "attribute "
+
+
+class _File(netcdf_file):  # type: ignore[misc]
+    """SciPy makes fields of the attributes, so that one named `data` or `mode` would replace its own."""
+
+    def _read_att_array(self) -> dict[str, Any]:
+        return {_ATTRIBUTE + key: value for key, value in super()._read_att_array().items()}
+
+
+def _attributes(owner: Any) -> dict[str, Any]:
+    fields = vars(owner).items()
+    return {_decoded(key.removeprefix(_ATTRIBUTE)): value for key, value in fields if key.startswith(_ATTRIBUTE)}
+
 
 class _Variable(LazyTensor):
     """In the machine's byte order. It holds no view of SciPy's memory map, which could then not be closed."""
@@ -50,12 +64,12 @@ def _open(file: BinaryIO, stack: ExitStack) -> Any:
     own = stack.enter_context(open(file.fileno(), "rb", closefd=False))  # noqa: SIM115  # SciPy closes what it is given.
     own.seek(0)
     with reading.blaming("this NetCDF 3 file"):
-        return stack.enter_context(netcdf_file(own, mmap=True))
+        return stack.enter_context(_File(own, mmap=True))
 
 
 def read(file: BinaryIO, stack: ExitStack) -> Checkpoint:
     data = _open(file, stack)
-    attributes = {"/": data._attributes} | {_decoded(name): each._attributes for name, each in data.variables.items()}
+    attributes = {"/": _attributes(data)} | {_decoded(name): _attributes(each) for name, each in data.variables.items()}
     tensors = {_decoded(name): _Variable(data, name) for name in data.variables}
     return Checkpoint("netcdf3", tensors, reading.as_metadata(attributes))
 
@@ -69,9 +83,9 @@ def upgrade(file: BinaryIO, target: BinaryIO) -> None:
             new.dimensions[_decoded(name)] = length
             if length is None:
                 new.resize_dimension(_decoded(name), data._recs)
-        _copy_attributes(data._attributes, new)
+        _copy_attributes(_attributes(data), new)
         for name in data.variables:
-            values, attributes = _Variable(data, name), dict(data.variables[name]._attributes)
+            values, attributes = _Variable(data, name), _attributes(data.variables[name])
             chunks = grid.fit(values.shape, CHUNK_BYTES // values.dtype.itemsize)
             variable = new.create_variable(
                 _decoded(name),
@@ -93,8 +107,8 @@ def _decoded(name: str) -> str:
 def _copy_attributes(attributes: dict[str, Any], owner: Any) -> None:
     for key, value in attributes.items():
         if not isinstance(value, bytes):
-            owner.attrs[_decoded(key)] = value.astype(value.dtype.newbyteorder("="))
+            owner.attrs[key] = value.astype(value.dtype.newbyteorder("="))
         elif value.isascii():
-            owner.attrs[_decoded(key)] = np.bytes_(value)
+            owner.attrs[key] = np.bytes_(value)
         else:
-            owner.attrs[_decoded(key)] = np.array(value, h5py.string_dtype("utf-8", len(value)))
+            owner.attrs[key] = np.array(value, h5py.string_dtype("utf-8", len(value)))

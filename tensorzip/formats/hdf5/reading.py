@@ -15,6 +15,7 @@ from tensorzip.common.dtypes import Array
 from tensorzip.common.grid import Region
 from tensorzip.common.lazy import LazyTensor, Source
 from tensorzip.errors import CorruptDataError, TensorzipError, warn
+from tensorzip.formats.hdf5 import library
 from tensorzip.formats.hdf5.filter import filters_of
 from tensorzip.formats.hdf5.library import h5py
 from tensorzip.formats.model import Checkpoint, fits_an_array, summary
@@ -51,12 +52,15 @@ def block_reader() -> Callable[[Variable], Source]:
 @contextmanager
 def blaming(subject: str) -> Iterator[None]:
     """The libraries raise errors of many kinds for a damaged file. Those of the system have a number."""
+    library.take_error()
     try:
         yield
     except (OSError, RuntimeError, LookupError, ValueError, TypeError, OverflowError) as error:
         if isinstance(error, TensorzipError) or getattr(error, "errno", None):
             raise
-        raise CorruptDataError(f"{subject} cannot be read: {error}") from error
+        if (cause := library.take_error()) and not isinstance(cause, CorruptDataError):
+            raise cause from None  # Such as Ctrl-C, which HDF5 knows only as a filter's failure.
+        raise CorruptDataError(f"{subject} cannot be read: {cause or error}") from error
 
 
 def open_file(file: BinaryIO) -> Any:

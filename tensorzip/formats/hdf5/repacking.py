@@ -89,8 +89,8 @@ class _Copy:
         if max_bytes is not None:
             memory.check_claim(self._total, max_bytes)
         for key in _NAMING_COORDINATES:
-            if isinstance(names := dataset.attrs.get(key), str | bytes):
-                text = names if isinstance(names, str) else names.decode(errors="replace")
+            for names in np.ravel(dataset.attrs.get(key, ())):
+                text = names.decode(errors="replace") if isinstance(names, bytes) else str(names)
                 self._coordinates.update(name.rpartition("/")[2] for name in text.split())
 
     def _create(self, path: str, node: Any) -> None:
@@ -130,11 +130,7 @@ class _Copy:
 
     def _parameters(self, path: str, dataset: Any, properties: Any) -> Parameters:
         """Under a bound, the variable's marker becomes the fill value in `properties`, which the filter keeps."""
-        if (
-            not self._errors
-            or dataset.id.get_type().get_class() != h5py.h5t.FLOAT
-            or not floats.precision(dataset.dtype)
-        ):
+        if not self._errors or not _is_float(dataset) or not floats.precision(dataset.dtype):
             return Parameters(self._quality)
         if dataset.is_scale or path.rpartition("/")[2] in self._coordinates:
             return Parameters(self._quality)
@@ -193,15 +189,18 @@ class _Copy:
             owner = self._new[self._paths[reading.address(self._old[reference])]]
             if not isinstance(reference, h5py.RegionReference):
                 return owner.ref
-            return h5py.h5r.create(
-                owner.id, b".", h5py.h5r.DATASET_REGION, h5py.h5r.get_region(reference, self._old.id)
-            )
+            region = h5py.h5r.get_region(reference, self._old.id)
+            return h5py.h5r.create(owner.id, b".", h5py.h5r.DATASET_REGION, region)
         return type(reference)()
 
 
 def _is_ordered(group: Any) -> bool:
     properties = group.id.get_create_plist()
     return bool(properties.get_link_creation_order() or properties.get_attr_creation_order())
+
+
+def _is_float(dataset: Any) -> bool:
+    return dataset.id.get_type().get_class() == h5py.h5t.FLOAT
 
 
 def _in_memory(element: Any) -> DType:
@@ -236,11 +235,11 @@ def _starts(old: Any, new: Any, chunks: Shape) -> Iterable[Shape]:
     if np.asarray(_fill_value(old)).tobytes() == np.asarray(_fill_value(new)).tobytes():
         if old.chunks:
             starts: set[Shape] = set()
-            old.id.chunk_iter(
-                lambda each: starts.add(
-                    tuple(at - at % step for at, step in zip(each.chunk_offset, chunks, strict=True))
-                )
-            )
+
+            def note(stored: Any) -> None:
+                starts.add(tuple(at - at % step for at, step in zip(stored.chunk_offset, chunks, strict=True)))
+
+            old.id.chunk_iter(note)
             return sorted(starts)
         if not old.id.get_storage_size():
             return ()
@@ -251,4 +250,4 @@ def _starts(old: Any, new: Any, chunks: Shape) -> Iterable[Shape]:
 def _fill_value(dataset: Any) -> float:
     """Of floats, which alone may have been given another."""
     is_defined = dataset.id.get_create_plist().fill_value_defined() != h5py.h5d.FILL_VALUE_UNDEFINED
-    return dataset.fillvalue if is_defined and dataset.id.get_type().get_class() == h5py.h5t.FLOAT else 0.0
+    return dataset.fillvalue if is_defined and _is_float(dataset) else 0.0
