@@ -6,7 +6,7 @@ from tensorzip.formats.hdf5.library import h5py
 __all__ = ["Tensorzip"]
 
 
-class Tensorzip(h5py.filters.FilterRefBase):  # type: ignore[misc, name-defined]
+class Tensorzip(h5py.filters.FilterRefBase):  # type: ignore[misc]
     """A mapping of keywords for `create_dataset`, or for an encoding in xarray. The arguments are `compress`'s."""
 
     filter_id = hdf5_filter.NUMBER

@@ -99,13 +99,13 @@ def test_a_damaged_chunk_is_an_error(root):
     flipped = frame[:99] + bytes([frame[99] ^ 1]) + frame[100:]
     for damaged in flipped, frame[:-1], tz.compress(FIELD[:9]), tz.compress(FIELD.astype("f8")):
         dataset.id.write_direct_chunk((0, 0), damaged)
-        with pytest.raises(OSError, match="filter returned failure|tensorzip: "):
+        with pytest.raises(OSError, match=r"filter returned failure|tensorzip: "):
             dataset[...]
 
 
 def test_a_failure_to_encode_is_an_error(root, monkeypatch):
     monkeypatch.setattr(hdf5_filter, "_encode", lambda *_: signal.raise_signal(signal.SIGINT))
-    with pytest.raises(OSError, match="filter returned failure|tensorzip: "):
+    with pytest.raises(OSError, match=r"filter returned failure|tensorzip: "):
         root.create_dataset("a", data=FIELD, **Tensorzip())
     assert isinstance(library.take_error(), KeyboardInterrupt)
 

@@ -118,7 +118,7 @@ def _layout(element: Any, chunk: Shape, in_front: list[int]) -> tuple[DType, Sha
 def _filter(flags: int, count: int, words: Any, nbytes: int, capacity: Any, buffer: Any) -> int:
     """HDF5 calls this for each chunk, to have `buffer` replaced by its encoded or decoded bytes."""
     parameters = Parameters.from_words(words[:count])
-    given = np.frombuffer((ctypes.c_char * nbytes).from_address(buffer[0]), _BYTE)
+    given = np.frombuffer(memoryview((ctypes.c_char * nbytes).from_address(buffer[0])), _BYTE)
     result = (_decode if flags & h5py.h5z.FLAG_REVERSE else _encode)(given, parameters)
     if result.nbytes > capacity[0]:
         if not (larger := library.allocate(result.nbytes, False)):
