@@ -1,5 +1,6 @@
 """The datasets of an HDF5 or NetCDF 4 file as tensors, with the values as they are stored. No other file is opened."""
 
+import atexit
 import functools
 import math
 import re
@@ -109,6 +110,8 @@ def read(file: BinaryIO, stack: ExitStack, max_bytes: int | None) -> Checkpoint:
     tensors, left_out, in_blocks = {}, [], block_reader()
     with blaming("this HDF5 file"):
         root = stack.enter_context(open_file(file))
+        atexit.register(root.close)  # HDF5 would close it after Python has gone, and crash in calling `file`.
+        stack.callback(atexit.unregister, root.close)
         attributes = {"/": root.attrs}
         for path, node in walk(root):
             if isinstance(node, h5py.ExternalLink):

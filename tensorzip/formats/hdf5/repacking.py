@@ -104,11 +104,11 @@ class _Copy:
         elif isinstance(node, h5py.Datatype):
             node.id.copy().commit(self._new.id, path.encode())
         else:
-            element, properties = self._type(node.id.get_type()), self._properties(path, node)
+            element, properties = self._type_in_copy(node.id.get_type()), self._properties(path, node)
             created = h5py.h5d.create(self._new.id, None, element, node.id.get_space(), properties)
             self._new[path] = h5py.Dataset(created)
 
-    def _type(self, element: Any) -> Any:
+    def _type_in_copy(self, element: Any) -> Any:
         if element.committed() and (path := self._paths.get(h5py.h5o.get_info(element).addr)):
             return self._new[path].id
         return element.copy()
@@ -135,7 +135,8 @@ class _Copy:
         if dataset.is_scale or path.rpartition("/")[2] in self._coordinates:
             return Parameters(self._quality)
         given = [np.ravel(dataset.attrs[key]) for key in _MARKERS if key in dataset.attrs]
-        markers = {each for values in given for each in values.astype(dataset.dtype) if not np.isnan(each)}
+        numbers = [values.astype(dataset.dtype) for values in given if values.dtype.kind in "iuf"]
+        markers = {each for values in numbers for each in values if not np.isnan(each)}
         if len(markers) > 1 or "scale_factor" in dataset.attrs:
             self._exact.append(path)
             return Parameters(self._quality)
@@ -149,7 +150,7 @@ class _Copy:
         for key in old.attrs:
             attribute = old.attrs.get_id(key)
             element = attribute.get_type()
-            copy = h5py.h5a.create(new.id, attribute.name, self._type(element), attribute.get_space())
+            copy = h5py.h5a.create(new.id, attribute.name, self._type_in_copy(element), attribute.get_space())
             if attribute.shape is not None and all(attribute.shape):
                 values, as_type = _buffer(attribute.shape, element)
                 attribute.read(values, as_type)
