@@ -1,4 +1,7 @@
-"""A slow decoder of whole frames that follows docs/format/ and shares no code with tensorzip."""
+"""Frames as the reader in c/ decodes them. What it refuses is decoded here, slowly, by docs/format/.
+
+That is the fractal codec, deltas, and the plug-in of the golden files. Neither decoder shares code with tensorzip.
+"""
 
 import functools
 import itertools
@@ -9,21 +12,14 @@ import struct
 import zlib
 from typing import NamedTuple
 
+import c_reader
 import ml_dtypes  # noqa: F401 (it teaches NumPy names such as "bfloat16")
 import numpy as np
-import reference_bounded
-import reference_exponents
 import reference_fractal
 import reference_lanes
-import reference_screen
-import reference_structure
-import reference_tflm
-import reference_wavefront
-import zstandard
-from reference_lanes import frequencies, pop
-from reference_linear import linear, median, unfold
 
 FEATURES = "Sub filter", "attributes", "no chunks", "smaller boxes at the edges"
+LEFT_TO_PYTHON = c_reader.Status.PLUG_IN, c_reader.Status.FRACTAL, c_reader.Status.DELTA
 
 
 class Reader:
@@ -87,22 +83,44 @@ def read(data, seen=None, predict=None):
     words = np.zeros([*shape, dtype.itemsize // width], f"{'>' if text.startswith('>') else '<'}u{width}")
     cuts = [[slice(i, i + step) for i in range(0, size, step)] for size, step in zip(shape, chunk_shape, strict=True)]
     boxes = list(itertools.product(*cuts)) if words.size else []
-    for number, box in enumerate(boxes):
-        chunk, _ = source.checked_fields(source.at, crc + number)
+    chunks = []
+    for number in range(len(boxes)):
+        chunks.append(source.checked_fields(source.at, crc + number)[0])
         sizes.append(source.at - sum(sizes))
-        predicted = functools.partial(predict, number, box, words[box].shape, dtype, text) if predict else None
-        found = chunk_words(chunk, words[box].shape, dtype, np.dtype(f"<u{width}"), seen, predicted)
-        words[box] = found.cumsum(sub_axis - 1, found.dtype) if sub_axis else found
     assert not source.rest()
+    try:
+        words[...] = np.frombuffer(c_reader.decode(source.data, words.nbytes, seen), words.dtype).reshape(words.shape)
+    except c_reader.RefusedError as refusal:
+        if refusal.status not in LEFT_TO_PYTHON:
+            raise
+        for number, (box, chunk) in enumerate(zip(boxes, chunks, strict=True)):
+            predicted = functools.partial(predict, number, box, words[box].shape, dtype, text) if predict else None
+            found = chunk_words(chunk, words[box].shape, text, np.dtype(f"<u{width}"), seen, predicted)
+            words[box] = found.cumsum(sub_axis - 1, found.dtype) if sub_axis else found
     uneven = [size % step for size, step in zip(shape, chunk_shape, strict=True)]
     used = sub_axis, attributes, not boxes, any(uneven)
     seen.update(("frame", feature) for feature in itertools.compress(FEATURES, used))
     return Frame(np.ndarray(shape, dtype, words), words, attributes, boxes, sizes)
 
 
-def chunk_words(source, shape, dtype, word, seen, predicted):
+def varints(*numbers):
+    return b"".join(bytes([n]) if n < 128 else bytes([n % 128 + 128]) + varints(n // 128) for n in numbers)
+
+
+def chunk_by_c(chunk, shape, text, word, seen):
+    """The chunk's words, which the C reader gets as a frame of their own."""
+    box = shape[:-1]
+    fields = varints(len(text.encode())) + text.encode() + varints(len(box), *box, *box, 0)
+    header, chunk = b"\x89TZF\x01" + varints(len(fields)) + fields, varints(len(chunk)) + chunk
+    crc = zlib.crc32(header)
+    frame = header + struct.pack("<I", crc) + chunk + struct.pack("<I", zlib.crc32(chunk, crc))
+    found = c_reader.decode(frame, math.prod(shape) * word.itemsize, seen)
+    return np.frombuffer(found, word.newbyteorder(">" if text.startswith(">") else "<")).astype(word)
+
+
+def chunk_words(source, shape, text, word, seen, predicted):
     """`shape` is the box's, and then the words in an element."""
-    codec, ancillary_size, n = source.varint(), source.varint(), math.prod(shape)
+    codec, ancillary_size = source.varints(2)
     name, ancillary = source.text() if codec == 0 else None, source.take(ancillary_size)
     seen.add(("codec", codec))
     values_crc = None
@@ -112,29 +130,19 @@ def chunk_words(source, shape, dtype, word, seen, predicted):
         case 0:  # The plug-in of the golden files.
             assert name == "golden-xor"
             found = np.frombuffer(source.rest(), "u1") ^ ancillary[0]
-        case 11:
-            found = reference_exponents.decode(source, n, word.itemsize, seen)
-        case 12:
-            found = reference_bounded.decode(source, shape[:-1], dtype, functools.partial(tree, seen=seen), seen)
-        case 1 | 2 | 3 | 4:
-            found = np.frombuffer(plain(codec, source, n * word.itemsize, seen), "u1")
-        case 5:
-            found = tree(source, n, word.itemsize, seen)
         case 6:
             found = reference_fractal.decode(source, shape[:-1])
-        case 7 | 8 | 9:
-            found = reference_tflm.decode(codec, source, ancillary, shape[:-1], word)
         case 10:
             found, method = predicted().view(word).ravel(), source.number()
             seen.add(("delta", method))
-            if method == 3:
+            if method == 1:
+                found = found + chunk_by_c(varints(5, 0) + source.rest(), shape, text, word, seen)
+            elif method == 2:
+                found = reference_lanes.floats(source, found)
+            elif method == 3:
                 found = changed(source, found, seen)
-            elif method:
-                found = (
-                    found + tree(source, n, word.itemsize, seen)
-                    if method == 1
-                    else reference_lanes.floats(source, found)
-                )
+        case _:
+            return chunk_by_c(source.data, shape, text, word, seen).reshape(shape)
     assert not source.rest()
     assert values_crc in (None, zlib.crc32(found.tobytes()))
     return found.view(word).reshape(shape)
@@ -142,7 +150,7 @@ def chunk_words(source, shape, dtype, word, seen, predicted):
 
 def changed(source, predicted, seen):
     count, dead = source.varint(), source.number()
-    tokens = [run(source.number(), source, count, seen).tolist() for _ in range(2)]
+    tokens = [run(source, count, seen) for _ in range(2)]
     raw, numbers = int.from_bytes(source.rest(), "little"), []
     for token in itertools.chain(*zip(*tokens, strict=True)):
         width = max(0, token // 4 - 1)
@@ -171,171 +179,7 @@ def to_dtype(described):
     return np.dtype(fields | {"itemsize": described["itemsize"]}, align=described["aligned"])
 
 
-def plain(codec, source, size, seen):
-    if codec != 4:
-        return {1: bytes, 2: zlib.decompress, 3: zstandard.decompress}[codec](source.rest())
-    width, bias, rotation = source.take(3)
-    planes = np.stack([run(mode, source, size // width, seen) for mode in source.take(width)], axis=1)
-    words = planes.view(f"<u{width}")
-    return ((words >> rotation | words << -rotation % (8 * width)) - (bias << 8 * width - 8)).tobytes()
-
-
-def unpack(data, n):
-    return np.unpackbits(np.frombuffer(data, "u1"), count=n, bitorder="little")
-
-
-def run(mode, source, n, seen):
-    seen.add(("mode", mode))
-    return np.array([lambda source, n: list(source.take(n)), bitmaps, huffman, rans][mode](source, n), "u1")
-
-
-def bitmaps(source, n):
-    mask, symbols = source.number(), np.full(n, source.number(), "u1")
-    for bit in range(8):
-        if mask >> bit & 1:
-            symbols |= unpack(source.take(-(-n // 8)), n) << bit
+def run(source, n, seen):
+    symbols, size = c_reader.read_run(source.data[source.at :], n, seen)
+    source.take(size)
     return symbols
-
-
-def huffman(source, n):
-    lengths, nibbles = [], []
-    while sum(2.0**-length for length in lengths if length) < 1:
-        nibbles = nibbles or list(divmod(source.number(), 16))
-        nibble = nibbles.pop()
-        lengths += [nibble] if nibble < 12 else [0] * (2, 8, 32, 128)[nibble - 12]
-    codes, counter = {}, 0
-    for length in range(11, 0, -1):
-        for symbol in np.flatnonzero(np.array(lengths) == length):
-            codes[f"{counter:0{length}b}"], counter = symbol, counter + 1
-        counter //= 2
-    streams, symbols = 6 * -(-n // 24576), []
-    for j, size in enumerate([source.number(2) for _ in range(streams)]):
-        code, end = "", min(n, (j + 1) * 8 * -(-n // (8 * streams)))
-        for bit in "".join(f"{byte:08b}" for byte in source.take(size)):
-            if (code := code + bit) in codes and len(symbols) < end:
-                symbols.append(codes[code])
-                code = ""
-        assert len(symbols) == end
-    assert source.number() == 0
-    return symbols
-
-
-def rans(source, n):
-    slots, symbols = frequencies(source, 2**14), []
-    for first in range(0, n, 65536):
-        length, count = min(65536, n - first), source.varint()
-        states, words = [source.number(8) for _ in range(4)], Reader(source.take(4 * count))
-        for pair in range(length // 8 * 4):
-            one, state = pop(states[pair % 4], slots)
-            two, state = pop(state, slots)
-            symbols += [one, two]
-            states[pair % 4] = state if state >= 2**31 else state << 32 | words.number(4)
-        assert not words.rest()
-        symbols += source.take(length % 8)
-    return symbols
-
-
-def tree(source, n, width, seen):
-    """A node and all below it, as n words. Sums are taken in Python's integers, and wrapped at the end."""
-    step, fields, half = source.number(), Reader(source.take(source.varint())), 1 << 8 * width - 1
-    seen.add(("step", step))
-
-    def child(n=n, width=width):
-        return tree(source, n, width, seen).astype(object)
-
-    match step:
-        case 1 | 3 | 4:
-            words = np.frombuffer(plain(step, fields, n * width, seen), f"<u{width}")
-        case 11:
-            words = reference_exponents.decode(fields, n, width, seen)
-        case 16:
-            words = blocks(fields, n, seen)
-        case 17:
-            words = linear(fields, n, 2 * half)
-        case 18:
-            narrow, lowest, scale = fields.varints(3)
-            words = lowest + scale * child(width=narrow)
-        case 19:
-            group, count = fields.varints(2)
-            table = child(count * group).reshape(count, group)
-            words = table[child(n // group, 1 if count <= 256 else 2).astype(int)]
-        case 20:
-            words = np.full(n, fields.varint(), object)
-            marked = unpack(child(-(-n // 8), 1).astype("u1"), n) == 1
-            words[marked] = child(int(marked.sum()))
-        case 21:
-            words = unpack(child(-(-n // 8), 1).astype("u1"), n)
-        case 22:
-            words = [3 * half - word if word > half else word for word in child()]
-        case 23:
-            centre = fields.varint()
-            words = [centre + unfold(word) for word in child()]
-        case 24:
-            stride, words = fields.varint(), child()
-            for i in range(stride, n):
-                words[i] += words[i - stride]
-        case 25:
-            words = bins(fields, child(width=1))
-        case 26:
-            words = child().reshape(fields.varint(), -1).T
-        case 27:
-            words = child().reshape(-1, *fields.varints(2))
-            words[:, 0] = (words[:, 0] + words[:, 1] + half) % (2 * half)
-            words[:, 2] += (words[:, 0] + words[:, 1]) // 2 + half
-        case 28:
-            residuals = child().reshape(-1, *fields.varints(2))
-            words = np.zeros(np.add(residuals.shape, (0, 1, 1)), object)  # Index -1 finds the zeros outside.
-            for p, y, x in np.ndindex(residuals.shape):
-                predicted = median(words[p, y, x - 1], words[p, y - 1, x], words[p, y - 1, x - 1])
-                words[p, y, x] = (predicted + unfold(residuals[p, y, x])) % (2 * half)
-            words = words[:, :-1, :-1]
-        case 29:
-            divisor = float(10 ** fields.varint())
-            quotients = [float((word + half) % (2 * half) - half) / divisor for word in child()]
-            words = np.array(quotients, f"<f{width}").view(f"<u{width}").astype(object) + child()
-        case 30:
-            words = reference_wavefront.decode(fields, n)
-        case 31:
-            words = reference_screen.decode(fields, n)
-        case _:
-            words = reference_structure.STEPS[step](fields, n, width, child)
-    assert not fields.rest()
-    return (np.array(words, object).reshape(n) % (2 * half)).astype(f"<u{width}")
-
-
-def blocks(source, n, seen):
-    columns, places = source.varint(), np.arange(n)
-    across = -(-columns // 8)
-    block = places // (8 * columns) * across + places % columns // 8
-    classes = run(source.number(), source, -(-n // (8 * columns)) * across, seen).cumsum() % 32
-    in_order, symbols = np.argsort(block, kind="stable"), np.zeros(n, "u1")
-    for number in np.unique(classes[block]):
-        members = in_order[classes[block[in_order]] == number]
-        mode = source.number()
-        symbols[members] = tuples(source, len(members), seen) if mode == 4 else run(mode, source, len(members), seen)
-    return symbols
-
-
-def tuples(source, n, seen):
-    seen.add(("mode", 4))
-    bits, count = source.number(), source.varint()
-    packed = run(source.number(), source, n // 64 * 8 * bits, seen)
-    escapes = iter(run(source.number(), source, count, seen) if count else [])
-    symbols = (packed[:, None] >> np.arange(0, 8, bits)).ravel() % 2**bits
-    return [next(escapes) if symbol == 2**bits - 1 else symbol for symbol in symbols] + list(escapes)
-
-
-def bins(source, tokens):
-    table, end = [], 0
-    for _ in range(source.number() + 1):
-        has_gap, bits = divmod(source.number(), 128)
-        start = (-(-end // 2**bits) + (source.varint() if has_gap else 0)) << bits
-        table.append((start, bits))
-        end = start + 2**bits
-    table += [(0, 0)] * (256 - len(table))
-    offsets, words = source.number(-(-sum(table[token][1] for token in tokens) // 8)), []
-    for start, bits in (table[token] for token in tokens):
-        words.append(start + (offsets & 2**bits - 1))
-        offsets >>= bits
-    source.take(8)
-    return words

@@ -1,4 +1,4 @@
-"""The part of the reference decoder that reads rANS in lanes, and the codecs built on it."""
+"""The part of the reference decoder that reads deltas of floats, which are rANS in lanes."""
 
 import numpy as np
 

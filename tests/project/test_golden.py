@@ -8,9 +8,7 @@ from pathlib import Path
 
 import pytest
 import reference_archive
-import reference_bounded
 import reference_decoder
-import reference_exponents
 from add_golden import FOLDER, MANIFEST, describe_folder, describe_image, describe_tensors, read_manifest, sha256
 from golden.frames import Xor
 
@@ -25,6 +23,8 @@ GOLDEN = read_manifest()
 FRAMES = [name for name in GOLDEN if name.endswith(".frame")]
 ARCHIVES = [name for name in GOLDEN if name not in FRAMES]
 FORMAT_PAGE = Path(__file__).parents[2] / "docs" / "format" / "steps.md"
+EXPONENTS_FEATURES = ["2 class bits", "3 class bits", "two long classes", "low halves", "low bitmaps"]
+EXPONENTS_FEATURES += ["patches", "tail", "blocks"]
 
 
 @pytest.fixture(autouse=True)
@@ -52,13 +52,19 @@ def test_the_files_are_those_of_the_manifest():
 
 @pytest.mark.parametrize("name", FRAMES)
 def test_a_frame(name):
-    entry, data, (frame, _) = GOLDEN[name], contents(name), by_reference(name)
+    entry, data = GOLDEN[name], contents(name)
     assert describe_tensors({"tensor": tz.decompress(data)}) == entry["tensors"]
-    assert describe_tensors({"tensor": frame.tensor}) == entry["tensors"]
     if "image" in entry:
         image = tz.decompress(data, framework="pillow")
         assert describe_tensors({"tensor": image}) == entry["tensors"]
         assert describe_image(image) == entry["image"]
+
+
+@pytest.mark.parametrize("name", FRAMES)
+def test_a_frame_by_the_reference_decoder(name):
+    entry, (frame, _) = GOLDEN[name], by_reference(name)
+    assert describe_tensors({"tensor": frame.tensor}) == entry["tensors"]
+    if "image" in entry:
         assert frame.attributes["image"]["mode"] == entry["image"]["mode"]
 
 
@@ -96,8 +102,8 @@ def test_every_part_of_the_format_has_a_file():
         "codec": [0, CHECKED_CODEC, *registry.BUILT_IN],
         "step": [step.number for step in steps.STEPS],
         "delta": range(4),
-        "bounded": reference_bounded.FEATURES,
-        "exponents": reference_exponents.FEATURES,
+        "bounded": [*(f"method {number}" for number in range(5)), "across planes", "exceptions"],
+        "exponents": EXPONENTS_FEATURES,
         "mode": map(int, re.findall(r"\*\*Mode (\d+),", FORMAT_PAGE.read_text("utf-8"))),
         "frame": reference_decoder.FEATURES,
         "archive": reference_archive.FEATURES,

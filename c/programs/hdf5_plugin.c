@@ -1,0 +1,57 @@
+/* HDF5's filter 411, in which each stored chunk is one frame. It only decodes.
+ *
+ * It declares the little that it needs of HDF5's interface, and links to no libhdf5, so one build serves them all.
+ * HDF5 frees a filter's buffers with the C library's free. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "../tensorzip.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+
+enum { FILTER_NUMBER = 411, H5Z_FLAG_REVERSE = 0x100, H5PL_TYPE_FILTER = 0 };
+static const size_t LARGEST_CHUNK = 0xFFFFFFFF, MEMORY_LIMIT = (size_t)1 << 30;
+
+/* H5Z_class2_t */
+typedef struct {
+    int version, id;
+    unsigned encoder_present, decoder_present;
+    const char *name;
+    void (*can_apply)(void), (*set_local)(void);
+    size_t (*filter)(unsigned flags, size_t count, const unsigned *values, size_t size, size_t *capacity, void **buffer);
+} FilterClass;
+
+/* HDF5 takes 0 for a failure, and has no place for its cause. */
+static size_t refuse(tz_status status) {
+    fprintf(stderr, "tensorzip: %s\n", tz_status_text(status));
+    return 0;
+}
+
+static size_t filter(unsigned flags, size_t count, const unsigned *values, size_t size, size_t *capacity, void **buffer) {
+    (void)count, (void)values;
+    if (!(flags & H5Z_FLAG_REVERSE)) return 0;
+    tz_info info;
+    tz_status status = tz_read_info(*buffer, size, &info);
+    if (status != TZ_OK) return refuse(status);
+    if (info.size == 0 || info.size > LARGEST_CHUNK) return refuse(TZ_CORRUPT);
+    void *chunk = malloc(info.size);
+    status = chunk ? tz_decode(*buffer, size, chunk, info.size, MEMORY_LIMIT) : TZ_NO_MEMORY;
+    if (status != TZ_OK) {
+        free(chunk);
+        return refuse(status);
+    }
+    free(*buffer);
+    *buffer = chunk;
+    *capacity = info.size;
+    return info.size;
+}
+
+EXPORTED int H5PLget_plugin_type(void);
+EXPORTED const void *H5PLget_plugin_info(void);
+
+int H5PLget_plugin_type(void) { return H5PL_TYPE_FILTER; }
+
+const void *H5PLget_plugin_info(void) {
+    static const FilterClass description = {1, FILTER_NUMBER, 0, 1, "tensorzip", NULL, NULL, filter};
+    return &description;
+}
