@@ -64,13 +64,24 @@ def _encode_zstd(array: Array, quality: int) -> bytes:
     return encoded
 
 
+def _is_whole_zstd_frame(data: Bytes) -> bool:
+    """A stream reader does not say whether it met the last block and the checksum (RFC 8878, section 3.1.1)."""
+    view, end = memoryview(data), zstandard.frame_header_size(data)
+    while end < len(view):
+        header = int.from_bytes(view[end : end + 3], "little")
+        end += 3 + (1 if header & 6 == 2 else header >> 3)
+        if header & 1:
+            return end + (view[4] & 4) <= len(view)
+    return False
+
+
 def _decode_zstd(data: Bytes, out: Array) -> None:
     try:
         decompressor = _decompressors.pop()
     except IndexError:
         decompressor = zstandard.ZstdDecompressor()
     try:
-        if zstandard.frame_content_size(data) == out.nbytes:
+        if zstandard.frame_content_size(data) == out.nbytes and _is_whole_zstd_frame(data):
             stream = decompressor.stream_reader(data)
             if stream.readinto(dtypes.as_bytes(out).data) == out.nbytes and not stream.read(1):
                 _decompressors.append(decompressor)

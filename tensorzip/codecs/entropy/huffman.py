@@ -275,8 +275,9 @@ def _refill(source: Pointer, positions: Pointer, bits: Pointer, is_safe: bool) -
         return
     for lane in range(_LANES):
         offset = 8 * positions[lane] + trailing_zeros(bits[lane])
-        positions[lane] = start = min(offset >> 3, len(source) - _MIN_BYTES)
-        bits[lane] = shift_left(swap_bytes(cast(source + start, np.int64)[0]) | 1, offset - 8 * start)
+        positions[lane], start = offset >> 3, min(offset >> 3, len(source) - _MIN_BYTES)
+        word, skipped = swap_bytes(cast(source + start, np.int64)[0]), 8 * (positions[lane] - start)
+        bits[lane] = shift_left((shift_left(word, skipped) if skipped < 64 else 0) | 1, offset & 7)  # Zeros follow.
 
 
 @inline
