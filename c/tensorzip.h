@@ -53,8 +53,10 @@ typedef struct {
 /* An entry and its pointers last until the visitor returns. Any status but TZ_OK ends the listing. */
 typedef tz_status tz_visitor(const tz_entry *entry, void *context);
 
-/* Calls `visit` for each tensor of an archive, in order. */
-tz_status tz_list(const void *archive, size_t size, size_t memory_limit, tz_visitor *visit, void *context);
+/* Calls `visit` for each tensor of an archive, in order. Unless it is NULL, `*is_complete` becomes 0 if the archive
+ * packs a file whose other tensors only that file's own format can find, and otherwise 1. */
+tz_status tz_list(const void *archive, size_t size, size_t memory_limit, tz_visitor *visit, void *context,
+                  int *is_complete);
 
 #ifdef __cplusplus
 }

@@ -14,6 +14,7 @@ typedef struct {
     tz_visitor *visit;
     void *context;
     Call *call;
+    bool names_all;
     Reader displaced; /* The bytes that the head has overwritten, in hexadecimal, if there are any. */
 } Archive;
 
@@ -84,6 +85,12 @@ static void visit_tensors(Archive *a, Reader index, const Frame *frames, size_t 
     }
 }
 
+static void read_properties(Archive *a, Reader index) {
+    Reader names_all = tz_json_find(index, "names_all");
+    if (names_all.left) a->names_all = text_is(names_all, "true");
+    a->displaced = tz_json_find(index, "displaced");
+}
+
 /* ---- Version 5 ---- */
 
 static void visit_page(Archive *a, Reader page) {
@@ -120,7 +127,7 @@ static void list_version_5(Archive *a) {
     size_t start;
     Reader newest = read_block(a, state ? end : a->size, "\x89TZE", &start);
     Reader properties = tz_json_find(newest, "properties"), earlier = tz_json_find(newest, "earlier");
-    a->displaced = tz_json_find(properties.left ? block_at(a, properties) : newest, "displaced");
+    read_properties(a, properties.left ? block_at(a, properties) : newest);
     if (earlier.left) {
         require(a->call, tz_json_count(earlier) <= MAX_EARLIER_PAGES);
         for (Reader places = tz_json_items(earlier); places.left;) {
@@ -184,6 +191,7 @@ static void list_earlier_version(Archive *a, unsigned version) {
     for (Addition *addition = first; addition; addition = addition->later) {
         for (Reader records = tz_json_items(tz_json_find(addition->index, "frames")); records.left;)
             frames[count++] = read_record(a, tz_json_next(&records), &addition->start);
+        read_properties(a, addition->index);
         visit_tensors(a, addition->index, frames, count);
     }
 }
@@ -199,6 +207,10 @@ static void list(Call *call, void *arguments) {
     else tz_fail(call, TZ_UNKNOWN);
 }
 
-tz_status tz_list(const void *archive, size_t size, size_t memory_limit, tz_visitor *visit, void *context) {
-    return tz_call(list, &(Archive){.data = archive, .size = size, .visit = visit, .context = context}, memory_limit);
+tz_status tz_list(const void *archive, size_t size, size_t memory_limit, tz_visitor *visit, void *context,
+                  int *is_complete) {
+    Archive a = {.data = archive, .size = size, .visit = visit, .context = context, .names_all = true};
+    tz_status status = tz_call(list, &a, memory_limit);
+    if (is_complete) *is_complete = a.names_all;
+    return status;
 }

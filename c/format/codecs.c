@@ -60,16 +60,18 @@ static void exponents_block(Reader *in, Code code, size_t unary_size, size_t pat
     for (size_t i = 0; i < m; i++) {
         unsigned rank = classes[i / 128 * 32 + i % 32] >> 2 * (i / 32 % 4) & 3;
         if (code.class_bits == 3) rank += 4 * (third_bits[i / 256 * 32 + i % 32] >> i / 32 % 8 & 1);
-        while (rank >= code.short_classes) {
-            require(in->call, position < 8 * unary_size);
-            if (bitmap_has(unary, position++)) break;
-            rank += (1u << code.class_bits) - code.short_classes;
+        if (rank >= code.short_classes) {
+            size_t start = position;
+            do require(in->call, position < 8 * unary_size);
+            while (!bitmap_has(unary, position++));
+            unsigned u = (position - 1 - start) % 128;
+            rank = MIN(rank + u * ((1u << code.class_bits) - code.short_classes), 15);
         }
-        require(in->call, rank <= 15);
         u32 low = code.low_bits == 16 ? load16(lows + 2 * i) : 0;
         for (unsigned k = 0; k < code.low_bits % 16; k++) low |= (u32)bitmap_has(lows + k * m / 8, i) << (15 - k);
         put(x, i, ((highs[i] & 128u) << 8 | (u32)code.exponents[rank] << 7 | (highs[i] & 127u)) << shift | low);
     }
+    while (position < 8 * unary_size) require(in->call, !bitmap_has(unary, position++));
     TRACE(patches, "exponents patches");
     while (patches--) {
         size_t i = (size_t)read_word(in, 2);

@@ -28,11 +28,24 @@ static bool has_size(char kind, u64 size) {
     }
 }
 
+/* Such as "[ns]" or "[10s]". */
+static bool is_time_unit(Reader text) {
+    static const char *const units[] = {"Y]", "M]", "W]", "D]", "h]", "m]", "s]", "ms]", "us]", "ns]", "ps]", "fs]", "as]"};
+    take(&text, 1);
+    Reader count = text;
+    while (text.left && *text.at >= '0' && *text.at <= '9') take(&text, 1);
+    count.left -= text.left;
+    if (count.left && (text_is(count, "1") || (count.left > 1 && *count.at == '0'))) return false;
+    for (size_t k = 0; k < sizeof units / sizeof *units; k++)
+        if (text_is(text, units[k])) return true;
+    return false;
+}
+
 static Dtype numpy_dtype(Reader text) {
     char order = (char)read_u8(&text), kind = (char)read_u8(&text);
     const u8 *unit = kind == 'm' || kind == 'M' ? memchr(text.at, '[', text.left) : NULL;
     u64 size = tz_json_integer(unit ? take_reader(&text, (u64)(unit - text.at)) : text);
-    if (!has_size(kind, size)) tz_fail(text.call, TZ_UNKNOWN);
+    if (!has_size(kind, size) || (unit && !is_time_unit(text))) tz_fail(text.call, TZ_UNKNOWN);
     bool has_order = kind == 'U' || (size > 1 && kind != 'S' && kind != 'V');
     require(text.call, has_order ? order == '<' || order == '>' : order == '|');
 

@@ -46,10 +46,12 @@ static void huffman(Reader *in, u8 *symbols, size_t n) {
     read_codes(in, codes);
     size_t streams = 6 * (size_t)ceil_div(n, 24576), m = 8 * (size_t)ceil_div(n, 8 * streams);
     const u8 *sizes = take(in, 2 * streams);
-    for (size_t j = 0; j < streams; j++) {
-        size_t size = load16(sizes + 2 * j), end = MIN((j + 1) * m, n);
-        Bits stream = {take(in, size), size, 0};
-        for (size_t i = j * m; i < end;) {
+    size_t size = 1;
+    for (size_t j = 0; j < streams; j++) size += load16(sizes + 2 * j);
+    Bits stream = {take(in, size), size, 0};
+    for (size_t j = 0, start = 0; j < streams; start += load16(sizes + 2 * j++)) {
+        stream.position = 8 * (u64)start;
+        for (size_t i = j * m, end = MIN(i + m, n); i < end;) {
             /* One look at the stream serves for as long as a whole code is sure to be left in it. */
             u32 window = peek_from_top(&stream), used = 0;
             while (used <= 32 - LONGEST_CODE && i < end) {
@@ -60,9 +62,7 @@ static void huffman(Reader *in, u8 *symbols, size_t n) {
             }
             stream.position += used;
         }
-        require(in->call, stream.position <= 8 * size);
     }
-    take(in, 1);
 }
 
 void tz_frequencies(Reader *in, unsigned precision, unsigned max_symbols, Table *table) {
@@ -127,7 +127,7 @@ static void tuples(Reader *in, u8 *symbols, size_t m) {
     size_t size = m / 64 * 8 * b, count = tz_varint_within(in, 0, m - size), tail = m % 64;
     Reader packed = read_run(in, size), escapes = read_run(in, count);
     for (size_t i = 0; i < m - tail; i++) {
-        unsigned symbol = (unsigned)low_bits(packed.at[i * b / 8] >> i * b % 8, b);
+        unsigned symbol = (unsigned)low_bits((u64)packed.at[i * b / 8] >> i * b % 8, b);
         symbols[i] = (u8)(symbol == (1u << b) - 1 ? read_u8(&escapes) : symbol);
     }
     memcpy(symbols + m - tail, take(&escapes, tail), tail);

@@ -21,12 +21,6 @@ static Words child(Tree *tree, size_t n, unsigned w) {
 
 static u64 half_range(Words x) { return (u64)1 << (8 * x.w - 1); }
 
-static u64 read_value(Reader *in, Words x) {
-    u64 value = tz_varint(in);
-    require(in->call, value <= 2 * half_range(x) - 1);
-    return value;
-}
-
 static size_t read_divisor(Reader *in, size_t lowest, size_t n) {
     size_t divisor = tz_varint_within(in, lowest, n);
     require(in->call, n % divisor == 0);
@@ -37,7 +31,7 @@ static size_t read_divisor(Reader *in, size_t lowest, size_t n) {
 
 static void range(Tree *tree, Reader *in, Words x) {
     unsigned width = (unsigned)tz_varint_within(in, 1, x.w);
-    u64 lowest = read_value(in, x), scale = read_value(in, x);
+    u64 lowest = tz_varint(in), scale = tz_varint(in);
     require(in->call, is_width(width));
     Words c = child(tree, x.n, width);
     for (size_t i = 0; i < x.n; i++) put(x, i, lowest + scale * get(c, i));
@@ -55,7 +49,7 @@ static void dictionary(Tree *tree, Reader *in, Words x) {
 }
 
 static void sparse(Tree *tree, Reader *in, Words x) {
-    u64 common = read_value(in, x);
+    u64 common = tz_varint(in);
     Words bitmap = child(tree, (size_t)ceil_div(x.n, 8), 1);
     size_t count = 0;
     for (size_t i = 0; i < x.n; i++) count += bitmap_has(bitmap.data, i);
@@ -78,7 +72,7 @@ static void order(Tree *tree, Reader *in, Words x) {
 }
 
 static void zigzag(Tree *tree, Reader *in, Words x) {
-    u64 centre = read_value(in, x);
+    u64 centre = tz_varint(in);
     child_into(tree, x);
     for (size_t i = 0; i < x.n; i++) put(x, i, centre + unzigzag(get(x, i)));
 }

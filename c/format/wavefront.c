@@ -21,7 +21,7 @@ typedef struct {
 } Sheets;
 
 typedef struct {
-    ptrdiff_t height, width, period;
+    int32_t height, width, period;
     int bits, scale, rate, contexts;
     Table *tables;
     Reader words;
@@ -32,17 +32,24 @@ typedef struct {
     bool is_relative;
     int feature_count;
     i16 weights[MAX_FEATURES][LANES], spreads[MAX_TAPS];
-    ptrdiff_t rows[LANES], columns[LANES]; /* Where each lane is. */
+    int32_t rows[LANES], columns[LANES]; /* Where each lane is. */
 } Wavefront;
 
 static i16 magnitude(i16 x) { return (i16)(x < 0 ? -x : x); }
 
-static void refill(Wavefront *f, int lane) {
-    if (f->states[lane] < 1 << 15) f->states[lane] = f->states[lane] << 16 | read_word(&f->words, 2);
+static inline u64 refilled(u64 state, Reader *words) {
+    if (words->left < 2) return state < 1 << 15 ? read_word(words, 2) : state;
+    /* This is as likely as not, so it is written without a branch. */
+    size_t size = state < 1 << 15 ? 2 : 0;
+    u64 word = load16(words->at) & (0 - (u64)(size / 2));
+    words->at += size;
+    words->left -= size;
+    return state << 8 * size | word;
 }
 
 /* 1 to 3 */
-static void read_residuals(Wavefront *f, ptrdiff_t here, const bool *is_busy, u32 *residuals) {
+static void read_residuals(Wavefront *f, ptrdiff_t here, const i16 *is_busy, u32 *residuals) {
+    Reader words = f->words;
     u32 sums[LANES] = {0};
     const i16 *spread = f->spreads;
     for (int back = 0; back < f->depth; back++)
@@ -54,14 +61,15 @@ static void read_residuals(Wavefront *f, ptrdiff_t here, const bool *is_busy, u3
         int level = CLAMP((int32_t)sums[l] >> (f->scale + 4), 0, 1 << 21) + 4, k = (int)bit_length((u64)level) - 1;
         int context = is_busy[l] ? MIN(2 * k + (level >> (k - 1)) - 5, f->contexts - 1) : 0;
         residuals[l] = pop_symbol(&f->states[l], &f->tables[context], PRECISION);
-        refill(f, l);
+        f->states[l] = refilled(f->states[l], &words);
     }
     EACH_LANE {
         u32 token = residuals[l], count = MAX(token / 4, 1) - 1;
         require(f->words.call, token < 60);
         residuals[l] = ((token - 4 * count) << count) + pop_bits(&f->states[l], count);
-        refill(f, l);
+        f->states[l] = refilled(f->states[l], &words);
     }
+    f->words = words;
 }
 
 static void find_features(const Wavefront *f, ptrdiff_t here, i16 *restrict medians, i16 (*restrict features)[LANES]) {
@@ -81,7 +89,7 @@ static void find_features(const Wavefront *f, ptrdiff_t here, i16 *restrict medi
 }
 
 /* 6 and 7 */
-static void write_line(const Wavefront *f, i16 *line, ptrdiff_t tick, const bool *is_busy, const i16 *numbers) {
+static void write_line(const Wavefront *f, i16 *line, ptrdiff_t tick, const i16 *is_busy, const i16 *numbers) {
     EACH_LANE {
         bool is_past_row = f->rows[l] - l < f->height && f->columns[l] >= f->width;
         line[l] = is_busy[l] ? numbers[l] : line[l + (is_past_row ? AT(0, -1) : AT(-1, 1))];
@@ -98,15 +106,15 @@ static void write_line(const Wavefront *f, i16 *line, ptrdiff_t tick, const bool
 }
 
 /* 8 and 9 */
-static void learn(Wavefront *f, ptrdiff_t tick, const bool *is_busy, i16 (*features)[LANES], const i16 *errors) {
+static void learn(Wavefront *f, ptrdiff_t tick, const i16 *is_busy, i16 (*features)[LANES], const i16 *errors) {
     int32_t sums[2][LANES] = {{0}};
     i16 gains[LANES];
     for (int k = 0; k < f->feature_count; k++) EACH_LANE sums[k % 2][l] += (u16)magnitude(features[k][l]);
     EACH_LANE {
         int32_t norm = MIN(sums[0][l], 65535) + MIN(sums[1][l], 65535) + 2 * (u16)magnitude(errors[l]) + 640;
-        int32_t inverse = (1 << 23) / norm;
+        int32_t inverse = (int32_t)(8388608.0f / (float)norm); /* Exactly 2^23 / norm, but quicker. */
         int32_t gain = ((((errors[l] * inverse) >> 9) * inverse >> 7) * f->rate + 32) >> 6;
-        gains[l] = (i16)(is_busy[l] ? CLAMP(gain, INT16_MIN, INT16_MAX) : 0);
+        gains[l] = (i16)(CLAMP(gain, INT16_MIN, INT16_MAX) * is_busy[l]);
     }
     for (int k = 0; k < f->feature_count; k++) {
         i16 *weights = f->weights[k], neighbours[LANES];
@@ -121,10 +129,10 @@ static void learn(Wavefront *f, ptrdiff_t tick, const bool *is_busy, i16 (*featu
 
 static void run_tick(Wavefront *f, ptrdiff_t tick, Words plane) {
     ptrdiff_t here = (tick + MARGIN) * STRIDE + 2;
-    bool is_busy[LANES];
+    i16 is_busy[LANES];
     u32 residuals[LANES], sums[LANES] = {0};
     i16 medians[LANES], features[MAX_FEATURES][LANES], values[LANES], errors[LANES], *samples = f->samples + tick * LANES;
-    EACH_LANE is_busy[l] = f->columns[l] >= 0 && f->columns[l] < f->width && f->rows[l] < f->height;
+    EACH_LANE is_busy[l] = (f->columns[l] >= 0) & (f->columns[l] < f->width) & (f->rows[l] < f->height);
     read_residuals(f, here, is_busy, residuals);
     find_features(f, here, medians, features);
 
@@ -172,9 +180,9 @@ void tz_wavefront(Reader *in, Words x) {
     Wavefront *f = tz_allocate(call, 1, sizeof *f);
     size_t channels = tz_varint_within(in, 1, x.n), height = tz_varint_within(in, 8, x.n / channels);
     size_t width = tz_varint_within(in, 8, x.n / channels / height), area = height * width, planes = x.n / area;
-    require(call, x.w <= 2 && x.n % (channels * area) == 0);
-    f->height = (ptrdiff_t)height;
-    f->width = (ptrdiff_t)width;
+    require(call, x.w <= 2 && area <= INT32_MAX && x.n % (channels * area) == 0);
+    f->height = (int32_t)height;
+    f->width = (int32_t)width;
     f->period = MAX(f->width + 3, 64);
     f->bits = (int)tz_varint_within(in, 1, 8 * x.w);
     f->scale = MAX(14 - f->bits, 0);

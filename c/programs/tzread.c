@@ -109,8 +109,12 @@ int main(int count, char **arguments) {
     if (archive == MAP_FAILED) quit(path, NULL);
 
     Wanted wanted = {count == 4 ? arguments[2] : NULL, count == 4 ? arguments[3] : NULL, 0};
-    tz_status status = tz_list(archive, size, MEMORY_LIMIT, wanted.name ? extract_entry : print_entry, &wanted);
+    tz_visitor *visit = wanted.name ? extract_entry : print_entry;
+    int is_complete;
+    tz_status status = tz_list(archive, size, MEMORY_LIMIT, visit, &wanted, &is_complete);
     if (status != TZ_OK) quit(path, tz_status_text(status));
+    if (!is_complete && !wanted.is_found)
+        fprintf(stderr, "tzread: %s: a packed file may hold more tensors, which only the Python package finds\n", path);
     if (wanted.name && !wanted.is_found) quit(wanted.name, "the archive has no tensor of this name");
     if (fflush(stdout)) quit("standard output", NULL);
     return 0;

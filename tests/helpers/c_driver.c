@@ -30,7 +30,7 @@ int main(void) {
         void *data = malloc(size), *out = NULL;
         if (fread(data, 1, size, stdin) != size) return 1;
         size_t answer[2] = {0};
-        if (size >= 4 && !memcmp(data, "\x89TZA", 4)) answer[0] = tz_list(data, size, MEMORY_LIMIT, visit, NULL);
+        if (size >= 4 && !memcmp(data, "\x89TZA", 4)) answer[0] = tz_list(data, size, MEMORY_LIMIT, visit, NULL, NULL);
         else answer[0] = decode(data, size, &out, &answer[1]);
         if (answer[0] != TZ_OK) answer[1] = 0;
         fwrite(answer, sizeof answer, 1, stdout);

@@ -12,6 +12,7 @@ import zlib
 from pathlib import Path
 
 import c_reader
+import numpy as np
 from reference_decoder import LEFT_TO_PYTHON, Reader, varints
 
 import tensorzip as tz
@@ -80,6 +81,15 @@ def damaged_frame(frame, rng):
     return join(header, *chunks)
 
 
+def damaged_archive(archive, rng):
+    """The last block of the index is damaged and compressed again, unless the head fixes where the archive ends."""
+    start = int.from_bytes(archive[-12:-4], "little")
+    if archive[4] == 4 or archive[4:6] in (b"\5\1", b"\5\2"):
+        return damage(archive, rng)
+    text = damage(tz.decompress(archive[start:-12]).tobytes(), rng)
+    return archive[:start] + tz.compress(np.frombuffer(text, "u1"), codec="stored") + archive[-12:]
+
+
 def by_tensorzip(frame):
     try:
         array = tz.decompress(frame, threads=1, max_bytes=LARGEST_TENSOR)
@@ -99,6 +109,8 @@ def disagreements(seed, rounds):
                 if status in LEFT_TO_PYTHON:
                     continue
                 expected = by_tensorzip(frame)
+                if "zstd decompress error" in repr(expected)[:100] and status == c_reader.Status.OK:
+                    continue  # Each has its own libzstd, and later releases of that refuse more.
                 if (expected != found) if status == c_reader.Status.OK else isinstance(expected, bytes):
                     theirs = "decodes it" if isinstance(expected, bytes) else repr(expected)
                     yield f"{path.name}: C gives {status.name}, and tensorzip {theirs}: {frame.hex()}"

@@ -66,7 +66,7 @@ def products():
 
 
 def sanitized_driver():
-    return _build(f"-O1 {SANITIZERS}", "c_driver.c") / "helper"
+    return _build(f"-O0 {SANITIZERS}", "c_driver.c") / "helper"
 
 
 @functools.cache
