@@ -119,6 +119,8 @@ def decode(source: Pointer, symbols: Pointer) -> int:
 def _read_rounds(source: Pointer, count: int, table: Pointer, owners: Pointer, symbols: Pointer) -> bool:
     states, spare = cast(source, np.int64), stack(ROUND, np.uint32)
     a, b, c, d = states[0], states[1], states[2], states[3]
+    if a | b | c | d < 0:
+        return False
     words, at = source + 2 * STATES, 0
     for i in range(0, len(symbols), ROUND):
         if at + STATES > count:  # Words are read before we know that they are needed, so the last ones need padding.

@@ -55,6 +55,8 @@ def _decode(
             return False
         weights, spreads = cast(source, np.int16), cast(source, np.int16) + (taps + 1)
         state, words = cast(source + read, np.int64)[0], cast(source + (read + 8), np.uint32)
+        if state < 0:
+            return False
         for y in range(height):
             row = linear_model.first_sample(volumes, plane, height, width) + y * linear_model.pitch_of(width)
             errors = row + len(volumes) // 2
