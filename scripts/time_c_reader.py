@@ -15,15 +15,15 @@ import numpy as np
 import tensorzip as tz
 
 BUILD = Path(__file__).parents[1] / "c" / "build"
+WRAPPER = b"""#include "tensorzip.h"
+int decode(void *frame, size_t size, void *out, size_t capacity) { return tz_decode(frame, size, out, capacity, -1); }
+"""
 
 
 def load_library(folder: Path) -> ctypes.CDLL:
     """The objects hide their symbols, so a wrapper is linked with them."""
-    wrapper = (
-        '#include "tensorzip.h"\nint decode(void *a, size_t b, void *c, size_t d) { return tz_decode(a, b, c, d, -1); }'
-    )
     inputs = ["-I", BUILD.parent, "-xc", "-", "-xnone", BUILD / "libtensorzip.a", "-lzstd", "-lz", "-lm"]
-    subprocess.run(["cc", "-shared", "-fPIC", *inputs, "-o", folder / "reader.so"], input=wrapper.encode(), check=True)
+    subprocess.run(["cc", "-shared", "-fPIC", *inputs, "-o", folder / "reader.so"], input=WRAPPER, check=True)
     library = ctypes.CDLL(folder / "reader.so")
     library.decode.argtypes = [ctypes.c_char_p, ctypes.c_size_t] * 2
     return library

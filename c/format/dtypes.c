@@ -30,7 +30,8 @@ static bool has_size(char kind, u64 size) {
 
 /* Such as "[ns]" or "[10s]". */
 static bool is_time_unit(Reader text) {
-    static const char *const units[] = {"Y]", "M]", "W]", "D]", "h]", "m]", "s]", "ms]", "us]", "ns]", "ps]", "fs]", "as]"};
+    static const char *const units[] = {"Y]", "M]", "W]", "D]", "h]", "m]", "s]",
+                                        "ms]", "us]", "ns]", "ps]", "fs]", "as]"};
     take(&text, 1);
     Reader count = text;
     while (text.left && *text.at >= '0' && *text.at <= '9') take(&text, 1);

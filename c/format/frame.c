@@ -2,7 +2,10 @@
 #include "frame.h"
 #include "json.h"
 
-enum { PLUG_IN, STORED, ZLIB, ZSTD, PLANES, TRANSFORMS, FRACTAL, LUT, HUFFMAN, PRUNING, DELTA, EXPONENTS, BOUNDED, CHECKED };
+/* The codecs, by their numbers. */
+enum {
+    PLUG_IN, STORED, ZLIB, ZSTD, PLANES, TRANSFORMS, FRACTAL, LUT, HUFFMAN, PRUNING, DELTA, EXPONENTS, BOUNDED, CHECKED
+};
 
 typedef struct {
     tz_info info;

@@ -157,7 +157,8 @@ static u32 read_pixel(Screen *s) {
     }
 
     u64 narrow = (s->west * G + s->north) * G;
-    u64 wide = ((narrow + ((u64)s->northwest << 32) + s->northeast) * G + ((u64)p[i - 2] << 32) + p[i - 2 * s->width]) * G;
+    u64 wide = (narrow + ((u64)s->northwest << 32) + s->northeast) * G;
+    wide = (wide + ((u64)p[i - 2] << 32) + p[i - 2 * s->width]) * G;
     u32 distances[6] = {s->match.distance, look_up(s, 0, wide), s->other.distance, look_up(s, 1, narrow), 1, s->width};
     u64 colours[6];
     for (int k = 0; k < 6; k++) colours[k] = distances[k] ? p[i - distances[k]] : ABSENT;

@@ -4,7 +4,7 @@
 
 enum { LANES = 32, PRECISION = 11, MAX_FEATURES = 18, MAX_TAPS = 16 };
 /* A sheet has lanes -2 to 32, and a margin of ticks at each end. */
-enum { STRIDE = LANES + 3, MARGIN = 8 };
+enum { STRIDE = LANES + 3, MARGIN = 8, ORIGIN = MARGIN * STRIDE + 2 };
 #define AT(down, right) ((2 * (down) + (right)) * STRIDE + (down))
 #define EACH_LANE for (int l = 0; l < LANES; l++)
 
@@ -30,12 +30,13 @@ typedef struct {
     i16 *samples;     /* X for each tick and lane. */
     int depth;        /* How many of the sheets this plane uses. */
     bool is_relative;
-    int feature_count;
+    int feature_count, tap_count;
+    const i16 *taps[MAX_TAPS]; /* Where each error tap lies for lane 0 at tick 0. */
     i16 weights[MAX_FEATURES][LANES], spreads[MAX_TAPS];
     int32_t rows[LANES], columns[LANES]; /* Where each lane is. */
 } Wavefront;
 
-static i16 magnitude(i16 x) { return (i16)(x < 0 ? -x : x); }
+static i16 magnitude(i16 x) { return MAX(x, (i16)-x); }
 
 static inline u64 refilled(u64 state, Reader *words) {
     if (words->left < 2) return state < 1 << 15 ? read_word(words, 2) : state;
@@ -48,15 +49,13 @@ static inline u64 refilled(u64 state, Reader *words) {
 }
 
 /* 1 to 3 */
-static void read_residuals(Wavefront *f, ptrdiff_t here, const i16 *is_busy, u32 *residuals) {
+static void read_residuals(Wavefront *f, ptrdiff_t tick, const i16 *is_busy, u32 *residuals) {
     Reader words = f->words;
     u32 sums[LANES] = {0};
-    const i16 *spread = f->spreads;
-    for (int back = 0; back < f->depth; back++)
-        for (int k = 0; k < TAPS[back]; k++, spread++) {
-            const i16 *errors = f->sheets[back].errors + here + (back ? EARLIER_TAPS : OWN_PLACES)[k];
-            EACH_LANE sums[l] += (u32)(*spread * magnitude(errors[l]));
-        }
+    for (int k = 0; k < f->tap_count; k++) {
+        const i16 *errors = f->taps[k] + tick * STRIDE;
+        EACH_LANE sums[l] += (u32)(f->spreads[k] * magnitude(errors[l]));
+    }
     EACH_LANE {
         int level = CLAMP((int32_t)sums[l] >> (f->scale + 4), 0, 1 << 21) + 4, k = (int)bit_length((u64)level) - 1;
         int context = is_busy[l] ? MIN(2 * k + (level >> (k - 1)) - 5, f->contexts - 1) : 0;
@@ -79,7 +78,8 @@ static void find_features(const Wavefront *f, ptrdiff_t here, i16 *restrict medi
         i16 a = (i16)(west - north), b = (i16)(west - own[l + AT(-1, -1)]);
         medians[l] = (i16)(north + CLAMP(b, MIN(a, 0), MAX(a, 0)));
     }
-    for (int k = 0; k < FEATURES[0]; k++, features++) EACH_LANE (*features)[l] = (i16)(own[l + OWN_PLACES[k]] - medians[l]);
+    for (int k = 0; k < FEATURES[0]; k++, features++)
+        EACH_LANE (*features)[l] = (i16)(own[l + OWN_PLACES[k]] - medians[l]);
     for (int back = 1; back < f->depth; back++) {
         const i16 *values = f->sheets[back].values + here;
         memcpy(*features++, f->sheets[back].errors + here, sizeof *features);
@@ -90,9 +90,11 @@ static void find_features(const Wavefront *f, ptrdiff_t here, i16 *restrict medi
 
 /* 6 and 7 */
 static void write_line(const Wavefront *f, i16 *line, ptrdiff_t tick, const i16 *is_busy, const i16 *numbers) {
+    memcpy(line, numbers, LANES * sizeof *line);
     EACH_LANE {
+        if (is_busy[l]) continue;
         bool is_past_row = f->rows[l] - l < f->height && f->columns[l] >= f->width;
-        line[l] = is_busy[l] ? numbers[l] : line[l + (is_past_row ? AT(0, -1) : AT(-1, 1))];
+        line[l] = line[l + (is_past_row ? AT(0, -1) : AT(-1, 1))];
     }
     line[32] = line[31];
     if (tick < f->width + 2) {
@@ -116,24 +118,26 @@ static void learn(Wavefront *f, ptrdiff_t tick, const i16 *is_busy, i16 (*featur
         int32_t gain = ((((errors[l] * inverse) >> 9) * inverse >> 7) * f->rate + 32) >> 6;
         gains[l] = (i16)(CLAMP(gain, INT16_MIN, INT16_MAX) * is_busy[l]);
     }
+    i16 neighbours[MAX_FEATURES][LANES], rounding = (i16)(tick % 2);
     for (int k = 0; k < f->feature_count; k++) {
-        i16 *weights = f->weights[k], neighbours[LANES];
-        neighbours[0] = weights[LANES - 1];
-        memcpy(neighbours + 1, weights, (LANES - 1) * sizeof *weights);
+        neighbours[k][0] = f->weights[k][LANES - 1];
+        memcpy(&neighbours[k][1], f->weights[k], (LANES - 1) * sizeof(i16));
+    }
+    for (int k = 0; k < f->feature_count; k++)
         EACH_LANE {
             i16 change = (i16)(features[k][l] * gains[l] >> 16);
-            weights[l] = (i16)(weights[l] + neighbours[l] + change + (change < 0) + (i16)(tick % 2)) >> 1;
+            f->weights[k][l] = (i16)(f->weights[k][l] + neighbours[k][l] + change - (change >> 15) + rounding) >> 1;
         }
-    }
 }
 
 static void run_tick(Wavefront *f, ptrdiff_t tick, Words plane) {
-    ptrdiff_t here = (tick + MARGIN) * STRIDE + 2;
+    ptrdiff_t here = ORIGIN + tick * STRIDE;
     i16 is_busy[LANES];
     u32 residuals[LANES], sums[LANES] = {0};
-    i16 medians[LANES], features[MAX_FEATURES][LANES], values[LANES], errors[LANES], *samples = f->samples + tick * LANES;
+    i16 medians[LANES], features[MAX_FEATURES][LANES], values[LANES], errors[LANES];
+    i16 *samples = f->samples + tick * LANES;
     EACH_LANE is_busy[l] = (f->columns[l] >= 0) & (f->columns[l] < f->width) & (f->rows[l] < f->height);
-    read_residuals(f, here, is_busy, residuals);
+    read_residuals(f, tick, is_busy, residuals);
     find_features(f, here, medians, features);
 
     /* 4 and 5 */
@@ -155,7 +159,8 @@ static void run_tick(Wavefront *f, ptrdiff_t tick, Words plane) {
     learn(f, tick, is_busy, features, errors);
 
     EACH_LANE {
-        if (is_busy[l]) put(plane, (size_t)(f->rows[l] * f->width + f->columns[l]), (u64)((samples[l] >> s) + (1 << (b - 1))));
+        int word = (samples[l] >> s) + (1 << (b - 1));
+        if (is_busy[l]) put(plane, (size_t)(f->rows[l] * f->width + f->columns[l]), (u64)word);
         if (++f->columns[l] == f->period - 2) f->columns[l] = -2, f->rows[l] += LANES;
     }
 }
@@ -165,14 +170,17 @@ static void read_plane_parameters(Wavefront *f, Reader *in, size_t channel) {
     require(in->call, relative <= (channel > 0 ? 1u : 0u));
     f->is_relative = relative;
     f->depth = 1 + (int)MIN(channel, 2);
-    f->feature_count = 0;
-    int tap_count = 0;
-    for (int back = 0; back < f->depth; back++) f->feature_count += FEATURES[back], tap_count += TAPS[back];
+    f->feature_count = f->tap_count = 0;
+    for (int back = 0; back < f->depth; back++) {
+        f->feature_count += FEATURES[back];
+        for (int k = 0; k < TAPS[back]; k++)
+            f->taps[f->tap_count++] = f->sheets[back].errors + ORIGIN + (back ? EARLIER_TAPS : OWN_PLACES)[k];
+    }
     for (int k = 0; k < f->feature_count; k++) {
         i16 weight = read_i16(in);
         EACH_LANE f->weights[k][l] = weight;
     }
-    for (int k = 0; k < tap_count; k++) f->spreads[k] = read_i16(in);
+    for (int k = 0; k < f->tap_count; k++) f->spreads[k] = read_i16(in);
 }
 
 void tz_wavefront(Reader *in, Words x) {
@@ -180,7 +188,7 @@ void tz_wavefront(Reader *in, Words x) {
     Wavefront *f = tz_allocate(call, 1, sizeof *f);
     size_t channels = tz_varint_within(in, 1, x.n), height = tz_varint_within(in, 8, x.n / channels);
     size_t width = tz_varint_within(in, 8, x.n / channels / height), area = height * width, planes = x.n / area;
-    require(call, x.w <= 2 && area <= INT32_MAX && x.n % (channels * area) == 0);
+    require(call, x.w <= 2 && area <= INT32_MAX / 2 && x.n % (channels * area) == 0);
     f->height = (int32_t)height;
     f->width = (int32_t)width;
     f->period = MAX(f->width + 3, 64);
@@ -189,13 +197,6 @@ void tz_wavefront(Reader *in, Words x) {
     f->rate = (int)tz_varint_within(in, 0, 255);
     f->contexts = (int)tz_varint_within(in, 1, 40);
 
-    Reader parameters = *in;
-    for (size_t plane = 0; plane < planes; plane++) read_plane_parameters(f, in, plane % channels);
-    f->tables = tz_allocate(call, (u64)f->contexts, sizeof(Table));
-    for (int k = 0; k < f->contexts; k++) tz_frequencies(in, PRECISION, 256, &f->tables[k]);
-    f->words = take_reader(in, 2 * tz_varint_within(in, 0, in->left / 2));
-    EACH_LANE f->states[l] = read_word(in, 4);
-
     size_t ticks = (size_t)ceil_div(height, LANES) * (size_t)f->period + 2 * ((height - 1) % LANES);
     size_t cells = (ticks + 2 * MARGIN) * STRIDE, kept = MIN(channels, 3);
     f->samples = tz_allocate(call, ticks, LANES * sizeof(i16));
@@ -203,6 +204,15 @@ void tz_wavefront(Reader *in, Words x) {
         f->sheets[k].values = tz_allocate(call, cells, 2 * sizeof(i16));
         f->sheets[k].errors = f->sheets[k].values + cells;
     }
+
+    /* The planes' parameters are passed over here, and read again as each plane starts. */
+    Reader parameters = *in;
+    for (size_t plane = 0; plane < planes; plane++) read_plane_parameters(f, in, plane % channels);
+    f->tables = tz_allocate(call, (u64)f->contexts, sizeof(Table));
+    for (int k = 0; k < f->contexts; k++) tz_frequencies(in, PRECISION, 256, &f->tables[k]);
+    f->words = take_reader(in, 2 * tz_varint_within(in, 0, in->left / 2));
+    EACH_LANE f->states[l] = read_word(in, 4);
+
     for (size_t plane = 0; plane < planes; plane++) {
         Sheets oldest = f->sheets[kept - 1];
         memmove(f->sheets + 1, f->sheets, (kept - 1) * sizeof oldest);

@@ -18,7 +18,7 @@ typedef struct {
     unsigned encoder_present, decoder_present;
     const char *name;
     void (*can_apply)(void), (*set_local)(void);
-    size_t (*filter)(unsigned flags, size_t count, const unsigned *values, size_t size, size_t *capacity, void **buffer);
+    size_t (*filter)(unsigned flags, size_t count, const unsigned *values, size_t size, size_t *room, void **buffer);
 } FilterClass;
 
 /* HDF5 takes 0 for a failure, and has no place for its cause. */
@@ -27,7 +27,7 @@ static size_t refuse(tz_status status) {
     return 0;
 }
 
-static size_t filter(unsigned flags, size_t count, const unsigned *values, size_t size, size_t *capacity, void **buffer) {
+static size_t filter(unsigned flags, size_t count, const unsigned *values, size_t size, size_t *room, void **buffer) {
     (void)count, (void)values;
     if (!(flags & H5Z_FLAG_REVERSE)) return 0;
     tz_info info;
@@ -42,7 +42,7 @@ static size_t filter(unsigned flags, size_t count, const unsigned *values, size_
     }
     free(*buffer);
     *buffer = chunk;
-    *capacity = info.size;
+    *room = info.size;
     return info.size;
 }
 

@@ -114,7 +114,7 @@ int main(int count, char **arguments) {
     tz_status status = tz_list(archive, size, MEMORY_LIMIT, visit, &wanted, &is_complete);
     if (status != TZ_OK) quit(path, tz_status_text(status));
     if (!is_complete && !wanted.is_found)
-        fprintf(stderr, "tzread: %s: a packed file may hold more tensors, which only the Python package finds\n", path);
+        fprintf(stderr, "tzread: %s: a packed file may hold more tensors, which only Python finds\n", path);
     if (wanted.name && !wanted.is_found) quit(wanted.name, "the archive has no tensor of this name");
     if (fflush(stdout)) quit("standard output", NULL);
     return 0;
