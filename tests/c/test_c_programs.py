@@ -70,6 +70,16 @@ def test_additions_and_many_chunks(tmp_path):
         assert_same(np.load(tmp_path / name), tensor)
 
 
+def test_the_manuals_example(tmp_path):
+    [example] = re.findall(
+        "```c\n(.*?)```", (c_reader.SOURCE.parent / "docs/c-reader.md").read_text("utf-8"), re.DOTALL
+    )
+    (source := tmp_path / "example.c").write_text(example)
+    inputs = ["-I", c_reader.SOURCE, source, c_reader.products() / "libtensorzip.a", *c_reader.LIBRARIES]
+    subprocess.run([c_reader.COMPILER, *inputs, "-o", tmp_path / "example"], check=True)
+    assert subprocess.check_output(tmp_path / "example", input=tz.compress(FIELD)) == FIELD.tobytes()
+
+
 def test_tzread_says_what_is_wrong(tmp_path):
     tz.save(path := tmp_path / "a.tzip", {"a": FIELD})
     (cut := tmp_path / "cut.tzip").write_bytes(data := path.read_bytes())

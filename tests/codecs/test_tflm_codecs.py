@@ -6,7 +6,6 @@ import heapq
 import numpy as np
 import pytest
 import reference_decoder
-import reference_tflm
 from support import assert_round_trip, assert_same, noise
 
 import tensorzip as tz
@@ -112,6 +111,20 @@ def optimal_bits(counts):
     return total
 
 
+def read_codes(ancillary):
+    """The symbol of each code, which is a string of bits."""
+    size, codes = 32 if ancillary[5] & 1 else 16, {}
+    entries, tables = np.frombuffer(ancillary[16:], f"<u{size // 8}").tolist(), [("", 0, (ancillary[5] >> 4) + 1)]
+    for prefix, start, width in tables:
+        for j in range(2**width):
+            (is_leaf, count), value = divmod(entries[start + j] >> size - 5, 16), entries[start + j] % 2 ** (size - 5)
+            if is_leaf:
+                codes[prefix + f"{j:0{width}b}"[:count]] = value
+            else:
+                tables.append((prefix + f"{j:0{width}b}", start + j + value, count + 1))
+    return codes
+
+
 def fewest_entries(codes):
     branches = {code[:size] for code in codes for size in range(len(code))}
 
@@ -136,7 +149,7 @@ def fewest_entries(codes):
 def test_huffman_has_the_shortest_code_and_the_smallest_tables_for_it(array):
     assert_lossless(array, "huffman")
     result = HuffmanCompressor().compress(array)
-    codes = reference_tflm.read_codes(result.ancillary_data)
+    codes = read_codes(result.ancillary_data)
     values, counts = np.unique(array.view(f"u{array.itemsize}"), return_counts=True)
     lengths = {symbol: len(code) for code, symbol in codes.items()}
     assert counts @ [lengths[value] for value in values] == optimal_bits(counts)
