@@ -71,9 +71,8 @@ def test_additions_and_many_chunks(tmp_path):
 
 
 def test_the_manuals_example(tmp_path):
-    [example] = re.findall(
-        "```c\n(.*?)```", (c_reader.SOURCE.parent / "docs/c-reader.md").read_text("utf-8"), re.DOTALL
-    )
+    page = (c_reader.SOURCE.parent / "docs" / "c-reader.md").read_text("utf-8")
+    [example] = re.findall("```c\n(.*?)```", page, re.DOTALL)
     (source := tmp_path / "example.c").write_text(example)
     inputs = ["-I", c_reader.SOURCE, source, c_reader.products() / "libtensorzip.a", *c_reader.LIBRARIES]
     subprocess.run([c_reader.COMPILER, *inputs, "-o", tmp_path / "example"], check=True)

@@ -5,6 +5,7 @@ For a long run: PYTHONPATH=tests/helpers python tests/helpers/c_fuzzing.py SEED 
 
 import contextlib
 import random
+import re
 import struct
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import c_reader
 import numpy as np
+import zstandard
 from reference_decoder import LEFT_TO_PYTHON, Reader, varints
 
 import tensorzip as tz
@@ -98,6 +100,21 @@ def by_tensorzip(frame):
     return (array.view(f"V{array.itemsize}") if array.dtype.names else array).tobytes()
 
 
+def differ(status, found, expected):
+    return expected != found if status == c_reader.Status.OK else isinstance(expected, bytes)
+
+
+def libzstds_differ(frame, read):
+    """Each side has its own libzstd, and releases of that differ on damage. This tries each zstd frame by itself."""
+    for magic in re.finditer(re.escape(zstandard.FRAME_HEADER), frame):
+        with contextlib.suppress(zstandard.ZstdError):
+            size = max(zstandard.frame_content_size(inner := frame[magic.start() :]), 1)
+            alone = join(b"\3|u1" + varints(1, size, size, 0), varints(3, 0) + inner)
+            if differ(*read(alone), by_tensorzip(alone)):
+                return True
+    return False
+
+
 def disagreements(seed, rounds):
     """Each golden frame is damaged `rounds` times."""
     rng = random.Random(seed)
@@ -109,9 +126,7 @@ def disagreements(seed, rounds):
                 if status in LEFT_TO_PYTHON:
                     continue
                 expected = by_tensorzip(frame)
-                if "zstd decompress error" in repr(expected)[:100] and status == c_reader.Status.OK:
-                    continue  # Each has its own libzstd, and later releases of that refuse more.
-                if (expected != found) if status == c_reader.Status.OK else isinstance(expected, bytes):
+                if differ(status, found, expected) and not libzstds_differ(frame, read):
                     theirs = "decodes it" if isinstance(expected, bytes) else repr(expected)
                     yield f"{path.name}: C gives {status.name}, and tensorzip {theirs}: {frame.hex()}"
 
