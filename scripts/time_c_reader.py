@@ -1,6 +1,7 @@
 """Times the C reader on each tensor of an archive: python scripts/time_c_reader.py ARCHIVE
 
-Run `make -C c` first. A tensor is compressed afresh, and its figure is the best of five calls of tz_decode.
+Run `make -C c` first, or give another build's folder as a second argument.
+A tensor is compressed afresh, and its figure is the best of five calls of tz_decode.
 """
 
 import ctypes
@@ -14,15 +15,15 @@ import numpy as np
 
 import tensorzip as tz
 
-BUILD = Path(__file__).parents[1] / "c" / "build"
+SOURCE = Path(__file__).parents[1] / "c"
 WRAPPER = b"""#include "tensorzip.h"
 int decode(void *frame, size_t size, void *out, size_t capacity) { return tz_decode(frame, size, out, capacity, -1); }
 """
 
 
-def load_library(folder: Path) -> ctypes.CDLL:
+def load_library(build: Path, folder: Path) -> ctypes.CDLL:
     """The objects hide their symbols, so a wrapper is linked with them."""
-    inputs = ["-I", BUILD.parent, "-xc", "-", "-xnone", BUILD / "libtensorzip.a", "-lzstd", "-lz", "-lm"]
+    inputs = ["-I", SOURCE, "-xc", "-", "-xnone", build / "libtensorzip.a", "-lzstd", "-lz", "-lm"]
     subprocess.run(["cc", "-shared", "-fPIC", *inputs, "-o", folder / "reader.so"], input=WRAPPER, check=True)
     library = ctypes.CDLL(folder / "reader.so")
     library.decode.argtypes = [ctypes.c_char_p, ctypes.c_size_t] * 2
@@ -41,9 +42,9 @@ def seconds_to_decode(library: ctypes.CDLL, frame: bytes) -> float:
     return min(times)
 
 
-def main(archive: str) -> None:
+def main(archive: str, build: str | Path = SOURCE / "build") -> None:
     with tempfile.TemporaryDirectory() as folder:
-        library = load_library(Path(folder))
+        library = load_library(Path(build), Path(folder))
     arrays = tz.load(archive)
     seconds = [
         [seconds_to_decode(library, tz.compress(array, quality)) for quality in range(3)] for array in arrays.values()

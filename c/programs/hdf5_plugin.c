@@ -9,7 +9,7 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-enum { FILTER_NUMBER = 411, H5Z_FLAG_REVERSE = 0x100, H5PL_TYPE_FILTER = 0 };
+enum { FILTER_NUMBER = 411, DTYPE_VALUE = 6, H5Z_FLAG_REVERSE = 0x100, H5PL_TYPE_FILTER = 0 };
 static const size_t LARGEST_CHUNK = 0xFFFFFFFF, MEMORY_LIMIT = (size_t)1 << 30;
 
 /* H5Z_class2_t */
@@ -27,13 +27,24 @@ static size_t refuse(tz_status status) {
     return 0;
 }
 
+/* HDF5 would read past the end of a chunk that is too small. The filter's values, where it has that many, end with a
+ * dtype such as "<c16" in the four bytes of one value, and then a chunk's shape. */
+static int has_the_datasets_size(size_t size, size_t count, const unsigned *values) {
+    if (count <= DTYPE_VALUE + 1) return 1;
+    unsigned dtype = values[DTYPE_VALUE];
+    char digits[] = {(char)(dtype >> 16 & 127), (char)(dtype >> 24 & 127), 0};
+    double expected = atoi(digits);
+    for (size_t k = DTYPE_VALUE + 1; k < count; k++) expected *= values[k];
+    return expected == (double)size;
+}
+
 static size_t filter(unsigned flags, size_t count, const unsigned *values, size_t size, size_t *room, void **buffer) {
-    (void)count, (void)values;
     if (!(flags & H5Z_FLAG_REVERSE)) return 0;
     tz_info info;
     tz_status status = tz_read_info(*buffer, size, &info);
     if (status != TZ_OK) return refuse(status);
-    if (info.size == 0 || info.size > LARGEST_CHUNK) return refuse(TZ_CORRUPT);
+    if (info.size == 0 || info.size > LARGEST_CHUNK || !has_the_datasets_size(info.size, count, values))
+        return refuse(TZ_CORRUPT);
     void *chunk = malloc(info.size);
     status = chunk ? tz_decode(*buffer, size, chunk, info.size, MEMORY_LIMIT) : TZ_NO_MEMORY;
     if (status != TZ_OK) {

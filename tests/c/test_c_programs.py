@@ -105,10 +105,24 @@ def test_ncdump_and_h5dump_print_what_xarray_wrote(tmp_path, options):
         assert_same(np.array(text.split(","), "f4"), expected.ravel())
 
 
-def test_a_damaged_chunk_is_an_error_in_h5dump(tmp_path):
+def test_h5dump_reads_other_types_and_a_filter_in_front(tmp_path):
+    numbers = np.arange(60).reshape(6, 10)
+    datasets = {"shuffled": (numbers, True), "big-endian": (numbers.astype(">i2"), False)}
+    datasets |= {"complex": (numbers.astype("c16"), False), "text": (numbers.astype("S3"), False)}
+    for name, options in {"plain": {}, "ours": Tensorzip()}.items():
+        with h5py.File(tmp_path / name, "w") as file:
+            for key, (values, shuffle) in datasets.items():
+                file.create_dataset(key, data=values, chunks=(4, 4), shuffle=shuffle, **options)
+    plain, ours = (dump("h5dump", tmp_path / name) for name in ("plain", "ours"))
+    assert ours.returncode == 0
+    assert ours.stdout.splitlines()[1:] == plain.stdout.splitlines()[1:]
+
+
+@pytest.mark.parametrize(("rows", "end"), [(70, -1), (69, None)], ids=["cut", "too small"])
+def test_a_damaged_chunk_is_an_error_in_h5dump(tmp_path, rows, end):
     with h5py.File(path := tmp_path / "field.h5", "w") as file:
         dataset = file.create_dataset("t", FIELD.shape, "f4", chunks=FIELD.shape, **Tensorzip())
-        dataset.id.write_direct_chunk((0, 0), tz.compress(FIELD)[:-1])
+        dataset.id.write_direct_chunk((0, 0), tz.compress(FIELD[:rows])[:end])
     done = dump("h5dump", path)
     assert done.returncode
     assert "tensorzip: the data is damaged" in done.stderr

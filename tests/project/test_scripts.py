@@ -11,6 +11,7 @@ import sys
 from importlib.resources import files
 from pathlib import Path
 
+import c_reader
 import numpy as np
 import pytest
 from PIL import Image
@@ -183,3 +184,8 @@ def test_plot_weights(run, model):
         share = len(tz.compress(weight, quality)) / weight.nbytes
         assert numbers(lines, f"tensorzip, quality {quality}")[0] == pytest.approx(100 * share, abs=0.01)
     assert_drawn("out.png")
+
+
+def test_time_c_reader(run):
+    tz.save("a.tzip", {"a": weights(1000)})
+    assert "all" in run("time_c_reader", "a.tzip", c_reader.products())[-1]
