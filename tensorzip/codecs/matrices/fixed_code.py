@@ -119,7 +119,7 @@ def _classify(
         store(codes + first, slots | ((highs >> 5) & 4))
 
         below = mask_to_bits(is_below)
-        outside = ~(mask_to_bits(is_inside) | below | has_zero * mask_to_bits((highs & 127) == 0)) & 0xFFFF_FFFF
+        outside = ~(mask_to_bits(is_inside) | below | (has_zero * mask_to_bits((highs & 127) == 0))) & 0xFFFF_FFFF
         while below:
             i, below = first + trailing_zeros(below), below & (below - 1)
             while i - previous > _LONGEST_GAP:  # A stepping stone, which a patch then puts right.

@@ -223,4 +223,4 @@ def _merge(lows: Pointer, highs: Pointer, out: Pointer) -> None:
         words = convert(load(lows + i, 16), np.uint16) | (convert(load(highs + i, 16), np.uint16) << 8)
         store(out + i, convert(words, out) << shift)
     for i in range(whole, len(out)):
-        out[i] = (lows[i] | highs[i] << 8) << shift
+        out[i] = (lows[i] | (highs[i] << 8)) << shift
