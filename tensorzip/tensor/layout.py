@@ -70,7 +70,7 @@ def chunk_shape(
 
 def for_structure(array: Source, layout: str | None, usual: Shape, chunk_bytes: int) -> Shape | None:
     """Larger chunks for a table, and ones that span the first axis for a stack of like slices; or else None."""
-    if len(array.shape) < 2 or 0 in array.shape or array.dtype.kind not in "iuf":
+    if len(array.shape) < 2 or 0 in array.shape or array.dtype.kind not in "iuf" or array.dtype.itemsize > 8:
         return None
     # A small array or a palette never gets here, and need not wait for these steps to be imported.
     from tensorzip.codecs.prediction import slices

@@ -131,3 +131,9 @@ def test_awkward_floats_raise_no_warning(dtype, value):
 def test_arrays_of_one_element_or_none(shape):
     for dtype in "u1", "i4", "f4", "c8":
         assert_round_trip(np.zeros(shape, dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.longdouble, np.clongdouble, "M8[s]", "U5"])
+def test_a_large_stack_of_wide_items(dtype):
+    stack = np.random.default_rng(0).integers(0, 9999, (6, 150, 150)).astype(dtype)
+    assert tz.decompress(tz.compress(stack)).tobytes() == stack.tobytes()
