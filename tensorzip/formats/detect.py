@@ -3,7 +3,9 @@
 import io
 from collections.abc import Callable
 from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from tensorzip import formats
@@ -77,15 +79,19 @@ def _read_tflite(request: _Request) -> Checkpoint:
 
 
 def _read_hdf5(request: _Request) -> Checkpoint:
-    from tensorzip.formats.hdf5 import reading
-
-    return reading.read(request.file, request.stack, request.max_bytes)
+    return _hdf5_module("reading").read(request.file, request.stack, request.max_bytes)
 
 
 def _read_netcdf3(request: _Request) -> Checkpoint:
-    from tensorzip.formats.hdf5 import netcdf3
+    return _hdf5_module("netcdf3").read(request.file, request.stack)
 
-    return netcdf3.read(request.file, request.stack)
+
+def _hdf5_module(name: str) -> ModuleType:
+    """Without the extra, these are like any other format that we know and do not read."""
+    try:
+        return import_module(f"tensorzip.formats.hdf5.{name}")
+    except ImportError as error:
+        raise formats.foreign.ForeignFormatError(str(error)) from error
 
 
 def _is_image(head: bytes) -> bool:

@@ -153,3 +153,11 @@ def test_a_pending_signal_does_not_escape_a_callback():
     """ctypes would print the exception, and hand HDF5 an arbitrary size."""
     function = ctypes.PYFUNCTYPE(ctypes.c_int)(library.callback(lambda: 1, -7, ctypes.c_int))
     assert list(map(operator.call, [_thread.interrupt_main, function])) == [None, -7]  # No Python runs between them.
+
+
+def test_without_the_extra_a_file_is_refused_by_name(tmp_path, monkeypatch):
+    (path := tmp_path / "old.nc").write_bytes(b"CDF\1" + bytes(28))
+    monkeypatch.setitem(sys.modules, "h5netcdf", None)
+    monkeypatch.delitem(sys.modules, "tensorzip.formats.hdf5.netcdf3", raising=False)
+    with pytest.raises(tz.TensorzipError, match=r"NetCDF 3 .*tensorzip\[hdf5\]"):
+        tz.load(path)
