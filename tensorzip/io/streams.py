@@ -3,8 +3,8 @@
 import io
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias, cast
 
@@ -61,18 +61,17 @@ def open_path(path: Path | Url) -> BinaryIO:
 
 
 @contextmanager
-def file_or_folder(file: Any, from_start: bool = True) -> Iterator[BinaryIO | Path]:
-    """Like `for_reading`, but a folder gives its path, or for a URL the path of a temporary copy."""
+def file_or_folder(file: Any, fetch: Callable[[Url], AbstractContextManager[Any]] | None = None) -> Iterator[Any]:
+    """Like `for_reading`, but a folder gives its path. One at a URL gives a temporary copy, or what `fetch` does."""
     with ExitStack() as stack:
-        found: BinaryIO | Path
         try:
-            found = Path(file) if is_folder(file) else stack.enter_context(for_reading(file, from_start))
+            found = Path(file) if is_folder(file) else stack.enter_context(for_reading(file))
         except IsADirectoryError:
             if not isinstance(url := path_of(file), Url):
                 raise
             from tensorzip.io.remote import folders
 
-            found = stack.enter_context(folders.downloaded(url))
+            found = stack.enter_context((fetch or folders.downloaded)(url))
         yield found
 
 
@@ -169,4 +168,4 @@ def name_for_output(name: str) -> str:
     url = path_of(name)
     if not isinstance(url, Url):
         return name
-    return f"./{Path(unquote(url.name)).name}" if url.protocol.endswith(("http", "https")) else name.rstrip("/")
+    return f"./{Path(unquote(url.name)).name}" if url.is_on_the_web else name.rstrip("/")

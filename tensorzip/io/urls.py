@@ -25,10 +25,15 @@ class Url:
         self.protocol = text.partition("://")[0]
         self.is_http = self.protocol in ("http", "https")
         # What follows the path is a query, or the rest of a chain such as zip://inner::s3://outer.
-        end = re.compile("[?#]|$" if self.protocol.endswith(("http", "https")) else "::|$")
+        end = re.compile("[?#]|$" if self.is_on_the_web else "::|$")
         split = next(end.finditer(text, len(self.protocol))).start()
         self._path, self._rest = text[:split], text[split:]
         self.name = without_secrets(self._path).rstrip("/").rpartition("/")[2]
+
+    @property
+    def is_on_the_web(self) -> bool:
+        """Unlike `is_http`, also behind a cache."""
+        return self.protocol.endswith(("http", "https"))
 
     def __str__(self) -> str:
         return without_secrets(self._path + self._rest if self._rest.startswith("::") else self._path)
@@ -59,7 +64,7 @@ class Url:
         if without_secrets(root) != without_secrets(other_root) or (self._rest != other._rest and not self.is_http):
             return None
         way = posixpath.relpath(f"/{other_path}", f"/{posixpath.dirname(path)}")
-        return unquote(way) if self.protocol.endswith(("http", "https")) else way
+        return unquote(way) if self.is_on_the_web else way
 
     def _split(self) -> tuple[str, str]:
         """The part up to the bucket or the host, and the path in it."""
@@ -69,7 +74,7 @@ class Url:
     def _quoted(self, name: str) -> str:
         from urllib.parse import quote
 
-        return quote(name) if self.protocol.endswith(("http", "https")) else name
+        return quote(name) if self.is_on_the_web else name
 
     def absolute(self) -> "Url":
         return self

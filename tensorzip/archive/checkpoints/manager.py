@@ -43,7 +43,7 @@ class Checkpoints:
         self._metadata = check_metadata({} if metadata is None else metadata)
         folder, self._options, base = parse_keywords("Checkpoints()", folder, options, FOR_WRITING)
         place, self._base = _place_of("folder", folder), None if base is None else _place_of("base", base)
-        if isinstance(place, Url) and place.protocol.endswith(("http", "https")):
+        if isinstance(place, Url) and place.is_on_the_web:
             raise ValueError(f"{str(place)!r} cannot be listed or written over HTTP; use the store's own URL")
         if isinstance(self._base, Path):
             self._base.stat()  # A missing one is an error now, rather than in the background.

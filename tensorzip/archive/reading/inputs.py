@@ -2,8 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -206,22 +206,17 @@ def innermost(file: BinaryIO, max_bytes: int | None = None) -> Reader:
     return reader
 
 
-@contextmanager
-def file_or_folder(file: Any) -> Iterator[BinaryIO | Path | Url]:
+def file_or_folder(file: Any) -> AbstractContextManager[BinaryIO | Path | Url]:
     """A folder at a URL is fetched whole, unless it is a distributed checkpoint, which is read where it is."""
-    with ExitStack() as stack:
-        found: BinaryIO | Path | Url
-        try:
-            found = Path(file) if streams.is_folder(file) else stack.enter_context(streams.for_reading(file))
-        except IsADirectoryError:
-            if not isinstance(url := streams.path_of(file), Url):
-                raise
-            from tensorzip.archive.reading import distributed_folder
-            from tensorzip.io.remote import folders
+    return streams.file_or_folder(file, _fetch_folder)
 
-            is_distributed = distributed_folder.is_checkpoint(distributed_folder.file_names(url))
-            found = url if is_distributed else stack.enter_context(folders.downloaded(url))
-        yield found
+
+def _fetch_folder(url: Url) -> AbstractContextManager[Path | Url]:
+    from tensorzip.archive.reading import distributed_folder
+    from tensorzip.io.remote import folders
+
+    is_distributed = distributed_folder.is_checkpoint(distributed_folder.file_names(url))
+    return nullcontext(url) if is_distributed else folders.downloaded(url)
 
 
 def packs_distributed(reader: Reader) -> bool:

@@ -171,7 +171,7 @@ def _in_store(url: Url) -> Iterator[Url]:
     """Each look costs requests. So among many objects, those older than this one are passed over."""
     from tensorzip.io.remote import stores
 
-    if url.protocol.endswith(("http", "https")) or not stores.look(url):
+    if url.is_on_the_web or not stores.look(url):
         return
     listed = stores.files_in(url.folder)
     since = stores.time_of(listed.get(url.name, {})) if len(listed) >= _MANY_FILES else None

@@ -24,7 +24,7 @@ _OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "abfs", "az", "oss", "oci", "tos", "
 @contextmanager
 def uploading(url: Url) -> Iterator[BinaryIO]:
     """Yield a local file, which takes the place of the object once the block has ended well."""
-    if url.protocol.endswith(("http", "https")):
+    if url.is_on_the_web:
         raise io.UnsupportedOperation(f"cannot write {str(url)!r}: HTTP is only read; use the store's own URL")
     before = _version(url)
     with TemporaryDirectory(prefix="tensorzip-") as folder:
