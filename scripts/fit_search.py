@@ -23,7 +23,7 @@ from tensorzip.codecs.auto.bidding import QUALITIES, Quality
 from tensorzip.common.dtypes import Array
 
 # `taps` and `screen` are left out, since they pay for the time of decoding, which the loss does not see.
-STEPS = {"doubt": 0.03, "slack": 0.02, "hope": 0.05, "reach": 1.0, "gaps": 0.5}
+STEPS = {"doubt": 0.03, "hope": 0.05, "gaps": 0.5}
 PENALTIES = (0.2, 0.05, 0.01)  # For each quality, the share of size that is worth as much as that share of work.
 SIZES = (3000, 200_000)
 LEAST_GAIN = 5e-4

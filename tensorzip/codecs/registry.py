@@ -26,7 +26,7 @@ BUILT_IN = {  # The numbers are part of the stored format.
     2: _Row("zlib", "general", "ZLIB"),
     3: _Row("zstd", "general", "ZSTD"),
     4: _Row("planes", "weights.planes", "PLANES"),
-    5: _Row("transforms", "auto.search", "TRANSFORMS"),
+    5: _Row("transforms", "transforms", "TRANSFORMS"),
     6: _Row("fractal", "fractal.decoder", "FRACTAL", is_offered=False),
     7: _Row("lut", "tflm.lut", "LutCompressor"),
     8: _Row("huffman", "tflm.huffman", "HuffmanCompressor"),

@@ -17,12 +17,13 @@ class Automatic(Codec):
         as_weights, is_best = shortcut.attempt(values, settings)
         if as_weights and is_best:
             return Chunk(as_weights.step.number, flat(as_weights.parameters))
-        from tensorzip.codecs.auto import search  # With all its steps, which weights need not wait for.
+        from tensorzip.codecs import transforms  # With all its steps, which weights need not wait for.
+        from tensorzip.codecs.auto import search
 
         values = memory.copy(values) if values is shared else values
         found = search.Search.at(settings.quality)
         tree = found.find_structure(values, as_weights) if settings.may_predict else found.encode_filtered(values)
-        return search.as_chunk(tree, values)
+        return transforms.as_chunk(tree, values)
 
     def decode(self, chunk: Chunk, out: Array) -> None:
         raise NotImplementedError

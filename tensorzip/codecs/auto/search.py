@@ -6,34 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorzip.codecs import checksum, general, sampling, steps
+from tensorzip.codecs import general, sampling
 from tensorzip.codecs.auto import lz
-from tensorzip.codecs.auto.bidding import QUALITIES, Bid, Quality, best_of
+from tensorzip.codecs.auto.bidding import FEW, HALF, LITTLE, MOST, PASS, QUALITIES, SOME, TRIAL, Bid, Quality, best_of
 from tensorzip.codecs.auto.predictors import MIN_SIDE, Prediction, views_of
 from tensorzip.codecs.images import channels
-from tensorzip.codecs.protocol import Chunk, Codec, Description, Settings, flat
+from tensorzip.codecs.protocol import Settings
 from tensorzip.codecs.sampling import Values
 from tensorzip.codecs.tree import Encode, Node, bits_a_word
 from tensorzip.codecs.values import dictionary, exceptions, fields, fixed_point, ranges, scaled, sparse, zigzag
-from tensorzip.codecs.weights import exponents, planes, shortcut
+from tensorzip.codecs.weights import planes, shortcut
 from tensorzip.common import dtypes
 from tensorzip.common.dtypes import UNSIGNED, Array
 
-_TREE = 5  # The number of the codec.
-_ALSO_CODECS = (planes.PLANES.step, exponents.EXPONENTS.step, general.ZSTD.step, general.STORED.step)
 _FEWEST_WORDS = 32  # Fewer do not repay a step.
-_TRIAL_WORDS, _TRIAL_ROWS, _TRIAL_COLUMNS = 4096, 1024, 16
-_PALETTE_BITS, _ROW_BITS = 12, 15  # A chunk may hold several images, with a palette each.
+_TRIAL_ROWS, _TRIAL_COLUMNS = 1024, 16
+_PALETTE_BITS = 12  # A chunk may hold several images, with a palette each.
 _BRIGHTNESS = (3, 6, 1, 1, 1, 1, 1, 1)  # Of each channel.
-_MAX_OFFSET = 16  # Bins tell values apart to one part in 256, so an offset of this many ranges does them no harm.
-_FEW, _SOME, _MANY, _MOST = (
-    0.04,
-    0.25,
-    0.4,
-    0.8,
-)  # Shares of a sample that have its commonest value, or that have a new one.
-_WORTH_A_PASS = 0.25  # Bits a word.
-_HOPE, _SLOWER = 0.9, 0.02  # The share of its trial that a column takes, and the handicap of one more pass.
 
 
 def _unsigned(array: Array) -> Array:
@@ -114,22 +103,16 @@ class Search(NamedTuple):
         if not fields.may_be_table(array):
             return None
         count, by_columns, whole = array.shape[-1], 0.0, 0.0
-        if array.size > 4 * _TRIAL_WORDS or count > _TRIAL_COLUMNS:
+        if array.size > 4 * TRIAL or count > _TRIAL_COLUMNS:
             rows = array.reshape(-1, count)
             rows = rows[max(len(rows) - _TRIAL_ROWS, 0) // 2 :][:_TRIAL_ROWS]
             tried = rows.T[:: -(-count // _TRIAL_COLUMNS)].copy()
             by_columns = sum(bits_a_word(self.encode(column), column) for column in tried) / len(tried)
-            by_columns *= _HOPE if len(tried) == count else 1
             whole = bits_a_word(encode_whole(rows), rows)
         split = partial(fields.split, array, (fields.Field(array.dtype),) * count, self.encode)
-        apart = Bid(by_columns, split, count / (4 * fields.MAX_FIELDS))
-        together = Bid(whole, partial(encode_whole, array))
-        if apart.handicapped() >= whole:
-            return best_of([apart, together], array, self.quality)
-        # Rows may repeat from farther away than the trial saw.
-        return best_of(
-            [apart._replace(bits=0), together, *lz.bids(_unsigned(array), self.quality)], array, self.quality
-        )
+        apart = Bid(by_columns * self.quality.hope, split, count / (4 * fields.MAX_FIELDS))
+        bids = [apart, Bid(whole, partial(encode_whole, array)), *lz.bids(_unsigned(array), self.quality)]
+        return best_of(bids, array, self.quality)
 
     # Floats
 
@@ -138,39 +121,39 @@ class Search(NamedTuple):
 
     def _bids_for_floats(self, array: Array, as_weights: Node | None) -> Iterator[Bid]:
         # The plain coder looks at words one by one, so a sample tells what it would take.
-        picked = array if as_weights or array.size <= 2 * _TRIAL_WORDS else sampling.sample(array, _TRIAL_WORDS).copy()
+        picked = array if as_weights or array.size <= 2 * TRIAL else sampling.sample(array, TRIAL).copy()
         trial, words = as_weights or self._planes(picked), _unsigned(array)
         plain, found = bits_a_word(trial, picked), Values.of(words)
-        encode = (lambda: trial) if picked is array else partial(self._planes, array)
-        is_telling = picked is not array and found.entropy > 0  # A trial on one or two values is all header.
-        yield Bid(plain * is_telling, encode, is_plain=True)
-        if array.size < _FEWEST_WORDS:
-            yield from lz.bids(words, self.quality)
-            return
+        is_telling = found.entropy > 0  # A trial on one or two values is all header.
+        yield Bid(0, lambda: trial) if picked is array else Bid(plain * is_telling, partial(self._planes, array))
+        node = self._as_they_were(array) if array.size >= _FEWEST_WORDS and found.common_share < MOST else None
         is_explained = False
-        if node := self._as_they_were(array, found):
+        if node:
             yield Bid(0, lambda: node)
-            is_exact = node.step == exceptions.EXCEPTIONS or node.children[1].size < node.size // 16 + _FEWEST_WORDS
+            is_exact = node.step == exceptions.EXCEPTIONS or node.children[1].size < FEW * node.size + _FEWEST_WORDS
             is_explained = is_exact and bits_a_word(node, words) < plain
-        if is_explained and found.common_share < (_FEW if self.quality.is_thorough else _MANY):
+        if is_explained and found.common_share < HALF:
             return  # The integers have had the bids that follow.
         yield from lz.bids(words, self.quality)
+        if array.size < _FEWEST_WORDS:
+            return
         smooth = views_of(words, self.quality, is_float=True)[0].costs.best
-        yield from self._sparse(array, found, min(plain, smooth))
+        if "sparse" not in self.spent and found.common_share > FEW:  # A common float pays in each of its bytes.
+            yield Bid(min(plain, smooth) * (1 - found.common_share), partial(self._sparse, array, found.common))
         if not is_explained:
-            yield from self._few_values(array, found, plain, min(plain, smooth))
-            if smooth + _WORTH_A_PASS < plain:
-                discount = found.discount if array.shape[-1] < MIN_SIDE else 1  # The sparse step loses the channels.
-                yield Bid(smooth * discount, partial(self._smooth_floats, array), _SLOWER)
+            if found.common_share < MOST and (found.new_share < SOME or plain > found.entropy + self.quality.gaps):
+                yield Bid(min(found.entropy, smooth) * HALF, partial(self._dictionary, array))
+            if smooth + LITTLE < plain:
+                yield Bid(smooth * found.discount, partial(self._smooth_floats, array), PASS)
 
-    def _as_they_were(self, array: Array, found: Values) -> Node | None:
+    def _as_they_were(self, array: Array) -> Node | None:
         """Floats without the markers of their gaps, or as the integers that they were made from."""
         if array.dtype not in scaled.DTYPES or "dictionary" in self.spent:
             return None
         inner = self.after("exceptions")
         if node := self._without_exceptions(array, array.min().item(), array.max().item(), inner._floats):
             return node
-        if found.common_share < _MOST and (lattice := scaled.find_decimal(array) or scaled.find(array)):
+        if lattice := scaled.find_decimal(array) or scaled.find(array):
             return scaled.encode(array, lattice, inner._integers, self.encode_residuals)
         return None
 
@@ -178,7 +161,7 @@ class Search(NamedTuple):
         integers = self.after("dictionary", "exceptions", "sparse", "matches")._integers
         fits = self.quality.level > 0 and array.dtype in scaled.DTYPES
         fixed = fixed_point.encode(array, integers) if fits else None
-        if fixed and not self.quality.is_thorough and sampling.Repeats.of(array).flat_share < _FEW:
+        if fixed and not self.quality.is_thorough and sampling.Repeats.of(array).flat_share < FEW:
             return fixed  # In a run, it would store the same low bits again and again.
         ordered = zigzag.encode_order(_unsigned(array), integers)
         return min(ordered, fixed or ordered)
@@ -194,7 +177,7 @@ class Search(NamedTuple):
             return node
         step = sampling.common_step(words, lowest % (1 << (8 * words.itemsize)))
         largest = (highest - lowest) // step
-        if dtypes.width_for(largest) < words.itemsize or step > 1 or not 0 <= lowest <= _MAX_OFFSET * largest:
+        if dtypes.width_for(largest) < words.itemsize or step > 1 or not 0 <= lowest <= largest:
             return ranges.encode(words, lowest, step, largest, self._small_integers)
         return self._small_integers(words)
 
@@ -208,21 +191,26 @@ class Search(NamedTuple):
         prediction, views, found = Prediction(self.quality), views_of(words, self.quality), Values.of(words)
         costs, axis = views[0].costs, _channel_axis(words)
         plain = min(costs.plain, found.whole_entropy)
-        predicted = min(plain, self.quality.hope * costs.best)
-        yield Bid(plain, partial(prediction.plain, words), is_plain=True)
+        yield Bid(plain, partial(prediction.plain, words))
         if self.quality.is_thorough:
             yield Bid(plain, partial(prediction.magnitudes, words))
         if "matches" not in self.spent:
             yield from lz.bids(words, self.quality, axis)
-        if found.new_share < _SOME and words.max() <= 1:
+        if found.new_share < SOME and words.max() <= 1:
             yield Bid(0, partial(sparse.encode_bits, words, self._bitmap))
-        yield from self._sparse(words, found, predicted)
-        yield from self._few_values(words, found, costs.unrelated, predicted)
+        if self._wastes_values(words, found, costs):
+            yield Bid(0, partial(self._dictionary, words))
         yield from self._palette(words, axis)
         parts = None if "slices" in self.spent else self.after("slices", "exceptions", "matches")._integers
-        yield from (bid._replace(bits=bid.bits * found.discount) for bid in prediction.bids(words, views, parts))
+        yield from (bid.times(found.discount) for bid in prediction.bids(words, views, parts))
 
-    # Floats and integers alike. `bits` is what a word would take without the step.
+    def _wastes_values(self, words: Array, found: Values, costs: sampling.Costs) -> bool:
+        if words.itemsize > 1 and costs.unrelated > found.entropy + self.quality.gaps:
+            return True
+        is_predicted = self.quality.level and LITTLE < costs.best < costs.unrelated  # Then narrow gaps matter.
+        return bool(is_predicted and found.new_share < MOST and sampling.skips_levels(words, found.common))
+
+    # Floats and integers alike
 
     def _without_exceptions(self, array: Array, lowest: float, highest: float, encode_rest: Encode) -> Node | None:
         if "exceptions" in self.spent:
@@ -230,40 +218,19 @@ class Search(NamedTuple):
         places = exceptions.find(array, lowest, highest)
         return None if places is None else exceptions.encode(array, places, encode_rest, self._entries)
 
-    def _sparse(self, array: Array, found: Values, bits: float) -> Iterator[Bid]:
-        """A common integer is cheap already, where a common float pays in each of its bytes."""
-        is_float, inner = dtypes.exponent_bits(array.dtype) > 0, self.after("sparse", "exceptions")
-
-        def rest(words: Array) -> Node:
-            return (inner._floats if is_float else inner._integers)(words.view(array.dtype))
-
-        if "sparse" not in self.spent and array.itemsize > 1 and found.common_share > (_FEW if is_float else _MOST):
-            encode = partial(sparse.encode, _unsigned(array), found.common, self._bitmap, rest)
-            yield Bid(bits * (1 - found.common_share), encode)
-
-    def _few_values(self, array: Array, found: Values, spread: float, bits: float) -> Iterator[Bid]:
-        """`spread` is the bits of a word without prediction."""
-        is_float = dtypes.exponent_bits(array.dtype) > 0
-        if "dictionary" in self.spent or (is_float and found.common_share > _MOST):
-            return
-        wasted = spread - found.entropy - self.quality.gaps if array.itemsize > 1 else 0
-        is_predicted = self.quality.level and not is_float and _WORTH_A_PASS < bits < spread
-        if wasted <= 0 and is_predicted and found.new_share < _MOST:
-            wasted = sampling.skips_levels(array, found.common)  # Narrow gaps matter only to prediction.
-        if wasted > 0 or (is_float and found.new_share < _SOME):
-            # Ranks are as close together as the values' entropy allows, and prediction saves as much on them.
-            hope = 0 if is_float and bits < spread else min(max(bits - wasted, bits / 2), found.entropy)
-            yield Bid(hope, partial(self._dictionary, array), _SLOWER / 2)
+    def _sparse(self, floats: Array, common: int) -> Node | None:
+        rest = self.after("sparse", "exceptions")._floats
+        return sparse.encode(_unsigned(floats), common, self._bitmap, lambda words: rest(words.view(floats.dtype)))
 
     def _dictionary(self, array: Array) -> Node | None:
-        words = _unsigned(array)
-        if (found := dictionary.find(words, 1, min(dictionary.MAX_ENTRIES, words.size // 2))) is None:
+        words, most = _unsigned(array), min(dictionary.MAX_ENTRIES, array.size // 2)
+        if "dictionary" in self.spent or (found := dictionary.find(words, 1, most)) is None:
             return None
         keys, indices = found[0].astype(words.dtype), found[1].reshape(array.shape)
         if dtypes.exponent_bits(array.dtype):
             zigzag.reorder(keys)
             keys = dictionary.by_channel(keys.view(f"i{keys.itemsize}"), indices, _channel_axis(array))
-        elif sampling.bits_in_gaps(words, np.sort(keys), words.size) < _WORTH_A_PASS:
+        elif sampling.bits_in_gaps(words, np.sort(keys), words.size) < LITTLE:
             return None
 
         def table(entries: Array) -> Node:
@@ -273,7 +240,7 @@ class Search(NamedTuple):
 
     def _palette(self, words: Array, axis: int | None) -> Iterator[Bid]:
         """A photograph of few colours, or any short rows of few kinds. Drawings are left to the coders that copy."""
-        count, most_bits = words.shape[axis or -1], _PALETTE_BITS if axis else _ROW_BITS
+        count, most_bits = words.shape[axis or -1], _PALETTE_BITS if axis else dictionary.MAX_ENTRIES.bit_length() - 2
         is_spent = ("dictionary" if axis else "palette") in self.spent
         if not self.quality.level or is_spent or count * words.itemsize > len(_BRIGHTNESS):
             return
@@ -288,10 +255,10 @@ class Search(NamedTuple):
             return channels.of_planes(words, node) if axis == -3 else node
 
         if axis != -3 or words.ndim == 3:
-            step = (words[0].size // _TRIAL_WORDS) | 1
+            step = (words[0].size // TRIAL) | 1
             sample = words.reshape(count, -1)[:, ::step].T.copy() if axis == -3 else words
             found = Values.of(sample, count)
-            if found.common_share < _MANY and (found.new_share < 0.5 if axis else found.entropy < most_bits):
+            if found.common_share < HALF and (found.new_share < HALF if axis else found.entropy < most_bits):
                 # Prediction halves the indices of a picture, and its palette is small.
                 entries = 2**found.entropy * 8 * words.itemsize * count / words.size
                 yield Bid(found.entropy / count / 2 if axis else found.entropy / count + entries, encode)
@@ -309,7 +276,7 @@ class Search(NamedTuple):
 
     def _smallest(self, words: Array, *ways: Encode) -> Node:
         """Each of these is tried, and zstd bids against them."""
-        bids = [Bid(0, partial(encode, words), is_plain=True) for encode in ways]
+        bids = [Bid(0, partial(encode, words)) for encode in ways]
         return best_of([*bids, *lz.bids(words, self.quality)], words, self.quality)
 
 
@@ -318,30 +285,3 @@ def _channel_axis(array: Array) -> int | None:
     if array.ndim >= 3 and array.shape[-1] <= 4 and array.shape[-2] >= MIN_SIDE:
         return -1
     return -3 if array.ndim >= 3 and array.shape[-3] <= 4 else None
-
-
-def as_chunk(tree: Node, values: Array) -> Chunk:
-    """A lone leaf that is also a codec goes under that codec."""
-    return Chunk(tree.step.number, flat(tree.parameters)) if tree.step in _ALSO_CODECS else _as_tree(tree, values)
-
-
-def _as_tree(tree: Node, values: Array) -> Chunk:
-    values_crc = checksum.of_values(values) if tree.uses_floats else None
-    return Chunk(_TREE, steps.serialize(tree, values), values_crc=values_crc)
-
-
-class _Transforms(Codec):
-    name = "transforms"
-
-    def encode(self, values: Array, settings: Settings) -> Chunk:
-        search = Search.at(settings.quality)
-        return _as_tree(search.encode(values) if settings.may_predict else search.encode_filtered(values), values)
-
-    def decode(self, chunk: Chunk, out: Array) -> None:
-        steps.decode(chunk.encoded_data, dtypes.as_words(out))
-
-    def describe(self, chunk: Chunk) -> Description:
-        return Description(steps.describe(chunk.encoded_data))
-
-
-TRANSFORMS = _Transforms()

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorzip.codecs import checksum, steps
-from tensorzip.codecs.auto.search import Search, as_chunk
+from tensorzip.codecs.auto.search import Search
 from tensorzip.codecs.bounded import floats, lossless_check, subbands
 from tensorzip.codecs.bounded.bounds import Bound
 from tensorzip.codecs.bounded.lattice import Lattice, Method, index_type
 from tensorzip.codecs.bounded.rounding import Rounded, Rounder
 from tensorzip.codecs.protocol import Chunk, Codec, Description, Settings
+from tensorzip.codecs.transforms import as_chunk
 from tensorzip.codecs.weights import planes
 from tensorzip.common import dtypes, memory, wire
 from tensorzip.common.dtypes import Array
