@@ -16,9 +16,9 @@ _WORTH_A_KERNEL = 128 << 10
 
 
 def crc32(data: Bytes, start: int = 0) -> int:
-    # The gain does not repay loading LLVM for this alone.
-    is_worth_it = len(data) >= _WORTH_A_KERNEL and "llvmlite.binding" in sys.modules
-    return _fastest()(data, start) if is_worth_it else zlib_ng.crc32(data, start)
+    if len(data) < _WORTH_A_KERNEL or "llvmlite.binding" not in sys.modules:  # It would not repay loading LLVM.
+        return zlib_ng.crc32(data, start)
+    return _fastest()(data, start)
 
 
 def of_values(values: Array) -> int:

@@ -21,6 +21,7 @@ from tensorzip.kernels.language import (
     count_ones,
     fill,
     itemsize,
+    pick,
     shift_right,
     stack,
     trailing_zeros,
@@ -32,7 +33,7 @@ _MAX_SAMPLES = 512
 _DECIMAL_SAMPLES = 64
 _UNSEEN = 0.06  # Bits a word, for edges that are too rare for a sample to meet.
 _SLOT_BITS = 11
-_SLOTS = 1 << _SLOT_BITS
+_SLOTS, _VALUE_SLOTS = 1 << _SLOT_BITS, 4 << _SLOT_BITS
 _CLASSES, _MOST_DIFFERENCES = 130, 6
 _TERM_SLOTS, _TERM_ROOM = 1 + 3 * 64, 48 * _MAX_SAMPLES  # Six differences and their rivals take at most 45 terms.
 _BINOMIALS = np.array([(-1) ** k * math.comb(n, k) for n in range(8) for k in range(8)], np.int64)
@@ -266,22 +267,29 @@ def values(data: Pointer, width: int) -> tuple[int, float, float, float]:
     """
     count = len(data) // width
     samples = min(_MAX_SAMPLES, max(count // 4, 64), count)
-    items, tallies = stack(_SLOTS, np.int64), stack(_SLOTS, np.int16)
+    picked, homes, step = stack(_MAX_SAMPLES, np.int64), stack(_MAX_SAMPLES, np.int16), count // samples
+    for sample in range(samples):  # Ahead of the tallying, whose branches would otherwise wait for each load.
+        picked[sample] = read_item(data, scattered(sample, step), width)
+        homes[sample] = slot_of(picked[sample], _SLOT_BITS + 2)
+    firsts, tallies = stack(_VALUE_SLOTS, np.int16), stack(_MAX_SAMPLES, np.int16)  # Under each item's first sample.
+    fill(firsts, 0xFF)
     fill(tallies, 0)
-    common = most = distinct = once = twice = 0
-    total = 0.0
+    common, most = picked[0], 1
     for sample in range(samples):
-        item = read_item(data, scattered(sample, count // samples), width)
-        slot = slot_of(item, _SLOT_BITS)
-        while tallies[slot] and items[slot] != item:
-            slot = (slot + 1) % _SLOTS
-        seen = tallies[slot]
-        distinct += seen == 0
-        once, twice = once + (seen == 0) - (seen == 1), twice + (seen == 1) - (seen == 2)
-        total += X_LOG2_X[seen + 1] - X_LOG2_X[seen]
-        items[slot], tallies[slot] = item, seen + 1
-        if tallies[slot] > most:
-            common, most = item, tallies[slot]
+        slot = homes[sample]
+        while firsts[slot] >= 0 and picked[firsts[slot]] != picked[sample]:
+            slot = (slot + 1) % _VALUE_SLOTS
+        first = pick(firsts[slot] < 0, sample, firsts[slot])
+        firsts[slot], tallies[first] = first, tallies[first] + 1
+        if tallies[first] > most:
+            common, most = picked[sample], tallies[first]
+    distinct = once = twice = 0
+    for sample in range(samples):
+        seen = tallies[sample]
+        distinct, once, twice = distinct + (seen > 0), once + (seen == 1), twice + (seen == 2)
+    total = 0.0
+    for sample in range(samples if once < samples else 0):
+        total += constants(X_LOG2_X)[tallies[sample]]
     others = samples - most
     total = X_LOG2_X[others] - (total - X_LOG2_X[most]) + once * math.log2(1 + once / (2 * twice + 1))
     is_measurable = others - (distinct - 1) > 2 or 4 * once < samples  # Or else next to none was seen again.

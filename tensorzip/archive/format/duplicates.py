@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
+from zlib_ng import zlib_ng
+
 from tensorzip.backend import threads as pool
-from tensorzip.codecs import checksum
 from tensorzip.codecs.bounded.bounds import Bound
 from tensorzip.common import dtypes, grid, lazy, memory
 from tensorzip.common.dtypes import Array
@@ -45,7 +46,7 @@ def key_of(encoder: Encoder, source: Source) -> Key:
     if not header.nbytes:
         return header.packed, encoder.bound, 0
     prefix = dtypes.contiguous(source[_corner(header.shape, header.stored_dtype.itemsize)])
-    return header.packed, encoder.bound, checksum.crc32(prefix.tobytes())
+    return header.packed, encoder.bound, zlib_ng.crc32(prefix.tobytes())
 
 
 @functools.lru_cache(maxsize=256)

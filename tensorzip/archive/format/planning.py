@@ -79,10 +79,7 @@ class NewFrame:
         self._stored = None if plan.encoder.bound else _stored_alike(plan.item.source, header)
         self._ready: dict[int, Array] = {}
         self._ready_base: dict[int, Array | None] = {}
-
-    @property
-    def can_join_a_batch(self) -> bool:
-        return self._base is None and batches.is_small(self.header) and not lazy.is_foreign(self.item.source)
+        self.can_join_a_batch = not match and batches.is_small(header) and not lazy.is_foreign(self.item.source)
 
     def prepare(self, number: int, region: Region) -> None:
         """For the thread that deals out the chunks, as only that one may read another library's array."""

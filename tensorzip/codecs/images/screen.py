@@ -36,7 +36,7 @@ from tensorzip.kernels.language import (
 
 _MIN_SIDE, _MAX_CHANNELS, _MAX_PIXELS = 4, 4, 1 << 23
 _MIN_PICTURE_SIDE = 16  # In less there is too little to learn from.
-LANES = 8
+LANES = 32
 _LONGEST_RUN, _MOST_TRUST, _BUSY = 255, 15, 6
 PIXEL_BYTES = 512  # More than a run and a pixel can take.
 _SLOTS, _NUMBER = 1 << 16, 32
