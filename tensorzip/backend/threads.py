@@ -21,8 +21,9 @@ _Consume: TypeAlias = Callable[[Result], object] | None
 _Inbox: TypeAlias = "SimpleQueue[_Job[Any, Any]]"
 
 MAX_THREADS = 256
-# How many items may be dealt out at once. With results to keep in order, it bounds the memory in flight.
-_WINDOW, _WINDOW_PER_THREAD, _WINDOW_WITHOUT_RESULTS = 12, 2, 512
+# How many items may be dealt out at once. With results to keep in order, it bounds the memory in flight,
+# but must let the other threads go on past a chunk that is searched.
+_WINDOW, _WINDOW_PER_THREAD, _WINDOW_WITHOUT_RESULTS = 28, 2, 512
 _IDLE_SECONDS = 2.0  # Then a helper ends, and its scratch memory is freed.
 _GRACE_SECONDS = 1.0  # After an interruption a helper may be stuck in a read, so it is not waited for longer.
 

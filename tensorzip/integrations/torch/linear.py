@@ -45,23 +45,23 @@ def decode(matrix: Matrix, rows: Array, out: torch.Tensor) -> torch.Tensor:
 def linear(inputs: torch.Tensor, matrix: Matrix, bias: torch.Tensor | None) -> torch.Tensor:
     """As torch's, for bfloat16 inputs of the right shape. It records no gradient."""
     *leading, columns = inputs.shape
-    out, count = inputs.new_empty(*leading, matrix.rows), math.prod(leading)
-    if count > MOST_VECTORS or count * columns > MOST_VALUES:
-        return _multiply_by_panels(inputs, matrix, bias, out)
+    if (count := math.prod(leading)) > MOST_VECTORS or count * columns > MOST_VALUES:
+        return _multiply_by_panels(inputs.to(_PANEL_DTYPE), matrix, bias)
+    out = inputs.new_empty(*leading, matrix.rows)
     inputs, bias = inputs.contiguous(), None if bias is None else bias.contiguous()
     bias_at = 0 if bias is None else bias.data_ptr()
     matrix.multiply(count, inputs.data_ptr(), bias_at, out.data_ptr(), _team_of(torch.get_num_threads()))
     return out
 
 
-def _multiply_by_panels(
-    inputs: torch.Tensor, matrix: Matrix, bias: torch.Tensor | None, out: torch.Tensor
-) -> torch.Tensor:
-    tokens = inputs.reshape(-1, matrix.columns).to(_PANEL_DTYPE)
+def _multiply_by_panels(inputs: torch.Tensor, matrix: Matrix, bias: torch.Tensor | None) -> torch.Tensor:
+    out = inputs.new_empty(*inputs.shape[:-1], matrix.rows, dtype=torch.bfloat16)
     with torch.autocast("cpu", enabled=False):
-        for rows, panel in _panels(matrix, _PANEL_DTYPE):
-            addend = None if bias is None else bias[rows].to(_PANEL_DTYPE)
-            out.view(-1, matrix.rows)[:, rows] = torch.nn.functional.linear(tokens, panel, addend)
+        for rows, panel in _panels(matrix, inputs.dtype):
+            product = torch.nn.functional.linear(inputs, panel, None if bias is None else bias[rows].to(inputs.dtype))
+            if len(panel) == matrix.rows:
+                return product.bfloat16()
+            out[..., rows] = product
     return out
 
 
