@@ -44,11 +44,11 @@ def decode(matrix: Matrix, rows: Array, out: torch.Tensor) -> torch.Tensor:
 
 def linear(inputs: torch.Tensor, matrix: Matrix, bias: torch.Tensor | None) -> torch.Tensor:
     """As torch's, for bfloat16 inputs of the right shape. It records no gradient."""
-    *leading, columns = inputs.shape
+    *leading, columns = (inputs := inputs.contiguous()).shape  # Or torch would round before it adds the bias.
     if (count := math.prod(leading)) > MOST_VECTORS or count * columns > MOST_VALUES:
         return _multiply_by_panels(inputs.to(_PANEL_DTYPE), matrix, bias)
     out = inputs.new_empty(*leading, matrix.rows)
-    inputs, bias = inputs.contiguous(), None if bias is None else bias.contiguous()
+    bias = None if bias is None else bias.contiguous()
     bias_at = 0 if bias is None else bias.data_ptr()
     matrix.multiply(count, inputs.data_ptr(), bias_at, out.data_ptr(), _team_of(torch.get_num_threads()))
     return out
