@@ -36,19 +36,21 @@ _COSTS = np.array([round(4 * math.log2(1 + size)) for size in range(16)] * 2, np
 
 
 @kernel(rows="u8", scratch="u8", out="u8")
-def apply(rows: Pointer, width: int, step: int, skipped: int, effort: int, scratch: Pointer, out: Pointer) -> None:
+def apply(
+    rows: Pointer, width: int, step: int, skipped: int, is_cut: bool, effort: int, scratch: Pointer, out: Pointer
+) -> None:
     """Write each row of `width` bytes, `step` to a pixel, behind its filter's number.
 
-    `skipped` is 1 if the first row is only there to be above the second, or else 0. A row is sampled until its
-    cheapest filter has cost `effort`. `scratch` holds two rows with a MARGIN on both sides of each, and `out` has a
-    MARGIN to spare.
+    `skipped` is 1 if the first row is only there to be above the second, or else 0. If `is_cut`, the row above the
+    first is unknown. A row is read once, and sampled until its cheapest filter has cost `effort`. `scratch` holds two
+    rows with a MARGIN on both sides of each, and `out` has a MARGIN to spare.
     """
     fill(scratch, 0)
     row, above = scratch + MARGIN, scratch + (width + 3 * MARGIN)
     copy(rows, above, skipped * width)
     for start in range(skipped * width, len(rows), width):
         is_repeated = _copy_and_compare(rows + start, width, above, row)
-        chosen = _UP if is_repeated else _choose(row, above, width, step, effort)
+        chosen = _SUB if is_cut and not start else _UP if is_repeated else _choose(row, above, width, step, effort)
         out[0] = chosen
         _subtract(chosen, row, above, width, step, out + 1)
         row, above, out = above, row, out + (width + 1)

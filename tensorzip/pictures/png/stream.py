@@ -17,7 +17,7 @@ _STRIP_BYTES = 600 << 10  # A filtered strip stays in the second-level cache.
 _WINDOW = 32768
 _ZLIB_HEADER = b"\x78\x9c"
 _ADLER_BASE = 65521
-_FILTER_EFFORT = (200, 4500, 1 << 60)  # by quality
+_FILTER_EFFORT = (200, 5500, 1 << 60)  # by quality
 
 
 class Raster(NamedTuple):
@@ -32,21 +32,20 @@ class Raster(NamedTuple):
     def row_bytes(self) -> int:
         return (int(self.pixels[0].size) * self.depth + 7) // 8
 
-    def copy_rows(self, top: int, out: Array) -> None:
-        """As PNG orders their bits. Each sample is read once."""
-        strip = self.pixels[top : top + len(out)]
+    def rows(self, top: int, bottom: int) -> Array:
+        """As PNG orders their bits. They are the caller's own memory if that is so already."""
+        strip = self.pixels[top:bottom]
         if self.depth < 8:
-            out[...] = _packed(strip[..., 0], self.depth)
-            return
+            return _packed(strip[..., 0], self.depth)
         if strip.strides[1:] != (strip.shape[2] * strip.itemsize, strip.itemsize):
             planes = np.ascontiguousarray(strip.transpose(2, 0, 1))  # NumPy is slow to copy a pixel at a time.
             strip = memory.array(strip.shape, strip.dtype)
             channels.combine(planes, len(planes), strip)
-        out.view(strip.dtype.newbyteorder(">")).reshape(strip.shape)[...] = strip
+        return np.ascontiguousarray(strip, strip.dtype.newbyteorder(">")).view(np.uint8).reshape(len(strip), -1)
 
 
 class _Rows(NamedTuple):
-    """A copy of a strip, behind the rows above it that its coding refers to."""
+    """A strip, behind any rows above it that its coding refers to."""
 
     data: Array
     top: int
@@ -75,14 +74,14 @@ def write(raster: Raster, quality: int, threads: int | None, take: Callable[[lis
 
 
 def _strips(raster: Raster, count: int, quality: int) -> Iterator[_Rows]:
-    """Rows that two strips share are copied from the first, so both agree on them even if the picture is changing."""
+    """The picture may be changing. So a strip refers to no other, or else both take the rows they share from a copy."""
     height, last = len(raster.pixels), np.empty((0, raster.row_bytes), np.uint8)
     for top, bottom in itertools.pairwise(height * number // count for number in range(count + 1)):
-        above = min(top, 1 + _rows_in_window(raster, quality))
-        rows = memory.array((above + bottom - top, raster.row_bytes), last.dtype)
-        rows[:above] = last[len(last) - above :]
-        raster.copy_rows(top, rows[above:])
-        yield _Rows(last := rows, top, above)
+        rows, above = raster.rows(top, bottom), 0
+        if quality == 2:
+            above = min(top, 1 + _rows_in_window(raster, quality))
+            last = rows = np.concatenate([last[len(last) - above :], rows])
+        yield _Rows(rows, top, above)
 
 
 def _rows_in_window(raster: Raster, quality: int) -> int:
@@ -93,7 +92,7 @@ def _rows_in_window(raster: Raster, quality: int) -> int:
 def _deflate(raster: Raster, rows: _Rows, quality: int) -> _Strip:
     is_last = rows.top + len(rows.data) - rows.above == len(raster.pixels)
     seen_rows = min(rows.above, _rows_in_window(raster, quality))
-    data, start = _filtered(raster, rows.data, rows.above - seen_rows, quality), seen_rows * (raster.row_bytes + 1)
+    data, start = _filtered(raster, rows, rows.above - seen_rows, quality), seen_rows * (raster.row_bytes + 1)
     fresh = data.data[start : -deflate.MARGIN]
     out = memory.buffer(deflate.room_for(len(fresh)))
     size = deflate.compress(data, start, quality > 0, is_last, memory.buffer(deflate.WORK_BYTES), out)
@@ -103,17 +102,17 @@ def _deflate(raster: Raster, rows: _Rows, quality: int) -> _Strip:
     return _Strip(deflated, zlib_ng.adler32(fresh), len(fresh), rows.top == 0, is_last)
 
 
-def _filtered(raster: Raster, rows: Array, above: int, quality: int) -> Array:
+def _filtered(raster: Raster, strip: _Rows, above: int, quality: int) -> Array:
     """Each row but the `above` first ones behind its filter's number, and then the margin that `deflate` needs."""
-    count, width = len(rows) - above, raster.row_bytes
+    rows, count, width = strip.data, len(strip.data) - above, raster.row_bytes
     data = memory.buffer(count * (width + 1) + deflate.MARGIN)
     if not raster.is_filtered:
         lines = data[: -deflate.MARGIN].reshape(count, -1)
         lines[:, 0], lines[:, 1:] = 0, rows[above:]
     else:
         step = max(raster.pixels.shape[2] * raster.depth // 8, 1)
-        scratch = memory.buffer(2 * width + 4 * filters.MARGIN)
-        filters.apply(rows, width, step, above, _FILTER_EFFORT[quality], scratch, data)
+        scratch, is_cut = memory.buffer(2 * width + 4 * filters.MARGIN), strip.top > 0 and not strip.above
+        filters.apply(rows, width, step, above, is_cut, _FILTER_EFFORT[quality], scratch, data)
     return data
 
 

@@ -194,3 +194,13 @@ def test_transparency_that_is_left_from_another_mode_is_named(mode, clear):
     image.info["transparency"] = clear
     with pytest.raises(ValueError, match=f"no colour of mode {mode}; delete it"):
         tz.to_png(image)
+
+
+@pytest.mark.parametrize("spread", [0.3, 2, 9, 40, 90])
+def test_residuals_of_any_spread_with_rare_outliers_and_runs(spread):
+    rng = np.random.default_rng(0)
+    steps = np.rint(rng.laplace(0, spread, (300, 701)))
+    steps[rng.random(steps.shape) < 1e-3] = 128
+    steps[::7, 100:130] = 0
+    pixels = steps.cumsum(1).astype(int).astype("u1")
+    assert np.array_equal(Image.open(io.BytesIO(tz.to_png(pixels))), pixels)
