@@ -44,6 +44,12 @@ def test_remapping_equals_the_cpu(channels, dither):
     assert_same_result(*on_both(tz.remap, image, palette, dither=dither))
 
 
+def test_ordered_dithering_shuns_the_same_far_entries():
+    sky = with_alpha(np.arange(120, 204, dtype="u1").reshape(7, 12, 1).repeat(3, 2), np.arange(12) * 20 + 35)
+    palette = [(0, 0, 0, 90), *((grey, grey, grey, alpha) for grey in (150, 160, 160, 170) for alpha in (80, 95, 255))]
+    assert_same_result(*on_both(tz.remap, sky, palette, dither="ordered"))
+
+
 @pytest.mark.parametrize("alpha", [0, 100, 255])
 def test_a_kind_that_the_palette_lacks_takes_any_entry(alpha):
     palette = with_alpha(coarse_noise((1, 6, 3), 1), alpha)[0]

@@ -9,10 +9,11 @@ from tensorzip.backend import threads as pool
 from tensorzip.common import memory
 from tensorzip.common.dtypes import Array
 from tensorzip.pictures.palettes.colors import NO_COLORS
-from tensorzip.pictures.palettes.mapping import nearest, remap
+from tensorzip.pictures.palettes.mapping import diffusion, nearest, remap
 from tensorzip.pictures.palettes.training import histogram, kmeans, neuquant
 
 _PIXELS_A_TASK = 1 << 20
+_DRIFT_UNDONE, _FEW_PIXELS = 0.9, 256  # All of it would add grain, and an entry that is seldom used moves less.
 _INT32 = np.dtype(np.int32)
 
 
@@ -24,11 +25,12 @@ class Recipe(NamedTuple):
     sample_factor: int = 1
     pinned: Array = NO_COLORS
     is_shared: bool = False
+    min_psnr: float | None = None
 
 
 def find_palette(images: Sequence[Array], recipe: Recipe, threads: int | None) -> Array:
     """Up to `colors` RGBA rows, starting with the pinned ones."""
-    colors, method, sample_factor, pinned, _ = recipe
+    colors, method, sample_factor, pinned, *_ = recipe
     fixed = histogram.packed(pinned)
     found = histogram.build(images, kmeans.samples_for(colors) if method == "kmeans" else None, threads)
     # Faint pixels may get no entry of their own, and are then better clear than a halo.
@@ -58,12 +60,14 @@ def map_pixels(image: Array, palette: Array, dither: str | None, threads: int | 
         band, out = image[top : top + rows], indices[top : top + rows]
         finder = memory.array((nearest.FINDER_SIZE,), _INT32)
         nearest.prepare(entries, channels % 2 == 0, finder)
-        if dither is None:
-            remap.plain(band, channels, finder, out)
-        elif dither == "ordered":
-            remap.ordered(band, channels, width, top, finder, out)
+        if dither == "floyd-steinberg":
+            work = np.empty(3 * (width + 2), np.uint32), np.empty(8 * (width + 2), np.float32)
+            diffusion.floyd_steinberg(band, channels, entries, finder, *work, out)
+            return
+        if dither == "ordered":
+            remap.ordered(band, channels, width, top, entries, finder, out)
         else:
-            remap.floyd_steinberg(band, channels, width, finder, np.empty(6 * (width + 2), _INT32), out)
+            remap.plain(band, channels, finder, out)
         if channels % 2 == 0:
             remap.clear_halos(band, channels, finder, out)
 
@@ -71,6 +75,21 @@ def map_pixels(image: Array, palette: Array, dither: str | None, threads: int | 
     rows = height if dither == "floyd-steinberg" else max(1, max(_PIXELS_A_TASK, height * width // 16) // width)
     pool.run(map_band, range(0, height, rows), -(-height // rows), threads)
     return indices
+
+
+def drift_of(image: Array, palette: Array, indices: Array) -> Array:
+    """What `without_drift` needs of one image. Those of several add up."""
+    sums = np.zeros((len(palette), 5), np.int64)
+    diffusion.tally_drift(image, image.shape[2], image.shape[1], histogram.packed(palette), indices, sums)
+    return sums
+
+
+def without_drift(palette: Array, drift: Array, pinned: int) -> Array:
+    """Each entry's colour moved by the error that dithering has left around its pixels, as the eye averages it."""
+    moved = palette.copy()
+    moved[:, :3] = np.rint(palette[:, :3] + _DRIFT_UNDONE * drift[:, :3] / (drift[:, 4:] + _FEW_PIXELS)).clip(0, 255)
+    moved[:pinned] = palette[:pinned]
+    return moved
 
 
 def _without(colours: Array, others: Array) -> Array:

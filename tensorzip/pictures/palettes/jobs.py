@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,9 @@ from tensorzip import backend as backends
 from tensorzip.backend import threads as pool
 from tensorzip.backend.gpu import Gpu, Resident
 from tensorzip.common.dtypes import Array
+from tensorzip.errors import about
 from tensorzip.pictures.inputs import Origin, Pictures
-from tensorzip.pictures.palettes import engine
+from tensorzip.pictures.palettes import engine, fidelity
 from tensorzip.pictures.palettes.engine import Recipe
 from tensorzip.pictures.palettes.training import histogram
 
@@ -38,6 +39,8 @@ def reduce(
         if dither == "floyd-steinberg":  # Each pixel waits for the one before it.
             return on_cpu()
         job = REMAPPING
+    elif palette.min_psnr is not None:
+        return _above_floor(pictures, palette, palette.min_psnr, dither, threads)
     elif palette.method == "kmeans":
         job = KMEANS
     else:  # An image's samples come one after another, on one block of the GPU, so only many images gain.
@@ -46,28 +49,61 @@ def reduce(
     return backends.run(job, backend, pictures.kind.place, work, on_gpu, on_cpu)
 
 
-def _on_cpu(pictures: Pictures, palette: Any, dither: str | None, threads: int | None) -> Reduced:
-    """`palette` may also be a list, with one for each image."""
+def _on_cpu(
+    pictures: Pictures, palette: Array | Recipe, dither: str | None, threads: int | None, found: Sequence[Array] = ()
+) -> Reduced:
+    """`found` has the recipe's palettes, if a GPU has found them already."""
     pictures.fetch()
-    count = len(pictures)
-    threads_each = threads if count == 1 else 1
-    done: dict[int, tuple[Array, Array, Origin]] = {}
-    if isinstance(palette, Recipe) and palette.is_shared:
-        palette = engine.find_palette(pictures, palette, threads)
+    count, is_diffused = len(pictures), dither == "floyd-steinberg"
+    inner = threads if count == 1 else 1
+    recipe = palette if isinstance(palette, Recipe) else None
+    if not isinstance(palette, Recipe):
+        found = [palette]
+    elif palette.is_shared and not found:
+        found = [engine.find_palette(pictures, palette, threads)]
+    done: dict[int, tuple[Array, Array, Origin, Array | None]] = {}
 
     def work(number: int) -> None:
         pixels, origin = pictures.read(number)
-        if isinstance(palette, Recipe):
-            rgba = engine.find_palette([pixels], palette, threads_each)
-        else:
-            rgba = palette[number] if isinstance(palette, list) else palette
-        done[number] = engine.map_pixels(pixels, rgba, dither, threads_each), rgba, origin
+        rgba = engine.find_palette([pixels], recipe, inner) if recipe and not found else found[number % len(found)]
+        indices = engine.map_pixels(pixels, rgba, dither, inner)
+        done[number] = indices, rgba, origin, engine.drift_of(pixels, rgba, indices) if is_diffused and recipe else None
 
     pool.run(work, range(count), count, threads)  # With no `consume`, a large image holds up no other.
-    indices, found, origins = zip(*(done[number] for number in range(count)), strict=True)
-    if dither == "floyd-steinberg" and isinstance(palette, np.ndarray):
+    indices, found, origins, drifts = zip(*(done[number] for number in range(count)), strict=True)
+    if is_diffused and (not recipe or recipe.is_shared):
         _hold_still(pictures, indices)
+    if is_diffused and recipe:
+        totals = [np.sum(drifts, axis=0)] if recipe.is_shared else drifts
+        found = [engine.without_drift(*pair, len(recipe.pinned)) for pair in zip(found, totals, strict=False)]
     return Reduced(indices, found, origins, [each.shape for each in indices])
+
+
+def _above_floor(pictures: Pictures, recipe: Recipe, floor: float, dither: str | None, threads: int | None) -> Reduced:
+    """With the fewest colours at which every image reaches the floor."""
+
+    def fewest(images: Pictures, threads: int | None) -> Reduced:
+        def attempt(colors: int) -> tuple[Reduced, float]:
+            reduced = _on_cpu(images, recipe._replace(colors=colors), dither, threads)
+            assert not isinstance(reduced.indices, Resident)
+            errors = map(fidelity.mean_square_error, images, reduced.indices, itertools.repeat(reduced.palettes[0]))
+            return reduced, fidelity.psnr(max(errors))
+
+        return fidelity.with_fewest_colors(attempt, range(max(len(recipe.pinned), 2), recipe.colors + 1), floor)
+
+    def alone(number: int) -> Reduced:
+        pixels, origin = pictures.read(number)
+        try:
+            return fewest(Pictures(pixels, "HWC"), 1)._replace(origins=[origin])
+        except fidelity.FloorError as error:
+            raise about(f"image[{number}]", error) from None
+
+    pictures.fetch()
+    if recipe.is_shared or len(pictures) == 1:
+        return fewest(pictures, threads)
+    each: list[Reduced] = []
+    pool.run(alone, range(len(pictures)), len(pictures), threads, each.append)
+    return Reduced(*([part[0] for part in field] for field in zip(*each, strict=True)))
 
 
 def _hold_still(pictures: Pictures, indices: Sequence[Array]) -> None:
@@ -103,7 +139,7 @@ def _on_gpu(
     else:
         return _on_cpu(pictures, palette, dither, threads)
     if dither == "floyd-steinberg":
-        return _on_cpu(pictures, found if len(found) > 1 else found[0], dither, threads)
+        return _on_cpu(pictures, palette, dither, threads, found)
     indices = gpu.result((int(images.sizes.sum()),), np.uint8)
     remap.remap(gpu, images, palettes, dither == "ordered", indices.flat(np.uint8))
     each = [stack for stack in stacks for _ in range(stack.images)]

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import numbers
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ def quantize(
     *,
     method: str = "kmeans",
     dither: str | None = None,
+    min_psnr: float | None = None,
     sample_factor: int = 10,
     shared_palette: bool = False,
     pinned: Any = None,
@@ -43,6 +45,8 @@ def quantize(
         colors: The most colours to use, from 2 to 256.
         method: "kmeans", or "neuquant" for Dekker's self-organising network.
         dither: None, "floyd-steinberg" or "ordered".
+        min_psnr: Use the fewest colours at which each image has this PSNR in decibels, such as 38. It is a
+            `CompressionError` if `colors` are too few.
         sample_factor: NeuQuant learns from one pixel in this many: 1 is best and 30 is fastest.
         shared_palette: Find one palette for all the images, not one each.
         pinned: A list of colours, such as [(255, 0, 0)], that start the palette and are kept exactly.
@@ -59,7 +63,8 @@ def quantize(
     shared = arguments.flag("shared_palette", shared_palette)
     kept = palettes.check_pinned(pinned, colors)
     threads = _check_options(dither, backend, threads)
-    return _map(Pictures(image, layout), Recipe(colors, method, sample_factor, kept, shared), dither, backend, threads)
+    recipe = Recipe(colors, method, sample_factor, kept, shared, _check_floor(min_psnr))
+    return _map(Pictures(image, layout), recipe, dither, backend, threads)
 
 
 @float_modes.standard
@@ -92,6 +97,16 @@ def remap(
     rgba = palettes.check(palette)
     threads = _check_options(dither, backend, threads)
     return _map(Pictures(image, layout), rgba, dither, backend, threads)
+
+
+def _check_floor(min_psnr: Any) -> float | None:
+    if min_psnr is None:
+        return None
+    if isinstance(min_psnr, bool) or not isinstance(min_psnr, numbers.Real):
+        raise TypeError(f"min_psnr must be a number of decibels, not {type(min_psnr).__name__}")
+    if not float(min_psnr) > 0:
+        raise ValueError(f"min_psnr must be above 0, not {min_psnr}")
+    return float(min_psnr)
 
 
 def _check_options(dither: Any, backend: Any, threads: Any) -> int | None:

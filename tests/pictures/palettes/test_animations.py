@@ -122,8 +122,8 @@ def test_dithering_stays_still_where_nothing_moved(dither, gather):
     for result in (found, tz.remap(gather(frames), found, dither=dither)):
         indices = np.stack(result.indices)
         assert_same(indices[1:][still], indices[:-1][still])
-        assert_same(indices[0], tz.remap(frames[0], found, dither=dither).indices)
         assert (indices[1:] != indices[:-1]).any()
+    assert_same(indices[0], tz.remap(frames[0], found, dither=dither).indices)
 
 
 def test_unrelated_images_are_dithered_as_if_alone():

@@ -5,11 +5,13 @@ from numba import cuda
 
 from tensorzip.backend.gpu import DeviceArray, Gpu
 from tensorzip.kernels.cuda.support import device_function, grid_for, kernel
+from tensorzip.kernels.decorators import interpreted
 from tensorzip.pictures.palettes.cuda import nearest
 from tensorzip.pictures.palettes.cuda.nearest import ENTRIES, NEVER, cell_of, distance_to, unpack
 from tensorzip.pictures.palettes.cuda.pixels import FIRST, PIXELS, VISIBLE, WIDTH, Images, locate, read
-from tensorzip.pictures.palettes.mapping.pixels import OPAQUE
-from tensorzip.pictures.palettes.mapping.remap import BAYER, BOLDEST_ENTRY, MAX_REACH
+from tensorzip.pictures.palettes.mapping.remap import BAYER, BOLDEST_ENTRY, MAX_REACH, beyond, takes_second
+
+_beyond, _takes_second = device_function(interpreted(beyond)), device_function(interpreted(takes_second))
 
 
 def remap(gpu: Gpu, images: Images, palettes: DeviceArray, is_dithered: bool, indices: DeviceArray) -> None:
@@ -36,28 +38,17 @@ def _find(entries: DeviceArray, cells: DeviceArray, bits: int, colour: int) -> i
 
 
 @device_function
-def _entry_at(entries: DeviceArray, entry: int) -> tuple[int, int, int]:
-    return int(entries[0, entry]), int(entries[1, entry]), int(entries[2, entry])
-
-
-@device_function
-def _clipped(value: int) -> int:
-    return min(max(value, 0), 255)
-
-
-@device_function
-def _dithered(entries: DeviceArray, cells: DeviceArray, bits: int, colour: int, first: int, threshold: int) -> int:
-    """The nearest entry, `first`, or the next one beyond the colour."""
-    red, green, blue = colour & 0xFF, (colour >> 8) & 0xFF, (colour >> 16) & 0xFF
-    r, g, b = _entry_at(entries, first)
-    dr, dg, db, second, reach = red - r, green - g, blue - b, first, 1
-    while second == first and reach < MAX_REACH and (dr | dg | db) != 0:
-        beyond = _clipped(red + reach * dr) | (_clipped(green + reach * dg) << 8) | (_clipped(blue + reach * db) << 16)
-        second, reach = _find(entries, cells, bits, (colour & OPAQUE) | beyond), 2 * reach + 1
-    sr, sg, sb = _entry_at(entries, second)
-    along = dr * (sr - r) + dg * (sg - g) + db * (sb - b)
-    length = (sr - r) * (sr - r) + (sg - g) * (sg - g) + (sb - b) * (sb - b)
-    return second if 128 * along > (2 * threshold + 1) * length else first
+def _add_gap(entries: DeviceArray, count: int, entry: int, sums: DeviceArray) -> None:
+    """Towards the palette's spacing: the distance to the nearest other entry, and one for the count."""
+    least, is_first = 255, True
+    for other in range(count):
+        apart = 0
+        for axis in range(4):
+            apart = max(apart, abs(int(entries[axis, entry]) - int(entries[axis, other])))
+        least, is_first = min(least, apart if apart else 255), is_first and (apart > 0 or other >= entry)
+    if is_first:
+        cuda.atomic.add(sums, 0, least)
+        cuda.atomic.add(sums, 1, 1)
 
 
 @kernel
@@ -71,16 +62,28 @@ def _remap(
     indices: DeviceArray,
 ) -> None:
     entries = cuda.shared.array(ENTRIES, np.float32)
+    gaps = cuda.shared.array(2, np.int32)
     image, thread, threads = cuda.blockIdx.x, cuda.threadIdx.x, cuda.blockDim.x
     number = image if len(palettes) > 1 else 0
-    unpack(palettes[number], entries, thread, threads)
+    palette = palettes[number]
+    unpack(palette, entries, thread, threads)
+    if thread == 0:
+        gaps[0] = gaps[1] = 0
     cuda.syncthreads()
+    for entry in range(thread, len(palette) if is_dithered else 0, threads):
+        _add_gap(entries, len(palette), entry, gaps)
+    cuda.syncthreads()
+    spacing = int(gaps[0]) // max(int(gaps[1]), 1)
     cells, place, first, width = all_cells[number], locate(table, image), table[image, FIRST], table[image, WIDTH]
     for i in range(cuda.blockIdx.y * threads + thread, table[image, PIXELS], cuda.gridDim.y * threads):
         colour = read(samples, place, i)
         entry = _find(entries, cells, bits, colour)
         if is_dithered:
-            entry = _dithered(entries, cells, bits, colour, entry, BAYER[(i // width) & 7, (i % width) & 7])
+            near, second, reach = np.int64(palette[entry]), entry, 1
+            while second == entry and reach < MAX_REACH and colour != near:
+                second, reach = _find(entries, cells, bits, _beyond(colour, near, reach)), 2 * reach + 1
+            threshold = BAYER[(i // width) & 7, (i % width) & 7]
+            entry = second if _takes_second(colour, near, np.int64(palette[second]), spacing, threshold) else entry
         if entries[3, entry] > np.float32(BOLDEST_ENTRY[colour >> 24]):  # It would be a halo.
             clear = _find(entries, cells, bits, 0)
             entry = clear if entries[3, clear] == np.float32(0) else entry

@@ -130,11 +130,26 @@ def _put(finder: Pointer, entry: int, group: Pointer, lane: int) -> None:
     if lane == 0:
         fill(group[:_GROUP], 0)
         store(group, splat(_NEVER, np.int32, _LANES))
-    (red, green, blue), alpha = entry_at(finder, entry), finder[3 * MAX_COLOURS + entry]
+    red, green, blue, alpha = entry_at(finder, entry)
     group[lane] = ((red * red + green * green + blue * blue + alpha * alpha) << 8) | entry
     group[_LANES + lane], group[2 * _LANES + lane] = red | (blue << 16), green | (alpha << 16)
 
 
 @inline
-def entry_at(finder: Pointer, entry: int) -> tuple[int, int, int]:
-    return finder[entry], finder[MAX_COLOURS + entry], finder[2 * MAX_COLOURS + entry]
+def entry_at(finder: Pointer, entry: int) -> tuple[int, int, int, int]:
+    return finder[entry], finder[MAX_COLOURS + entry], finder[2 * MAX_COLOURS + entry], finder[3 * MAX_COLOURS + entry]
+
+
+@routine
+def spacing(finder: Pointer) -> int:
+    """How far the distinct entries are from their nearest, on average and in the channel that differs most."""
+    total = count = 0
+    for entry in range(finder[_ENTRIES]):
+        least, is_first = 255, True
+        for other in range(finder[_ENTRIES]):
+            apart = 0
+            for axis in range(0, 4 * MAX_COLOURS, MAX_COLOURS):
+                apart = max(apart, abs(finder[axis + entry] - finder[axis + other]))
+            least, is_first = min(least, apart or 255), is_first & ((apart > 0) | (other >= entry))
+        total, count = total + least * is_first, count + is_first
+    return total // count

@@ -1,21 +1,16 @@
-"""Palette mapping: plain, with error diffusion (Floyd and Steinberg, 1976) or with ordered dithering (Bayer, 1973).
-
-Alpha is never dithered.
-"""
+"""Palette mapping, plain or with ordered dithering (Bayer, 1973). The GPU shares the rules that are plain Python."""
 
 import numpy as np
 
 from tensorzip.kernels.decorators import inline, kernel
-from tensorzip.kernels.language import Pointer, fill
+from tensorzip.kernels.language import Pointer
 from tensorzip.pictures.palettes.mapping import nearest, pixels
 
-# An error that the palette cannot make up would pile up and burst out as speckles, so it is capped and fades.
-_MAX_CARRIED = 32
-_KEPT = 13  # Sixteenths.
 FAINT = 7  # The most alpha of a pixel that is all but clear.
 # By a pixel's alpha, the most that its entry may have. Past double, clear is nearer; and a faint pixel must stay faint.
 BOLDEST_ENTRY = np.array([2 * alpha if alpha > FAINT else max(alpha, min(2 * alpha, 5)) for alpha in range(256)])
 MAX_REACH = 64  # How far ordered dithering looks for a second entry, in multiples of the error.
+_SPECK = 3  # An entry that is this many of the palette's spacings from a pixel stands out.
 BAYER = np.array([[0]])
 for _ in range(3):
     BAYER = np.block([[4 * BAYER, 4 * BAYER + 2], [4 * BAYER + 3, 4 * BAYER + 1]])
@@ -41,62 +36,42 @@ def clear_halos(image: Pointer, channels: int, finder: Pointer, indices: Pointer
 
 
 @inline
-def _moved(colour: int, red: int, green: int, blue: int) -> int:
-    r, g, b = _channels(colour)
-    r, g, b = min(max(r + red, 0), 255), min(max(g + green, 0), 255), min(max(b + blue, 0), 255)
-    return (colour & pixels.OPAQUE) | (b << 16) | (g << 8) | r
+def beyond(colour: int, entry: int, reach: int) -> int:
+    """Farther from the entry by so many times the error, and still of the same kind."""
+    moved = 0
+    for shift in range(0, 32, 8):
+        own = (colour >> shift) & 0xFF
+        low, high = (0, 255) if shift < 24 else (1, 254) if 0 < own < 255 else (own, own)
+        moved |= min(max(own + reach * (own - ((entry >> shift) & 0xFF)), low), high) << shift
+    return moved
 
 
 @inline
-def _channels(colour: int) -> tuple[int, int, int]:
-    return colour & 0xFF, (colour >> 8) & 0xFF, (colour >> 16) & 0xFF
+def takes_second(colour: int, first: int, second: int, spacing: int, threshold: int) -> bool:
+    """Two entries are mixed in the ratio that fits best, unless the second is so far off that it would be a speck."""
+    along = length = error = farthest = 0
+    for shift in range(0, 32, 8):
+        own, near, far = (colour >> shift) & 0xFF, (first >> shift) & 0xFF, (second >> shift) & 0xFF
+        along, length = along + (own - near) * (far - near), length + (far - near) * (far - near)
+        error, farthest = max(error, abs(own - near)), max(farthest, abs(own - far))
+    is_speck = farthest > _SPECK * max(spacing, error) or second >> 24 > BOLDEST_ENTRY[colour >> 24]
+    return 128 * along > (2 * threshold + 1) * length and not is_speck
 
 
-@kernel(image="u8", finder="i32", errors="i32", indices="u8")
-def floyd_steinberg(
-    image: Pointer, channels: int, width: int, finder: Pointer, errors: Pointer, indices: Pointer
+@kernel(image="u8", palette="u32", finder="i32", indices="u8")
+def ordered(
+    image: Pointer, channels: int, width: int, top: int, palette: Pointer, finder: Pointer, indices: Pointer
 ) -> None:
-    """Rows go in alternate directions. `errors` holds 256ths, for three channels of two rows of width + 2."""
-    fill(errors, 0)
-    pitch = 3 * (width + 2)
-    for y in range(len(indices) // width):
-        here, below = errors[y % 2 * pitch : (y % 2 + 1) * pitch], errors + (1 - y % 2) * pitch
-        ahead = 3 - y % 2 * 6
-        for step in range(width):
-            x = width - 1 - step if y % 2 else step
-            colour, carried, spread = (
-                pixels.read(image, y * width + x, channels),
-                here + 3 * (x + 1),
-                below + 3 * (x + 1),
-            )
-            colour = _moved(colour, (carried[0] + 128) >> 8, (carried[1] + 128) >> 8, (carried[2] + 128) >> 8)
-            indices[y * width + x] = entry = nearest.find(finder, colour)
-            if colour >> 24:
-                wanted, given = _channels(colour), nearest.entry_at(finder, entry)
-                for axis in range(3):
-                    error = min(max(wanted[axis] - given[axis], -_MAX_CARRIED), _MAX_CARRIED) * _KEPT
-                    carried[axis + ahead] += 7 * error
-                    spread[axis - ahead] += 3 * error
-                    spread[axis] += 5 * error
-                    spread[axis + ahead] += error
-        fill(here, 0)
-
-
-@kernel(image="u8", finder="i32", indices="u8")
-def ordered(image: Pointer, channels: int, width: int, top: int, finder: Pointer, indices: Pointer) -> None:
-    """Each pixel is its nearest entry or the next one beyond it, mixed by a Bayer matrix in the ratio that fits best.
+    """Each pixel is its nearest entry or the next one beyond it, by a Bayer matrix.
 
     So the pattern is as strong as the palette is coarse just there, and a colour that the palette has is left alone.
     """
+    spacing = nearest.spacing(finder)
     for y in range(len(indices) // width):
         for x in range(width):
-            colour = pixels.read(image, y * width + x, channels)
+            colour, reach = pixels.read(image, y * width + x, channels), 1
             first = second = nearest.find(finder, colour)
-            (red, green, blue), (r, g, b) = _channels(colour), nearest.entry_at(finder, first)
-            dr, dg, db, reach = red - r, green - g, blue - b, 1
-            while second == first and reach < MAX_REACH and (dr | dg | db) != 0:
-                second, reach = nearest.find(finder, _moved(colour, reach * dr, reach * dg, reach * db)), 2 * reach + 1
-            sr, sg, sb = nearest.entry_at(finder, second)
-            along = dr * (sr - r) + dg * (sg - g) + db * (sb - b)
-            length = (sr - r) * (sr - r) + (sg - g) * (sg - g) + (sb - b) * (sb - b)
-            indices[y * width + x] = second if 128 * along > (2 * BAYER[(top + y) & 7, x & 7] + 1) * length else first
+            while second == first and reach < MAX_REACH and colour != palette[first]:
+                second, reach = nearest.find(finder, beyond(colour, palette[first], reach)), 2 * reach + 1
+            is_second = takes_second(colour, palette[first], palette[second], spacing, BAYER[(top + y) & 7, x & 7])
+            indices[y * width + x] = second if is_second else first
