@@ -7,7 +7,7 @@ import numpy as np
 
 import tensorzip as tz
 
-from .samples import weights
+from .samples import sample, weights
 
 
 class Archive:
@@ -67,3 +67,31 @@ class SmallTensors:
 
     def time_load(self, _: str) -> None:
         tz.load(self.file, threads=1)
+
+
+class Batch:
+    """Unrelated tiles of a photograph, saved with no `chunks` and read one at a time."""
+
+    params = [32, 64]
+    param_names = ["side"]
+    timeout = 300  # the first case may have to compile
+
+    def setup(self, side: int) -> None:
+        windows = np.lib.stride_tricks.sliding_window_view(sample("photo"), (side, side, 3))
+        places = np.random.default_rng(0).integers(windows.shape[:2], size=(256, 2))
+        self.tensors = {"images": windows[places[:, 0], places[:, 1], 0]}
+        self.file = io.BytesIO()
+        tz.save(self.file, self.tensors, threads=1)
+        self.stored = tz.open(self.file, threads=1)["images"]
+        self.time_read_one(side)  # loads the kernels
+
+    def time_save(self, _: int) -> None:
+        tz.save(io.BytesIO(), self.tensors, threads=1)
+
+    def time_read_one(self, _: int) -> None:
+        self.stored[100]
+
+    def track_size(self, _: int) -> int:
+        return len(self.file.getvalue())
+
+    track_size.unit = "bytes"

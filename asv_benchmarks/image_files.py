@@ -1,12 +1,15 @@
-"""Loading image files of 2 MB, and our files through Pillow."""
+"""Loading image files of 2 MB, our files through Pillow, and a set as PNG files."""
 
 import io
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import tifffile
 from PIL import Image
 
 import tensorzip as tz
+from tensorzip.cli import main
 
 from .samples import sample
 
@@ -45,3 +48,28 @@ class PillowPlugin:
 
     def time_open(self, kind: str) -> None:
         Image.open(self.file).load()
+
+
+class SetToPng:
+    """`tensorzip convert set.tzip folder/ --to png`, on 32 pictures."""
+
+    params = ["mixed sizes", "batch"]
+    param_names = ["kind"]
+    timeout = 300  # the first case may have to compile
+
+    def setup(self, kind: str) -> None:
+        photo, self.folder = sample("photo"), tempfile.TemporaryDirectory()
+        tensors = {f"{i}.jpg": photo[: 112 + i, 4 * i : 4 * i + 128] for i in range(32)}
+        if kind == "batch":
+            tensors = {"images": np.stack([photo[:128, 4 * i : 4 * i + 128] for i in range(32)])}
+        self.archive = Path(self.folder.name, "set.tzip")
+        tz.save(self.archive, tensors)
+        self.time_convert(kind)  # loads the kernels
+
+    def teardown(self, _: str) -> None:
+        self.folder.cleanup()
+
+    def time_convert(self, _: str) -> None:
+        with tempfile.TemporaryDirectory(dir=self.folder.name) as output:
+            if main(["convert", str(self.archive), output, "--to", "png", "-T", "1"]):
+                raise RuntimeError("the conversion failed")

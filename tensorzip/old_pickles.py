@@ -8,14 +8,14 @@ _MOVED = {
     "codecs.tflm_huffman.HuffmanCompressor": "codecs.tflm.huffman.HuffmanCompressor",
     "codecs.tflm_lut.LutCompressor": "codecs.tflm.lut.LutCompressor",
     "codecs.tflm_pruning.PruningCompressor": "codecs.tflm.pruning.PruningCompressor",
-    "color.pictures.Origin": "pictures.inputs.Origin",
+    "color.pictures.Origin": "pictures.retired.Origin",
     "color.quantized.Quantized": "pictures.palettes.quantized.Quantized",
     "compressed_tensor.CompressedTensor": "tensor.compressed.CompressedTensor",
     "files.folder_tensors.NoTensorsError": "archive.reading.folder_tensors.NoTensorsError",
     "files.links.MissingBaseError": "archive.deltas.bases.MissingBaseError",
     "files.open_archive._reopen": "archive.reading.open_archive._reopen",
     "files.outputs.OutputExistsError": "archive.writing.outputs.OutputExistsError",
-    "images.calibration.Calibration": "pictures.reading.calibration.Calibration",
+    "images.calibration.Calibration": "pictures.retired.Calibration",
     "images.loading.CutImageError": "pictures.reading.loading.CutImageError",
 }
 _GONE_PACKAGES = ("color", "files", "images")

@@ -23,6 +23,7 @@ def load(
     device: Any = None,
     base: Any = None,
     out: Any = None,
+    keep_palette: bool = False,
     max_bytes: int | None = None,
     backend: str = "auto",
     threads: int | None = None,
@@ -31,7 +32,8 @@ def load(
     """Every tensor of a file, in order. The format is told by the contents, and no pickle's code is ever run.
 
     It reads .tzip, the bytes of `compress`, safetensors and its sharded index, .npy, .npz, .tflite, images, and
-    torch, Torch7, Caffe and Paddle checkpoints. A file of one unnamed tensor loads under the key "tensor".
+    torch, Torch7, Caffe and Paddle checkpoints. A file of one unnamed tensor loads under the key "tensor",
+    and the images of a folder under their paths in it.
 
     Args:
         framework: "numpy", "torch" or "pillow": the kind of arrays to return.
@@ -39,6 +41,7 @@ def load(
         base: The checkpoint that a delta was saved against.
         out: A mapping of tensors to fill and return, with the file's names, shapes and dtypes. It may be `base` itself.
             If a base is passed, either every tensor is filled or none has changed.
+        keep_palette: Give the indices of an image file that has a palette, such as a label mask, and not its colours.
         max_bytes: The most that the tensors may take together. By default, the size of this machine's memory.
         storage_options: For fsspec, if the file or the base is a URL.
     """
@@ -47,7 +50,8 @@ def load(
     if out is not None and device is not None:
         raise ValueError("device= cannot go with out=, whose tensors stay where they are")
     file, base = streams.with_options(file, base, options=storage_options)
-    with naming(file), OpenArchive(file, Options(backend, threads, framework, device, max_bytes), base) as archive:
+    options = Options(backend, threads, framework, device, max_bytes)
+    with naming(file), OpenArchive(file, options, base, keep_palette=keep_palette) as archive:
         if out is None:
             return archive.read_all()
         fill(archive, out)

@@ -28,8 +28,10 @@ def open(file: File, mode: str = "r", **options: Any) -> OpenArchive | NewArchiv
     """
     caller = f"open() with mode {mode!r}"
     if arguments.choice("mode", mode, ("r", "w", "a")) == "r":
+        keep_palette = options.pop("keep_palette", False)
         with loading.naming(file):
-            return OpenArchive(*parse_keywords(caller, file, options, FOR_READING, is_read_whole=False))
+            given = parse_keywords(caller, file, options, FOR_READING, is_read_whole=False)
+            return OpenArchive(*given, keep_palette=keep_palette)
     metadata = options.pop("metadata", None)
     with loading.naming(file) if mode == "a" else nullcontext():
         return NewArchive(*parse_keywords(caller, file, options, FOR_WRITING), metadata, append=mode == "a")

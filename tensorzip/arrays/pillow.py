@@ -10,8 +10,6 @@ from tensorzip.common import dtypes
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import CorruptDataError
 
-# The entries of `Image.info` that decide how the pixels look.
-_APPEARANCE = ("transparency", "icc_profile", "exif", "gamma", "chromaticity", "srgb", "dpi")
 _LONGEST_EMPTY_SIDE = 1 << 20  # Even a row of no pixels costs Pillow a pointer.
 
 
@@ -27,9 +25,20 @@ def from_image(image: Any) -> tuple[Array, dict[str, Any]]:
     described: dict[str, Any] = {"mode": image.mode}
     if image.mode in ("P", "PA") and image.palette is not None:
         described["palette"] = [image.palette.mode, _to_json(bytes(image.getpalette(image.palette.mode)))]
-    if info := {key: _to_json(image.info[key]) for key in _APPEARANCE if image.info.get(key) is not None}:
+    if info := {key: _to_json(value) for key, value in _info(image).items()}:
         described["info"] = info
     return pixels, {"image": described}
+
+
+def _info(image: Any) -> dict[str, Any]:
+    """The entries that decide how the pixels look, as they are, and entries for what the image says elsewhere."""
+    from tensorzip.pictures.reading import appearance, exif
+
+    looks, names = appearance.of_image(image), ("transparency", *appearance.INFO_NAMES)
+    info = appearance.to_info(looks) | {name: image.info[name] for name in names if image.info.get(name) is not None}
+    if (turn := looks.get("exif_orientation")) and "exif_orientation" not in appearance.of_info(info):
+        info["xmp"] = exif.xmp_with_orientation(int(turn))  # Its own EXIF does not say, and stays whole.
+    return info
 
 
 def to_image(pixels: Array, attributes: dict[str, Any]) -> Any:

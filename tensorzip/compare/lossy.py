@@ -7,18 +7,19 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, features
 
 import tensorzip as tz
 from tensorzip.compare.methods import Method
+from tensorzip.compare.peers import LONGEST_WEBP_SIDE
 
 _BPP = 0.5
 _USUAL_QUALITY = 75
-_LONGEST_JPEG_SIDE = 65_500
+_LONGEST_SIDES = {"JPEG": 65_500, "WebP": LONGEST_WEBP_SIDE}
 
 
 def lossy_methods_for(array: NDArray[Any], *, is_image: bool, threads: int) -> tuple[list[Method], list[str]]:
-    """The methods that apply, and notes on those that do not. One JPEG row gets the fractal codec's budget."""
+    """The methods that apply, and notes on those that do not. Each peer also gets the fractal codec's budget."""
     if not is_image or array.dtype != np.uint8 or array.shape[2:] not in ((), (3,)):
         return [], ["the lossy methods take only 8-bit grey or RGB images"]
     methods, notes = [], []
@@ -29,8 +30,8 @@ def lossy_methods_for(array: NDArray[Any], *, is_image: bool, threads: int) -> t
         result.save(file := io.BytesIO(), format="png")
         return file.getvalue()
 
-    def jpeg(quality: int) -> bytes:
-        Image.fromarray(array).save(file := io.BytesIO(), "JPEG", quality=quality, optimize=True)
+    def written(kind: str, quality: int) -> bytes:
+        Image.fromarray(array).save(file := io.BytesIO(), kind, quality=quality, optimize=True)
         return file.getvalue()
 
     def read(data: bytes) -> NDArray[Any]:
@@ -44,11 +45,15 @@ def lossy_methods_for(array: NDArray[Any], *, is_image: bool, threads: int) -> t
     except (ValueError, tz.CompressionError) as error:
         notes.append(f"no fractal row: {error}")
     methods.append(lossy("palette 256", palette, read))
-    if max(array.shape) > _LONGEST_JPEG_SIDE:
-        return methods, [*notes, f"no JPEG rows: a side may have at most {_LONGEST_JPEG_SIDE:,} pixels"]
     budget = _BPP * array.shape[0] * array.shape[1] / 8
-    if fitting := bisect_right(range(1, 101), budget, key=lambda quality: len(jpeg(quality))):
-        methods.append(lossy(f"JPEG {_BPP} bpp", partial(jpeg, fitting), read))
-    else:
-        notes.append(f"no JPEG is as small as {_BPP} bits a pixel")
-    return [*methods, lossy(f"JPEG quality {_USUAL_QUALITY}", partial(jpeg, _USUAL_QUALITY), read)], notes
+    for kind in ("JPEG", "WebP") if features.check_module("webp") else ("JPEG",):
+        if max(array.shape) > _LONGEST_SIDES[kind]:
+            notes.append(f"no lossy {kind} rows: a side may have at most {_LONGEST_SIDES[kind]:,} pixels")
+            continue
+        write = partial(written, kind)
+        if fitting := bisect_right(range(1, 101), budget, key=lambda quality: len(write(quality))):
+            methods.append(lossy(f"{kind} {_BPP} bpp", partial(write, fitting), read))
+        else:
+            notes.append(f"no {kind} is as small as {_BPP} bits a pixel")
+        methods.append(lossy(f"{kind} quality {_USUAL_QUALITY}", partial(write, _USUAL_QUALITY), read))
+    return methods, notes

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tensorzip.common.dtypes import opaque
 from tensorzip.compare.inputs import Source
 from tensorzip.compare.lossy import lossy_methods_for
-from tensorzip.compare.methods import Method, methods_for
+from tensorzip.compare.methods import INPUT, Method, methods_for
 from tensorzip.errors import CompressionError, TensorzipError
 
 T = TypeVar("T")
@@ -30,8 +30,8 @@ class Row:
     method: str
     raw_bytes: int
     compressed_bytes: int
-    compress_seconds: float
-    decompress_seconds: float
+    compress_seconds: float | None  # None for the input file, which came compressed
+    decompress_seconds: float | None
     squared_error: int | None = None  # summed over the 8-bit samples; None for a lossless method
     max_error: float | None = None  # for a method with an error bound
     is_pointwise: bool = False  # then `max_error` is a share of a value's own magnitude
@@ -50,12 +50,12 @@ class Row:
         return self.raw_bytes / self.compressed_bytes
 
     @property
-    def compress_speed(self) -> float:
-        return self.raw_bytes / self.compress_seconds / 1e6
+    def compress_speed(self) -> float | None:
+        return self.compress_seconds and self.raw_bytes / self.compress_seconds / 1e6
 
     @property
-    def decompress_speed(self) -> float:
-        return self.raw_bytes / self.decompress_seconds / 1e6
+    def decompress_speed(self) -> float | None:
+        return self.decompress_seconds and self.raw_bytes / self.decompress_seconds / 1e6
 
 
 @dataclass(frozen=True)
@@ -81,13 +81,15 @@ def measure(
         notes.append("the bounded rows leave an optimizer's tensors exact, as `convert` does")
     for key, tensor in source.tensors.items():
         dtypes.add(str(tensor.dtype))
-        description = f"{tensor.dtype} {tensor.shape}"
+        description = f"{tensor.dtype} {tensor.shape}{' indices of a palette' * source.is_indices}"
         if tensor.nbytes == 0:
             continue
         array = np.asarray(tensor, order="C")
         its_bounds = dict.fromkeys(bounds) if key in source.spared else bounds
         methods = methods_for(array, is_image=source.is_image, threads=threads, bounds=its_bounds)
-        if lossy:
+        if lossy and source.is_indices:
+            notes.append("the lossy methods do not take a palette's indices")
+        elif lossy:
             more, remarks = lossy_methods_for(array, is_image=source.is_image, threads=threads)
             methods += more
             notes += [remark for remark in remarks if remark not in notes]
@@ -99,6 +101,9 @@ def measure(
     rows = _add_up(rows)
     whole = max(row.raw_bytes for row in rows)
     notes += [f"{row.method} is left out, as it cannot hold every tensor" for row in rows if row.raw_bytes < whole]
+    if source.stored_bytes:
+        seconds = _best_time(source.read_stored, False, _PATIENCE)[1] if source.read_stored else None
+        rows.insert(1, Row(INPUT, whole, source.stored_bytes, None, seconds))
     return Report(name, description, threads, [row for row in rows if row.raw_bytes == whole], notes)
 
 
@@ -155,11 +160,15 @@ def _add_up(rows: Iterable[Row]) -> list[Row]:
             method,
             sum(row.raw_bytes for row in parts),
             sum(row.compressed_bytes for row in parts),
-            sum(row.compress_seconds for row in parts),
-            sum(row.decompress_seconds for row in parts),
+            _sum_of_all([row.compress_seconds for row in parts]),
+            _sum_of_all([row.decompress_seconds for row in parts]),
             sum(row.squared_error or 0 for row in parts) if parts[0].squared_error is not None else None,
             max(row.max_error or 0.0 for row in parts) if parts[0].max_error is not None else None,
             parts[0].is_pointwise,
         )
         for method, parts in by_method.items()
     ]
+
+
+def _sum_of_all(seconds: list[float | None]) -> float | None:
+    return None if None in seconds else sum(filter(None, seconds))

@@ -12,6 +12,7 @@ import tensorzip as tz
 from tensorzip.compare import peers
 from tensorzip.pictures.reading import png
 
+INPUT = "input file"
 RAW = "raw"
 TENSORZIP = "tensorzip"
 OUR_PNG = "tensorzip PNG quality"

@@ -17,7 +17,7 @@ from tensorzip.pictures.reading import png
 # A name, and the ways to bytes and back.
 Peer = tuple[str, Callable[[], Any], Callable[[bytes], NDArray[Any]]]
 
-_LONGEST_WEBP_SIDE = 16_383
+LONGEST_WEBP_SIDE = 16_383
 _MOST_QOI_PIXELS = 400_000_000
 _MOST_BLOSC_BYTES, _WIDEST_BLOSC_ITEM = 2**31 - 33, 255
 _BLOSC_HEADER_BYTES = 32
@@ -48,7 +48,7 @@ def for_picture(pixels: NDArray[Any], threads: int) -> Iterator[Peer]:
     if pixels.dtype == np.uint8:
         if imagecodecs.QOI.available and channels >= 3 and height < _MOST_QOI_PIXELS // width:
             yield "QOI", partial(imagecodecs.qoi_encode, pixels), imagecodecs.qoi_decode
-        if features.check_module("webp") and max(height, width) <= _LONGEST_WEBP_SIDE:
+        if features.check_module("webp") and max(height, width) <= LONGEST_WEBP_SIDE:
             image = Image.fromarray(pixels)
             yield "WebP lossless", partial(_to_webp, image), partial(_from_webp, mode=image.mode)
     if imagecodecs.JPEGXL.available:

@@ -10,12 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from tensorzip.compare.measure import Report
-from tensorzip.compare.methods import OUR_PNG, RAW
+from tensorzip.compare.methods import INPUT, OUR_PNG, RAW
 from tensorzip.compare.table import heading
 from tensorzip.errors import TensorzipError
 from tensorzip.io.atomic import atomic_write
 
 _LONGEST_TITLE = 100
+_LEAST_INPUT_RATIO = 1.05  # An input that is not compressed is left out, as the raw row is.
 # Colour, marker and area. Our dots shrink in the order drawn, so that equal results do not hide each other.
 _OUR_LOOKS = [("#fdae6b", "o", 190), ("#f16913", "o", 110), ("#a63603", "o", 55)]
 _OTHER_LOOKS = {  # by the start of the name, so that a method looks the same in every plot
@@ -24,7 +25,7 @@ _OTHER_LOOKS = {  # by the start of the name, so that a method looks the same in
     "Blosc2": ("#17becf", "h", 90),
     "PNG": ("#2171b5", "D", 60),
     "QOI": ("#bcbd22", "d", 80),
-    "WebP": ("#006d2c", "H", 90),
+    "WebP lossless": ("#006d2c", "H", 90),
     "JPEG XL effort 1": ("#bcbddc", ">", 100),
     "JPEG XL": ("#54278f", "<", 100),
     f"{OUR_PNG} 1": ("#fd8d3c", "D", 60),
@@ -32,7 +33,14 @@ _OTHER_LOOKS = {  # by the start of the name, so that a method looks the same in
     "zlib": ("#74c476", "^", 90),
     "Sub": ("#9ecae1", "v", 90),
 }
-_LOSSY_LOOKS = [("#c51b7d", "*", 200), ("#35978f", "P", 100), ("#252525", "X", 100), ("#bf812d", "X", 100)]
+_LOSSY_LOOKS = [
+    ("#c51b7d", "*", 200),
+    ("#35978f", "P", 100),
+    ("#252525", "X", 100),
+    ("#bf812d", "X", 100),
+    ("#2171b5", "X", 100),
+    ("#41ab5d", "X", 100),
+]
 
 
 def check_format(path: Path) -> None:
@@ -55,12 +63,16 @@ def draw(report: Report) -> Figure:
     panels = figure.subplots(1, 2, sharex=True, sharey=True)
     our_looks, lossy_looks = map(itertools.cycle, (_OUR_LOOKS, _LOSSY_LOOKS))
     for row in report.rows:
-        if row.method == RAW:
+        if row.method == RAW or (row.method == INPUT and row.ratio < _LEAST_INPUT_RATIO):
+            continue
+        percent = 100 / row.ratio
+        label = f"{row.method} ({percent:.1f}%{'' if row.psnr is None else f', {row.psnr:.1f} dB'})"
+        if row.method == INPUT:  # How fast it was made is not known.
+            for panel in panels:
+                panel.axhline(percent, color="#737373", linestyle="--", linewidth=1, zorder=1, label=label)
             continue
         named = next((look for start, look in _OTHER_LOOKS.items() if row.method.startswith(start)), None)
         color, marker, area = named or next(lossy_looks if row.is_lossy else our_looks)
-        percent = 100 / row.ratio
-        label = f"{row.method} ({percent:.1f}%{'' if row.psnr is None else f', {row.psnr:.1f} dB'})"
         for panel, speed in zip(panels, (row.compress_speed, row.decompress_speed), strict=True):
             panel.scatter(speed, percent, area, color=color, marker=marker, edgecolor="white", zorder=2, label=label)
 

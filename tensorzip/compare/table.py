@@ -60,5 +60,5 @@ def _max_error(row: Row) -> str:
     return f"{row.max_error:.4g}" if row.max_error else "-" if row.squared_error else "exact"
 
 
-def _speed(speed: float) -> str:
-    return f"{speed:,.0f}" if speed >= 10 else f"{speed:.2f}"
+def _speed(speed: float | None) -> str:
+    return "-" if speed is None else f"{speed:,.0f}" if speed >= 10 else f"{speed:.2f}"

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -16,6 +17,7 @@ from tensorzip.tensor import frame
 
 if TYPE_CHECKING:
     from tensorzip.formats.foreign import Format
+    from tensorzip.pictures.reading.decoded import Decoded
 
 _HEAD_BYTES = 512
 _HDF5_HEAD_BYTES = 4096 + 8  # Its signature may follow a block of the user's.
@@ -30,6 +32,11 @@ _DESCRIPTIONS = {
     "caffe": "a Caffe model",
 }
 _PLAIN_IMAGES = ("BMP", "PPM", "TIFF")  # As a rule they are not compressed.
+
+
+@dataclass(kw_only=True)
+class ImageCheckpoint(Checkpoint):
+    image: "Decoded"  # It has the palette, of which the tensor has the colours.
 
 
 class _Request(NamedTuple):
@@ -104,7 +111,7 @@ def _read_image(request: _Request) -> Checkpoint:
     from tensorzip.pictures.reading import image_files
 
     image = image_files.read(request.file, request.max_bytes)
-    return Checkpoint("image", {UNNAMED: image.pixels}, image.appearance)
+    return ImageCheckpoint("image", {UNNAMED: image.pixels}, image.appearance, image=image)
 
 
 # Each module is imported when it is first asked. The first match wins:

@@ -1,11 +1,11 @@
 """A Pillow plug-in. Once this is imported, `Image.open` and `Image.save` take .tzip files, lossless or fractal."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any, BinaryIO, cast
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 
 import tensorzip as tz
 from tensorzip.archive.format.options import Options
@@ -16,8 +16,7 @@ from tensorzip.common import float_modes
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import LimitError, TensorzipError
 from tensorzip.io.ranges import RandomReader, View
-from tensorzip.pictures.reading import appearance, image_files
-from tensorzip.pictures.reading.calibration import Calibration
+from tensorzip.pictures.reading import appearance, image_files, pillow_input
 from tensorzip.tensor import decoding, frame
 
 __all__ = ["register"]
@@ -25,7 +24,7 @@ __all__ = ["register"]
 _FORMAT = "TZIP"
 _MAX_BANDS = 4
 _GREY_DTYPES = ("bool", "uint8", "uint16", "int32", "float32")  # With several bands, Pillow has only uint8.
-_INFO_OPTIONS = ("dpi", "exif", "icc_profile", "transparency")  # As for Pillow's own formats, they override `info`.
+_INFO_OPTIONS = ("transparency", "xmp", *appearance.INFO_NAMES)  # As for Pillow's own formats, they override `info`.
 
 
 def register() -> None:
@@ -95,23 +94,23 @@ class _StoredImage(ImageFile.ImageFile):
             raise TensorzipError(f"it holds {len(index.tensors):,} tensors, and not one picture")
         [(self._name, entry)] = index.tensors.items()
         header = self._reader.frame_of(self._name).header
-        self._attributes, self._looks = header.attributes, {}
+        self._attributes = header.attributes
         shape = header.shape[:: -1 if entry.is_transposed else 1]
         is_image = "image" in self._attributes
         self._is_planar = not is_image and len(shape) == 3 and shape[0] <= _MAX_BANDS < shape[2]
         blank = self._as_picture(np.broadcast_to(np.zeros((), header.dtype), shape))
         if blank.ndim not in (2, 3) or not blank.size or not (is_image or _has_a_mode(blank)):
             raise TensorzipError(f"Pillow has no mode for a {header.dtype} tensor of shape {shape}")
-        if not is_image:  # It may have been converted from an image file.
-            self._looks = index.metadata
-            self.info.update(_info(self._looks).items())
-            if mode := self._looks.get("color_mode"):
-                self._attributes = {"image": {"mode": mode}}
-        pixel = pillow.to_image(blank[:1, :1].copy(), self._attributes)
-        if np.shape(pixel) != blank[:1, :1].shape:
-            raise TensorzipError(f"mode {pixel.mode} does not fit a tensor of shape {shape}")
+        self._looks = appearance.of_member(index.metadata, self._name)  # It may have been converted from an image file.
+        pixel = self._as_image(blank[:1, :1].copy())
+        mode = self._looks.get("color_mode", pixel.mode)
+        if np.asarray(pixel).shape != blank[:1, :1].shape or mode != pixel.mode:
+            raise TensorzipError(f"mode {mode} does not fit a tensor of shape {shape}")
         self._mode, self._size, self.palette = pixel.mode, (blank.shape[1], blank.shape[0]), pixel.palette
         self.info.update(pixel.info)
+
+    def _as_image(self, pixels: Array) -> Image.Image:
+        return appearance.given_to(pillow.to_image(pixels, self._attributes), self._looks)
 
     def _as_picture(self, tensor: Array) -> Array:
         pixels = tensor.transpose(1, 2, 0) if self._is_planar else tensor
@@ -124,9 +123,9 @@ class _StoredImage(ImageFile.ImageFile):
                 raise ValueError("the image was closed before its pixels were loaded")
             with _raising(OSError):
                 pixels = self._as_picture(self._reader.source(self._name)[...])
-                if pixels.dtype.kind == "u":
+                if pixels.dtype.kind == "u" and "image" not in self._attributes:
                     pixels = appearance.full_range(pixels, self._looks)
-                image = pillow.to_image(pixels, self._attributes)
+                image = self._as_image(pixels)
             image.load()  # Applies the palette.
             self.im = image.im
             if self._exclusive_fp:
@@ -148,17 +147,6 @@ def _has_a_mode(pixels: Array) -> bool:
     return pixels.dtype == np.uint8 and pixels.shape[2] <= _MAX_BANDS
 
 
-def _info(looks: Mapping[str, Any]) -> dict[str, Any]:
-    info = Calibration.from_metadata(looks).to_info()
-    if profile := appearance.profile(looks):
-        info["icc_profile"] = profile
-    if (orientation := appearance.orientation(looks)) != 1:
-        exif = Image.Exif()
-        exif[ExifTags.Base.Orientation] = orientation
-        info["exif"] = exif.tobytes()
-    return info
-
-
 def _save_all(image: Image.Image, file: IO[bytes], filename: str | bytes) -> None:
     """Without this, Pillow would drop `append_images` and say nothing."""
     if getattr(image, "is_animated", False) or list(image.encoderinfo.get("append_images", ())):
@@ -171,7 +159,11 @@ def _save(image: Image.Image, file: IO[bytes], filename: str | bytes) -> None:
     options = image.encoderinfo
     if 0 in image.size:
         raise ValueError("cannot write an empty image")
+    pillow_input.complete_info(image)
     picture = image.copy()  # The current frame alone, with an `info` of its own.
+    if options.keys() & {"exif", "xmp"}:  # An orientation that is passed is not to be overruled from elsewhere.
+        for key in ("xmp", "XML:com.adobe.xmp", "Raw profile type exif"):
+            picture.info.pop(key, None)
     for key in options.keys() & _INFO_OPTIONS:
         picture.info[key] = options[key].tobytes() if isinstance(options[key], Image.Exif) else options[key]
     threads = options.get("threads")

@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from PIL import Image
@@ -12,7 +12,6 @@ from tensorzip import arrays
 from tensorzip.backend import threads as pool
 from tensorzip.backend.gpu import Resident
 from tensorzip.common.dtypes import Array
-from tensorzip.pictures.reading.calibration import UNCALIBRATED, Calibration
 from tensorzip.pictures.reading.viewing import display, samples
 from tensorzip.tensor import layout as layouts
 
@@ -24,8 +23,7 @@ class Origin(NamedTuple):
 
     layout: str  # "HW", "HWC" or "CHW"
     channels: int
-    profile: bytes = b""
-    calibration: Calibration = UNCALIBRATED
+    appearance: Mapping[str, str]
 
 
 class Stack(NamedTuple):
@@ -109,8 +107,8 @@ class Pictures(Sequence[Array]):
         image, name = self._images[number], self._name(number)
         if isinstance(image, Image.Image):
             with self._locks[id(image)]:
-                pixels, profile, calibration = display.from_pillow(image, name)
-            return _as_stack(pixels, "HWC"[: pixels.ndim], profile, calibration)
+                pixels, looks = display.from_pillow(image, name)
+            return _as_stack(pixels, "HWC"[: pixels.ndim], looks)
         array, layout = _array_and_layout(image, self._layout, name)
         if layout.startswith("N"):
             raise ValueError(f"{name} is a batch ({layout}, of shape {array.shape}), but a list holds single images")
@@ -127,11 +125,9 @@ def _fetched(image: Any) -> Any:
     return arrays.to_numpy(image)[0] if _is_on_gpu(image) else image
 
 
-def _as_stack(
-    array: Array | Resident, layout: str, profile: bytes = b"", calibration: Calibration = UNCALIBRATED
-) -> Stack:
+def _as_stack(array: Array | Resident, layout: str, looks: Mapping[str, str] | None = None) -> Stack:
     size = dict(zip(layout, array.shape, strict=True))
-    origin = Origin(layout.removeprefix("N"), size.get("C", 1), profile, calibration)
+    origin = Origin(layout.removeprefix("N"), size.get("C", 1), looks or {})
     return Stack(array, size.get("N", 1), size["H"], size["W"], origin)
 
 

@@ -39,12 +39,13 @@ class Purpose(enum.IntEnum):
     """What a tensor's chunks are cut for."""
 
     SIZE = enum.auto()  # They suit what a sample of the values holds.
-    STREAMING = enum.auto()  # Likewise, but a large tensor can be written out again a chunk at a time.
+    SAVING = enum.auto()  # Likewise, but unrelated images are kept apart, since a file is read a part at a time.
+    STREAMING = enum.auto()  # As for size, but a large tensor can be written out again a chunk at a time.
     INDEXING = enum.auto()  # Each image of a batch has its own.
     NESTING = enum.auto()  # The tensor is itself a chunk of another library's, so they go by its shape alone.
 
 
-_BY_THE_VALUES = (Purpose.SIZE, Purpose.STREAMING)
+_BY_THE_VALUES = (Purpose.SIZE, Purpose.SAVING, Purpose.STREAMING)
 
 
 class Options(NamedTuple):
@@ -108,13 +109,15 @@ class Encoder:
         self.header, self._settings = _plan_plain(*plan) if is_plain else _plan(*plan, attributes)
         self._codec = codec
         is_free = chunks is None and filtered is None and options.codec is AUTO and purpose in _BY_THE_VALUES
-        if is_free and self.header.chunk_shape != shape and (isinstance(source, np.ndarray) or lazy.is_foreign(source)):
+        is_batch = purpose == Purpose.SAVING and not self.bound and layouts.is_batch(dtype, shape)
+        is_cut = is_batch or self.header.chunk_shape != shape
+        if is_free and is_cut and (isinstance(source, np.ndarray) or lazy.is_foreign(source)):
             axes = _long_axes(shape, layout)
             usual = tuple(self.header.chunk_shape[axis] for axis in axes)
-            wider = layouts.for_structure(lazy.Squeezed(source, axes), layout, usual, chunk_bytes)
-            wider = wider and _widened(wider, axes, shape)
-            if wider and (not _is_streamed(lazy.nbytes(source), purpose) or grid.is_in_order(shape, wider)):
-                self.header = Header(dtype, shape, wider, None, attributes)
+            better = layouts.for_structure(lazy.Squeezed(source, axes), layout, usual, chunk_bytes, is_batch)
+            better = better and _widened(better, axes, shape)
+            if better and (not _is_streamed(lazy.nbytes(source), purpose) or grid.is_in_order(shape, better)):
+                self.header = Header(dtype, shape, better, None, attributes)
 
     def to_bytes(self, array: Array) -> bytes:
         return frame.to_bytes(self.header, lambda number, region: self.encode(array[region]), self._threads)

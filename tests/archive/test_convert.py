@@ -112,7 +112,7 @@ def test_png_is_exact(dtype, channels):
     assert_same(np.load("c.npy"), expected)
 
 
-@pytest.mark.parametrize(("shape", "dtype"), [((4, 4), "f4"), ((4, 4), "u4"), ((3, 8, 8), "u1"), ((0, 4), "u1")])
+@pytest.mark.parametrize(("shape", "dtype"), [((4, 4), "f4"), ((4, 4), "u4"), ((2, 5, 8, 8), "u1"), ((0, 4), "u1")])
 def test_png_refuses_what_it_cannot_hold(shape, dtype):
     np.save("a.npy", np.zeros(shape, dtype))
     assert fail("convert", "a.npy", "b.png").endswith(f"not {np.dtype(dtype)} {shape}")
@@ -128,7 +128,9 @@ def test_an_image_keeps_its_profile_and_orientation():
     with Image.open("photos/a.jpg") as original, Image.open("c.png") as found:
         assert (found.info["icc_profile"], found.getexif()[ExifTags.Base.Orientation]) == (b"a profile", 6)
         assert found.tobytes() == original.tobytes()
-    assert run("convert", "photos", "d.tzip").errors[0].endswith("orientation, of 'a.jpg'")
+    succeed("convert", "photos", "d.tzip")
+    succeed("convert", "d.tzip", "e.png")
+    assert Path("e.png").read_bytes() == Path("c.png").read_bytes()
 
 
 def test_cmyk_is_not_passed_off_as_rgba():
@@ -199,7 +201,7 @@ def test_a_mask_keeps_its_indices_and_gets_its_palette_back(suffix, is_folder):
         with Image.open("back.png") as back:
             assert (np.asarray(back).tolist(), back.getpalette()[:9]) == (LABELS.tolist(), PALETTE)
 
-    [note] = run("convert", source, "labels.npz", "--keep-palette").errors
+    *_, note = run("convert", source, "labels.npz", "--keep-palette").errors  # A BMP also loses its resolution.
     assert "cannot hold the palette" in note
     assert_same(tz.load("labels.npz")[name], LABELS)
 

@@ -58,7 +58,8 @@ def test_script_compares_the_sample_photo():
     assert (result.returncode, complaints(result.stderr)) == (0, [])
     assert heading == "chelsea.png: uint8 (300, 451, 3), 1 thread"
     assert [row.split("  ")[0] for row in rows] == [
-        *("raw", "gzip", "zstd", "Blosc2", "PNG", "QOI", "WebP lossless", "JPEG XL effort 1", "JPEG XL effort 7"),
+        *("raw", "input file", "gzip", "zstd", "Blosc2"),
+        *("PNG", "QOI", "WebP lossless", "JPEG XL effort 1", "JPEG XL effort 7"),
         *("tensorzip PNG quality 1", "tensorzip PNG quality 2", "zlib", "Sub + zlib"),
         *(f"tensorzip quality {quality}" for quality in range(3)),
     ]

@@ -142,12 +142,20 @@ def test_info_says_what_is_lossy():
     assert b"lossy" not in succeed("info", stdin=tz.compress(PIXELS))
 
 
-def test_compare_gives_jpeg_the_fractal_codecs_budget():
+def test_compare_gives_jpeg_and_webp_the_fractal_codecs_budget():
     rows = json.loads(succeed("compare", "a.png", "--lossy", "--json"))["files"][0]["rows"]
     lossy = {row["method"]: row for row in rows if row["lossy"]}
-    assert list(lossy) == ["fractal 0.5 bpp", "palette 256", "JPEG 0.5 bpp", "JPEG quality 75"]
+    assert list(lossy) == [
+        "fractal 0.5 bpp",
+        "palette 256",
+        "JPEG 0.5 bpp",
+        "JPEG quality 75",
+        "WebP 0.5 bpp",
+        "WebP quality 75",
+    ]
     assert all((row["psnr"] is not None) == row["lossy"] for row in rows)
     assert 800 < lossy["JPEG 0.5 bpp"]["bytes"] <= 150 * 100 / 16
+    assert 800 < lossy["WebP 0.5 bpp"]["bytes"] <= 150 * 100 / 16 < lossy["WebP quality 75"]["bytes"]
     error = np.mean((tz.fractal.decode(tz.fractal.encode(PIXELS)) - PIXELS.astype(float)) ** 2)
     assert lossy["fractal 0.5 bpp"]["psnr"] == pytest.approx(10 * np.log10(255**2 / error))
 

@@ -14,8 +14,7 @@ import tensorzip as tz
 from tensorzip.cli import progress
 from tensorzip.pictures.palettes import file_quantizer
 from tensorzip.pictures.png.pillow import with_appearance
-from tensorzip.pictures.reading import png
-from tensorzip.pictures.reading.calibration import Calibration
+from tensorzip.pictures.reading import appearance, png
 from tensorzip.pictures.reading.viewing import display
 
 PHOTO = Image.open(Path(tz.__file__).parent / "data" / "chelsea.png").convert("RGB").resize((60, 40))
@@ -119,7 +118,7 @@ def test_the_output_is_upright(orientation):
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 def test_a_png_keeps_the_profile_and_a_gif_has_it_applied(dtype):
     samples = np.asarray(PHOTO).astype(dtype) * (np.iinfo(dtype).max // 255)
-    Path("tagged.png").write_bytes(with_appearance(png.encode(samples), SWAPPED, 1))
+    Path("tagged.png").write_bytes(with_appearance(png.encode(samples), appearance.of_info({"icc_profile": SWAPPED})))
     succeed("quantize", "tagged.png", "-o", "out.png")
     succeed("quantize", "tagged.png", "-o", "out.gif")
     with Image.open("out.png") as image:
@@ -280,7 +279,7 @@ def test_says_when_a_file_grew():
 @pytest.mark.parametrize("flags", [[], ["--shared-palette"]])
 def test_gamma_and_chromaticity_are_kept(flags):
     info = {"gamma": 1.0, "chromaticity": (0.3127, 0.329, 0.64, 0.33, 0.21, 0.71, 0.15, 0.06)}
-    Path("in.png").write_bytes(with_appearance(png.encode(np.asarray(PHOTO)), b"", 1, Calibration.from_info(info)))
+    Path("in.png").write_bytes(with_appearance(png.encode(np.asarray(PHOTO)), appearance.of_info(info)))
     succeed("quantize", "in.png", *flags, "-o", "out.png")
     with Image.open("out.png") as out:
         assert out.info == info

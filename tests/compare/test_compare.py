@@ -159,6 +159,39 @@ def test_format_is_told_by_content(tmp_path):
         assert np.array_equal(source.tensors["tensor"], PIXELS)
 
 
+def test_the_input_file_has_a_row_with_no_speed_of_compression(tmp_path):
+    Image.fromarray(PIXELS).save(tmp_path / "a.jpg")
+    np.savez_compressed(tmp_path / "b.npz", np.zeros(1000))
+    reports = []
+    for path in sorted(tmp_path.iterdir()):
+        with open_source(path) as source:
+            reports.append(measure(path.name, source))
+        assert sizes(reports[-1])["input file"] == path.stat().st_size
+    image, arrays, both = (report.rows[1] for report in (*reports, total(reports)))
+    assert (image.compress_speed, image.decompress_speed > 0, arrays.decompress_speed) == (None, True, None)
+    assert both == Row("input file", PIXELS.nbytes + 8000, image.compressed_bytes + arrays.compressed_bytes, None, None)
+    assert table.as_text(reports[1]).splitlines()[3].split()[-2:] == ["-", "-"]
+    assert [panel.lines[0].get_ydata()[0] for panel in plot.draw(reports[1]).axes] == [100 / arrays.ratio] * 2
+
+
+def test_a_delta_has_no_row_of_its_own_as_it_is_only_part_of_the_data(tmp_path):
+    tz.save(tmp_path / "a.tzip", {"x": PIXELS})
+    tz.save(tmp_path / "b.tzip", {"x": PIXELS}, base=tmp_path / "a.tzip")
+    with open_source(tmp_path / "b.tzip") as source:
+        assert "input file" not in sizes(measure("delta", source))
+
+
+def test_a_palette_image_is_measured_as_its_indices(tmp_path):
+    mask = Image.fromarray(PIXELS[..., 0] % 3)
+    mask.putpalette([0, 0, 0, 200, 0, 0, 0, 0, 90])
+    mask.save(tmp_path / "mask.png")
+    with open_source(tmp_path / "mask.png") as source:
+        report = measure("mask", source, lossy=True)
+    assert report.description == "uint8 (20, 30) indices of a palette"
+    assert sizes(report)["tensorzip quality 1"] == len(tz.compress(PIXELS[..., 0] % 3))
+    assert not any(row.is_lossy for row in report.rows)
+
+
 def test_a_pipe_is_read():
     reader, writer = os.pipe()
     with os.fdopen(writer, "wb") as file:

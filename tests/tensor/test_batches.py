@@ -1,8 +1,11 @@
-"""A `CompressedTensor` of images as a data set."""
+"""A batch of images as a data set, in memory or in a file."""
 
+import io
 import multiprocessing
 import operator
 
+import ml_dtypes
+import numpy as np
 import pytest
 from samples import batch
 from support import assert_same
@@ -43,3 +46,50 @@ def test_workers(method):
         found = pool.starmap_async(operator.getitem, [(store, index) for index in indices]).get(300)
     for index, part in zip(indices, found, strict=True):
         assert_same(part, images[index])
+
+
+def saved_chunks(values, **options):
+    tz.save(file := io.BytesIO(), {"x": values}, **options)
+    stored = tz.open(file)["x"]
+    if not options:
+        assert_same(stored[len(values) // 2], values[len(values) // 2])
+    return stored.chunks
+
+
+def unrelated(*shape, dtype="u1"):
+    return np.random.default_rng(0).integers(0, 256, shape).astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "together"),
+    [
+        ((12, 64, 64, 3), "u1", 1),
+        ((12, 3, 64, 64), "u1", 1),
+        ((12, 96, 96), "u2", 1),
+        ((12, 160, 160), "?", 1),
+        ((12, 3, 48, 48), "f4", 1),
+        ((12, 3, 64, 64), ml_dtypes.bfloat16, 1),
+        ((12, 1, 64, 64), "f4", 1),
+        ((100, 32, 32, 3), "u1", 5),
+        ((200, 28, 28), "u1", 20),
+        ((4100, 1, 8, 8), "f2", 128),
+    ],
+)
+def test_a_file_keeps_unrelated_images_apart_unless_they_are_tiny(shape, dtype, together):
+    images = (unrelated(12, 20, 20) > 127).repeat(8, 1).repeat(8, 2) if dtype == "?" else unrelated(*shape, dtype=dtype)
+    assert saved_chunks(images) == (together, *shape[1:])
+
+
+@pytest.mark.parametrize("cut", range(4, 9))
+def test_a_video_shares_its_chunks_wherever_its_scene_changes(cut):
+    video = np.repeat(unrelated(2, 64, 64, 3), (cut, 12 - cut), axis=0)
+    assert saved_chunks(video) == video.shape
+
+
+@pytest.mark.parametrize("shape", [(64, 3, 32, 32), (192, 3, 16, 16), (3, 3, 96, 96), (8, 64, 128), (64, 64, 3, 3)])
+def test_weights_are_not_taken_for_images(shape):
+    assert saved_chunks(np.random.default_rng(0).standard_normal(shape, np.float32)) == shape
+
+
+def test_a_bound_is_for_size_so_its_batch_stays_together():
+    assert saved_chunks(unrelated(12, 3, 48, 48, dtype="f4"), abs_error=1) == (12, 3, 48, 48)

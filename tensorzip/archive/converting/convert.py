@@ -7,35 +7,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
-
+from tensorzip.archive.converting import to_png
 from tensorzip.archive.converting.from_folder import open_folder, tensor_files, tensors_only
 from tensorzip.archive.converting.progress import Meter
 from tensorzip.archive.format import packed
 from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.reader import Reader
 from tensorzip.archive.packing import pack
-from tensorzip.archive.reading import distributed_folder, input_files, inputs
+from tensorzip.archive.reading import distributed_folder, images, input_files, inputs
 from tensorzip.archive.reading.distributed_tensors import DistributedCheckpoint
 from tensorzip.archive.reading.inputs import Opener
 from tensorzip.archive.states import optimizers
 from tensorzip.archive.writing.contents import Contents
 from tensorzip.archive.writing.new_archive import NewArchive
-from tensorzip.arrays import pillow
 from tensorzip.codecs import registry
-from tensorzip.common import dtypes, lazy, limits, memory
+from tensorzip.common import lazy, memory
 from tensorzip.common.lazy import LazyTensor, Source
-from tensorzip.errors import CorruptDataError, TensorzipError
+from tensorzip.errors import TensorzipError
 from tensorzip.formats import detect, numpy, safetensors
 from tensorzip.formats.model import UNNAMED, Checkpoint, summary
 from tensorzip.io import streams
 from tensorzip.io.identity import OpenFiles
 from tensorzip.io.text import some
 from tensorzip.io.urls import Url
-from tensorzip.pictures.png import encoding
-from tensorzip.pictures.reading import appearance, image_files, png
+from tensorzip.pictures.reading import image_files
 from tensorzip.pictures.reading.image_folder import ImageFolder, LazyImage
 from tensorzip.tensor.chunked import FrameTensor
 from tensorzip.tensor.encoding import CHUNK_BYTES
@@ -44,17 +39,18 @@ from tensorzip.tensor.frame import Frame
 FORMATS = ("tzip", "safetensors", "npy", "npz", "png", "tar", "tar.gz")
 
 _INDEX_BYTES = 4096
+_MUCH_LARGER = 1.5
 _PLAIN_PIXELS = [{"mode": mode} for mode in ("1", "L", "LA", "RGB", "RGBA", "I", "I;16", "F")]
-_TONES = "image_tones"  # in the metadata of a folder's images: what is kept of the appearance of each, by name
 
 
 def convert(
     source: Path | Url | BinaryIO,
-    target: BinaryIO,
+    target: BinaryIO | to_png.OpenFolder,
     kind: str,
     *,
     names: Sequence[str] | None = None,
     keep_palette: bool = False,
+    layout: str | None = None,
     bounds: Mapping[str, Any] | None = None,
     base: Path | Url | None = None,
     progress: Callable[[int, int], None] | None = None,
@@ -64,7 +60,7 @@ def convert(
 
     `names` picks some of the tensors. `base` is the source's if that is a delta, and otherwise the target's.
     With `keep_palette`, a palette image gives its indices and not its colours. `bounds` are keywords of `save`,
-    and `keywords` are the other `Options`.
+    and `keywords` are the other `Options`. Only PNG can go to a folder, and takes a `layout`.
     """
     notes: list[str] = []
     options, path = Options(**keywords), inputs.path_behind(source)
@@ -78,7 +74,7 @@ def convert(
             opener.follow_bases(found := opener.open(file, path), path)
         if isinstance(found, Reader):
             is_packed_delta = found.index.base is not None and found.index.packed_frames()
-            if is_packed_delta and kind == "tzip" and not (names or bounds):
+            if is_packed_delta and kind == "tzip" and not (names or bounds or callable(target)):
                 packed.check_total(found)
                 pack.make_whole(found, target, progress)
                 return notes
@@ -94,7 +90,7 @@ def convert(
                 f"converting this would leave out tensors: {summary(checkpoint.left_out)}. "
                 "To convert others, pick them with --tensor NAME"
             )
-        tensors = picked = _pick(checkpoint.tensors, names, kind)
+        tensors = picked = _pick(checkpoint.tensors, names, None if callable(target) else kind)
         if not picked and (checkpoint.state is None or kind != "tzip"):
             raise TensorzipError("this holds no tensors, so there is nothing to convert")
         if options.max_bytes is not None:  # Otherwise the tensors may be larger than memory.
@@ -112,11 +108,17 @@ def convert(
 
         notes += _beside_the_tensors(checkpoint, picked, kind, bool(names))
         if is_folder and kind not in ("tzip", "png"):
-            metadata |= _tones(pictures)
+            metadata |= images.metadata_of(pictures)
         spared = optimizers.spared(checkpoint.tensors, metadata, checkpoint.state) if bounds else set()
         if exact := [name for name in picked if name in spared]:
             notes.append(f"an optimizer's tensors were left exact, since rounding harms training: {some(exact)}")
-        if kind == "tzip":
+        as_png = to_png.Writer(metadata, keep_palette, layout, options.threads)
+        kept: Collection[str] = to_png.KEYS_USED if kind == "png" else metadata.keys()
+        if callable(target):
+            as_png.to_folder(target, picked, progress)
+        elif kind == "png":
+            as_png.to_file(target, *next(iter(picked.items())))
+        elif kind == "tzip":
             is_saved = isinstance(found, Reader) and not found.index.packed_frames()
             chunks = _chunks(picked) if is_saved else None
             given = Contents(tensors, metadata, checkpoint.module_versions, None if names else checkpoint.state, spared)
@@ -127,28 +129,22 @@ def convert(
             for_writing = replace(options, max_bytes=None, chunks=chunks, **bounds or {})
             with NewArchive(target, for_writing, base, metadata) as archive:
                 archive.add_contents(given)
-                archive.metadata |= _tones(pictures) if is_folder else {}
+                archive.metadata |= images.metadata_of(pictures) if is_folder else {}
         elif kind == "safetensors":
             safetensors.write(target, tensors, metadata)
             if encoded := [key for key, value in metadata.items() if not isinstance(value, str) and not is_folder]:
                 notes.append(f"safetensors metadata is text, so these became JSON: {some(encoded)}")
         else:
-            if kind == "png":
-                kept = _write_png(target, picked, metadata, keep_palette, options.threads)
-            else:
-                kept = _write_bare(target, kind, tensors, metadata)
-            if lost := [key for key in metadata if key not in kept]:
-                notes.append(f".{kind} cannot hold this metadata, which was left out: {some(lost)}")
+            kept = _write_bare(target, kind, tensors, metadata)
+        if lost := [key for key in metadata if key not in kept]:
+            notes.append(f".{kind} cannot hold this metadata, which was left out: {some(lost)}")
 
         if isinstance(found, Reader):
             rounded_again = [name for name in picked if bounds and name not in spared]
             notes += _on_rounding(found, rounded_again if kind == "tzip" else picked, kind)
-        if kind == "tzip" and (growth := _growth(source, target, checkpoint, pictures)):
+        if kind == "tzip" and not callable(target) and (growth := _growth(source, target, checkpoint, pictures)):
             notes.append(growth)
 
-    marked = [name for name, picture in pictures.items() if picture.facts.has_more_appearance]
-    if marked and is_folder and kind != "png":
-        notes.append(f"only the pixels were kept, not the colour space or orientation, of {some(marked)}")
     if paletted := [name for name, picture in pictures.items() if picture.facts.has_palette]:
         which = some(paletted) if is_folder else "this image"
         if not keep_palette:
@@ -214,7 +210,8 @@ def _growth(
         why = "it holds every decoded pixel exactly, which takes more than the images' own compression"
     else:
         why = "its tensors are compressed afresh and exactly, which saves less than the input's own form did"
-    return f"the output is no smaller than the input ({stored:,} bytes for {size:,}): {why}"
+    times = f", or {stored / size:.1f} times as many" if stored >= _MUCH_LARGER * size > 0 else ""
+    return f"the output is no smaller than the input ({stored:,} bytes for {size:,}{times}): {why}"
 
 
 def files_read(source: Path | Url | BinaryIO, max_bytes: int | None = None) -> list[Path | Url | BinaryIO | None]:
@@ -237,12 +234,13 @@ def _one_at_a_time(tensors: Mapping[str, Source], as_indices: Mapping[str, LazyI
         yield name, as_indices[name].decode().paletted if has_indices else tensor
 
 
-def _pick(tensors: Mapping[str, Source], names: Sequence[str] | None, kind: str) -> Mapping[str, Source]:
+def _pick(tensors: Mapping[str, Source], names: Sequence[str] | None, kind: str | None) -> Mapping[str, Source]:
     if missing := [name for name in names or () if name not in tensors]:
         raise TensorzipError(f"no tensor is named {some(missing)}; the names are {some(list(tensors))}")
     picked = {name: tensors[name] for name in names} if names else tensors
     if kind in ("npy", "png") and len(picked) != 1:
         choice = f"; pick one with --tensor NAME from {some(list(picked))}" if picked else ""
+        choice += ", or name a folder for them all: OUT/ --to png" if picked and kind == "png" else ""
         raise TensorzipError(f"a .{kind} file holds one tensor, not {len(picked):,}{choice}")
     return picked
 
@@ -278,53 +276,6 @@ def _write_bare(
     [(name, tensor)] = tensors.items()
     numpy.write_npy(target, tensor, name)
     return ()
-
-
-def _tones(pictures: Mapping[str, LazyImage]) -> dict[str, Any]:
-    tones = {name: picture.facts.tone for name, picture in pictures.items() if picture.facts.tone}
-    return {_TONES: tones} if tones else {}
-
-
-def _write_png(
-    target: BinaryIO, tensors: Mapping[str, Source], metadata: dict[str, Any], keep_palette: bool, threads: int | None
-) -> Collection[str]:
-    """Return the keys of the metadata that were used."""
-    [(name, tensor)] = tensors.items()
-    paletted: Image.Image | None = None
-    if isinstance(tensor, LazyImage):
-        decoded = tensor.decode()
-        looks, paletted = decoded.appearance, decoded.paletted if keep_palette else None
-        tensor = decoded.as_one_picture()
-    elif "image" in (attributes := inputs.as_source(tensor, name)[1]):  # it was a Pillow image
-        paletted = pillow.to_image(tensor := tensor[...], attributes)
-        looks = _tone_of(name, metadata) | appearance.of_image(paletted)
-    else:
-        looks = _tone_of(name, metadata)
-    if paletted and paletted.mode == "PA":
-        raise TensorzipError("PNG cannot hold indices with an alpha channel; write .npy or .tzip instead")
-    encoding.write(
-        target, paletted if paletted and paletted.mode == "P" else _pixels(tensor), metadata | looks, threads
-    )
-    return (*appearance.KEYS, _TONES)
-
-
-def _tone_of(name: str, metadata: dict[str, Any]) -> dict[str, str]:
-    tones = metadata.get(_TONES, {})
-    try:
-        return dict((limits.parse_json(tones, _TONES) if isinstance(tones, str) else tones).get(name, {}))
-    except (AttributeError, TypeError, ValueError) as error:
-        raise CorruptDataError(f"the metadata's {_TONES} is not a table of images") from error
-
-
-def _pixels(tensor: Source) -> NDArray[Any]:
-    shape = tensor.shape[:2] if tensor.shape[2:] == (1,) else tensor.shape
-    dtype = dtypes.resolve(tensor.dtype)
-    if dtype.kind != "u" or not png.can_hold(np.broadcast_to(np.zeros((), f"u{dtype.itemsize}"), shape)):
-        raise TensorzipError(
-            f"PNG holds uint8 or uint16 pixels shaped (height, width) or (height, width, 1 to 4 channels), "
-            f"not {dtype} {tensor.shape}"
-        )
-    return np.ascontiguousarray(tensor[...], dtype.newbyteorder("=")).reshape(shape)
 
 
 def _watch(meter: Meter, tensor: Source) -> Source:

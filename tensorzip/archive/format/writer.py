@@ -45,7 +45,7 @@ class Writer:
         self.options, self.base = options, base
         self.index = Index(file=[] if packs_file else None)
         self._out = FrameWriter(file, progress)
-        self._planner = Planner(options, Purpose.STREAMING if packs_file else Purpose.SIZE)
+        self._planner = Planner(options, Purpose.STREAMING if packs_file else Purpose.SAVING)
         self._duplicates = Duplicates()
         self._attempt: rollback.Attempt | None = None
         self._bytes_by_frame: dict[int, tuple[int, bool]] = {}  # With a base: raw bytes, and whether they were similar.

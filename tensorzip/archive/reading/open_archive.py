@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
@@ -20,9 +21,12 @@ from tensorzip.archive.format.reader import Reader
 from tensorzip.archive.reading import inputs, to_device
 from tensorzip.archive.reading.inputs import Opener
 from tensorzip.codecs import checksum
-from tensorzip.common import dtypes, float_modes, lazy, memory
+from tensorzip.common import arguments, dtypes, float_modes, lazy, memory
+from tensorzip.common.first_use import cached_property
 from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError
+from tensorzip.formats.detect import ImageCheckpoint
+from tensorzip.formats.model import Checkpoint
 from tensorzip.io import file_objects, streams
 from tensorzip.io.identity import OpenFiles, identify
 from tensorzip.io.ranges import RandomReader
@@ -42,6 +46,14 @@ class StoredTensor(Chunked):
         super().__init__(source, kind, options.backend)
         self.archive, self.name = archive, name  # The archive keeps the file open.
         in_memory.note_origin([self], archive.source_files)
+
+    @float_modes.standard
+    def decompress(self, *, out: Any = None, backend: str | None = None, threads: int | None = None) -> Any:
+        """The whole tensor. A Pillow image gets what the archive's metadata says of its appearance."""
+        tensor = super().decompress(out=out, backend=backend, threads=threads)
+        if out is not None or self._kind.framework != "pillow":
+            return tensor
+        return _images().with_appearance(tensor, self.name, self.archive.metadata)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.getitem, (self.archive, self.name)
@@ -79,25 +91,44 @@ class OpenArchive(OpenCheckpoint):
     It pickles as its path and options, and is opened again by whoever unpickles it.
     """
 
-    def __init__(self, file: Any, options: Options, base: Any, make_opener: type[Opener] = Opener) -> None:
+    def __init__(
+        self, file: Any, options: Options, base: Any, make_opener: type[Opener] = Opener, *, keep_palette: bool = False
+    ) -> None:
+        self._keep_palette = arguments.flag("keep_palette", keep_palette)
         self._options, self._device = options, _kind_on(options.device, options.framework)
         with OpenFiles() as stack:
             opener, place = make_opener(stack, options, base, file), inputs.path_behind(file)
             self._file = stack.enter_context(inputs.file_or_folder(file))
-            self._found = opener.unpack(opener.open(self._file, place), place)
+            self._found = self._open(opener, place)
             self._checkpoint = inputs.as_checkpoint(self._found)
             self.source_files = set(stack.ids)
             self.needed_files = self.source_files - identify([self._file])
             self._stack = stack.pop_all()
         self._given_file, self._given_base = _by_path(file), _by_path(base)
         self.name = str(path) if (path := streams.path_of(file)) else None
-        self.metadata = self._checkpoint.metadata
         self.links = self._found.links if isinstance(self._found, Reader) else 1
         self.module_versions = self._metadata = self._checkpoint.module_versions  # torch looks in `_metadata`.
         found = self._found
         can_grow = isinstance(found, Reader) and found.file.is_over(self._file) and not found.index.packed_frames()
         self._growable = found if isinstance(found, Reader) and can_grow and not found.is_bare_frame else None
         self.state_tree = self._checkpoint.state
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        found = self._checkpoint
+        return _images().metadata_of(found.tensors) if found.format == "images" else found.metadata
+
+    def _open(self, opener: Opener, place: Path | Url | None) -> Reader | Checkpoint:
+        try:
+            found = opener.unpack(opener.open(self._file, place), place)
+        except TensorzipError as error:
+            from tensorzip.archive.reading.folder_tensors import NoTensorsError
+
+            if not isinstance(error, NoTensorsError) or not isinstance(self._file, Path):
+                raise
+            if (found := _images().of_folder(self._file, opener.stack, self._options, self._keep_palette)) is None:
+                raise
+        return _images().as_indices(found) if self._keep_palette and isinstance(found, ImageCheckpoint) else found
 
     @float_modes.standard
     def __getitem__(self, name: str) -> Any:
@@ -116,6 +147,8 @@ class OpenArchive(OpenCheckpoint):
     def _read(self, sources: Mapping[str, Source], device: arrays.Kind | None) -> dict[str, Any]:
         options = self._options
         memory.check_claim(sum(map(lazy.nbytes, sources.values())), options.max_bytes)
+        if options.framework == "pillow":
+            return {name: _images().to_pillow(each, name, self._checkpoint.metadata) for name, each in sources.items()}
         tensors = to_device.read(
             sources, device or arrays.kind_for(options.framework, {}), options.backend, options.threads
         )
@@ -128,7 +161,14 @@ class OpenArchive(OpenCheckpoint):
         if isinstance(self._found, Reader):
             placed = {name for name in self if name not in on_host} if self._device else ()
             tensors = self._found.read_all(placed, self._device or arrays.NUMPY)
+            if self._options.framework == "pillow":
+                tensors = {name: _images().with_appearance(each, name, self.metadata) for name, each in tensors.items()}
             in_memory.note_origin(tensors.values(), self.source_files)
+        elif self._checkpoint.format == "images":  # An image's size is known only once it has been decoded.
+            tensors, total = {}, 0
+            for name, source in self._checkpoint.tensors.items():
+                memory.check_claim(total := total + lazy.nbytes(source), self._options.max_bytes)
+                tensors[name] = self[name]
         else:
             sources = self._checkpoint.tensors
             tensors = self._read({name: sources[name] for name in sources if name not in on_host}, self._device)
@@ -160,7 +200,7 @@ class OpenArchive(OpenCheckpoint):
         if not isinstance(self._given_file, Path | Url | io.BytesIO):
             raise TypeError("an archive that is read from a stream cannot be pickled; open it by its path")
         keywords = {key: value for key, value in asdict(self._options).items() if key in FOR_READING}
-        keywords["base"] = self._given_base
+        keywords |= {"base": self._given_base, "keep_palette": self._keep_palette}
         return _reopen, (self._given_file, keywords, _fingerprint(self._file, self._growable))
 
 
@@ -171,6 +211,12 @@ def fill(archive: OpenArchive, out: Mapping[str, Any]) -> None:
     filling.fill(out, archive._found, archive._options, is_update=archive._given_base is not None)
     if not isinstance(archive._given_base, Mapping):
         in_memory.note_origin(out.values(), archive.source_files)
+
+
+def _images() -> ModuleType:
+    from tensorzip.archive.reading import images  # It imports Pillow.
+
+    return images
 
 
 def _kind_on(device: Any, framework: Any) -> arrays.Kind | None:
@@ -185,8 +231,8 @@ def _kind_on(device: Any, framework: Any) -> arrays.Kind | None:
 
 @float_modes.standard
 def _reopen(file: Any, keywords: dict[str, Any], fingerprint: tuple[int, ...]) -> OpenArchive:
-    base = keywords.pop("base")
-    archive = OpenArchive(file, Options(**keywords), base)
+    base, keep_palette = keywords.pop("base"), keywords.pop("keep_palette", False)
+    archive = OpenArchive(file, Options(**keywords), base, keep_palette=keep_palette)
     reader = archive._growable
     if reader and not reader.layout.is_new and fingerprint and fingerprint[0] <= reader.layout.end:
         end, _, sample = _fingerprint(archive._file, reader, fingerprint[0])

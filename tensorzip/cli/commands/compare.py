@@ -16,14 +16,14 @@ from tensorzip.io.urls import Url
 from tensorzip.pictures.reading.image_folder import LINK_NOTE
 
 DESCRIPTION = """\
-Measure tensorzip beside gzip, zlib, zstd and Blosc2, and for images PNG, QOI,
-WebP and JPEG XL. Times are the best of up to five runs, without compilation,
-and every lossless round trip is checked bit for bit.
+Measure tensorzip beside the file itself, gzip, zlib, zstd and Blosc2, and for
+images PNG, QOI, WebP and JPEG XL. Times are the best of up to five runs,
+without compilation, and every lossless round trip is checked bit for bit.
 """
 EXAMPLES = """\
   tensorzip compare                          a sample photograph
   tensorzip compare photos/ --plot out.png   each file, their total, and a plot
-  tensorzip compare photo.png --lossy        adds fractal, palette and JPEG
+  tensorzip compare photo.png --lossy        adds fractal, palette, JPEG, WebP
   tensorzip compare field.npy --rel-error 1e-3
   tensorzip compare model.safetensors -T 4 --json
 """
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("inputs", nargs="*", metavar="FILE", help="an image, an array or a checkpoint, or a folder to search")
     text = "threads for the methods that can use them (default: 1)"
     add("-T", "--threads", type=options.whole_number(1), default=1, metavar="N", help=text)
-    add("--lossy", action="store_true", help="add fractal, palette and JPEG rows for images, with their PSNR")
+    add("--lossy", action="store_true", help="add fractal, palette, JPEG and WebP rows for images, with their PSNR")
     options.add_error_bounds(parser)
     add("--json", action="store_true", help="print JSON instead of tables")
     add("--plot", type=Path, metavar="OUT", help="draw size against speed as .png, .svg or .pdf")

@@ -12,20 +12,26 @@ from tensorzip.kernels.decorators import WORDS, kernel
 from tensorzip.kernels.language import Pointer, itemsize
 
 _ROWS = 24
+_PAIRS = 3  # One like pair is enough: a video has cuts, while unrelated slices seldom look alike.
 _WORTH_SPANNING = 0.03  # Of the bits that a slice takes alone. Reading one slice then decodes several.
 _NEARLY_STILL = 0.5  # Below this share, the first slice of each chunk is much of its size.
 _SPAN, LONG_SPAN = 16, 64
 
 
 def span(array: Source, rows_axis: int) -> int:
-    """How many slices along the first axis should share a chunk, from some rows of two of them."""
+    """How many slices along the first axis should share a chunk, from some rows of those in the middle."""
     shape = array.shape
+    first = max(0, (shape[0] - _PAIRS) // 2)
     index = [slice(None)] * len(shape)
-    index[0] = slice((shape[0] - 1) // 2, (shape[0] + 3) // 2)
+    index[0] = slice(first, first + _PAIRS + 1)
     index[rows_axis] = slice(None, None, -(-shape[rows_axis] // _ROWS))
     rows = memory.snapshot(array[tuple(index)])
     west = rows.shape[-1] if rows_axis == len(shape) - 3 else 1
-    costs = Costs.of(rows, dtypes.exponent_bits(array.dtype) > 0, 512, Strides(west, 0, rows[0].size))
+    return max(_span_of_pair(rows[at : at + 2], west) for at in range(len(rows) - 1))
+
+
+def _span_of_pair(rows: Array, west: int) -> int:
+    costs = Costs.of(rows, dtypes.exponent_bits(rows.dtype) > 0, 512, Strides(west, 0, rows[0].size))
     alone, subtracted = costs.alone, 2 * costs.with_before - costs.alone  # Only the second of the two gains.
     if subtracted < _NEARLY_STILL * alone:
         return LONG_SPAN

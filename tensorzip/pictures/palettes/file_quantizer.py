@@ -113,7 +113,7 @@ class FileQuantizer:
         result.save(encoded, format="gif" if job.is_gif else "png", duration=durations, plays=plays)
         data = encoded.getvalue()
         if not job.is_gif:
-            data = with_appearance(data, first.frames[0].profile, 1, first.frames[0].calibration)
+            data = with_appearance(data, first.frames[0].appearance)
         source_bytes = sum(size_of(each.source) for each in films)  # before the output may replace one
         file.write(data)
         error = sum(map(_mean_square_error, originals, result)) / len(frames)

@@ -46,7 +46,7 @@ class Quantized:
 
     @float_modes.standard
     def to_pil(self) -> Any:
-        """A Pillow image of mode P, with its transparency and colour space. For a batch or a list, a list."""
+        """A Pillow image of mode P, with its transparency and appearance. For a batch or a list, a list."""
         images = [frame.to_pil() for frame in self._frames()]
         return images[0] if self._is_single else images
 
@@ -130,7 +130,7 @@ class Quantized:
     def _frames(self) -> list[Frame]:
         images = [self._on_host()] if self._is_single else self._on_host()
         return [
-            Frame(each.indices, colors.to_rgba(each.palette), origin.profile, origin.calibration)
+            Frame(each.indices, colors.to_rgba(each.palette), origin.appearance)
             for each, origin in zip(images, self._origins, strict=False)
         ]
 

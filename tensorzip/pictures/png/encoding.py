@@ -26,7 +26,7 @@ def to_png(image: Any, quality: int = 1, *, layout: str | None = None, threads: 
 
     Args:
         image: A NumPy array or a torch tensor of uint8 or uint16, with one to four channels, or a bool mask. Or a
-            Pillow image, whose palette, transparency, colour space and orientation are kept.
+            Pillow image, whose palette, transparency, colour space, orientation and resolution are kept.
         quality: 0 is the fastest, and 2 the smallest. All are lossless.
         layout: "HW", "HWC" or "CHW". By default it is told from the shape.
         threads: At most this many; by default, every core. The bytes do not depend on it.

@@ -1,18 +1,15 @@
 """What a Pillow image says beside its samples, as PNG's chunks."""
 
 import struct
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, PngImagePlugin
+from PIL import Image
 
-from tensorzip.common import limits
 from tensorzip.common.dtypes import Array
 from tensorzip.pictures.png.stream import Raster
-from tensorzip.pictures.reading import appearance
-from tensorzip.pictures.reading.calibration import UNCALIBRATED, Calibration
+from tensorzip.pictures.reading import appearance, facts
 from tensorzip.pictures.reading.png_chunks import Chunk, join, split
 from tensorzip.pictures.reading.viewing import profiles
 
@@ -29,30 +26,15 @@ def check_mode(image: Image.Image) -> None:
 
 def appearance_chunks(looks: Mapping[str, Any], raster: Raster) -> list[Chunk]:
     """PNG forbids a profile of other colours than its own, such as the RGB one that `convert("L")` leaves behind."""
-    profile = appearance.profile(looks)
     is_grey = raster.pixels.shape[2] < 3 and not raster.is_indexed
-    if profiles.mode_of(profile) not in (None, "L" if is_grey else "RGB"):
-        profile = b""
-    limits.check(len(profile), PngImagePlugin.MAX_TEXT_CHUNK, "bytes in the PNG's colour profile")
-    return _chunks_for(profile, appearance.orientation(looks), Calibration.from_metadata(looks))
+    fits = profiles.mode_of(appearance.profile(looks)) in (None, "L" if is_grey else "RGB")
+    return appearance.to_chunks(looks if fits else appearance.without(looks, [facts.PROFILE]))
 
 
-def _chunks_for(profile: bytes, orientation: int, calibration: Calibration) -> list[Chunk]:
-    """With a colour profile unless that is empty, and an EXIF orientation unless that is 1."""
-    chunks = calibration.to_chunks()
-    if profile:
-        chunks.append((b"iCCP", b"ICC profile\0\0" + zlib.compress(profile)))
-    if orientation != 1:
-        exif = Image.Exif()
-        exif[ExifTags.Base.Orientation] = orientation
-        chunks.append((b"eXIf", exif.tobytes().removeprefix(b"Exif\0\0")))
-    return chunks
-
-
-def with_appearance(data: bytes, profile: bytes, orientation: int, calibration: Calibration = UNCALIBRATED) -> bytes:
+def with_appearance(data: bytes, looks: Mapping[str, str]) -> bytes:
     """The same PNG, with the chunks that say how to show it."""
     header, *rest = split(data)
-    return join([header, *_chunks_for(profile, orientation, calibration), *rest])
+    return join([header, *appearance.to_chunks(looks), *rest])
 
 
 def paletted(image: Image.Image, indices: Array) -> tuple[Raster, list[Chunk]]:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -13,7 +14,6 @@ from tensorzip.common.first_use import cached_property
 from tensorzip.common.lazy import LazyTensor
 from tensorzip.errors import TensorzipError
 from tensorzip.pictures.reading import image_files
-from tensorzip.pictures.reading.appearance import TONE_KEYS
 from tensorzip.pictures.reading.decoded import Decoded
 
 SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".qoi", ".tif", ".tiff", ".webp")
@@ -41,8 +41,7 @@ class Facts(NamedTuple):
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
-    tone: dict[str, str]  # the small part of its appearance
-    has_more_appearance: bool
+    appearance: dict[str, str]
     has_palette: bool
 
 
@@ -50,13 +49,13 @@ class LazyImage(LazyTensor):
     """An image file that is indexed like its pixels, or its palette's indices, and does not keep them."""
 
     def __init__(self, decode: Callable[[], Decoded], path: Path | None = None, *, keep_palette: bool) -> None:
-        self.decode, self.path, self._keep_palette = decode, path, keep_palette
+        self.decode, self.path, self.keep_palette = decode, path, keep_palette
 
     @cached_property
     def facts(self) -> Facts:
         image, values = self.decode(), self[...]
-        tone = {key: value for key, value in image.appearance.items() if key in TONE_KEYS}
-        return Facts(values.dtype, values.shape, tone, tone != image.appearance, image.paletted is not None)
+        looks = {key: sys.intern(text) for key, text in image.appearance.items()}  # Many share a profile.
+        return Facts(values.dtype, values.shape, looks, image.paletted is not None)
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
@@ -68,7 +67,7 @@ class LazyImage(LazyTensor):
 
     def __getitem__(self, region: Any) -> NDArray[Any]:
         image = self.decode()
-        values = np.asarray(image.paletted) if self._keep_palette and image.paletted else image.pixels
+        values = np.asarray(image.paletted) if self.keep_palette and image.paletted else image.pixels
         return np.asarray(values[region])
 
 

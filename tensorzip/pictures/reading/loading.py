@@ -89,7 +89,7 @@ def decode_bmp(data: bytes, max_bytes: int | None) -> Decoded:
     image = open_image(data[:palette_at] + b"\1" + data[palette_at + 1 :], "BMP")  # tint its black
     decode(image, max_bytes)
     image.putpalette([0, 0, 0, *(image.getpalette() or [])[3:]])
-    return Decoded.from_palette(image, {})._replace(pixels=np.asarray(image.convert("L")))
+    return Decoded.from_palette(image, appearance.of_image(image))._replace(pixels=np.asarray(image.convert("L")))
 
 
 def check_gif_is_whole(data: bytes) -> None:

@@ -1,6 +1,7 @@
 """A caller's Pillow image, which may stand for more than Pillow gives of it."""
 
 import io
+import os
 import re
 from contextlib import suppress
 from typing import Any
@@ -10,9 +11,11 @@ from PIL import Image, ImageFile
 from PIL.ExifTags import Base as Tag
 
 from tensorzip.errors import warn
-from tensorzip.pictures.reading import image_files, loading, netpbm
+from tensorzip.pictures.reading import appearance, image_files, loading, microscopy, netpbm, png_chunks
 
 _MP_ENTRIES = 0xB002
+_UNREAD = ("cicp", "mdcv", "clli")  # Pillow passes over these chunks of a PNG.
+_SRGB = (1, 13, 0, 1)  # as a cICP
 _SIGNED = 2  # TIFF's SampleFormat
 _STACK = re.compile(r'^images=|"truncated": true', re.MULTILINE)  # in the descriptions of ImageJ and tifffile
 
@@ -25,7 +28,57 @@ def load(image: Image.Image) -> None:
             "if that is meant, or for all of them [frame.copy() for frame in PIL.ImageSequence.Iterator(image)]"
         )
     _check_whole(image)
+    complete_info(image)
+    is_turning = image.format == "TIFF" and bool(getattr(image, "tile", None)) and _lies_on_its_side(image)
     loading.load(image)
+    if is_turning:  # Pillow has turned the pixels, but not their measures.
+        image.info.update({name: image.info[name][::-1] for name in ("dpi", "resolution") if name in image.info})
+
+
+def complete_info(image: Any) -> None:
+    """Add what the file says and Pillow leaves out. It stays in `info`, as the file may be gone by the next call."""
+    if image.format == "PNG" and "cicp" not in image.info:
+        found = _unread_in_png(image)
+    elif tags := getattr(image, "tag_v2", None):
+        size = tags.get(Tag.ImageWidth), tags.get(Tag.ImageLength)
+        resolution = tags.get(Tag.XResolution), tags.get(Tag.YResolution)
+        found = microscopy.pixel_sizes(tags.get(Tag.ImageDescription), size, resolution)
+    else:
+        return
+    image.info.update({name: value for name, value in found.items() if name not in image.info})
+
+
+def _lies_on_its_side(image: Any) -> bool:
+    return image.tag_v2.get(Tag.Orientation) in (5, 6, 7, 8)
+
+
+def _unread_in_png(image: Any) -> dict[str, Any]:
+    """From the open file. Pillow lets go of that when it loads, and then its name may lead to another picture."""
+    with suppress(OSError, ValueError):  # The file is gone, or closed.
+        if getattr(image, "fp", None) is not None:
+            position, found = image.fp.tell(), _unread(image.fp)
+            image.fp.seek(position)
+            return found
+        if os.path.isfile(name := getattr(image, "filename", "")):  # noqa: PTH113 - the name may be bytes
+            with open(name, "rb") as file:  # noqa: PTH123
+                if not (found := _unread(file)) or _is_in(file, image):
+                    return found
+            if found.get("cicp") not in (None, _SRGB) and "icc_profile" not in image.info:  # Those are as good.
+                warn(
+                    f"{os.fsdecode(name)!r} has a cICP colour space, but is not the same picture as this image now, "
+                    f"so that is left out; if it applies, set image.info['cicp'] = {found['cicp']}"
+                )
+    return {}
+
+
+def _unread(file: Any) -> dict[str, Any]:
+    found = appearance.info_in_chunks(png_chunks.small_leading(file))
+    return {name: found[name] for name in _UNREAD if name in found}
+
+
+def _is_in(file: Any, image: Image.Image) -> bool:
+    with Image.open(file, formats=["PNG"]) as twin:
+        return (twin.mode, twin.size) == (image.mode, image.size) and twin.tobytes() == image.tobytes()
 
 
 def check_exact(image: Any) -> None:

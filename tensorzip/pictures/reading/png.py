@@ -4,6 +4,7 @@ import io
 import struct
 import zlib
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import png as pypng
@@ -12,7 +13,7 @@ from PIL import Image, PngImagePlugin
 from tensorzip.common import memory
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import LimitError
-from tensorzip.pictures.reading import appearance, loading
+from tensorzip.pictures.reading import appearance, facts, loading
 from tensorzip.pictures.reading.decoded import Decoded, check_size, too_many_frames
 from tensorzip.pictures.reading.png_chunks import Chunk, join, split
 
@@ -21,8 +22,9 @@ _PASSES = 7  # of interlacing; each may give a row one more filter byte
 _CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
 _SAMPLE_CHUNKS = (b"IHDR", b"IDAT", b"IEND")
 # Pillow sees no others: it would inflate text that nobody reads, and refuse the image if that is long.
-_PICTURE_CHUNKS = (*_SAMPLE_CHUNKS, b"PLTE", b"tRNS", b"iCCP", b"gAMA", b"cHRM", b"sRGB")
-_XMP_KEYWORD, _EXIF_KEYWORD = b"XML:com.adobe.xmp", b"Raw profile type exif"  # The second is ImageMagick's.
+_PICTURE_CHUNKS = (*_SAMPLE_CHUNKS, b"PLTE", b"tRNS", b"iCCP")
+# The keywords of the text that is read. The second is ImageMagick's.
+_TEXTS = ("XML:com.adobe.xmp", "Raw profile type exif", *(fact.name for fact in facts.PIXEL_SIZES))
 
 
 def read(data: bytes, max_bytes: int | None) -> Decoded:
@@ -39,7 +41,7 @@ def read(data: bytes, max_bytes: int | None) -> Decoded:
         if "MAX_TEXT_" in str(error):  # Pillow names its limit, but raises a plain ValueError.
             raise LimitError(f"this is over the limit on a PNG's text or colour profile: {error}") from error
         raise
-    image.info.update(_exif_and_xmp(chunks).items())
+    image.info.update(_info(chunks).items())
     depth, channels = data[_BIT_DEPTH_AT], _CHANNELS[data[_COLOUR_TYPE_AT]]
     if depth == 16 and channels > 1:  # Pillow would drop the low bytes
         memory.check_claim(image.width * image.height * channels * 2, max_bytes)
@@ -55,15 +57,15 @@ def read(data: bytes, max_bytes: int | None) -> Decoded:
     return found.with_clear(clear)
 
 
-def _exif_and_xmp(chunks: list[Chunk]) -> dict[str, bytes]:
+def _info(chunks: list[Chunk]) -> dict[str, Any]:
     texts = {
         data[:80].partition(b"\0")[0]: (kind, data) for kind, data in chunks if kind in (b"tEXt", b"zTXt", b"iTXt")
     }
-    found = {}
-    with suppress(LookupError, zlib.error):
-        found["xmp"] = _text(*texts[_XMP_KEYWORD])
-    with suppress(LookupError, ValueError, zlib.error):
-        found["exif"] = bytes.fromhex(_text(*texts[_EXIF_KEYWORD]).split(b"\n", 3)[3].decode())
+    found = appearance.info_in_chunks(chunks)
+    for keyword in _TEXTS:
+        with suppress(LookupError, zlib.error):
+            kind, data = texts[keyword.encode()]
+            found[keyword] = _text(kind, data).decode("utf-8" if kind == b"iTXt" else "latin-1", "replace")
     if exif := dict(chunks).get(b"eXIf"):
         found["exif"] = exif
     return found

@@ -7,6 +7,7 @@ import pytest
 from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
 
 import tensorzip as tz
+from tensorzip.pictures.reading import appearance
 from tensorzip.pictures.reading.viewing import display
 
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(256, size=(6, 10, 3), dtype=np.uint8))
@@ -50,5 +51,6 @@ def test_a_profile_is_kept_only_where_it_fits(mode):
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     PHOTO.convert(mode).save(file := io.BytesIO(), "JPEG", icc_profile=profile)
     of_file, of_image = display.from_file(io.BytesIO(file.getvalue())), display.from_pillow(Image.open(file), "image")
-    assert of_file.profile == of_image.profile == (profile if mode == "RGB" else b"")
+    assert of_file.appearance == of_image.appearance
+    assert appearance.profile(of_file.appearance) == (profile if mode == "RGB" else b"")
     assert np.array_equal(of_file.pixels, np.atleast_3d(of_image.pixels))

@@ -1,6 +1,7 @@
 """Paletted images on their way into a file, and what the frames of an animation must have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +9,8 @@ from PIL import Image
 
 from tensorzip.common.dtypes import Array
 from tensorzip.pictures.palettes.colors import MAX_COLORS
-from tensorzip.pictures.reading.calibration import UNCALIBRATED, Calibration
-from tensorzip.pictures.reading.viewing import profiles
+from tensorzip.pictures.reading import appearance, facts
+from tensorzip.pictures.reading.viewing import colour_spaces, profiles
 
 Box = tuple[slice, slice]  # Rows and columns.
 
@@ -22,11 +23,16 @@ class Timing(NamedTuple):
 class Frame(NamedTuple):
     indices: Array
     rgba: Array
-    profile: bytes = b""
-    calibration: Calibration = UNCALIBRATED
+    looks: Mapping[str, str] = MappingProxyType({})
 
     def in_srgb(self) -> "Frame":
-        return Frame(self.indices, profiles.palette_to_srgb(self.rgba, self.profile))
+        if (space := colour_spaces.stated(self.looks)) is None:
+            rgba = profiles.palette_to_srgb(self.rgba, appearance.profile(self.looks))
+        elif space == colour_spaces.SRGB:
+            rgba = self.rgba
+        else:
+            rgba = np.column_stack([space.to_srgb(self.rgba[:, :3]), self.rgba[:, 3]])
+        return Frame(self.indices, rgba, appearance.without(self.looks, facts.COLOURS))
 
     def colours(self) -> Array:
         """Each pixel's RGBA, as one uint32."""
@@ -39,7 +45,7 @@ class Frame(NamedTuple):
         return self._replace(rgba=np.pad(self.rgba, ((0, 1), (0, 0))))
 
     def to_pil(self) -> Image.Image:
-        if profiles.mode_of(self.profile) == "L":  # A palette may only have an RGB profile.
+        if profiles.mode_of(appearance.profile(self.looks)) == "L":  # A palette may only have an RGB profile.
             return self.in_srgb().to_pil()
         image = Image.frombytes("P", self.indices.shape[::-1], np.ascontiguousarray(self.indices).data)
         image.putpalette(self.rgba[:, :3].tobytes())
@@ -49,9 +55,7 @@ class Frame(NamedTuple):
             image.info["transparency"] = int(see_through[0])
         elif len(see_through):
             image.info["transparency"] = alpha[: see_through[-1] + 1].tobytes()
-        if self.profile:
-            image.info["icc_profile"] = self.profile
-        image.info.update(self.calibration.to_info().items())
+        image.info.update(appearance.to_info(self.looks).items())
         return image
 
 

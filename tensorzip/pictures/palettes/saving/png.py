@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorzip.pictures.palettes.saving.frames import Frame, Timing, bounds, on_one_canvas, on_one_palette
 from tensorzip.pictures.png import encoding
+from tensorzip.pictures.reading import appearance, facts
 from tensorzip.pictures.reading.decoded import check_size
 from tensorzip.pictures.reading.png_chunks import Chunk, join, split
 
@@ -16,7 +17,8 @@ from tensorzip.pictures.reading.png_chunks import Chunk, join, split
 def encode(frames: list[Frame], timing: Timing) -> bytes:
     if len(frames) == 1:
         return _still(frames[0])
-    if len({(frame.profile, frame.calibration) for frame in frames}) > 1:  # A file has only one.
+    spaces = [appearance.only(frame.looks, facts.COLOURS) for frame in frames]
+    if any(space != spaces[0] for space in spaces):  # A file has only one.
         frames = [frame.in_srgb() for frame in frames]
     shared = on_one_palette(frames)
     if shared is None:

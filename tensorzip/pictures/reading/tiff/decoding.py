@@ -12,7 +12,7 @@ from tensorzip.common import memory
 from tensorzip.common.dtypes import Array
 from tensorzip.common.grid import check_dimensions
 from tensorzip.errors import TensorzipError
-from tensorzip.pictures.reading import appearance, loading
+from tensorzip.pictures.reading import appearance, exif, facts, loading, microscopy
 from tensorzip.pictures.reading.decoded import Decoded, check_size
 from tensorzip.pictures.reading.tiff import damage, pages
 
@@ -38,15 +38,19 @@ def decode(data: bytes, max_bytes: int | None) -> Decoded:
         is_picture = is_one_page and _is_everyday(page)
         is_alone = is_picture and len(file.pages) == 1 and not page.is_subifd
         if is_alone and _needs_libtiff(page):
-            return loading.decode(loading.open_image(data, "TIFF"), max_bytes)
+            found = loading.decode(loading.open_image(data, "TIFF"), max_bytes)  # Pillow turns only the pixels.
+            measures = appearance.only(appearance.once_upright(_describe(page, file)), facts.MEASURES)
+            return found._replace(appearance=appearance.without(found.appearance, facts.MEASURES) | measures)
         _check_claims(parts, 3 if is_picture and page.photometric == PHOTOMETRIC.PALETTE else 1, max_bytes)
         for part in parts:
             damage.check_lzw(data, part)
         samples = _read(parts).reshape(page.shape) if is_picture else _read(parts)
         axes = page.axes if samples.shape == page.shape else "I" * (len(parts) > 1) + parts[0].axes
-        found = Decoded(samples, _describe(page), None, "YXS" if axes == "YX" else axes, _extra_bands(page))
+        found = Decoded(samples, _describe(page, file), None, "YXS" if axes == "YX" else axes, _extra_bands(page))
         if is_alone:
             found = _upright(found)
+        if _names_its_axes(parts[0], file):
+            found.appearance["axes"] = found.axes[: found.pixels.ndim]
         return _in_its_colours(found, page) if is_picture else found
 
 
@@ -105,14 +109,33 @@ def _read(parts: list[TiffPageSeries]) -> Array:
     return stack if len(parts) > 1 else stack[0, ...]
 
 
-def _describe(page: TiffPage) -> dict[str, str]:
-    orientation = page.tags.valueof("Orientation", appearance.stated_orientation({"xmp": page.tags.valueof("XMP")}))
-    found = appearance.describe(_mode(page), page.iccprofile, getattr(orientation, "value", orientation))
+def _names_its_axes(series: TiffPageSeries, file: tifffile.TiffFile) -> bool:
+    """Otherwise they are tifffile's guess."""
+    if series.kind == "shaped":
+        return any("axes" in each for each in file.shaped_metadata or ())
+    return series.kind in ("ome", "imagej")
+
+
+def _describe(page: TiffPage, file: tifffile.TiffFile) -> dict[str, str]:
+    tags = page.tags
+    x, y = (_fraction(tags.valueof(name)) for name in ("XResolution", "YResolution"))
+    info = {"icc_profile": page.iccprofile, "xmp": tags.valueof("XMP")}
+    info |= exif.resolution(x, y, unit if isinstance(unit := tags.valueof("ResolutionUnit"), int) else None)
+    info |= microscopy.pixel_sizes(file.pages.first.description, (page.imagewidth, page.imagelength), (x, y))
+    if isinstance(orientation := tags.valueof("Orientation"), int):
+        info["exif"] = exif.with_orientation(int(orientation) if orientation in range(9) else 1)
+    found = appearance.of_info(info) | ({"color_mode": mode} if (mode := _mode(page)) else {})
     if page.sampleformat == tifffile.SAMPLEFORMAT.UINT and page.bitspersample in range(2, 8):
         found["maxval"] = str(2**page.bitspersample - 1)
     if page.photometric == PHOTOMETRIC.MINISWHITE and "PhotometricInterpretation" in page.tags:
         found["min_is_white"] = "true"
     return found
+
+
+def _fraction(value: object) -> float | None:
+    if isinstance(value, tuple):
+        return value[0] / value[1] if len(value) == 2 and value[1] else None
+    return value if isinstance(value, int | float) else None
 
 
 def _mode(page: TiffPage) -> str | None:
@@ -127,8 +150,7 @@ def _mode(page: TiffPage) -> str | None:
 def _upright(found: Decoded) -> Decoded:
     """Turned by its orientation, and with its bands last."""
     pixels = found.as_one_picture() if found.pixels.ndim == 3 else found.pixels
-    pixels = appearance.upright(pixels, appearance.orientation(found.appearance))
-    return Decoded(pixels, _without(found, "exif_orientation"))
+    return Decoded(*appearance.upright(pixels, found.appearance))
 
 
 def _in_its_colours(found: Decoded, page: TiffPage) -> Decoded:

@@ -5,21 +5,19 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
 from tensorzip.common.dtypes import Array
 from tensorzip.errors import TensorzipError
 from tensorzip.io import streams
-from tensorzip.pictures.reading import appearance, image_files, pillow_input
-from tensorzip.pictures.reading.calibration import UNCALIBRATED, Calibration
+from tensorzip.pictures.reading import appearance, exif, facts, image_files, pillow_input
 from tensorzip.pictures.reading.decoded import Decoded
-from tensorzip.pictures.reading.viewing import animations, profiles, samples
+from tensorzip.pictures.reading.viewing import animations, colour_spaces, profiles, samples
 
 
 class Picture(NamedTuple):
     pixels: Array  # uint8 or uint16
-    profile: bytes  # the one that still applies, or empty for sRGB
-    calibration: Calibration = UNCALIBRATED
+    appearance: dict[str, str]  # what still applies: the colour space and the size of a pixel
 
 
 class Film(NamedTuple):
@@ -29,7 +27,7 @@ class Film(NamedTuple):
 
 
 def from_file(source: streams.File, *, srgb: bool = False) -> Picture:
-    """HWC, with 1, 3 or 4 channels. An RGB profile is kept unless `srgb` is asked for, and any other is applied."""
+    """HWC, with 1, 3 or 4 channels. An RGB colour space is kept unless `srgb` is asked for; any other is applied."""
     with streams.for_reading(source) as file:
         return _shown(image_files.read(file), srgb)
 
@@ -52,29 +50,32 @@ def from_pillow(image: Image.Image, name: str, *, srgb: bool = False) -> Picture
     if 0 in image.size:
         raise ValueError(f"{name} is empty: it has size {image.size}")
     pillow_input.load(image)  # This turns a TIFF, and drops its orientation.
-    orientation = 1
+    looks = appearance.of_image(image)
+    if image.mode != "CMYK":  # Pillow converts the others.
+        looks.pop("color_mode", None)
     with suppress(Exception):  # Viewers too pass over EXIF that they cannot parse.
-        orientation = image.getexif()[ExifTags.Base.Orientation]  # The caller may have edited it.
-    looks = appearance.describe("CMYK" if image.mode == "CMYK" else None, image.info.get("icc_profile"), orientation)
-    looks |= Calibration.from_info(image.info).to_metadata()
+        edited = exif.with_orientation(image.getexif().get(exif.ORIENTATION, 1))  # The caller may have changed it.
+        looks = appearance.without(looks, [facts.ORIENTATION]) | appearance.of_info({"exif": edited})
     picture = _as_shown(np.atleast_3d(_pillow_samples(image, name)), looks, kept=() if srgb else ("L", "RGB"))
     return picture._replace(pixels=picture.pixels[..., 0]) if picture.pixels.shape[2] == 1 else picture
 
 
 def _as_shown(pixels: Array, looks: Mapping[str, str], kept: tuple[str, ...]) -> Picture:
-    """Turn HWC pixels upright, and apply their profile unless it is for one of the modes in `kept`."""
-    pixels = appearance.upright(pixels, appearance.orientation(looks))
+    """Turn HWC pixels upright, and apply their colour space unless it is for one of the modes in `kept`."""
+    pixels, looks = appearance.upright(pixels, looks)
     mode = looks.get("color_mode", "L" if pixels.shape[2] < 3 else "RGB")
     if mode not in ("L", "RGB", "RGBa", "CMYK", "LAB", "YCbCr"):
         raise TensorzipError(f"its {mode} samples cannot be shown as colours")
     if mode == "RGBa":
         pixels, mode = _with_straight_alpha(pixels), "RGB"
     profile = appearance.profile(looks)
-    if profiles.mode_of(profile) != mode:
-        profile = b""  # viewers too pass over one that does not fit the pixels
-    if mode not in ("L", "RGB") or (profile and mode not in kept):
-        return Picture(_to_srgb(samples.to_bytes(pixels, "image"), mode, profile), b"")
-    return Picture(pixels, profile, Calibration.from_metadata(looks))
+    if profiles.mode_of(profile) != mode:  # viewers too pass over one that does not fit the pixels
+        profile, looks = b"", appearance.without(looks, [facts.PROFILE])
+    measures = appearance.only(looks, facts.MEASURES)
+    if mode in kept or (kept and mode == "L" and not profile):
+        return Picture(pixels, appearance.only(looks, facts.COLOURS) | measures)
+    space = colour_spaces.stated(looks) if mode in ("L", "RGB") else None
+    return Picture(pixels if space == colour_spaces.SRGB else _to_srgb(pixels, mode, space, profile), measures)
 
 
 def widen(pixels: Array, channels: int) -> Array:
@@ -110,10 +111,12 @@ def _with_straight_alpha(pixels: Array) -> Array:
     return np.dstack([colour.astype(pixels.dtype), alpha])
 
 
-def _to_srgb(pixels: Array, mode: str, profile: bytes) -> Array:
-    colour, alpha = np.split(pixels, [Image.getmodebands(mode)], axis=2)
-    image = Image.frombytes(mode, (pixels.shape[1], pixels.shape[0]), colour.tobytes())
-    return np.dstack([np.asarray(profiles.image_to_srgb(image, profile)), alpha])
+def _to_srgb(pixels: Array, mode: str, space: colour_spaces.Space | None, profile: bytes) -> Array:
+    bands, narrow = Image.getmodebands(mode), samples.to_bytes(pixels, "image")
+    if space:
+        return np.dstack([space.to_srgb(pixels[..., :bands]), narrow[..., bands:]])
+    image = Image.frombytes(mode, (pixels.shape[1], pixels.shape[0]), narrow[..., :bands].tobytes())
+    return np.dstack([np.asarray(profiles.image_to_srgb(image, profile)), narrow[..., bands:]])
 
 
 def _pillow_samples(image: Image.Image, name: str) -> Array:
