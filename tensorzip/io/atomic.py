@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 
 from tensorzip.io import locks
 
+DRAFT_PREFIX = ".tensorzip-"
 _MAX_LINKS = 40  # As in Linux.
 _UNSUPPORTED = (errno.ENOSYS, errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP)  # As mounts of object stores answer.
 # There, on a bind mount, or in a folder that we may not change, a file can be written but not replaced.
@@ -34,7 +35,7 @@ def drafting_as(owner: str) -> Iterator[None]:
 
 
 def draft_stem() -> str:
-    return f".tensorzip-{_owner.get()}{os.urandom(8).hex()}"
+    return f"{DRAFT_PREFIX}{_owner.get()}{os.urandom(8).hex()}"
 
 
 @contextmanager

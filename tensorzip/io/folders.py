@@ -90,7 +90,7 @@ def drafting(folder: Path) -> Iterator[Path]:
     import shutil  # Slow to import, and seldom needed.
 
     exists, is_needed = folder.is_dir(), False
-    draft = (folder if exists else folder.parent) / f".tensorzip-{os.urandom(8).hex()}.tmp"
+    draft = (folder if exists else folder.parent) / f"{atomic.draft_stem()}.tmp"
     try:
         draft.mkdir(0o700)
         yield draft
