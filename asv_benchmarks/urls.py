@@ -39,3 +39,19 @@ class Url:
     def time_load_safetensors(self) -> None:
         with fsspec.open(_THEIRS) as file:
             safetensors.numpy.load(file.read())
+
+
+class ReplacingAtUrl:
+    """A small archive is saved again and again, among 2000 others that might be its deltas."""
+
+    def setup(self) -> None:
+        self.store = fsspec.filesystem("memory")
+        self.time_save()
+        self.store.pipe({f"/crowd/{number}.tzip": self.store.cat_file("/crowd/best.tzip") for number in range(2000)})
+        self.time_save()
+
+    def teardown(self) -> None:
+        self.store.rm("/crowd", recursive=True)
+
+    def time_save(self) -> None:
+        tz.save("memory://crowd/best.tzip", {"w": np.arange(1000)})

@@ -16,7 +16,8 @@ from support import assert_same
 import tensorzip as tz
 from tensorzip.archive.format import layout
 from tensorzip.archive.format.reader import StoredFrame
-from tensorzip.archive.writing import dependents, standalone
+from tensorzip.archive.writing import local_listings, standalone
+from tensorzip.io import folders
 
 
 @pytest.fixture(autouse=True)
@@ -199,7 +200,7 @@ def test_archives_older_than_the_file_are_not_read():
         Path("other").touch()
     tz.save("0.tzip", step(5))
     chain(2)
-    dependents._listings.clear()  # As in a new process.
+    local_listings._listings.clear()  # As in a new process.
     if not hasattr(os, "listxattr") or not os.listxattr("0.tzip"):
         pytest.skip("the file system has no extended attributes")
     with mock.patch.object(layout, "read", wraps=layout.read) as read:
@@ -274,7 +275,7 @@ def test_a_base_that_was_put_back_is_still_needed(way):
     for _ in range(2 if way == "renamed" else 1):
         tz.save(name := "copy.tzip" if way == "renamed" else "0.tzip", step(0))
     Path(name).replace("0.tzip")
-    dependents._listings.clear()
+    local_listings._listings.clear()
     tz.save("0.tzip", step(9))
     holds("1.tzip", 1)
 
@@ -331,11 +332,11 @@ def test_a_delta_that_cannot_be_rewritten_keeps_one_copy_of_its_base(harm):
 def test_a_delta_that_another_process_writes_during_our_save_is_found(mode):
     crowd()
     tz.save("1.tzip", {"other": np.ones(3)})
-    with mock.patch.object(dependents, "_LISTING_LIFETIME", 10**9):
+    with mock.patch.object(local_listings, "_LISTING_LIFETIME", 10**9):
         for _ in range(3):
             tz.save("0.tzip", step(0))
         status = Path().stat()
-        with mock.patch.object(dependents, "_listings", {}), tz.open("1.tzip", mode, base="0.tzip") as archive:
+        with mock.patch.object(local_listings, "_listings", {}), tz.open("1.tzip", mode, base="0.tzip") as archive:
             archive["w"] = step(1)["w"]
         os.utime(".", ns=(status.st_atime_ns, status.st_mtime_ns))  # The folder's time does not show it.
         tz.save("0.tzip", step(9))
@@ -349,3 +350,42 @@ def test_a_delta_of_a_folder_does_not_need_the_archives_in_it():
     for _ in range(2):
         tz.save("model/other.tzip", step(9))
     assert tz.info("model/delta.tzip")["base"] == "model"
+
+
+def save_plain(name, number):
+    np.save(name, step(number)["w"]) if name.endswith(".npy") else save_file(step(number), name)
+
+
+def replace_plain(name):
+    tz.save("new.tzip", step(9))
+    succeed("convert", "new.tzip", name, "-f")
+
+
+@pytest.mark.parametrize("name", ["m.safetensors", "m.npy"])
+@pytest.mark.parametrize("inside", ["a", "a/b"])
+def test_a_stray_delta_of_a_folder_above_makes_no_save_walk_that_folder(name, inside):
+    for top in "model", "home":
+        Path(top, inside).mkdir(parents=True)
+    save_plain(f"model/{name}", 0)
+    tz.save(f"model/{inside}/delta.tzip", step(1), base="model")
+    stray = Path(shutil.copy(f"model/{inside}/delta.tzip", f"home/{inside}"))
+    save_plain(f"home/{inside}/{name}", 5)
+    before = stray.read_bytes()
+    with mock.patch.object(folders, "walk", wraps=folders.walk) as walk:
+        replace_plain(f"home/{inside}/{name}")
+    assert walk.call_count == 0
+    assert (stray.read_bytes(), {each.name for each in stray.parent.iterdir()}) == (before, {name, stray.name})
+
+
+@pytest.mark.parametrize("name", ["m.safetensors", "m.npy"])
+@pytest.mark.parametrize("is_name_shared", [False, True])
+def test_a_true_delta_of_a_folder_above_is_detached(name, is_name_shared):
+    Path("model/a").mkdir(parents=True)
+    save_plain(f"model/a/{name}", 0)
+    if is_name_shared:
+        save_file({"w": np.ones(3), "tensor": np.ones(3)}, "model/other.safetensors")
+    tz.save("model/a/delta.tzip", step(1), base="model")
+    Path("model").rename("moved")
+    replace_plain(f"moved/a/{name}")
+    assert tz.info("moved/a/delta.tzip")["base"] is None
+    holds("moved/a/delta.tzip", 1)

@@ -11,7 +11,7 @@ from tensorzip.archive.format.options import Options
 from tensorzip.archive.format.writer import Writer
 from tensorzip.archive.reading import inputs
 from tensorzip.archive.reading.inputs import Opener
-from tensorzip.archive.writing import dependents, outputs, standalone
+from tensorzip.archive.writing import local_listings, outputs, standalone
 from tensorzip.common import dtypes, lazy
 from tensorzip.common.lazy import Source
 from tensorzip.errors import TensorzipError, warn
@@ -33,7 +33,7 @@ def open_writer(
         from tensorzip.archive.writing import appending
 
         if opened and isinstance(path := inputs.path_behind(file), Path):
-            stack.callback(dependents.announce, path.absolute())  # Once the addition has ended.
+            stack.callback(local_listings.announce, path.absolute())  # Once the addition has ended.
         if addition := appending.begin(file, options, opened, stack):
             return addition
     outputs.check_archive_name(file)

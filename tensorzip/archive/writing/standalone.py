@@ -13,7 +13,7 @@ from tensorzip.archive.format.reader import Reader
 from tensorzip.archive.format.writer import Writer
 from tensorzip.archive.reading import inputs
 from tensorzip.archive.reading.inputs import Opener
-from tensorzip.archive.writing import dependents
+from tensorzip.archive.writing import dependents, local_listings
 from tensorzip.common import float_modes
 from tensorzip.errors import CorruptDataError, TensorzipError, about, warn
 from tensorzip.io import streams
@@ -40,13 +40,13 @@ def replacing(file: Any, writing: AbstractContextManager[BinaryIO], *, is_in_cha
             if path:
                 detach(dependents.beside(path), None if is_in_chain else path)
         return
-    with dependents.saving(path, writing) as draft:
+    with local_listings.saving(path, writing) as draft:
         yield draft
         if path.is_file():  # Under a new name there is no search, and so no stamp: older deltas may need that name.
             draft.flush()
             sync(draft.fileno())  # Now, so that little time lies between the search and the renaming.
             detach(dependents.beside(path), None if is_in_chain else path)
-            dependents.stamp(draft, path)
+            local_listings.stamp(draft, path)
 
 
 def is_earlier_link(file: Any, base: Any, chain: set[FileId]) -> bool:

@@ -26,13 +26,15 @@ _MOST_KEPT = 256 << 20  # Of an object that is read in parts.
 class RemoteFile(OffsetFile):
     """Whatever arrives goes to its place in a temporary file, so a short or broken response is simply continued."""
 
-    def __init__(self, url: Url) -> None:
+    def __init__(self, url: Url, fetched: Iterable[transfers.Piece] = ()) -> None:
         self.name, self._is_read_whole = url, url.is_read_whole
         self._size: int | None = None
         self._mark: str | None = None
         self._expected: list[tuple[int, int]] = []
         self._stack = ExitStack()
         self._connect()
+        for piece in fetched:
+            self._keep(piece)
         while self._size is None:
             self._fetch(0, _SMALLEST_REQUEST)
         self.size, self.version = self._size, f"({self._size}, {self._mark})"

@@ -99,11 +99,15 @@ def mark_of(facts: dict[str, Any]) -> str:
 
 
 def version_of(facts: dict[str, Any]) -> str:
-    return f"{mark_of(facts)} {time_of(facts)}"
+    return f"{mark_of(facts)} {_time_of(facts)}"
 
 
-def time_of(facts: dict[str, Any]) -> Any:
-    """Of a kind that compares with others from the same store, or None."""
+def shows_changes(facts: dict[str, Any]) -> bool:
+    """Whether its version has more to it than the size. A link's facts are not those of its target."""
+    return facts["type"] == "file" and any(facts.get(key) for key in (*_MARK_KEYS, *_TIME_KEYS) if key != "size")
+
+
+def _time_of(facts: dict[str, Any]) -> Any:
     return next((facts[key] for key in _TIME_KEYS if facts.get(key)), None)
 
 
@@ -125,6 +129,30 @@ def files_in(folder: Url, *, is_recursive: bool = False) -> dict[str, dict[str, 
         return {}
 
     return retrying(folder, listing)
+
+
+def read_parts(folder: Url, listed: dict[str, dict[str, Any]], part: slice) -> dict[str, Piece]:
+    """The same part of many objects, at once where the store can. Any that fails or belies its listing is left out."""
+    sizes = {name: facts.get("size") for name, facts in listed.items() if facts["type"] == "file"}
+    spans = {name: range(size)[part] for name, size in sizes.items() if size is not None}
+    wanted = {name: span for name, span in spans.items() if span}  # A store refuses a range of an empty object.
+    found = {}
+    with suppress(Exception):  # The caller reads what is left out in the usual way, which names the cause.
+        *_, (filesystem, path) = layers(*resolve(folder))  # A cache would fetch each object whole.
+        paths = [posixpath.join(path, name) for name in wanted]
+        starts, stops = [span.start for span in wanted.values()], [span.stop for span in wanted.values()]
+        no_reading_ahead = {} if filesystem.async_impl else {"cache_type": "none"}
+        with _turn(filesystem):
+            found = dict(zip(wanted, filesystem.cat_ranges(paths, starts, stops, **no_reading_ahead), strict=True))
+    return {
+        name: Piece(span.start, data, sizes[name], None)
+        for name, span in spans.items()
+        if isinstance(data := found.get(name, b""), bytes) and len(data) == len(span)
+    }
+
+
+def _turn(filesystem: Any) -> Any:
+    return nullcontext() if filesystem.async_impl else _turns.setdefault(os.getpid(), threading.RLock())
 
 
 def remove(url: Url) -> None:
@@ -152,7 +180,7 @@ class StoredObject:
                 yield from self._read_whole()
                 return
             try:
-                with self._turn():
+                with _turn(self._filesystem):
                     if self._size is None:
                         self._file.seek(0, io.SEEK_END)
                         self._size = self._file.tell()
@@ -174,7 +202,7 @@ class StoredObject:
 
     def _open(self) -> None:
         no_reading_ahead = {} if isinstance(self._filesystem, CachingFileSystem) else {"cache_type": "none"}
-        with self._turn():
+        with _turn(self._filesystem):
             try:
                 self._file = self._filesystem.open(self._path, "rb", **no_reading_ahead)
             except FileNotFoundError:  # A cache says so for any failure. `info` gives the cause, unless it has passed.
@@ -196,9 +224,6 @@ class StoredObject:
         if facts and facts["type"] == "directory":
             raise IsADirectoryError
         return mark_of(facts) if facts else None
-
-    def _turn(self) -> Any:
-        return nullcontext() if self._filesystem.async_impl else _turns.setdefault(os.getpid(), threading.RLock())
 
     def close(self) -> None:
         if self._file is not None and self._process == os.getpid():
