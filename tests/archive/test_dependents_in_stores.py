@@ -1,11 +1,13 @@
 """A save at a URL leaves the deltas beside it loadable, in few requests."""
 
 import io
+import json
 from unittest import mock
 
 import fsspec
 import numpy as np
 import pytest
+import safetensors.numpy
 from servers import s3_server
 from support import assert_same
 
@@ -40,7 +42,7 @@ class Folder:
 
 @pytest.fixture
 def memory(tmp_path):
-    yield (folder := Folder(f"memory://{tmp_path.name}", {}))
+    yield (folder := Folder(f"memory://models/{tmp_path.name}", {}))
     folder.store.rm(folder.path, recursive=True)
 
 
@@ -92,6 +94,21 @@ def test_a_failed_read_never_passes_for_an_object_with_no_base(memory, answer, m
         memory.holds("base", 0)
         memory.save("base", step(9))
     memory.holds("delta", 1)
+
+
+@pytest.mark.parametrize("base", ["a/index.json", "a", ""])
+def test_a_delta_needs_the_shards_of_its_base_and_no_other_object(memory, base, tmp_path):
+    index = json.dumps({"weight_map": {"w": "1.safetensors"}}).encode()
+    memory.put({"a/index.json": index, "a/1.safetensors": safetensors.numpy.save(step(0)), "a/notes": b"text"})
+    tz.save(delta := f"{memory.url}/a/delta", step(1), base=f"{memory.url}/{base}".rstrip("/"))
+    (tmp_path / "new").write_bytes(safetensors.numpy.save({"other": np.ones(3)}))
+    packed = tz.compress_file(tmp_path / "new")
+    tz.decompress_file(packed, f"{memory.url}/a/notes", overwrite=True)
+    for _ in range(2):
+        memory.save("a/copy", step(0))
+    assert tz.info(delta)["base"] is not None
+    tz.decompress_file(packed, f"{memory.url}/a/1.safetensors", overwrite=True)
+    memory.holds("a/delta", 1)
 
 
 def test_each_object_costs_at_most_two_requests_once(s3):

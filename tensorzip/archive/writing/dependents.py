@@ -1,14 +1,18 @@
 """Finding the deltas that need a file. A delta does not tell its base, so the file's folder is searched."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from tensorzip.archive.deltas import bases
+from tensorzip.archive.format.index import SUFFIX
 from tensorzip.archive.writing import local_listings, needs
 from tensorzip.archive.writing.local_listings import real
+from tensorzip.io import streams
 from tensorzip.io.identity import identify
 from tensorzip.io.urls import Url
+
+_NO_INDEX = FileNotFoundError, IsADirectoryError, PermissionError, ValueError
 
 
 def beside(file: Path | Url) -> Sequence[Path | Url]:
@@ -47,18 +51,36 @@ def _find(files: Iterable[Path], home: Path, searched: Iterable[Path]) -> list[P
     return sorted(delta for delta in found - replaced if needs.of_path(delta).base_path is not None)
 
 
-def _is_archive(path: Path) -> bool:
-    with suppress(OSError), path.open("rb", 0) as file:
-        return needs.starts_as_archive(file)
-    return False
-
-
 def _in_store(url: Url) -> list[Url]:
     from tensorzip.archive.writing import store_listings
     from tensorzip.io.remote import stores
 
-    if url.is_on_the_web or not stores.look(url):
+    if url.is_on_the_web or not (facts := stores.look(url)):
         return []
-    own = identify([url])
-    deltas = {url.with_name(name): base_path for name, base_path in store_listings.deltas_beside(url).items()}
-    return [delta for delta, base_path in deltas.items() if own & identify(bases.places_of(base_path, delta))]
+    own, found = identify([url]), []
+    for base_path, deltas in store_listings.deltas_beside(url).items():
+        if own & identify(_objects_of(base_path, url)):
+            found += deltas
+        elif set(base_path.split("/")) <= {".", ".."} and facts["type"] != "directory" and not _is_archive(url):
+            found += [delta for delta in deltas if needs.may_take_values(delta, url)]
+    return sorted(found, key=str)
+
+
+def _objects_of(base_path: str, neighbour: Url) -> Iterator[object]:
+    """With its shards. An index is known by its name here, since opening every base would cost requests."""
+    from tensorzip.archive.reading import input_files
+
+    for place in bases.places_of(base_path, neighbour):
+        yield place
+        if place.name.removesuffix(SUFFIX).endswith(".json"):
+            with suppress(*_NO_INDEX), streams.open_path(place) as index:
+                index.read()  # Here a failed transfer raises, whereas `files_of` would pass over it.
+                yield from input_files.files_of(index)
+
+
+def _is_archive(path: Path | Url) -> bool:
+    if isinstance(path, Url):
+        path = Url(path.text, path.options, is_read_whole=False)
+    with suppress(OSError), streams.open_path(path) as file:
+        return needs.starts_as_archive(file)
+    return False

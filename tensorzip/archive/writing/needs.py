@@ -15,6 +15,7 @@ from tensorzip.common import float_modes
 from tensorzip.errors import TensorzipError
 from tensorzip.io.identity import OpenFiles
 from tensorzip.io.ranges import RandomReader
+from tensorzip.io.urls import Url
 from tensorzip.tensor import decoding
 from tensorzip.tensor.frame import ARCHIVE_MAGIC
 
@@ -52,7 +53,7 @@ def of_path(path: Path) -> Needs:
 
 
 @float_modes.standard
-def may_take_values(delta: Path, file: Path) -> bool:
+def may_take_values(delta: Path | Url, file: Path | Url) -> bool:
     """Whether a folder's delta uses this one file of it, which the digests tell without the rest of the folder."""
     with OpenFiles() as stack:
         options, reader = Options(backend="cpu"), None

@@ -1,6 +1,7 @@
 """What the deltas in a store's folder need. Every object counts, but a process reads each version of it only once."""
 
 import io
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO, cast
@@ -18,8 +19,8 @@ _START_BYTES, _END_BYTES = 4 << 10, 60 << 10  # The end holds the index of most 
 _base_paths: dict[str, dict[tuple[str, str], str | None]] = {}  # By folder, and then by name and version.
 
 
-def deltas_beside(url: Url) -> dict[str, str]:
-    """The path of each one's base, by its name."""
+def deltas_beside(url: Url) -> dict[str, list[Url]]:
+    """By the path of their base."""
     folder = url.folder
     listed = {
         name: facts
@@ -36,7 +37,11 @@ def deltas_beside(url: Url) -> dict[str, str]:
     if folder.text not in _base_paths and len(_base_paths) >= _FOLDERS_KEPT:
         _base_paths.clear()
     _base_paths[folder.text] = known
-    return {name: base_path for (name, _), base_path in known.items() if base_path is not None}
+    deltas = defaultdict(list)
+    for (name, _), base_path in known.items():
+        if base_path is not None:
+            deltas[base_path].append(url.with_name(name))
+    return deltas
 
 
 def _read(folder: Url, listed: dict[str, dict[str, Any]]) -> Iterator[tuple[str, str | None]]:
