@@ -78,6 +78,21 @@ class Remap:
         self.remap()
 
 
+class Finish:
+    """What `quantize` does beyond finding a palette."""
+
+    params = [[None, "floyd-steinberg"], [None, 35]]
+    param_names = ["dither", "min_psnr"]
+    timeout = 300
+
+    def setup(self, dither: str | None, min_psnr: int | None) -> None:
+        self.quantize = partial(tz.quantize, sample("photo"), dither=dither, min_psnr=min_psnr, threads=1)
+        self.quantize()  # loads the kernels
+
+    def time_quantize(self, *_: object) -> None:
+        self.quantize()
+
+
 class QuantizeBatch:
     """Eight copies of the photo, each a little darker than the last."""
 

@@ -12,6 +12,7 @@ from tensorzip.archive import training_states
 from tensorzip.common import arguments
 from tensorzip.errors import warn
 from tensorzip.integrations import hyperparameters
+from tensorzip.io.atomic import DRAFT_PREFIX
 
 __all__ = ["CheckpointIO", "load_from_checkpoint"]
 
@@ -38,7 +39,7 @@ class CheckpointIO(*_STOCK_PLUGINS):  # type: ignore[misc]
         if isinstance(path, Path):
             path.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(path, Path) and path.is_symlink():
-            with tempfile.TemporaryDirectory(prefix=".tensorzip-", dir=path.parent) as folder:
+            with tempfile.TemporaryDirectory(prefix=DRAFT_PREFIX, dir=path.parent) as folder:
                 tz.save_state(draft := Path(folder, path.name), state, quality=self.quality)
                 draft.replace(path)
         else:

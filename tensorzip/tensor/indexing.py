@@ -16,6 +16,7 @@ from tensorzip.tensor.decoding import Task
 from tensorzip.tensor.frame import Frame
 from tensorzip.tensor.points import Hit
 
+_FEW_ROWS_BYTES = 16 << 10
 _COPY_BYTES = 1 << 18  # An index may name the rows of one chunk any number of times.
 
 
@@ -31,10 +32,12 @@ class _Overlap(NamedTuple):
 def select(frame: Frame, index: Any, threads: int | None, max_bytes: int | None) -> Any:
     """`tensor[index]`."""
     header = frame.header
-    if type(index) is int and header.chunk_shape == (1, *header.shape[1:]) and 0 <= index < header.chunk_count:
-        item = np.empty(header.chunk_shape, header.dtype)  # One image of a batch: worth a short cut.
-        decoding.decode_chunk(frame, index, item)
-        return item[0]
+    if type(index) is int and header.chunk_count > 1 and header.chunk_shape[1:] == header.shape[1:]:
+        rows = header.chunk_shape[0]  # One image of a batch, alone or among a few small ones: worth a short cut.
+        if 0 <= index < header.shape[0] and (rows == 1 or header.nbytes <= header.chunk_count * _FEW_ROWS_BYTES):
+            item = np.empty(header.shape_of_chunk(index // rows), header.dtype)
+            decoding.decode_chunk(frame, index // rows, item)
+            return item[index % rows]
     if index is ... or _names_fields(index) or not header.nbytes or not header.shape:
         memory.check_claim(header.nbytes, max_bytes)
         return decoding.to_array(frame, threads)[index]

@@ -237,3 +237,11 @@ def test_a_set_of_jpegs_is_said_to_grow():
     [note] = run("convert", "in", "set.tzip", with_sizes=True).errors
     growth = Path("set.tzip").stat().st_size / Path("in/a.jpg").stat().st_size
     assert f"{growth:.1f} times" in note and "every decoded pixel" in note
+
+
+def test_three_pages_of_a_tiff_stay_three_pictures_through_an_archive():
+    pages = np.arange(3 * 20 * 30, dtype="u2").reshape(3, 20, 30)
+    tifffile.imwrite("stack.tif", pages, photometric="minisblack", metadata=None)
+    succeed("convert", "stack.tif", "stack.tzip")
+    succeed("convert", "stack.tzip", "pages/", "--to", "png")
+    assert np.array_equal(list(tz.load("pages").values()), pages)

@@ -290,3 +290,27 @@ def test_a_pgm_is_scaled_by_its_maximum():
     succeed("quantize", "sensor.pgm", "-o", "out.png")
     with Image.open("out.png") as out:
         assert np.asarray(out.convert("L")).tolist() == [[0, 51, 255]]
+
+
+def test_a_floor_takes_few_colours_and_skips_what_cannot_reach_it():
+    PHOTO.point(lambda value: value // 6).save("b.png")
+    lines = succeed("quantize", "a.png", "b.png", "--colors", 16, "--min-psnr", 40).decode().splitlines()
+    assert re.fullmatch(r"a\.png: skipped, as 16 colours reach a PSNR of [\d.]+ dB, not 40", lines[0])
+    assert written() == ["a.png", "b.png", "b.quantized.png"]
+    assert len(palette("b.quantized.png")) < 3 * 16
+    assert psnr(pixels("b.png"), pixels("b.quantized.png")) >= 40
+
+
+def test_a_floor_holds_for_each_file_on_a_shared_palette():
+    Image.new("RGB", (9, 9), "red").save("b.png")
+    succeed("quantize", "a.png", "b.png", "--colors", 16, "--min-psnr", 45, "--shared-palette")
+    assert written() == ["a.png", "b.png", "b.quantized.png"]
+
+
+@pytest.mark.parametrize("output", [[], ["-o", "a.png", "-f"]])
+def test_a_file_that_would_grow_is_left_alone(output):
+    PHOTO.save("a.png", "JPEG", quality=5)
+    before = Path("a.png").read_bytes()
+    assert b"a.png: skipped, as it would grow" in succeed("quantize", "a.png", "--skip-if-larger", *output)
+    assert (written(), Path("a.png").read_bytes()) == (["a.png", "b.png"], before)
+    assert b"b.quantized.png" in succeed("quantize", "b.png", "--skip-if-larger", "--colors", 8)

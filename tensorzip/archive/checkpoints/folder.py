@@ -16,6 +16,7 @@ from tensorzip.archive.reading.inputs import Opener
 from tensorzip.archive.writing import dependents
 from tensorzip.errors import TensorzipError
 from tensorzip.io import atomic, locks, streams
+from tensorzip.io.atomic import DRAFT_PREFIX
 from tensorzip.io.identity import OpenFiles
 from tensorzip.io.urls import Url
 
@@ -23,7 +24,7 @@ _STEP = r"step-([0-9]{8}|[1-9][0-9]{8,})\.kept"
 _CHECKPOINT = re.compile(rf"{_STEP}\.tzip")
 _HIDDEN = re.compile(rf"\.{_STEP}\.base")  # An empty file, which says that this step stays only as a base.
 _PRUNING = re.compile(rf"\.{_STEP}\.last-([1-9][0-9]*)")  # Another: once this step is whole, so many are to stay.
-_DRAFT = re.compile(rf"\.tensorzip-{_STEP}-([0-9a-f]{{8}})-[0-9a-f]{{16}}\.(tmp|old)")
+_DRAFT = re.compile(rf"{re.escape(DRAFT_PREFIX)}{_STEP}-([0-9a-f]{{8}})-[0-9a-f]{{16}}\.(tmp|old)")
 
 
 class Listing(NamedTuple):

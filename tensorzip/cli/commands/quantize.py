@@ -16,7 +16,8 @@ from tensorzip.errors import TensorzipError
 from tensorzip.io.streams import name_for_output, size_of
 from tensorzip.io.text import counted, printable
 from tensorzip.io.urls import Url
-from tensorzip.pictures.palettes.file_quantizer import FileQuantizer, Job, Result
+from tensorzip.pictures.palettes.fidelity import FloorError
+from tensorzip.pictures.palettes.file_quantizer import FileQuantizer, GrowthError, Job, Result
 from tensorzip.pictures.palettes.quantization import DITHERS, METHODS
 from tensorzip.pictures.reading.image_folder import LINK_NOTE, ImageFolder
 from tensorzip.pictures.reading.viewing import animations
@@ -29,6 +30,7 @@ An animated GIF, PNG or WebP stays an animation, with its timing.
 EXAMPLES = """\
   tensorzip quantize photo.jpg                       writes photo.quantized.png
   tensorzip quantize photos/ --colors 64 --dither floyd-steinberg -o small/
+  tensorzip quantize icons/ --min-psnr 38 --skip-if-larger
   tensorzip quantize sprites/*.png --shared-palette --method neuquant
   tensorzip quantize frames/ -o film.gif             an animation
   tensorzip quantize film.gif --colors 32            writes film.quantized.gif
@@ -44,6 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--colors", type=between(2, 256), default=256, metavar="N", help="the most colours, from 2 (default: 256)")
     add("--method", choices=METHODS, default="kmeans", help="how to find them (default: kmeans)")
     add("--dither", choices=("none", *DITHERS), default="none", help="trade bands for grain")
+    text = "use the fewest colours that reach this PSNR, and skip a file that cannot"
+    add("--min-psnr", type=_decibels, metavar="DB", help=text)
+    add("--skip-if-larger", action="store_true", help="skip a file that would grow")
     add("--shared-palette", action="store_true", help="one palette for all the images")
     text = "neuquant learns from one pixel in N, up to 30 (default: 10)"
     add("--sample-factor", type=between(1, 30), default=10, metavar="N", help=text)
@@ -51,6 +56,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--duration", type=between(10, 65_535), metavar="MS", help=text)
     options.add_writing(parser)
     options.add_threads(parser)
+
+
+def _decibels(text: str) -> float:
+    with suppress(ValueError):
+        if (value := float(text)) > 0:
+            return value
+    raise argparse.ArgumentTypeError(f"must be a number of decibels above 0, such as 38, not {text!r}")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -79,6 +91,12 @@ def run(arguments: argparse.Namespace) -> int:
         frames = [each.source for each in jobs] if animated else ()
         return outputs.writing(output, like=job.source, also_from=frames)
 
+    def failed(job: Job, error: Exception) -> None:
+        if isinstance(error, FloorError | GrowthError):
+            _report(f"{job.source}: skipped, as {error}")
+        else:
+            failures.add(error, job.source)
+
     passes = 2 if arguments.shared_palette and not animated else 1
     with progress.bar("quantize", quiet=arguments.quiet) as bar:
         quantizer = FileQuantizer(
@@ -86,11 +104,13 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.method,
             None if arguments.dither == "none" else arguments.dither,
             arguments.sample_factor,
+            arguments.min_psnr,
+            not arguments.skip_if_larger,
             arguments.duration,
             arguments.threads,
             writing=writing,
             done=_print,
-            failed=lambda job, error: failures.add(error, job.source),
+            failed=failed,
             advance=_meter(bar, jobs, passes) if bar else lambda _: None,
         )
         if animated:
@@ -194,6 +214,9 @@ def _print(result: Result) -> None:
     colours = counted(result.colors, "colour")
     quality = "exact" if math.isinf(result.psnr) else f"PSNR {result.psnr:.2f} dB"
     growth = f" (grew from {result.source_bytes:,})" if 0 < result.source_bytes < result.nbytes else ""
-    line = f"{source} -> {result.jobs[0].target}: {frames}{colours}, {result.nbytes:,} bytes{growth}, {quality}"
+    _report(f"{source} -> {result.jobs[0].target}: {frames}{colours}, {result.nbytes:,} bytes{growth}, {quality}")
+
+
+def _report(line: str) -> None:
     with progress.set_aside():
         print(printable(line), flush=True)

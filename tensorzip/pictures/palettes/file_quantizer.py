@@ -1,12 +1,12 @@
 """What `tensorzip quantize` does: image files to palette PNGs and GIFs, spread over the cores."""
 
 import io
-import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
@@ -17,7 +17,8 @@ from tensorzip.backend import threads
 from tensorzip.errors import TensorzipError
 from tensorzip.io.streams import size_of
 from tensorzip.io.urls import Url
-from tensorzip.pictures.palettes import quantization
+from tensorzip.pictures.palettes import fidelity, quantization
+from tensorzip.pictures.palettes.colors import to_rgba
 from tensorzip.pictures.palettes.quantized import Quantized
 from tensorzip.pictures.png.pillow import with_appearance
 from tensorzip.pictures.reading.viewing import display
@@ -27,8 +28,11 @@ Value = TypeVar("Value")
 
 _SAMPLED_PIXELS = 1 << 22  # of all the files together, for a shared palette
 _FEWEST_SAMPLED = 256  # of one file
-_STRIP_PIXELS = 1 << 16
 _DURATION = 100  # of a still image in an animation
+
+
+class GrowthError(TensorzipError):
+    """The result would be larger than its source."""
 
 
 class Job(NamedTuple):
@@ -57,6 +61,8 @@ class FileQuantizer:
     method: str
     dither: str | None
     sample_factor: int
+    min_psnr: float | None
+    may_grow: bool
     duration: int | None  # of every frame, in place of its own
     threads: int | None
     writing: Callable[[Job], AbstractContextManager[BinaryIO]]
@@ -73,7 +79,7 @@ class FileQuantizer:
             if not samples:
                 return
             pixels = np.concatenate(_alike(list(samples.values())))
-            jobs, palette = list(samples), self._quantize([pixels[None]], self.threads, dither=None).palette
+            jobs, palette = list(samples), self._quantize([pixels[None]], self.threads).palette
         # Threads go to files first, and those left over work inside each image.
         inner = max((self.threads or threads.default_count()) // max(len(jobs), 1), 1)
         self._each(partial(self._write, palette=palette, threads=inner), jobs, lambda _, result: self.done(result))
@@ -104,7 +110,7 @@ class FileQuantizer:
         originals = _alike([frame.pixels for film in films.values() for frame in film.frames])
         frames = list(map(_for_gif, originals)) if job.is_gif else originals
         if palette is None:
-            result = self._quantize(frames, threads, dither=self.dither)
+            result = self._quantize(frames, threads, dither=self.dither, min_psnr=self.min_psnr)
         else:
             frames = [display.widen(frame, max(palette.shape[1], frame.shape[2])) for frame in frames]
             result = quantization.remap(frames, palette, dither=self.dither, layout="HWC", threads=threads)
@@ -115,20 +121,25 @@ class FileQuantizer:
         if not job.is_gif:
             data = with_appearance(data, first.frames[0].appearance)
         source_bytes = sum(size_of(each.source) for each in films)  # before the output may replace one
+        rgba = to_rgba(result.palette)
+        errors = [fidelity.mean_square_error(*pair, rgba) for pair in zip(originals, result.indices, strict=True)]
+        if palette is not None and self.min_psnr:
+            fidelity.check_floor(len(rgba), fidelity.psnr(max(errors)), self.min_psnr)
+        if not self.may_grow and 0 < source_bytes < len(data):
+            raise GrowthError(f"it would grow from {source_bytes:,} to {len(data):,} bytes")
         file.write(data)
-        error = sum(map(_mean_square_error, originals, result)) / len(frames)
-        return Result(list(films), len(frames), len(result.palette), len(data), _psnr(error), source_bytes)
+        return Result(list(films), len(frames), len(rgba), len(data), fidelity.psnr(fmean(errors)), source_bytes)
 
-    def _quantize(self, frames: list[NDArray[Any]], threads: int | None, dither: str | None) -> Quantized:
+    def _quantize(self, frames: list[NDArray[Any]], threads: int | None, **options: Any) -> Quantized:
         return quantization.quantize(
             frames,
             self.colors,
             method=self.method,
-            dither=dither,
             sample_factor=self.sample_factor,
             shared_palette=True,
             layout="HWC",
             threads=threads,
+            **options,
         )
 
     def _gather(self, work: Callable[[Job], Value], jobs: Sequence[Job]) -> dict[Job, Value]:
@@ -183,27 +194,3 @@ def _for_gif(pixels: NDArray[Any]) -> NDArray[Any]:
         return pixels
     opaque = pixels.dtype.type(np.iinfo(pixels.dtype).max)
     return np.dstack([pixels[..., :3], (pixels[..., 3] > opaque // 2) * opaque])
-
-
-def _mean_square_error(original: NDArray[Any], result: Quantized) -> float:
-    """A strip at a time, as floats are four times the size of pixels."""
-    channels = original.shape[2]
-    palette = _weighted(display.widen(result.palette, max(channels, result.palette.shape[1])))
-    channels = min(palette.shape[1], 4 if channels == 4 else 3)  # another file's alpha is no credit to this one
-    palette, rows, total = palette[:, :channels], max(_STRIP_PIXELS // original.shape[1], 1), 0.0
-    for top in range(0, len(original), rows):
-        difference = palette.take(result.indices[top : top + rows], axis=0) - _weighted(original[top : top + rows])
-        total += float(np.square(difference, out=difference).sum())
-    return total / int(result.indices.size * channels)
-
-
-def _weighted(pixels: NDArray[Any]) -> NDArray[np.float32]:
-    """In 0..1, and with colour multiplied by alpha, since what cannot be seen is no error."""
-    values = pixels.astype(np.float32) / np.float32(np.iinfo(pixels.dtype).max)
-    if values.shape[-1] == 4:
-        values[..., :3] *= values[..., 3:]
-    return values
-
-
-def _psnr(mean_square_error: float) -> float:
-    return -10 * math.log10(mean_square_error) if mean_square_error else math.inf

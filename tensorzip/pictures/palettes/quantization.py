@@ -41,7 +41,7 @@ def quantize(
 
     Args:
         image: Grey or RGB, with or without alpha: a NumPy array or a torch tensor of uint8, uint16, bool or floats
-            from 0 to 1, or a Pillow image, which is turned upright and keeps its ICC profile. It is not changed.
+            from 0 to 1, or a Pillow image, which is turned upright and keeps its appearance. It is not changed.
         colors: The most colours to use, from 2 to 256.
         method: "kmeans", or "neuquant" for Dekker's self-organising network.
         dither: None, "floyd-steinberg" or "ordered".

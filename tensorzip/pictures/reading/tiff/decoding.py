@@ -49,7 +49,7 @@ def decode(data: bytes, max_bytes: int | None) -> Decoded:
         found = Decoded(samples, _describe(page, file), None, "YXS" if axes == "YX" else axes, _extra_bands(page))
         if is_alone:
             found = _upright(found)
-        if _names_its_axes(parts[0], file):
+        if found.axes not in ("YXS", "SYX") or _names_its_axes(parts[0], file):  # Three pages are not three channels.
             found.appearance["axes"] = found.axes[: found.pixels.ndim]
         return _in_its_colours(found, page) if is_picture else found
 
