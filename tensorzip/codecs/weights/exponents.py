@@ -66,9 +66,13 @@ _SET_FIRST = np.pad((1 - _BITS).argsort(1, kind="stable").astype("u1").ravel(), 
 _LAST_OF_LOW_HALF = np.tile(np.repeat(np.array([128, 7], "u1"), 8), 2)
 
 
+def room_for(count: int, width: int) -> int:
+    return count * width + SLACK * min(count, BLOCK) // BLOCK + LANES
+
+
 def encode(words: Array, quality: int) -> Array | None:
     """`words` are unsigned, and are at least MIN_WORDS floats with eight bits of exponent."""
-    out = memory.buffer(words.nbytes + SLACK * min(len(words), BLOCK) // BLOCK + LANES)
+    out = memory.buffer(room_for(len(words), words.itemsize))
     size = encode_words(words, quality, out)
     return out[:size] if size >= 0 else None
 

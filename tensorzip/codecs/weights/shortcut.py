@@ -3,13 +3,14 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from tensorzip.codecs import sampling
 from tensorzip.codecs.entropy import runs
 from tensorzip.codecs.protocol import Chunk, Settings
-from tensorzip.codecs.tree import NODE_BYTES, Node, bits_a_word
+from tensorzip.codecs.tree import NODE_BYTES, Leaf, Node
 from tensorzip.codecs.values import fields
 from tensorzip.codecs.weights import exponents, planes
 from tensorzip.codecs.words import GOLDEN, scattered
@@ -29,11 +30,16 @@ _WORTH_SEARCHING = 128  # Bytes that it must promise beyond that, so that a mode
 _USUAL_SAVING = 6  # Bits a word, of coding the exponents.
 _CLEAR_MARGIN, _MOST_SAMPLED_BITS = 2.5, 15  # A sample cannot tell higher entropies apart.
 _MEASURABLE_WORDS = 4096
-_WORTH_LINKING = 16  # Arrays at once. A first save of a few tensors should not wait for one more kernel.
+_NO_SIZES = np.empty(0, np.int64)
 _COLUMNS = 11
-_CODEC, _IS_PLANES, _BYTES, _EXPONENT_BITS, _WIDTH, _BIAS, _ROTATION, _WEST, _NORTH, _OTHER, _NODE_BYTES = range(
-    _COLUMNS
-)
+_IS_PLANES, _QUALITY, _BYTES, _EXPONENT_BITS, _WIDTH, _BIAS, _ROTATION, _WEST, _NORTH, _OTHER, _HEAD = range(_COLUMNS)
+
+
+class _Plan(NamedTuple):
+    coder: Leaf
+    row: bytes  # What the kernel needs to know of the array.
+    room: int
+    work_bytes: int
 
 
 def attempt(array: Array, settings: Settings) -> tuple[Node | None, bool]:
@@ -41,69 +47,82 @@ def attempt(array: Array, settings: Settings) -> tuple[Node | None, bool]:
 
     It reads each word that it stores once, so `array` may be changing, and weights need not be copied first.
     """
-    if settings.quality == 2 or not settings.may_predict or array.size < _MIN_WORDS or not _may_be_weights(array.dtype):
+    if not settings.may_predict or not (plan := _plan(array.dtype, array.shape, settings.quality)):
         return None, False
-    coded = _encode(array, settings)
-    if coded is None or coded.size >= array.nbytes:
-        return coded, False
-    return coded, _is_noise(array, bits_a_word(coded, array) - _MUST_SAVE[settings.quality])
+    node, is_best = _attempt(array, plan)
+    # An optimizer's variances have exponents too widely spread for their codec, and as little else to find.
+    if not node and _is_noise(array, 8.0 * array.itemsize - _USUAL_SAVING) and not fields.may_be_table(array):
+        return _attempt(array, _plan(array.dtype, array.shape, settings.quality, must_be_planes=True) or plan)
+    return node, is_best
+
+
+def _attempt(array: Array, plan: _Plan) -> tuple[Node | None, bool]:
+    out = memory.buffer(plan.room)
+    work = memory.buffer(plan.work_bytes) if plan.work_bytes else out
+    size = _attempt_each(dtypes.as_bytes(array), plan.row, out, work, _NO_SIZES)
+    return Node(plan.coder.step, out.data[: abs(size)]) if size else None, size > 0
 
 
 def attempt_many(arrays: Sequence[Array], quality: int) -> list[Chunk | None]:
-    """In one call of a kernel, the chunks of small arrays that `attempt` would find to have nothing more to find.
-
-    The others get None, as do all if there are few. Each array is read once, into a copy.
-    """
+    """In one call of the kernel, the chunks of small arrays that have nothing more to find. The others get None."""
     chunks: list[Chunk | None] = [None] * len(arrays)
-    rows = {i: row for i, array in enumerate(arrays) if (row := _row(array.dtype, array.shape, quality))}
-    if len(rows) < _WORTH_LINKING:
+    plans = {i: plan for i, array in enumerate(arrays) if (plan := _plan(array.dtype, array.shape, quality))}
+    if not plans:
         return chunks
-    data = b"".join([arrays[i].tobytes() for i in rows])
-    out, sizes = memory.buffer(len(data) + exponents.SLACK).data, np.empty(len(rows), np.int64)
-    table, work = np.frombuffer(b"".join(rows.values()), np.int64), memory.buffer(len(data) + runs.WORK_BYTES)
-    _attempt_each(data, table, quality, _MUST_SAVE[quality], out, work, sizes)
+    data, table = b"".join([arrays[i].tobytes() for i in plans]), b"".join([plan.row for plan in plans.values()])
+    out, sizes = memory.buffer(len(data) + exponents.SLACK).data, np.empty(len(plans), np.int64)
+    _attempt_each(data, table, out, memory.buffer(len(data) + runs.WORK_BYTES), sizes)
     start = 0
-    for i, codec, size in zip(rows, table[_CODEC::_COLUMNS].tolist(), sizes.tolist(), strict=True):
-        if size:
-            chunks[i], start = Chunk(codec, out[start : start + size]), start + size
+    for (i, plan), size in zip(plans.items(), sizes.tolist(), strict=True):
+        if size > 0:
+            chunks[i], start = Chunk(plan.coder.number, out[start : start + size]), start + size
     return chunks
 
 
 @functools.lru_cache(maxsize=256)
-def _row(dtype: DType, shape: tuple[int, ...], quality: int) -> bytes | None:
-    """What `_attempt_each` needs to know of an array, if that may be weights."""
-    count = math.prod(shape)
+def _plan(dtype: DType, shape: tuple[int, ...], quality: int, must_be_planes: bool = False) -> _Plan | None:
+    """None for an array that cannot be weights."""
+    count, bits = math.prod(shape), dtypes.exponent_bits(dtype)
     if quality == 2 or count < _MIN_WORDS or not _may_be_weights(dtype) or dtypes.is_big_endian(dtype):
         return None
-    codec = planes.PLANES if _suits_planes(dtype, count) else exponents.EXPONENTS
-    facts = codec.number, codec is planes.PLANES, count * dtype.itemsize, dtypes.exponent_bits(dtype)
-    return np.array([*facts, *planes.arrangement(dtype, quality), *strides_of(shape), NODE_BYTES], np.int64).tobytes()
+    is_planes, nbytes = must_be_planes or count < exponents.MIN_WORDS or bits < 8, count * dtype.itemsize
+    facts = is_planes, quality, nbytes, bits, *planes.arrangement(dtype, quality), *strides_of(shape), NODE_BYTES
+    row = np.array(facts, np.int64).tobytes()
+    if is_planes:
+        return _Plan(planes.PLANES, row, nbytes + planes.MAX_HEADER_BYTES, count + runs.WORK_BYTES)
+    return _Plan(exponents.EXPONENTS, row, exponents.room_for(count, dtype.itemsize), 0)
 
 
-@kernel(data="u8", table="i64", out="u8", work="u8", sizes="i64")
-def _attempt_each(
-    data: Pointer, table: Pointer, quality: int, must_save: float, out: Pointer, work: Pointer, sizes: Pointer
-) -> None:
-    """The arrays lie end to end in `data`, and so do their chunks in `out`. One that is not taken has a size of 0."""
-    for i in range(len(sizes)):
-        row = table + i * _COLUMNS
+@kernel(data="u8", table="u8", out="u8", work="u8", sizes="i64")
+def _attempt_each(data: Pointer, table: Pointer, out: Pointer, work: Pointer, sizes: Pointer) -> int:
+    """Return the last size, and fill `sizes` as far as it goes. One is negative if there is more to find, or 0.
+
+    The arrays lie end to end in `data`, and so do the chunks whose sizes are positive in `out`.
+    """
+    size = 0
+    for i in range(len(table) // (8 * _COLUMNS)):
+        row = cast(table, np.int64) + i * _COLUMNS
         if row[_WIDTH] == 2:
-            size = _attempt_one(cast(data[: row[_BYTES]], np.uint16), row, quality, must_save, out, work)
+            size = _attempt_one(cast(data[: row[_BYTES]], np.uint16), row, out, work)
         else:
-            size = _attempt_one(cast(data[: row[_BYTES]], np.uint32), row, quality, must_save, out, work)
-        sizes[i], data, out = size, data + row[_BYTES], out + size
+            size = _attempt_one(cast(data[: row[_BYTES]], np.uint32), row, out, work)
+        if i < len(sizes):
+            sizes[i] = size
+        data, out = data + row[_BYTES], out + max(size, 0)
+    return size
 
 
 @routine
-def _attempt_one(words: Pointer, row: Pointer, quality: int, must_save: float, out: Pointer, work: Pointer) -> int:
+def _attempt_one(words: Pointer, row: Pointer, out: Pointer, work: Pointer) -> int:
+    quality = row[_QUALITY]
     if row[_IS_PLANES]:
         size = planes.encode_bytes(cast(words, np.uint8), row[_WIDTH], row[_BIAS], row[_ROTATION], quality, out, work)
     else:
-        size = exponents.encode_words(words, quality, out)
-    if size < 0 or size + row[_NODE_BYTES] >= row[_BYTES]:
-        return 0
-    bits = 8 * (size + row[_NODE_BYTES]) / len(words) - must_save
-    return size if _looks_like_noise(words, row[_EXPONENT_BITS], bits, row[_WEST], row[_NORTH], row[_OTHER]) else 0
+        size = max(exponents.encode_words(words, quality, out), 0)
+    if not size or size + row[_HEAD] >= row[_BYTES]:
+        return -size
+    bits = 8 * (size + row[_HEAD]) / len(words) - _MUST_SAVE[quality]
+    return size if _looks_like_noise(words, row[_EXPONENT_BITS], bits, row[_WEST], row[_NORTH], row[_OTHER]) else -size
 
 
 def needs_more_than(array: Array, size: int) -> bool:
@@ -116,20 +135,6 @@ def needs_more_than(array: Array, size: int) -> bool:
 @functools.lru_cache(maxsize=64)
 def _may_be_weights(dtype: DType) -> bool:
     return dtypes.exponent_bits(dtype) in (5, 8) and dtypes.word_size(dtype) == dtype.itemsize
-
-
-def _suits_planes(dtype: DType, count: int) -> bool:
-    return count < exponents.MIN_WORDS or dtypes.exponent_bits(dtype) < 8
-
-
-def _encode(array: Array, settings: Settings) -> Node | None:
-    if _suits_planes(array.dtype, array.size):
-        return planes.PLANES.node(array, settings.quality)
-    if (coded := exponents.encode(dtypes.as_words(array), settings.quality)) is not None:
-        return Node(exponents.EXPONENTS.step, coded)
-    # An optimizer's variances have exponents too widely spread for that codec, and as little else to find.
-    is_noise = _is_noise(array, 8.0 * array.itemsize - _USUAL_SAVING)
-    return planes.PLANES.node(array, settings.quality) if is_noise and not fields.may_be_table(array) else None
 
 
 def _is_noise(array: Array, bits: float) -> bool:
