@@ -113,7 +113,8 @@ def total(reports: Sequence[Report]) -> Report:
     common = set.intersection(*names)
     rows = _add_up(row for report in reports for row in report.rows if row.method in common)
     notes = sorted({note for report in reports for note in report.notes})
-    notes += [f"{name} is left out, as it does not apply to every file" for name in sorted(set.union(*names) - common)]
+    if partial_methods := sorted(set.union(*names) - common):
+        notes.append(f"left out, as not measured on every file: {', '.join(partial_methods)}")
     return Report("total", f"{len(reports):,} files", reports[0].threads, rows, notes)
 
 

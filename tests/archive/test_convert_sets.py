@@ -108,6 +108,35 @@ def test_the_axes_that_a_tiff_names_outlast_its_archive():
     assert "the axes ZCYX" in fail("convert", "a.ome.tif", "other/", "--to", "png")
 
 
+@pytest.mark.parametrize("source", ["in", "set.tzip"])
+def test_each_page_of_a_stack_keeps_its_pixel_size(source):
+    Path("in").mkdir()
+    stated = {"axes": "ZYX", "PhysicalSizeX": 0.325}
+    tifffile.imwrite("in/a.ome.tif", noise((2, 6, 7)), photometric="minisblack", metadata=stated)
+    succeed("convert", "in", "set.tzip")
+    succeed("convert", source, "out/", "--to", "png")
+    with Image.open("out/a.ome.tif/1.png") as page:
+        assert page.info["pixel_size_x"] == "0.325 µm"
+
+
+def test_a_masks_indices_can_be_written_to():
+    Image.fromarray(GREY).convert("P").save("mask.png")
+    assert tz.load("mask.png", keep_palette=True)["tensor"].flags.writeable
+
+
+@pytest.mark.parametrize("kind", ["npy", "npz", "safetensors"])
+@pytest.mark.parametrize("is_video", [False, True])
+def test_a_converted_batch_is_cut_as_a_saved_one(kind, is_video):
+    images = noise((8, 256, 256, 3))
+    tz.save("saved.tzip", {"tensor": (images := images[[0] * 8] if is_video else images)}, quality=0)
+    succeed("convert", "saved.tzip", f"batch.{kind}")
+    succeed("convert", f"batch.{kind}", "set.tzip", "--quality", 0)
+    with tz.open("saved.tzip") as saved, tz.open("set.tzip") as converted:
+        assert converted["tensor"].chunks == saved["tensor"].chunks
+        assert converted["tensor"].chunks[0] == (8 if is_video else 1)
+        assert_same(converted["tensor"][...], images)
+
+
 def test_a_shape_that_could_be_two_things_needs_a_layout():
     tz.save("set.tzip", {"x": (values := noise((4, 6, 7)))})
     assert "'x': the shape (4, 6, 7) is ambiguous" in fail(*EXPORT)
@@ -126,6 +155,7 @@ def test_channels_first_and_a_mask_of_bool():
 
 def test_names_that_would_meet_keep_their_suffixes():
     files = {"a.jpg": "a.jpg.png", "a.png": "a.png", "B.gif": "B.gif.png", "b.jpg": "b.jpg.png", "v1.2": "v1.2.png"}
+    files["c.jfif"] = "c.png"
     tz.save("set.tzip", tensors := {name: GREY + number for number, name in enumerate(files)})
     succeed(*EXPORT)
     assert_written({files[name]: pixels for name, pixels in tensors.items()})
@@ -140,7 +170,8 @@ def test_names_that_cannot_be_told_apart_are_refused(names):
 @pytest.mark.parametrize("name", ["../a", "b/../../a", "{}/a", "b//a", "./a", "a\0b", ".."])
 def test_a_name_that_is_not_inside_the_folder_is_refused(name, tmp_path):
     tz.save("set.tzip", {"fine": GREY, name.format(tmp_path): noise((2, 5, 7, 3)) if name == ".." else GREY})
-    assert "is not inside the folder" in fail(*EXPORT)
+    message = fail(*EXPORT)
+    assert "is not inside the folder" in message and ("\0" in name or repr(name.format(tmp_path)) in message)
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["here", "set.tzip"]
 
 

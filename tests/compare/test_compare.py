@@ -128,7 +128,7 @@ def test_total_adds_up_the_methods_that_all_files_share():
     image = report_of(Row("gzip", 10, 5, 1, 2), Row("PNG", 10, 4, 1, 1))
     both = total([image, report_of(Row("gzip", 30, 5, 3, 4))])
     assert both.rows == [Row("gzip", 40, 10, 4, 6)]
-    assert both.notes == ["PNG is left out, as it does not apply to every file"]
+    assert both.notes == ["left out, as not measured on every file: PNG"]
 
 
 def test_table():

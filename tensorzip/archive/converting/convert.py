@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tensorzip.archive.converting import to_png
+from tensorzip.archive.converting import chunk_shapes, to_png
 from tensorzip.archive.converting.from_folder import open_folder, tensor_files, tensors_only
 from tensorzip.archive.converting.progress import Meter
 from tensorzip.archive.format import packed
@@ -20,7 +20,6 @@ from tensorzip.archive.reading.inputs import Opener
 from tensorzip.archive.states import optimizers
 from tensorzip.archive.writing.contents import Contents
 from tensorzip.archive.writing.new_archive import NewArchive
-from tensorzip.codecs import registry
 from tensorzip.common import lazy, memory
 from tensorzip.common.lazy import LazyTensor, Source
 from tensorzip.errors import TensorzipError
@@ -32,9 +31,6 @@ from tensorzip.io.text import some
 from tensorzip.io.urls import Url
 from tensorzip.pictures.reading import image_files
 from tensorzip.pictures.reading.image_folder import ImageFolder, LazyImage
-from tensorzip.tensor.chunked import FrameTensor
-from tensorzip.tensor.encoding import CHUNK_BYTES
-from tensorzip.tensor.frame import Frame
 
 FORMATS = ("tzip", "safetensors", "npy", "npz", "png", "tar", "tar.gz")
 
@@ -119,14 +115,16 @@ def convert(
         elif kind == "png":
             as_png.to_file(target, *next(iter(picked.items())))
         elif kind == "tzip":
-            is_saved = isinstance(found, Reader) and not found.index.packed_frames()
-            chunks = _chunks(picked) if is_saved else None
+            if isinstance(found, Reader) and not found.index.packed_frames():
+                chunks = chunk_shapes.as_stored(picked)
+            else:
+                chunks = {} if bounds else chunk_shapes.of_batches(picked, options)
             given = Contents(tensors, metadata, checkpoint.module_versions, None if names else checkpoint.state, spared)
             if pictures:
                 given = given._replace(tensors=_one_at_a_time(tensors, pictures if keep_palette else {}))
             elif checkpoint.module_versions is not None or checkpoint.state is not None:
                 given = given._replace(tensors=dict(tensors))  # Threads share the small tensors of a dict.
-            for_writing = replace(options, max_bytes=None, chunks=chunks, **bounds or {})
+            for_writing = replace(options, max_bytes=None, chunks=chunks or None, **bounds or {})
             with NewArchive(target, for_writing, base, metadata) as archive:
                 archive.add_contents(given)
                 archive.metadata |= images.metadata_of(pictures) if is_folder else {}
@@ -243,22 +241,6 @@ def _pick(tensors: Mapping[str, Source], names: Sequence[str] | None, kind: str 
         choice += ", or name a folder for them all: OUT/ --to png" if picked and kind == "png" else ""
         raise TensorzipError(f"a .{kind} file holds one tensor, not {len(picked):,}{choice}")
     return picked
-
-
-def _chunks(tensors: Mapping[str, Source]) -> dict[str, Sequence[int]]:
-    """Those that the tensors are cut into, which may have been chosen for the way that they are read."""
-    frames = {name: tensor.frame for name, tensor in tensors.items() if isinstance(tensor, FrameTensor)}
-    return {
-        name: frame.header.chunk_shape
-        for name, frame in frames.items()
-        if frame.header.chunk_count > 1  # One large chunk is cut up, unless it is rounded and so must be copied.
-        or (frame.header.nbytes > CHUNK_BYTES and _starts_rounded(frame))
-    }
-
-
-def _starts_rounded(frame: Frame) -> bool:
-    codec = registry.for_chunk(chunk := frame.read_chunk(0))
-    return codec.is_lossy and codec.describe(chunk).bound is not None
 
 
 def _write_bare(

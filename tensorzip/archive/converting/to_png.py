@@ -44,6 +44,7 @@ class Pictures(NamedTuple):
     name: str
     tensor: Source
     layout: str
+    looks: dict[str, str]
 
     @property
     def is_batch(self) -> bool:
@@ -73,6 +74,9 @@ class Writer(NamedTuple):
             with _blaming(name, f"; {_PICK}" if len(tensors) > 1 else ""):
                 found.append(self._as_pictures(name, tensor))
         names = _file_names(found)
+        for name, each in names.items():
+            if {"", ".", ".."} & set(each[0].split("/")):
+                raise TensorzipError(f"the name {name!r} is not inside the folder, so nothing was written; {_PICK}")
         paths = _paths_inside([file for files in names.values() for file in files])
         local = (path for path, is_folder in paths if not is_folder)
         files = {name: [next(local) for _ in each] for name, each in names.items()}
@@ -106,38 +110,37 @@ class Writer(NamedTuple):
                 for start in range(0, batch.tensor.shape[0], step):
                     some_paths = files[batch.name][start : start + step]
                     values = batch.tensor[(slice(start, start + len(some_paths)),)]
-                    each = (Pictures(batch.name, picture, batch.layout[1:]) for picture in values)
+                    each = (batch._replace(tensor=picture, layout=batch.layout[1:]) for picture in values)
                     pool.run(write, zip(each, some_paths, strict=True), len(some_paths), self.threads, advance)
                     del values
 
     def _as_pictures(self, name: str, tensor: Source) -> Pictures:
         dtype, shape = dtypes.resolve(tensor.dtype), tuple(tensor.shape)
         if dtype.kind in "ub" and dtype.itemsize <= 2 and 2 <= len(shape) <= 4 and all(shape):
+            looks = self._looks(name, tensor)
             if not (layout := self.layout) or len(layout) != len(shape):
-                layout = _layout_of(shape, self._stated_axes(name, tensor))
+                axes = tensor.decode().axes if isinstance(tensor, LazyImage) and len(shape) > 2 else looks.get("axes")
+                layout = _layout_of(shape, axes)
             if dict(zip(layout, shape, strict=True)).get("C", 1) <= (1 if dtype.kind == "b" else _MAX_CHANNELS):
-                return Pictures(name, tensor, layout)
+                return Pictures(name, tensor, layout, looks)
         raise TensorzipError(
             "PNG holds uint8 or uint16 pixels shaped (height, width) or (height, width, 1 to 4 channels), "
             f"or a mask of bool, not {dtype} {shape}"
         )
 
-    def _stated_axes(self, name: str, tensor: Source) -> str | None:
-        if isinstance(tensor, LazyImage):
-            return tensor.decode().axes if len(tensor.shape) > 2 else None
-        return appearance.of_member(self.metadata, name).get("axes")
+    def _looks(self, name: str, tensor: Source) -> dict[str, str]:
+        return tensor.facts.appearance if isinstance(tensor, LazyImage) else appearance.of_member(self.metadata, name)
 
     def _write(self, file: BinaryIO, picture: Pictures, threads: int | None) -> None:
-        name, tensor, layout = picture
-        looks, image = appearance.of_member(self.metadata, name), None
+        (_, tensor, layout, looks), image = picture, None
         if isinstance(tensor, LazyImage):
             decoded = tensor.decode()
-            looks, image, values = decoded.appearance, decoded.paletted if self.keep_palette else None, decoded.pixels
+            image, values = decoded.paletted if self.keep_palette else None, decoded.pixels
         else:
             values = tensor[...]
             if isinstance(tensor, LazyTensor) and "image" in tensor.attributes:  # It was a Pillow image.
                 image = pillow.to_image(values, dict(tensor.attributes))
-                looks |= appearance.of_image(image)
+                looks = looks | appearance.of_image(image)
         if image and image.mode == "PA":
             raise TensorzipError("PNG cannot hold indices with an alpha channel; write .npy or .tzip instead")
         encoding.write(file, image if image and image.mode == "P" else _pixels(values, layout), looks, threads)
@@ -148,6 +151,8 @@ def _blaming(name: str, advice: str = "") -> Iterator[None]:
     try:
         yield
     except TensorzipError as error:
+        if name == UNNAMED and not advice:  # The user gave it no name.
+            raise
         raise about(repr(name), type(error)(f"{error}{advice}") if advice else error) from error
 
 
@@ -198,7 +203,7 @@ def _file_names(found: list[Pictures]) -> dict[str, list[str]]:
 
     uses = Counter(renamed(each.name).casefold() for each in found if not each.is_batch)
     names = {}
-    for name, tensor, layout in found:
+    for name, tensor, layout, _ in found:
         if layout.startswith("N"):
             folder, digits = "" if name == UNNAMED and len(found) == 1 else f"{name}/", len(str(tensor.shape[0] - 1))
             names[name] = [f"{folder}{number:0{digits}}.png" for number in range(tensor.shape[0])]

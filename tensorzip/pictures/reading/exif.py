@@ -13,6 +13,7 @@ ORIENTATION = ExifTags.Base.Orientation
 _ENTRY_BYTES = 12
 _INTEGERS, _RATIONAL = {3: "H", 4: "I", 8: "h", 9: "i"}, 5  # by TIFF's type
 _UNITS_PER_INCH = {2: 1, 3: 2.54}  # by ResolutionUnit
+# Only the forms that Pillow removes when it turns a picture. Any other would be applied a second time.
 _XMP_ORIENTATION = re.compile(rb'tiff:Orientation(?:="|>)([0-9])')
 
 

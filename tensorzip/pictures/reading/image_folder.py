@@ -16,7 +16,8 @@ from tensorzip.errors import TensorzipError
 from tensorzip.pictures.reading import image_files
 from tensorzip.pictures.reading.decoded import Decoded
 
-SUFFIXES = (".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".qoi", ".tif", ".tiff", ".webp")
+_JPEG, _NETPBM = (".jfif", ".jpe", ".jpeg", ".jpg"), (".pbm", ".pgm", ".pnm", ".ppm")
+SUFFIXES = (".bmp", ".gif", *_JPEG, *_NETPBM, ".png", ".qoi", ".tif", ".tiff", ".webp")
 LINK_NOTE = "left out, as links to folders are not followed"
 
 
@@ -68,7 +69,7 @@ class LazyImage(LazyTensor):
     def __getitem__(self, region: Any) -> NDArray[Any]:
         image = self.decode()
         values = np.asarray(image.paletted) if self.keep_palette and image.paletted else image.pixels
-        return np.asarray(values[region])
+        return np.array(values[region])  # The decoded image may be read-only, and is given to the next reader too.
 
 
 def _fail(error: OSError) -> NoReturn:

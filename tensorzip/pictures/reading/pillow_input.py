@@ -1,6 +1,7 @@
 """A caller's Pillow image, which may stand for more than Pillow gives of it."""
 
 import io
+import math
 import os
 import re
 from contextlib import suppress
@@ -11,7 +12,7 @@ from PIL import Image, ImageFile
 from PIL.ExifTags import Base as Tag
 
 from tensorzip.errors import warn
-from tensorzip.pictures.reading import appearance, image_files, loading, microscopy, netpbm, png_chunks
+from tensorzip.pictures.reading import appearance, facts, image_files, loading, microscopy, netpbm, png_chunks
 
 _MP_ENTRIES = 0xB002
 _UNREAD = ("cicp", "mdcv", "clli")  # Pillow passes over these chunks of a PNG.
@@ -29,10 +30,10 @@ def load(image: Image.Image) -> None:
         )
     _check_whole(image)
     complete_info(image)
-    is_turning = image.format == "TIFF" and bool(getattr(image, "tile", None)) and _lies_on_its_side(image)
+    is_turning = _lies_on_its_side(image)  # Loading removes the tag.
     loading.load(image)
-    if is_turning:  # Pillow has turned the pixels, but not their measures.
-        image.info.update({name: image.info[name][::-1] for name in ("dpi", "resolution") if name in image.info})
+    if is_turning or _lies_on_its_side(image):
+        _turn_resolution(image)
 
 
 def complete_info(image: Any) -> None:
@@ -42,6 +43,8 @@ def complete_info(image: Any) -> None:
     elif tags := getattr(image, "tag_v2", None):
         size = tags.get(Tag.ImageWidth), tags.get(Tag.ImageLength)
         resolution = tags.get(Tag.XResolution), tags.get(Tag.YResolution)
+        if not getattr(image, "tile", None) and _lies_on_its_side(image):
+            _turn_resolution(image)
         found = microscopy.pixel_sizes(tags.get(Tag.ImageDescription), size, resolution)
     else:
         return
@@ -49,7 +52,21 @@ def complete_info(image: Any) -> None:
 
 
 def _lies_on_its_side(image: Any) -> bool:
-    return image.tag_v2.get(Tag.Orientation) in (5, 6, 7, 8)
+    """Whether this is a TIFF that Pillow turns by a quarter as it loads it, or has turned."""
+    if not (tags := getattr(image, "tag_v2", None)):
+        return False
+    stored = tags.get(Tag.ImageWidth), tags.get(Tag.ImageLength)
+    return tags.get(Tag.Orientation) in (5, 6, 7, 8) or stored != image.size == stored[::-1]
+
+
+def _turn_resolution(image: Any) -> None:
+    """Pillow turns only the pixels. A pair that is no longer in the file's proportion is turned, or is the caller's."""
+    x, y = image.tag_v2.get(Tag.XResolution, 1), image.tag_v2.get(Tag.YResolution, 1)
+    for name in image.info.keys() & {"dpi", "resolution"}:
+        with suppress(*facts.UNFIT):
+            across, down = image.info[name]
+            if math.isclose(float(across) * float(y), float(down) * float(x)):
+                image.info[name] = down, across
 
 
 def _unread_in_png(image: Any) -> dict[str, Any]:

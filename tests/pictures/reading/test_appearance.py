@@ -204,6 +204,14 @@ def test_a_tiffs_resolution_turns_with_its_pixels(options):
         assert [said_by(tz.to_png(image)) for _ in range(2)] == [{b"pHYs": phys(5000, 10_000, 1)}] * 2
 
 
+@pytest.mark.parametrize("turn", [{ExifTags.Base.Orientation: 6}, {ExifTags.Base.XMLPacket: XMP}], ids=["tag", "xmp"])
+def test_a_tiffs_resolution_turns_whenever_pillow_loaded_it(turn):
+    PICTURE.save("a.tif", dpi=(254, 127), tiffinfo=turn)
+    with Image.open("a.tif") as image:
+        written = [tz.to_png(image), tz.to_png(loaded("a.tif")), by_the_plug_in("a.tif")]
+    assert list(map(said_by, written)) == [{b"pHYs": phys(5000, 10_000, 1)}] * 3
+
+
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
