@@ -74,8 +74,8 @@ class Writer(NamedTuple):
             with _blaming(name, f"; {_PICK}" if len(tensors) > 1 else ""):
                 found.append(self._as_pictures(name, tensor))
         names = _file_names(found)
-        for name, each in names.items():
-            if {"", ".", ".."} & set(each[0].split("/")):
+        for name, (first, *_) in names.items():
+            if {"", ".", ".."} & set(first.split("/")):
                 raise TensorzipError(f"the name {name!r} is not inside the folder, so nothing was written; {_PICK}")
         paths = _paths_inside([file for files in names.values() for file in files])
         local = (path for path, is_folder in paths if not is_folder)
