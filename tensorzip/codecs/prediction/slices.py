@@ -32,7 +32,8 @@ def span(array: Source, rows_axis: int) -> int:
 
 def _span_of_pair(rows: Array, west: int) -> int:
     costs = Costs.of(rows, dtypes.exponent_bits(rows.dtype) > 0, 512, Strides(west, 0, rows[0].size))
-    alone, subtracted = costs.alone, 2 * costs.with_before - costs.alone  # Only the second of the two gains.
+    subtracted = 2 * costs.with_before - costs.alone  # Only the second of the two gains.
+    alone = min(costs.alone, costs.plain)
     if subtracted < _NEARLY_STILL * alone:
         return LONG_SPAN
     return _SPAN if subtracted < (1 - _WORTH_SPANNING) * alone else 1
