@@ -279,8 +279,10 @@ def test_noise_is_dithered_less_than_a_gradient():
 
 @pytest.mark.parametrize("dither", DITHERS)
 @pytest.mark.parametrize("grey", [30, 70, 128, 220])
-def test_black_and_white_keep_every_tone(dither, grey):
-    found = tz.remap(np.full((64, 64), grey, "u1"), [0, 255], dither=dither).to_array()
+@pytest.mark.parametrize("noise", [0, 30])
+def test_black_and_white_keep_every_tone(dither, grey, noise):
+    image = np.random.default_rng(0).integers(grey - noise, grey + noise + 1, (64, 64), "u1")
+    found = tz.remap(image, [0, 255], dither=dither).to_array()
     assert found.mean() == pytest.approx(grey, abs=8)
 
 

@@ -32,6 +32,7 @@ _MOST_CARRIED = 64  # Or the palette's spacing, if that is more.
 _KEPT_WHEN_CALM, _KEPT_WHEN_BUSY = np.array([0.94, 0.94, 0.94, 1], np.float32), 0.125
 _UNSEEN = np.array([2, 2, 2, 0.25], np.float32)  # The square of an error that is too small to show as a band.
 _ACTIVITY_WEIGHT, _ACTIVITY_RATE, _ENERGY_RATE = 1.25, 0.125, 0.25
+_COARSE = 48  # From about this spacing on, noise seldom reaches the next entry, and only the error keeps the tone.
 _ENTRY_FLOATS = 4 * nearest.MAX_COLOURS
 _BLOCK = 4
 
@@ -62,8 +63,9 @@ def floyd_steinberg(
     """Rows go in alternate directions. `rows` has room for three and `errors` for two, each with two more pixels."""
     pitch, entries = len(rows) // 3, stack(_ENTRY_FLOATS, np.float32)
     activity = energy = splat(0, np.float32, 4)  # Running means of the curvature and of the squared error.
-    width, most = pitch - 2, max(_MOST_CARRIED, nearest.spacing(finder))
-    height = len(indices) // width
+    width, spacing = pitch - 2, nearest.spacing(finder)
+    height, most, coarseness = len(indices) // width, max(_MOST_CARRIED, spacing), spacing * spacing / _COARSE**2
+    weight = splat(_ACTIVITY_WEIGHT / (1 + coarseness * coarseness * coarseness), np.float32, 4)
     for entry in range(len(palette)):
         store(entries + 4 * entry, _floats(palette + entry))
     fill(errors, 0)
@@ -75,7 +77,7 @@ def floyd_steinberg(
         carried = splat(0, np.float32, 4)
         for x in range(width if y % 2 else 1, 0 if y % 2 else width + 1, ahead):
             activity += (_curvature(above + x, row + x, below + x) - activity) * _ACTIVITY_RATE
-            share = _kept(energy, activity) / 16  # From the pixels before, so as not to wait for this one.
+            share = _kept(energy, activity, weight) / 16  # From the pixels before, so as not to wait for this one.
             wanted = minimum(maximum(_floats(row + x) + load(here + 4 * x, 4) + carried, 0), 255)
             indices[y * width + x - 1] = entry = _choose(palette, finder, row[x], wanted)
             error = minimum(maximum(wanted - load(entries + 4 * entry, 4), -most), most)
@@ -96,8 +98,8 @@ def _curvature(above: Pointer, pixel: Pointer, below: Pointer) -> Vector:
 
 
 @inline
-def _kept(energy: Vector, activity: Vector) -> Vector:
-    masked = activity * activity * _ACTIVITY_WEIGHT + load(constants(_UNSEEN), 4)
+def _kept(energy: Vector, activity: Vector, weight: Vector) -> Vector:
+    masked = activity * activity * weight + load(constants(_UNSEEN), 4)
     calm = energy / (energy + masked)
     return _KEPT_WHEN_BUSY + (load(constants(_KEPT_WHEN_CALM), 4) - _KEPT_WHEN_BUSY) * calm
 
