@@ -314,3 +314,27 @@ def test_a_file_that_would_grow_is_left_alone(output):
     assert b"a.png: skipped, as it would grow" in succeed("quantize", "a.png", "--skip-if-larger", *output)
     assert (written(), Path("a.png").read_bytes()) == (["a.png", "b.png"], before)
     assert b"b.quantized.png" in succeed("quantize", "b.png", "--skip-if-larger", "--colors", 8)
+
+
+def test_a_floor_counts_the_low_bits_and_the_soft_edges_that_are_lost():
+    Path("deep.png").write_bytes(tz.to_png(np.arange(0, 2400, dtype="u2").reshape(40, 60)))
+    assert b"deep.png: skipped" in succeed("quantize", "deep.png", "--min-psnr", "inf")
+    Image.merge("RGBA", (*PHOTO.split(), Image.linear_gradient("L").resize(PHOTO.size))).save("soft.png")
+    assert b"soft.png: skipped" in succeed("quantize", "soft.png", "-o", "soft.gif", "--min-psnr", 30)
+    assert written() == ["a.png", "b.png", "deep.png", "soft.png"]
+
+
+@pytest.mark.parametrize("option", [["--min-psnr", 90], ["--skip-if-larger"]])
+def test_an_animation_of_several_files_is_skipped_as_one_file_is(option):
+    PHOTO.save("a.png", "JPEG", quality=5)
+    ImageOps.invert(PHOTO).save("b.png", "JPEG", quality=5)
+    assert succeed("quantize", "a.png", "b.png", "-o", "film.gif", *option).startswith(b"film.gif: skipped, as ")
+    assert written() == ["a.png", "b.png"]
+
+
+def test_a_file_that_is_named_twice_is_two_frames():
+    ImageOps.invert(PHOTO).save("b.png")
+    succeed("quantize", "a.png", "b.png", "a.png", "-o", "film.gif")
+    with Image.open("film.gif") as film:
+        first, second, third = (frame.convert("RGB").tobytes() for frame in ImageSequence.Iterator(film))
+    assert first == third != second

@@ -37,6 +37,7 @@ EXAMPLES = """\
 """
 
 _MARK = ".quantized"
+_REASONS_TO_SKIP = FloorError, GrowthError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -92,8 +93,8 @@ def run(arguments: argparse.Namespace) -> int:
         return outputs.writing(output, like=job.source, also_from=frames)
 
     def failed(job: Job, error: Exception) -> None:
-        if isinstance(error, FloorError | GrowthError):
-            _report(f"{job.source}: skipped, as {error}")
+        if isinstance(error, _REASONS_TO_SKIP):
+            _report(f"{job.target if animated else job.source}: skipped, as {error}")
         else:
             failures.add(error, job.source)
 
@@ -114,7 +115,10 @@ def run(arguments: argparse.Namespace) -> int:
             advance=_meter(bar, jobs, passes) if bar else lambda _: None,
         )
         if animated:
-            quantizer.write_animation(jobs)
+            try:
+                quantizer.write_animation(jobs)
+            except _REASONS_TO_SKIP as error:
+                failed(jobs[0], error)
         else:
             quantizer.write_each(jobs, shared_palette=arguments.shared_palette)
     return failures.status

@@ -41,15 +41,11 @@ def psnr(mean_square_error: float) -> float:
     return -10 * math.log10(mean_square_error) if mean_square_error else math.inf
 
 
-def check_floor(colors: int, reached: float, min_psnr: float) -> None:
-    if reached < min_psnr:
-        raise FloorError(f"{colors} colours reach a PSNR of {math.floor(100 * reached) / 100} dB, not {min_psnr:g}")
-
-
 def with_fewest_colors(attempt: Callable[[int], tuple[Result, float]], colors: range, min_psnr: float) -> Result:
     """By bisection. `attempt` takes a number of colours, and gives a result and its PSNR."""
     best, reached = attempt(enough := colors[-1])
-    check_floor(enough, reached, min_psnr)
+    if reached < min_psnr:
+        raise FloorError(f"{enough} colours reach a PSNR of {math.floor(100 * reached) / 100} dB, not {min_psnr:g}")
     too_few = colors[0] - 1
     while enough - too_few > 1:
         result, reached = attempt(middle := min(max(math.isqrt(too_few * enough), too_few + 1), enough - 1))

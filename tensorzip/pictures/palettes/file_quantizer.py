@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from tensorzip.backend import threads
+from tensorzip.common.dtypes import Array
 from tensorzip.errors import TensorzipError
 from tensorzip.io.streams import size_of
 from tensorzip.io.urls import Url
@@ -79,7 +80,7 @@ class FileQuantizer:
             if not samples:
                 return
             pixels = np.concatenate(_alike(list(samples.values())))
-            jobs, palette = list(samples), self._quantize([pixels[None]], self.threads).palette
+            jobs, palette = list(samples), self._quantize([pixels[None]], self.colors, None, self.threads).palette
         # Threads go to files first, and those left over work inside each image.
         inner = max((self.threads or threads.default_count()) // max(len(jobs), 1), 1)
         self._each(partial(self._write, palette=palette, threads=inner), jobs, lambda _, result: self.done(result))
@@ -95,51 +96,65 @@ class FileQuantizer:
             for job, size in sizes.items():
                 if size != sizes[first]:
                     raise TensorzipError(f"frames differ: {first.source} is {sizes[first]} and {job.source} is {size}")
-            result = self._write_films(file, films, None, self.threads)
+            frames = [(job, films[job]) for job in jobs if job in films]  # A file may be named more than once.
+            result = self._write_films(file, frames, None, self.threads)
         self.done(result)
 
     def _write(self, job: Job, palette: NDArray[np.uint8] | None, threads: int) -> Result:
         with self.writing(job) as file:  # first, so that an output that is refused costs nothing
-            return self._write_films(file, {job: _read(job)}, palette, threads)
+            return self._write_films(file, [(job, _read(job))], palette, threads)
 
     def _write_films(
-        self, file: BinaryIO, films: dict[Job, display.Film], palette: NDArray[np.uint8] | None, threads: int | None
+        self, file: BinaryIO, films: list[tuple[Job, display.Film]], palette: Array | None, threads: int | None
     ) -> Result:
         """All their frames as one file, on this palette or on one that is found for them."""
-        job, first = next(iter(films.items()))
-        originals = _alike([frame.pixels for film in films.values() for frame in film.frames])
-        frames = list(map(_for_gif, originals)) if job.is_gif else originals
-        if palette is None:
-            result = self._quantize(frames, threads, dither=self.dither, min_psnr=self.min_psnr)
-        else:
-            frames = [display.widen(frame, max(palette.shape[1], frame.shape[2])) for frame in frames]
-            result = quantization.remap(frames, palette, dither=self.dither, layout="HWC", threads=threads)
-        durations = [self.duration or each for film in films.values() for each in film.durations or [_DURATION]]
+        (job, first), jobs = films[0], [job for job, _ in films]
+        originals = _alike([frame.pixels for _, film in films for frame in film.frames])
+        result, errors = self._reduce(originals, job.is_gif, palette, threads)
+        durations = [self.duration or each for _, film in films for each in film.durations or [_DURATION]]
         plays, encoded = first.plays if len(films) == 1 else 0, io.BytesIO()
         result.save(encoded, format="gif" if job.is_gif else "png", duration=durations, plays=plays)
         data = encoded.getvalue()
         if not job.is_gif:
             data = with_appearance(data, first.frames[0].appearance)
-        source_bytes = sum(size_of(each.source) for each in films)  # before the output may replace one
-        rgba = to_rgba(result.palette)
-        errors = [fidelity.mean_square_error(*pair, rgba) for pair in zip(originals, result.indices, strict=True)]
-        if palette is not None and self.min_psnr:
-            fidelity.check_floor(len(rgba), fidelity.psnr(max(errors)), self.min_psnr)
+        source_bytes = sum(size_of(each.source) for each in jobs)  # before the output may replace one
         if not self.may_grow and 0 < source_bytes < len(data):
             raise GrowthError(f"it would grow from {source_bytes:,} to {len(data):,} bytes")
         file.write(data)
-        return Result(list(films), len(frames), len(rgba), len(data), fidelity.psnr(fmean(errors)), source_bytes)
+        return Result(jobs, len(errors), len(result.palette), len(data), fidelity.psnr(fmean(errors)), source_bytes)
 
-    def _quantize(self, frames: list[NDArray[Any]], threads: int | None, **options: Any) -> Quantized:
+    def _reduce(
+        self, originals: list[Array], is_gif: bool, palette: Array | None, threads: int | None
+    ) -> tuple[Quantized, list[float]]:
+        """With each frame's error. The floor counts all that is lost, the low bits and a GIF's soft edges too."""
+        frames = list(map(_for_gif, originals)) if is_gif else originals
+        if palette is not None:
+            frames = [display.widen(frame, max(palette.shape[1], frame.shape[2])) for frame in frames]
+
+        def attempt(colors: int) -> tuple[tuple[Quantized, list[float]], float]:
+            if palette is None:
+                result = self._quantize(frames, colors, self.dither, threads)
+            else:
+                result = quantization.remap(frames, palette, dither=self.dither, layout="HWC", threads=threads)
+            rgba = to_rgba(result.palette)
+            errors = [fidelity.mean_square_error(*pair, rgba) for pair in zip(originals, result.indices, strict=True)]
+            return (result, errors), fidelity.psnr(max(errors))
+
+        if self.min_psnr is None:
+            return attempt(self.colors)[0]
+        counts = range(2, self.colors + 1) if palette is None else range(len(palette), len(palette) + 1)
+        return fidelity.with_fewest_colors(attempt, counts, self.min_psnr)
+
+    def _quantize(self, frames: list[Array], colors: int, dither: str | None, threads: int | None) -> Quantized:
         return quantization.quantize(
             frames,
-            self.colors,
+            colors,
             method=self.method,
+            dither=dither,
             sample_factor=self.sample_factor,
             shared_palette=True,
             layout="HWC",
             threads=threads,
-            **options,
         )
 
     def _gather(self, work: Callable[[Job], Value], jobs: Sequence[Job]) -> dict[Job, Value]:
