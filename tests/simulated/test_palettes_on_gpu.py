@@ -50,6 +50,11 @@ def test_ordered_dithering_shuns_the_same_far_entries():
     assert_same_result(*on_both(tz.remap, sky, palette, dither="ordered"))
 
 
+def test_a_coarse_palette_is_mixed_as_on_the_cpu():
+    palette = [(0, 0, 0), (255, 255, 255), (255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 128, 0), (255, 0, 0)]
+    assert_same_result(*on_both(tz.remap, coarse_noise((5, 9, 3)), palette, dither="ordered"))
+
+
 @pytest.mark.parametrize("alpha", [0, 100, 255])
 def test_a_kind_that_the_palette_lacks_takes_any_entry(alpha):
     palette = with_alpha(coarse_noise((1, 6, 3), 1), alpha)[0]

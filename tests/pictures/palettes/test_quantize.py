@@ -286,6 +286,21 @@ def test_black_and_white_keep_every_tone(dither, grey, noise):
     assert found.mean() == pytest.approx(grey, abs=8)
 
 
+@pytest.mark.parametrize("dither", DITHERS)
+@pytest.mark.parametrize("colour", [(128, 128, 128), (160, 120, 100), (200, 170, 90), (255, 128, 0)])
+def test_a_few_vivid_colours_keep_the_hue(dither, colour):
+    inks = [(0, 0, 0), (255, 255, 255), (0, 255, 0), (0, 0, 255), (255, 0, 0), (255, 255, 0), (255, 128, 0)]
+    found = tz.remap(np.full((64, 64, 3), colour, "u1"), inks, dither=dither).to_array()
+    assert found.mean((0, 1)) == pytest.approx(colour, abs=12)
+
+
+@pytest.mark.parametrize("palette", [[0, 255], [255, 0, 170, 85]])
+def test_the_ordered_pattern_has_no_seam_between_two_entries(palette):
+    greys = np.arange(256, dtype="u1").repeat(64).reshape(256, 8, 8)
+    found = tz.remap(greys, palette, dither="ordered", layout="NHW").to_array()
+    assert (found[1:] >= found[:-1]).all()
+
+
 def test_ordered_dithering_takes_no_speck_from_a_far_entry():
     sky = np.tile(np.arange(140, 200, dtype="u1"), (16, 1))
     assert tz.remap(sky, [0, *range(150, 256, 4)], dither="ordered").to_array().min() == 150

@@ -9,9 +9,21 @@ from tensorzip.kernels.decorators import interpreted
 from tensorzip.pictures.palettes.cuda import nearest
 from tensorzip.pictures.palettes.cuda.nearest import ENTRIES, NEVER, cell_of, distance_to, unpack
 from tensorzip.pictures.palettes.cuda.pixels import FIRST, PIXELS, VISIBLE, WIDTH, Images, locate, read
-from tensorzip.pictures.palettes.mapping.remap import BAYER, BOLDEST_ENTRY, MAX_REACH, beyond, takes_second
+from tensorzip.pictures.palettes.mapping.remap import (
+    BAYER,
+    BOLDEST_ENTRY,
+    MAX_REACH,
+    MIXED,
+    beyond,
+    insert_by_brightness,
+    needs_many,
+    takes_second,
+    with_error,
+)
 
 _beyond, _takes_second = device_function(interpreted(beyond)), device_function(interpreted(takes_second))
+_needs_many, _with_error = device_function(interpreted(needs_many)), device_function(interpreted(with_error))
+_insert_by_brightness = device_function(interpreted(insert_by_brightness))
 
 
 def remap(gpu: Gpu, images: Images, palettes: DeviceArray, is_dithered: bool, indices: DeviceArray) -> None:
@@ -51,6 +63,18 @@ def _add_gap(entries: DeviceArray, count: int, entry: int, sums: DeviceArray) ->
         cuda.atomic.add(sums, 1, 1)
 
 
+@device_function
+def _one_of_many(
+    palette: DeviceArray, entries: DeviceArray, cells: DeviceArray, bits: int, colour: int, threshold: int
+) -> int:
+    mixture, wanted = cuda.local.array(MIXED, np.int32), colour
+    for count in range(MIXED):
+        entry = _find(entries, cells, bits, wanted)
+        _insert_by_brightness(mixture, count, entry, np.int64(palette[entry]))
+        wanted = _with_error(colour, wanted, np.int64(palette[entry]))
+    return int(mixture[threshold * MIXED // 64]) & 0xFF
+
+
 @kernel
 def _remap(
     samples: DeviceArray,
@@ -78,11 +102,13 @@ def _remap(
     for i in range(cuda.blockIdx.y * threads + thread, table[image, PIXELS], cuda.gridDim.y * threads):
         colour = read(samples, place, i)
         entry = _find(entries, cells, bits, colour)
-        if is_dithered:
+        threshold = BAYER[(i // width) & 7, (i % width) & 7]
+        if is_dithered and _needs_many(colour, len(palette), spacing):
+            entry = _one_of_many(palette, entries, cells, bits, colour, threshold)
+        elif is_dithered:
             near, second, reach = np.int64(palette[entry]), entry, 1
             while second == entry and reach < MAX_REACH and colour != near:
                 second, reach = _find(entries, cells, bits, _beyond(colour, near, reach)), 2 * reach + 1
-            threshold = BAYER[(i // width) & 7, (i % width) & 7]
             entry = second if _takes_second(colour, near, np.int64(palette[second]), spacing, threshold) else entry
         if entries[3, entry] > np.float32(BOLDEST_ENTRY[colour >> 24]):  # It would be a halo.
             clear = _find(entries, cells, bits, 0)
