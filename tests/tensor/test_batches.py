@@ -80,6 +80,11 @@ def test_a_file_keeps_unrelated_images_apart_unless_they_are_tiny(shape, dtype, 
     assert saved_chunks(images) == (together, *shape[1:])
 
 
+@pytest.mark.parametrize("levels", [4, 16, 64])
+def test_faint_noise_is_not_taken_for_a_video(levels):
+    assert saved_chunks(unrelated(12, 64, 64, 3) % levels) == (1, 64, 64, 3)
+
+
 @pytest.mark.parametrize("cut", range(4, 9))
 def test_a_video_shares_its_chunks_wherever_its_scene_changes(cut):
     video = np.repeat(unrelated(2, 64, 64, 3), (cut, 12 - cut), axis=0)

@@ -61,7 +61,8 @@ def map_pixels(image: Array, palette: Array, dither: str | None, threads: int | 
         finder = memory.array((nearest.FINDER_SIZE,), _INT32)
         nearest.prepare(entries, channels % 2 == 0, finder)
         if dither == "floyd-steinberg":
-            work = np.empty(3 * (width + 2), np.uint32), np.empty(8 * (width + 2), np.float32)
+            columns = diffusion.BANDS * (width + 2)
+            work = np.empty(3 * columns, np.uint32), np.empty(8 * columns, np.float32)
             diffusion.floyd_steinberg(band, channels, entries, finder, *work, out)
             return
         if dither == "ordered":

@@ -4,6 +4,8 @@ Where the picture itself varies by more than the error, at an edge or in noise, 
 only add grain. So less of it is passed on there, by a rule of our own.
 """
 
+from typing import Any
+
 import numpy as np
 
 from tensorzip.kernels.decorators import inline, kernel, routine
@@ -35,6 +37,7 @@ _ACTIVITY_WEIGHT, _ACTIVITY_RATE, _ENERGY_RATE = 1.25, 0.125, 0.25
 _COARSE = 48  # From about this spacing on, noise seldom reaches the next entry, and only the error keeps the tone.
 _ENTRY_FLOATS = 4 * nearest.MAX_COLOURS
 _BLOCK = 4
+BANDS, _RUN_IN = 2, 32
 
 
 @inline
@@ -60,33 +63,59 @@ def _read_row(image: Pointer, channels: int, y: int, row: Pointer) -> None:
 def floyd_steinberg(
     image: Pointer, channels: int, palette: Pointer, finder: Pointer, rows: Pointer, errors: Pointer, indices: Pointer
 ) -> None:
-    """Rows go in alternate directions. `rows` has room for three and `errors` for two, each with two more pixels."""
-    pitch, entries = len(rows) // 3, stack(_ENTRY_FLOATS, np.float32)
-    activity = energy = splat(0, np.float32, 4)  # Running means of the curvature and of the squared error.
-    width, spacing = pitch - 2, nearest.spacing(finder)
-    height, most, coarseness = len(indices) // width, max(_MOST_CARRIED, spacing), spacing * spacing / _COARSE**2
+    """Rows go in alternate directions. For each band, `rows` has room for three and `errors` for two, with margins.
+
+    Each pixel waits for the one before, so two bands take turns. The lower one runs in on rows that the upper replaces.
+    """
+    pitch, entries, spacing = len(rows) // (3 * BANDS), stack(_ENTRY_FLOATS, np.float32), nearest.spacing(finder)
+    width, most, coarseness = pitch - 2, max(_MOST_CARRIED, spacing), spacing * spacing / _COARSE**2
     weight = splat(_ACTIVITY_WEIGHT / (1 + coarseness * coarseness * coarseness), np.float32, 4)
+    height = len(indices) // width
+    lower = max(height - _RUN_IN, 0) // 2
     for entry in range(len(palette)):
         store(entries + 4 * entry, _floats(palette + entry))
     fill(errors, 0)
-    _read_row(image, channels, 0, rows[:pitch])
-    for y in range(height):
-        above, row, below = rows + max(y - 1, 0) % 3 * pitch, rows + y % 3 * pitch, rows + (y + 1) % 3 * pitch
-        _read_row(image, channels, min(y + 1, height - 1), below[:pitch])
-        here, later, ahead = errors + y % 2 * 4 * pitch, errors + (1 - y % 2) * 4 * pitch, 1 - y % 2 * 2
-        carried = splat(0, np.float32, 4)
+    rules = palette, finder, entries, weight, splat(most, np.float32, 4)
+    upper_state = lower_state = splat(0, np.float32, 4), splat(0, np.float32, 4), splat(0, np.float32, 4)
+    for y in range(height - lower):
+        upper_row = _start_row(image, channels, y, 0, rows[: 3 * pitch], errors, indices)
+        lower_row = _start_row(image, channels, y, lower, rows + 3 * pitch, errors + 8 * pitch, indices)
+        ahead = 1 - y % 2 * 2
         for x in range(width if y % 2 else 1, 0 if y % 2 else width + 1, ahead):
-            activity += (_curvature(above + x, row + x, below + x) - activity) * _ACTIVITY_RATE
-            share = _kept(energy, activity, weight) / 16  # From the pixels before, so as not to wait for this one.
-            wanted = minimum(maximum(_floats(row + x) + load(here + 4 * x, 4) + carried, 0), 255)
-            indices[y * width + x - 1] = entry = _choose(palette, finder, row[x], wanted)
-            error = minimum(maximum(wanted - load(entries + 4 * entry, 4), -most), most)
-            if palette[entry] >> 24 < 255:
-                error = _as_seen(error, row[x] >> 24, palette[entry] >> 24)
-            carried, energy = error * (share * 7), energy + (error * error - energy) * _ENERGY_RATE
-            for step, sixteenths in (-ahead, 3), (0, 5), (ahead, 1):
-                store(later + 4 * (x + step), load(later + 4 * (x + step), 4) + error * share * sixteenths)
-        fill(here[: 4 * pitch], 0)
+            lower_state = _diffuse(rules, lower_row, x, ahead, lower_state)
+            upper_state = _diffuse(rules, upper_row, x, ahead, upper_state)
+
+
+@inline
+def _start_row(
+    image: Pointer, channels: int, y: int, top: int, rows: Pointer, errors: Pointer, indices: Pointer
+) -> tuple[Pointer, ...]:
+    """For row `y` of the band at `top`: three rows of pixels, its errors and the next row's, and its indices."""
+    pitch = len(rows) // 3
+    above, row, below = rows + max(y - 1, 0) % 3 * pitch, rows + y % 3 * pitch, rows + (y + 1) % 3 * pitch
+    if y == 0:
+        _read_row(image, channels, top, row[:pitch])
+    _read_row(image, channels, min(top + y + 1, len(indices) // (pitch - 2) - 1), below[:pitch])
+    here, later = errors + y % 2 * 4 * pitch, errors + (1 - y % 2) * 4 * pitch
+    fill(later[: 4 * pitch], 0)
+    return above, row, below, here, later, indices + (top + y) * (pitch - 2)
+
+
+@inline
+def _diffuse(rules: Any, rows: Any, x: int, ahead: int, state: tuple[Vector, ...]) -> tuple[Vector, ...]:
+    """The state is the error for the next pixel, and running means of the curvature and of the squared error."""
+    (palette, finder, entries, weight, most), (above, row, below, here, later, indices) = rules, rows
+    carried, activity, energy = state
+    activity += (_curvature(above + x, row + x, below + x) - activity) * _ACTIVITY_RATE
+    share = _kept(energy, activity, weight) / 16  # From the pixels before, so as not to wait for this one.
+    wanted = minimum(maximum(_floats(row + x) + load(here + 4 * x, 4) + carried, 0), 255)
+    indices[x - 1] = entry = _choose(palette, finder, row[x], wanted)
+    error = minimum(maximum(wanted - load(entries + 4 * entry, 4), 0 - most), most)
+    if palette[entry] >> 24 < 255:
+        error = _as_seen(error, row[x] >> 24, palette[entry] >> 24)
+    for step, sixteenths in (-ahead, 3), (0, 5), (ahead, 1):
+        store(later + 4 * (x + step), load(later + 4 * (x + step), 4) + error * share * sixteenths)
+    return error * (share * 7), activity, energy + (error * error - energy) * _ENERGY_RATE
 
 
 @inline
