@@ -272,6 +272,8 @@ def values(data: Pointer, width: int) -> tuple[int, float, float, float]:
         picked[sample] = read_item(data, scattered(sample, step), width)
         homes[sample] = slot_of(picked[sample], _SLOT_BITS + 2)
     firsts, tallies = stack(_VALUE_SLOTS, np.int16), stack(_MAX_SAMPLES, np.int16)  # Under each item's first sample.
+    if _are_all_new(picked[:samples], homes, firsts):
+        return picked[0], 0.0, 1.0, 8.0 * width
     fill(firsts, 0xFF)
     fill(tallies, 0)
     common, most = picked[0], 1
@@ -288,13 +290,24 @@ def values(data: Pointer, width: int) -> tuple[int, float, float, float]:
         seen = tallies[sample]
         distinct, once, twice = distinct + (seen > 0), once + (seen == 1), twice + (seen == 2)
     total = 0.0
-    for sample in range(samples if once < samples else 0):
+    for sample in range(samples):
         total += constants(X_LOG2_X)[tallies[sample]]
     others = samples - most
     total = X_LOG2_X[others] - (total - X_LOG2_X[most]) + once * math.log2(1 + once / (2 * twice + 1))
     is_measurable = others - (distinct - 1) > 2 or 4 * once < samples  # Or else next to none was seen again.
     entropy = total / max(others, 1) if is_measurable else 8.0 * width
     return common, (most - 1) / samples, distinct / samples, entropy
+
+
+@inline
+def _are_all_new(items: Pointer, homes: Pointer, latest: Pointer) -> bool:
+    """With no branch, and so in a fraction of the time of a tally. It may overlook a lone repeat."""
+    fill(latest, 0)
+    repeated = 0
+    for i in range(len(items)):
+        repeated += items[latest[homes[i]]] == items[i]
+        latest[homes[i]] = i
+    return repeated == 1  # The first item meets itself.
 
 
 @kernel(data="u8")

@@ -7,8 +7,19 @@ number in unary. That comes within 0.015 bits of Huffman on real models, and nee
 import numpy as np
 
 from tensorzip.codecs.entropy import prefix_code
+from tensorzip.codecs.entropy.histogram import count_bytes
 from tensorzip.kernels.decorators import inline, routine
-from tensorzip.kernels.language import Pointer, fill, itemsize, stack, trailing_zeros
+from tensorzip.kernels.language import (
+    Pointer,
+    itemsize,
+    load,
+    reduce_add,
+    reduce_or,
+    splat,
+    stack,
+    store,
+    trailing_zeros,
+)
 
 RANKS = 16
 # The header's bytes. From EXPONENTS_AT on is each rank's exponent.
@@ -33,13 +44,15 @@ def rank_step(header: Pointer) -> int:
 def choose(words: Pointer, quality: int, header: Pointer) -> int:
     """Fill the header from a sample and return the highest exponent; or -1, unless the words are like weights."""
     counts, top_shift = stack(256, np.int64), 8 * itemsize(words) - 16
-    fill(counts, 0)
-    ones, zeros, negative, step = 0, 0, 0, len(words) // _RUNS
+    sampled, step = stack(_SAMPLES, np.uint8), len(words) // _RUNS
+    any_ones = any_zeros = signs = splat(0, words, _RUN)
     for run in range(_RUNS):
-        first = run * step + ((((run * 40503) & 0xFFFF) * (step - _RUN)) >> 16)
-        for i in range(first, first + _RUN):
-            counts[(words[i] >> (top_shift + 7)) & 0xFF] += 1
-            ones, zeros, negative = ones | words[i], zeros | ~words[i], negative + (words[i] >> (top_shift + 15))
+        lanes = load(words + (run * step + ((((run * 40503) & 0xFFFF) * (step - _RUN)) >> 16)), _RUN)
+        any_ones, any_zeros = any_ones | lanes, any_zeros | (lanes ^ -1)
+        signs += lanes >> (top_shift + 15)
+        store(sampled + run * _RUN, lanes >> (top_shift + 7))
+    count_bytes(sampled, counts)
+    ones, zeros, negative = reduce_or(any_ones), reduce_or(any_zeros), reduce_add(signs)
     dead = trailing_zeros(ones)
     low_bits, odd = top_shift - dead, 0
     for run in range(_RUNS):
