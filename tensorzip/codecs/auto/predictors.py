@@ -48,7 +48,8 @@ def views_of(words: Array, quality: Quality, is_float: bool = False) -> list[Vie
         rows = words.size // (height * width) if depth >= MIN_SIDE // 2 and height < _SIGNAL_ASPECT * depth else 1
         costs = measure(Strides(width, height * width * (rows > 1), 1, width))
         are_channels = width < (min(height, depth) if rows > 1 else height) or _are_spectra(words, measure)
-        found.append(View(width, width, rows, words.size // (width * rows), costs, 2 * PASS * (-1) ** are_channels))
+        handicap = -2 * PASS if are_channels else 2 * PASS
+        found.append(View(width, width, rows, words.size // (width * rows), costs, handicap))
     if width >= MIN_SIDE or not found:
         found.append(_as_laid_out(words, measure))
     if width % 2 == 0 and min(height, width) >= 2 * MIN_SIDE and words.size % (4 * width) == 0:

@@ -21,7 +21,7 @@ from tensorzip.common.dtypes import UNSIGNED, Array
 
 _FEWEST_WORDS = 32  # Fewer do not repay a step.
 _TRIAL_ROWS, _TRIAL_COLUMNS = 1024, 16
-_PALETTE_BITS = 12  # A chunk may hold several images, with a palette each.
+_PALETTE_BITS, _ROW_BITS = 12, 15  # A chunk may hold several images, with a palette each.
 _BRIGHTNESS = (3, 6, 1, 1, 1, 1, 1, 1)  # Of each channel.
 
 
@@ -190,7 +190,7 @@ class Search(NamedTuple):
     def _bids_for_integers(self, words: Array) -> Iterator[Bid]:
         prediction, views, found = Prediction(self.quality), views_of(words, self.quality), Values.of(words)
         costs, axis = views[0].costs, _channel_axis(words)
-        plain = min(costs.plain, found.whole_entropy)
+        plain = min(costs.plain, found.whole_entropy) - FEW  # A sample cannot count rare values any closer.
         yield Bid(plain, partial(prediction.plain, words))
         if self.quality.is_thorough:
             yield Bid(plain, partial(prediction.magnitudes, words))
@@ -240,7 +240,7 @@ class Search(NamedTuple):
 
     def _palette(self, words: Array, axis: int | None) -> Iterator[Bid]:
         """A photograph of few colours, or any short rows of few kinds. Drawings are left to the coders that copy."""
-        count, most_bits = words.shape[axis or -1], _PALETTE_BITS if axis else dictionary.MAX_ENTRIES.bit_length() - 2
+        count, most_bits = words.shape[axis or -1], _PALETTE_BITS if axis else _ROW_BITS
         is_spent = ("dictionary" if axis else "palette") in self.spent
         if not self.quality.level or is_spent or count * words.itemsize > len(_BRIGHTNESS):
             return
