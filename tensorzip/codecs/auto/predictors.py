@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorzip.codecs import sampling
 from tensorzip.codecs.auto import lz
-from tensorzip.codecs.auto.bidding import FEW_BITS, LITTLE, PASS, SOME, Bid, Quality, best_of, closest
+from tensorzip.codecs.auto.bidding import FEW, FEW_BITS, LITTLE, PASS, SOME, Bid, Quality, best_of, closest
 from tensorzip.codecs.entropy import bins, blocks
 from tensorzip.codecs.images import channels, wavefront
 from tensorzip.codecs.prediction import difference, median, slices, taps
@@ -99,7 +99,7 @@ class Prediction(NamedTuple):
                 left = costs.with_before / costs.alone
                 if left < 1 + PASS + max(self.quality.doubt, 0):
                     bits = left * view.costs.best if west > 1 else costs.with_before  # Channels go on gaining.
-                    yield Bid(bits, partial(slices.encode, stack, encode), SOME * (left - 1))
+                    yield Bid(bits, partial(slices.encode, stack, encode), SOME * (left + FEW - 1))
         view = views[0]
         if view.channels == view.planes > 4 and view.height > 1 and view.costs.with_before < view.costs.alone:
             bands, shape = partial(channels.encode, words.reshape(-1, view.channels)), (-1, view.height, view.width)
@@ -127,7 +127,8 @@ class Prediction(NamedTuple):
         """Those that are worth trying. `stack` has the shape (images, planes, height, width)."""
         _, count, height, width = stack.shape
         is_colour = count in (3, 4) and stack.itemsize <= 4 and costs.median_with_before < costs.median
-        bits, cheap, slow = costs.median_with_before if is_colour else costs.median, [], self._wavefront(stack, costs)
+        bits = costs.median_with_before if is_colour else costs.median
+        cheap, slow = [], self._wavefront(stack, costs, is_colour)
         if height >= MIN_SIDE // 2:
             encode = partial(median.encode, encode_child=self.magnitudes)
             by_median = partial(channels.encode_colour, stack, encode) if is_colour else partial(encode, stack)
@@ -138,11 +139,12 @@ class Prediction(NamedTuple):
         cheap.append(Bid(costs.differences, partial(self._differences, stack, strides)))
         return [*closest(cheap, self.quality), *self._taps(stack, costs), *slow]
 
-    def _wavefront(self, stack: Array, costs: Costs) -> list[Bid]:
+    def _wavefront(self, stack: Array, costs: Costs, is_colour: bool) -> list[Bid]:
         """No sample tells what it would take, so it is always tried where it fits."""
         height, width = stack.shape[-2:]
-        if height * width < _MIN_WAVEFRONT_AREA and costs.with_before >= costs.alone:  # Small, unrelated planes.
-            stack = stack.reshape(1, 1, -1, width)
+        if not is_colour and costs.with_before >= (1 - 2 * PASS) * costs.alone:  # The planes are unrelated.
+            is_small = height * width < _MIN_WAVEFRONT_AREA
+            stack = stack.reshape((1, 1, -1, width) if is_small else (-1, 1, height, width))
         fits = stack.itemsize <= 2 and min(height, width) >= wavefront.MIN_SIDE
         pays = self.quality.is_thorough and stack[0, 0].size >= _MIN_WAVEFRONT_AREA and costs.best > LITTLE
         return [Bid(0, partial(wavefront.encode, stack))] if fits and pays else []

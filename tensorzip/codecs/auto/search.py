@@ -111,8 +111,11 @@ class Search(NamedTuple):
             whole = bits_a_word(encode_whole(rows), rows)
         split = partial(fields.split, array, (fields.Field(array.dtype),) * count, self.encode)
         apart = Bid(by_columns * self.quality.hope, split, count / (4 * fields.MAX_FIELDS))
-        bids = [apart, Bid(whole, partial(encode_whole, array)), *lz.bids(_unsigned(array), self.quality)]
-        return best_of(bids, array, self.quality)
+        together = Bid(whole, partial(encode_whole, array))
+        if apart.handicapped() >= whole:
+            return best_of([apart, together], array, self.quality)
+        # Rows may repeat from farther away than the trial saw.
+        return best_of([apart.times(0), together, *lz.bids(_unsigned(array), self.quality)], array, self.quality)
 
     # Floats
 
