@@ -21,9 +21,8 @@ _Consume: TypeAlias = Callable[[Result], object] | None
 _Inbox: TypeAlias = "SimpleQueue[_Job[Any, Any]]"
 
 MAX_THREADS = 256
-# How many items may be dealt out at once. With results to keep in order, it bounds the memory in flight,
-# but must let the other threads go on past a chunk that is searched.
-_WINDOW, _WINDOW_PER_THREAD, _WINDOW_WITHOUT_RESULTS = 28, 2, 512
+# How many items may be dealt out at once. With results to keep in order, it bounds the memory in flight.
+_WINDOW, _WINDOW_PER_THREAD, _WINDOW_WITHOUT_RESULTS = 12, 2, 512
 _IDLE_SECONDS = 2.0  # Then a helper ends, and its scratch memory is freed.
 _GRACE_SECONDS = 1.0  # After an interruption a helper may be stuck in a read, so it is not waited for longer.
 
@@ -60,6 +59,7 @@ def run(
     count: int,
     threads: int | None,
     consume: _Consume[Result] = None,
+    window: int = _WINDOW,
 ) -> None:
     """Call `work` on about `count` items in parallel, and `consume` on the results, in order and in this thread."""
     if threads == 1 or count <= 1:
@@ -78,7 +78,7 @@ def run(
             for _ in range(min(threads, count) - 1 if threads else _borrow_cores(job, count - 1)):
                 helpers.append(_hire())
                 helpers[-1].put(job)
-        window = _WINDOW + _WINDOW_PER_THREAD * len(helpers) if consume else _WINDOW_WITHOUT_RESULTS
+        window = window + _WINDOW_PER_THREAD * len(helpers) if consume else _WINDOW_WITHOUT_RESULTS
         job.lead(items, consume, window if helpers else 1)
     except BaseException as error:
         job.abandon(None if isinstance(error, Exception) else _GRACE_SECONDS)

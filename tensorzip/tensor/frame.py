@@ -34,6 +34,7 @@ _SIGNATURE = MAGIC + bytes([VERSION])
 SIGNATURE_BYTES = len(_SIGNATURE)
 _SMALL_HEADER = 64
 _FEW_CHUNKS = 64
+_CHUNKS_AHEAD = 48  # That other threads may code while one is searched. The result is held in memory anyway.
 _FRAMING_BYTES = 64  # A generous estimate for each chunk.
 
 
@@ -176,7 +177,7 @@ def to_bytes(header: Header, encode: EncodeRegion, threads: int | None = 1) -> b
         return b"".join([header.packed, *pack_chunk(header, 0, encode(0, ...))])
     writers = part_writers(header, encode)
     result = memory.BytesBuilder(len(header.packed) + header.nbytes + _FRAMING_BYTES * header.chunk_count)
-    pool.run(operator.call, writers, header.chunk_count, threads, result.write)
+    pool.run(operator.call, writers, header.chunk_count, threads, result.write, _CHUNKS_AHEAD)
     return result.finish()
 
 
