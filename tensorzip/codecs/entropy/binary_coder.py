@@ -43,13 +43,19 @@ def _shift_in(coder: Coder) -> None:
 
 @routine
 def bit(coder: Coder, context: int, value: int) -> int:
+    return bit_in_place(coder, context, value, coder[0][_IS_READING])
+
+
+@inline
+def bit_in_place(coder: Coder, context: int, value: int, is_reading: int) -> int:
+    """For a syntax's few busiest bits, which repay a copy of this code."""
     state, stream, _, probabilities = coder
     chance, uses = probabilities[context] >> 8, probabilities[context] & 0xFF
     middle = state[_LOW] + (((state[_HIGH] - state[_LOW]) * chance) >> 16)
-    value = pick(state[_IS_READING] != 0, state[_CODE] <= middle, value)
+    value = pick(is_reading != 0, state[_CODE] <= middle, value)
     low, high = pick(value != 0, state[_LOW], middle + 1), pick(value != 0, middle, state[_HIGH])
     while (low ^ high) >> 24 == 0:
-        if state[_IS_READING]:
+        if is_reading:
             _shift_in(coder)
         else:
             stream[state[_OFFSET]] = high >> 24

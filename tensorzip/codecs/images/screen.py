@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from tensorzip.codecs.entropy import binary_coder
-from tensorzip.codecs.entropy.binary_coder import STATE_SIZE, Coder, bit
+from tensorzip.codecs.entropy.binary_coder import STATE_SIZE, Coder, bit, bit_in_place
 from tensorzip.codecs.images.channels import CHANNELS, combine
 from tensorzip.codecs.tree import Fill, Node, Step, read_header, require
 from tensorzip.codecs.words import GOLDEN
@@ -228,7 +228,7 @@ def _code(stream: Pointer, padded: Pointer, channels: int, width: int, tables: P
                     length = span if is_reading else _count_equal(padded + at, w, span)
                     context = _WHOLE_RUN + (bit_length(span) * 4 + kind) * 2 + (broke >> 1)
                     broke = 0
-                    if not bit(coder, context, length == span):
+                    if not bit_in_place(coder, context, length == span, is_reading):
                         length, broke, match = _number(coder, _RUN_LENGTH + bit_length(span) * _NUMBER, length), 3, 0
                         if length >= span:
                             return -1
@@ -244,7 +244,7 @@ def _code(stream: Pointer, padded: Pointer, channels: int, width: int, tables: P
                 colour = padded[at - distance]
                 context = (colour == w) + 2 * (colour == n) + 4 * (w == nw) + 8 * (n == nw)
                 context += 16 * (padded[at - distance - width + 1] == ne) + 32 * (trust >> 2)
-                if bit(coder, _TRUSTED + context, pixel == colour):
+                if bit_in_place(coder, _TRUSTED + context, pixel == colour, is_reading):
                     if is_reading:
                         padded[at] = colour
                     match += (trust < _MOST_TRUST and (colour != w or colour != n)) << 24
@@ -271,7 +271,8 @@ def _code(stream: Pointer, padded: Pointer, channels: int, width: int, tables: P
                     same = 0
                     for j in range(_CANDIDATES):
                         same |= (colours[j] == colours[i]) << j
-                    if bit(coder, _COPY + (i * 32 + (same >> 1)) * 48 + mood, pixel == colours[i]):
+                    context = _COPY + (i * 32 + (same >> 1)) * 48 + mood
+                    if bit_in_place(coder, context, pixel == colours[i], is_reading):
                         pixel, chosen = colours[i], i
                         break
                     tried |= same
