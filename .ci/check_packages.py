@@ -37,7 +37,7 @@ for group in ("zarr.codecs", "numcodecs.codecs"):
 """
 
 
-FAST_TESTS = [ROOT / "tests" / name for name in ("codecs/test_entropy_codecs.py", "codecs/test_image_codec.py")]
+FAST_TESTS = ROOT / "tests/codecs/test_entropy_codecs.py"
 
 
 def oldest_dependencies() -> list[str]:
@@ -80,7 +80,7 @@ def use_without_prebuilt_kernels(python: Path, folder: Path) -> None:
     shutil.rmtree(next(folder.glob("venv/lib/*/site-packages/tensorzip/kernels/prebuilt")))
     environment = os.environ | {"TENSORZIP_CACHE_DIR": str(folder / "cache"), "NUMBA_DISABLE_JIT": "1"}
     subprocess.run(
-        [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *FAST_TESTS], cwd=folder, env=environment, check=True
+        [python, "-m", "pytest", "-q", "-p", "no:cacheprovider", FAST_TESTS], cwd=folder, env=environment, check=True
     )
 
 

@@ -33,14 +33,14 @@ class Compression:
 
 
 class PeakMemory:
-    """On 32 MiB of bfloat16 weights. asv counts the whole process, so the inputs are made beforehand in another."""
+    """On 16 MiB of bfloat16 weights. asv counts the whole process, so the inputs are made beforehand in another."""
 
     params = list(CONTENDERS)
     param_names = ["contender"]
     timeout = 300
 
     def setup_cache(self) -> None:
-        array = weights(ml_dtypes.bfloat16, 32 << 20)
+        array = weights(ml_dtypes.bfloat16, 16 << 20)
         array.tofile("weights")
         for name, prepare in CONTENDERS.items():
             with suppress(NotImplementedError):

@@ -9,12 +9,12 @@ import numpy as np
 
 import tensorzip as tz
 
-_SHAPE = (64, 1000, 1000)
-_CHUNKS = {"slices": (1, 1000, 1000), "columns": (64, 100, 100)}
+_SHAPE = (20, 1000, 1000)
+_CHUNKS = {"slices": (1, 1000, 1000), "columns": (20, 100, 100)}
 
 
 class OutOfCore:
-    """256 MB of float32. Columns cut across the archive's chunks, and so pass through a temporary file."""
+    """80 MB of float32. Columns cut across the archive's chunks, and so pass through a temporary file."""
 
     params = [["zarr", "dask", "numpy copy"], list(_CHUNKS)]
     param_names = ["given", "chunks"]

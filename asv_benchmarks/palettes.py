@@ -117,7 +117,7 @@ class Animation:
     timeout = 300
 
     def setup(self, contender: str) -> None:
-        self.frames = np.stack([sample("photo")] * 20)
+        self.frames = np.stack([sample("photo")] * 8)
         for number, frame in enumerate(self.frames):
             frame[100:112, 20 * number : 20 * number + 12] = 0
         self.track_bytes(contender)  # loads the kernels

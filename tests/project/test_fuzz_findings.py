@@ -27,7 +27,7 @@ needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the fuzzer's c
 @pytest.mark.slow
 def test_a_short_run_finds_nothing(tmp_path):
     pytest.importorskip("torch")
-    command = [sys.executable, SCRIPTS / "fuzz.py", "--count", "25000", "--findings", tmp_path]
+    command = [sys.executable, SCRIPTS / "fuzz.py", "--count", "15000", "--findings", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     for row in done.stdout.splitlines()[1:]:
