@@ -76,10 +76,6 @@ class Node:
     def depth(self) -> int:
         return 1 + max((child.depth for child in self.children), default=0)
 
-    def leads_to(self, step: Step) -> bool:
-        """Whether that is this node's step, or its first child's, and so on."""
-        return self.step == step or (bool(self.children) and self.children[0].leads_to(step))
-
     def pieces(self) -> list[Any]:
         own = [wire.varints(self.step.number, len(self.parameters)), self.parameters]
         return own + [piece for child in self.children for piece in child.pieces()]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tensorzip.codecs.tree import Node, bits_a_word
 from tensorzip.common.dtypes import Array
 
-# Every bid is made with these, so that no step has thresholds of its own.
+# The thresholds that the bids share.
 PASS = 0.03  # The share of the size that repays one more pass over the words.
 FEW, SOME, HALF, MOST = 0.04, 0.25, 0.5, 0.8  # Shares of a sample.
 LITTLE, FEW_BITS = 0.25, 1.5  # Bits a word.

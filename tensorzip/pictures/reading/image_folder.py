@@ -54,7 +54,7 @@ class LazyImage(LazyTensor):
 
     @cached_property
     def facts(self) -> Facts:
-        image, values = self.decode(), self[...]
+        values = self._values(image := self.decode())
         looks = {key: sys.intern(text) for key, text in image.appearance.items()}  # Many share a profile.
         return Facts(values.dtype, values.shape, looks, image.paletted is not None)
 
@@ -67,9 +67,11 @@ class LazyImage(LazyTensor):
         return self.facts.shape
 
     def __getitem__(self, region: Any) -> NDArray[Any]:
-        image = self.decode()
-        values = np.asarray(image.paletted) if self.keep_palette and image.paletted else image.pixels
-        return np.array(values[region])  # The decoded image may be read-only, and is given to the next reader too.
+        # The decoded image may be read-only, and is given to the next reader too.
+        return np.array(self._values(self.decode())[region])
+
+    def _values(self, image: Decoded) -> NDArray[Any]:
+        return np.asarray(image.paletted) if self.keep_palette and image.paletted else image.pixels
 
 
 def _fail(error: OSError) -> NoReturn:
